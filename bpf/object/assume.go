@@ -1,0 +1,206 @@
+package object
+
+import (
+	"fmt"
+
+	"github.com/cilium/ebpf/btf"
+
+	"github.com/ktrace/ktrace/bpf/diag"
+	"github.com/ktrace/ktrace/bpf/probe"
+)
+
+// Need is the type that a program takes one of a site's values to have.
+type Need struct {
+	// Name is an argument's name, NeedReturn or NeedReturnClass.
+	Name string `json:"name"`
+	// Shape is what SiteShape gave for Name when the program was compiled.
+	Shape string `json:"shape"`
+}
+
+// The needs that are not arguments. For NeedReturnClass all pointers are alike.
+const (
+	NeedReturn      = "<retval>"
+	NeedReturnClass = "<retval class>"
+)
+
+const absent = "absent"
+
+// SiteShape describes one value of a signature, which may be nil.
+func SiteShape(signature *probe.Signature, name string) string {
+	switch {
+	case signature == nil:
+	case name == NeedReturn:
+		return Shape(signature.Return)
+	case name == NeedReturnClass:
+		return class(signature.Return)
+	case signature.Args != nil:
+		for _, member := range signature.Args.Members {
+			if member.Name == name {
+				return Shape(member.Type)
+			}
+		}
+	}
+	return absent
+}
+
+// Fits says why the program cannot run at a site with this signature, if it cannot.
+func (p *Program) Fits(signature *probe.Signature) error {
+	for _, need := range p.Needs {
+		if found := SiteShape(signature, need.Name); found != need.Shape {
+			name := "args." + need.Name
+			if need.Name == NeedReturn || need.Name == NeedReturnClass {
+				name = "retval"
+			}
+			return fmt.Errorf("%s is %s here, and the script needs %s", name, found, need.Shape)
+		}
+	}
+	return nil
+}
+
+func class(t btf.Type) string {
+	switch t := btf.UnderlyingType(t).(type) {
+	case *btf.Pointer:
+		return "a pointer"
+	case *btf.Enum:
+		return integerShape(t.Size, t.Signed)
+	}
+	return Shape(t)
+}
+
+// Shape describes a type as far as compiled code depends on it: two types with
+// one shape are read by the same instructions and mean the same.
+func Shape(t btf.Type) string {
+	switch t := btf.UnderlyingType(t).(type) {
+	case nil:
+		return absent
+	case *btf.Void:
+		return "void"
+	case *btf.Int:
+		if t.Encoding == btf.Bool {
+			return "bool"
+		}
+		if IsChar(t) {
+			return "char"
+		}
+		return integerShape(t.Size, t.Encoding == btf.Signed)
+	case *btf.Enum:
+		return fmt.Sprintf("enum %s of %d bytes", t.Name, t.Size)
+	case *btf.Pointer:
+		return Shape(t.Target) + " *"
+	case *btf.Array:
+		if IsChar(t.Type) {
+			return "a string"
+		}
+		return fmt.Sprintf("%s[%d]", Shape(t.Type), t.Nelems)
+	case *btf.Struct:
+		return "struct " + t.Name
+	case *btf.Union:
+		return "union " + t.Name
+	case *btf.Fwd:
+		return t.Kind.String() + " " + t.Name
+	case *btf.Float:
+		return fmt.Sprintf("float%d", t.Size*8)
+	default:
+		return "a function"
+	}
+}
+
+// IsChar reports whether t is C's plain char, which is signed in some kernels and not in others.
+func IsChar(t btf.Type) bool {
+	integer, ok := btf.UnderlyingType(t).(*btf.Int)
+	return ok && integer.Size == 1 && integer.Name == "char"
+}
+
+func integerShape(size uint32, signed bool) string {
+	if signed {
+		return fmt.Sprintf("int%d", size*8)
+	}
+	return fmt.Sprintf("uint%d", size*8)
+}
+
+// Assumption is a fact about a kernel type that the programs were compiled on.
+// CO-RE moves a member's offset, but says nothing when its type has changed.
+type Assumption struct {
+	Span diag.Span `json:"span"`
+	// Kind and Name give the type, and Path a member of it, or of its members.
+	Kind string   `json:"kind"`
+	Name string   `json:"name"`
+	Path []string `json:"path,omitempty"`
+	// Placed is set where the code is not relocated, so that offset and size matter too.
+	Placed bool `json:"placed,omitempty"`
+	// Fact is what Describe gave when the programs were compiled.
+	Fact string `json:"fact"`
+}
+
+// Types finds a kernel's types by kind and name.
+type Types interface {
+	Type(kind, name string) (btf.Type, error)
+}
+
+// Describe states the assumption's subject as it is in root.
+func (a *Assumption) Describe(root btf.Type) string {
+	member := btf.Member{Type: root}
+	for _, name := range a.Path {
+		inner, ok := FindMember(member.Type, name)
+		if !ok {
+			return absent
+		}
+		inner.Offset += member.Offset
+		member = inner
+	}
+	fact := Shape(member.Type)
+	size, _ := btf.Sizeof(member.Type) // an unsized type has size 0 on both sides
+	if member.BitfieldSize > 0 {
+		fact += fmt.Sprintf(" of %d bits", member.BitfieldSize)
+	} else if _, isArray := btf.UnderlyingType(member.Type).(*btf.Array); isArray || a.Placed {
+		fact += fmt.Sprintf(" of %d bytes", size)
+	}
+	if a.Placed && len(a.Path) > 0 {
+		fact += fmt.Sprintf(" at bit %d", member.Offset)
+	}
+	return fact
+}
+
+// Check says how a kernel differs from the assumption, if it does.
+func (a *Assumption) Check(kernel Types) error {
+	subject := a.Kind + " " + a.Name
+	found := absent
+	if root, err := kernel.Type(a.Kind, a.Name); err == nil {
+		found = a.Describe(root)
+	}
+	if found == a.Fact {
+		return nil
+	}
+	for _, name := range a.Path {
+		subject += "." + name
+	}
+	return fmt.Errorf("%s is %s in this kernel, and the script was compiled for %s", subject, found, a.Fact)
+}
+
+// Members returns the members of a struct or union, and nil for any other type.
+func Members(t btf.Type) []btf.Member {
+	switch t := btf.UnderlyingType(t).(type) {
+	case *btf.Struct:
+		return t.Members
+	case *btf.Union:
+		return t.Members
+	}
+	return nil
+}
+
+// FindMember looks for a member of t, also inside its anonymous members. The offset counts from the start of t.
+func FindMember(t btf.Type, name string) (btf.Member, bool) {
+	for _, member := range Members(t) {
+		if member.Name == name {
+			return member, true
+		}
+		if member.Name != "" {
+			continue
+		}
+		if inner, ok := FindMember(member.Type, name); ok {
+			inner.Offset += member.Offset
+			return inner, true
+		}
+	}
+	return btf.Member{}, false
+}

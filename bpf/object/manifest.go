@@ -1,0 +1,195 @@
+// Package object describes the one thing that passes from the compiler to the
+// runtime: a BPF ELF file with a manifest in a section of its own.
+package object
+
+import (
+	"github.com/ktrace/ktrace/bpf/diag"
+	"github.com/ktrace/ktrace/bpf/probe"
+)
+
+// Version is the version of the manifest and of every layout in this package.
+const Version = 1
+
+// Section is the ELF section that holds the manifest, as JSON.
+const Section = ".ktrace"
+
+// Manifest is what the runtime needs to know beside the programs and their BTF.
+type Manifest struct {
+	Version int `json:"version"`
+	// Sources holds the script first, then what it imports.
+	Sources diag.Sources `json:"sources"`
+	// Config holds the variables that the script's config block sets.
+	Config      map[string]string `json:"config,omitempty"`
+	Blocks      []Block           `json:"blocks"`
+	Records     []Record          `json:"records,omitempty"`
+	Maps        []Map             `json:"maps,omitempty"`
+	Counters    []Counter         `json:"counters,omitempty"`
+	Options     []Option          `json:"options,omitempty"`
+	Bindings    []Binding         `json:"bindings,omitempty"`
+	Assumptions []Assumption      `json:"assumptions,omitempty"`
+	// Texts holds the strings that markers refer to by number.
+	Texts []string `json:"texts,omitempty"`
+	// Types is raw BTF for the C types that markers refer to by number.
+	Types []byte `json:"types,omitempty"`
+	// Unsafe names the builtins in the script that need --unsafe.
+	Unsafe []string `json:"unsafe,omitempty"`
+}
+
+// Block is one action and its probes, in source order.
+type Block struct {
+	Probes []Probe `json:"probes"`
+	// Programs holds the action compiled once for each kind of probe and each
+	// set of argument types. A site runs the first that fits it.
+	Programs []Program `json:"programs"`
+}
+
+// Probe is a pattern as the script wrote it. It may hold $1 or ${option}, whose
+// value may list several names with commas between them.
+type Probe struct {
+	Pattern string    `json:"pattern"`
+	Span    diag.Span `json:"span"`
+}
+
+// Program describes one BPF program of the ELF file. Its section says nothing:
+// the runtime sets its type to suit the mechanism that it picks.
+type Program struct {
+	Name string     `json:"name"`
+	Kind probe.Kind `json:"kind"`
+	// Needs is what the program takes for granted of a site's signature.
+	Needs []Need `json:"needs,omitempty"`
+	// Holes[i] is the hole numbered FirstHole+i.
+	Holes []Hole `json:"holes,omitempty"`
+	// Registers is set when only a mechanism that gives the real registers will do.
+	Registers bool `json:"registers,omitempty"`
+	// EntryArgs is set on a return probe that reads the arguments.
+	EntryArgs bool `json:"entry_args,omitempty"`
+	// Records lists the records that the program can send.
+	Records []int `json:"records,omitempty"`
+	// Loops is set when one firing can send any number of records.
+	Loops bool `json:"loops,omitempty"`
+	// Stacks is what the program captures that needs symbols or branch records.
+	Stacks StackUse `json:"stacks,omitempty"`
+}
+
+// StackUse is a set of the kinds of address that a program captures.
+type StackUse int
+
+// The members of a StackUse.
+const (
+	UsesKernelAddresses StackUse = 1 << iota // kstack, ksym or branches
+	UsesUserAddresses                        // ustack or usym
+	UsesUserStack
+	UsesBranches
+)
+
+// Action says what user space does with a record.
+type Action string
+
+// The actions. PrintMap, ClearMap and ZeroMap travel on the control rings, and
+// their one field is a MarkMap.
+const (
+	Out      Action = "out"
+	Printf   Action = "printf"
+	Print    Action = "print"
+	Warnf    Action = "warnf"
+	Errorf   Action = "errorf"
+	Time     Action = "time"
+	Join     Action = "join" // its field is a MarkArgv, and Format is the separator
+	Cat      Action = "cat"
+	System   Action = "system"
+	Unwatch  Action = "unwatch"
+	PrintMap Action = "print_map" // the fields after the map are top and div, as uint64
+	ClearMap Action = "clear_map"
+	ZeroMap  Action = "zero_map"
+)
+
+// Record describes the records whose header holds its index.
+type Record struct {
+	Action Action    `json:"action"`
+	Span   diag.Span `json:"span"`
+	// Type names the struct in the object's BTF: a Header, then one member a field.
+	Type   string  `json:"type"`
+	Format string  `json:"format,omitempty"`
+	Fields []Field `json:"fields,omitempty"`
+	// Capture is 0, or numbers from 1 the records that run a capture plan.
+	Capture int `json:"capture,omitempty"`
+}
+
+// Field labels one value of a record.
+type Field struct {
+	// Name is the name given in out(), or the value's source text.
+	Name string `json:"name,omitempty"`
+	// Owner and Member say where the value was read, which gives flags their
+	// meaning: a struct's name, or "args", and the member's name.
+	Owner  string `json:"owner,omitempty"`
+	Member string `json:"member,omitempty"`
+}
+
+// CounterKind is a way in which a result can fall short.
+type CounterKind string
+
+// The counter kinds.
+const (
+	RingFull       CounterKind = "ring_full"
+	ControlFull    CounterKind = "control_full"
+	NoScratch      CounterKind = "no_scratch" // too many probes were under way on one CPU
+	NoEntryArgs    CounterKind = "no_entry_args"
+	MapFull        CounterKind = "map_full"
+	MapBusy        CounterKind = "map_busy" // no memory at hand, a held lock, or a digest collision
+	ReadFault      CounterKind = "read_fault"
+	DivisionByZero CounterKind = "division_by_zero"
+	IndexRange     CounterKind = "index_range"
+	LoopCut        CounterKind = "loop_cut"
+	HelperFailed   CounterKind = "helper_failed" // Subject names the builtin
+	MissingKey     CounterKind = "missing_key"   // a delete() whose result nobody reads found no key
+)
+
+// Counter describes one element of VarCounters.
+type Counter struct {
+	Kind CounterKind `json:"kind"`
+	// Span is nil for a counter that serves the whole script.
+	Span *diag.Span `json:"span,omitempty"`
+	// Subject is the map or builtin concerned, if any.
+	Subject string `json:"subject,omitempty"`
+}
+
+// ValueType is the type of an option or a binding.
+type ValueType string
+
+// The value types. Bool, Int and Uint fill a u64, and String an inline string.
+const (
+	Bool   ValueType = "bool"
+	Int    ValueType = "int"
+	Uint   ValueType = "uint"
+	String ValueType = "string"
+)
+
+// Option is a named parameter that the script declares with getopt.
+type Option struct {
+	Name    string    `json:"name"`
+	Type    ValueType `json:"type"`
+	Default string    `json:"default"`
+	Help    string    `json:"help,omitempty"`
+}
+
+// BindingKind says where the value of a load-time constant comes from.
+type BindingKind string
+
+// The binding kinds, and what Name holds for each.
+const (
+	BindOption       BindingKind = "option"        // the option
+	BindParameter    BindingKind = "parameter"     // its number; "#" gives their count
+	BindEnumerator   BindingKind = "enumerator"    // the kernel's enumerator
+	BindKernelSymbol BindingKind = "kernel_symbol" // the symbol, for its address
+	BindCgroup       BindingKind = "cgroup"        // the path, for its id
+	BindSyscallNames BindingKind = "syscall_names" // nothing: an array of inline strings, by number
+)
+
+// Binding is a constant that the runtime sets before it loads the programs.
+type Binding struct {
+	Variable string      `json:"variable"`
+	Kind     BindingKind `json:"kind"`
+	Name     string      `json:"name,omitempty"`
+	Type     ValueType   `json:"type"`
+	Span     diag.Span   `json:"span"`
+}

@@ -1,0 +1,33 @@
+package probe
+
+import "github.com/cilium/ebpf/btf"
+
+// The argument area is how a function's arguments lie in a record, whatever the
+// CPU and the attach mechanism: the argument registers, then the stack words.
+const (
+	AreaRegisters  = 8
+	AreaStackStart = AreaRegisters * 8
+	AreaSize       = 256
+)
+
+// DataLocTypedef names the typedef that wraps the type of a tracepoint's
+// __data_loc field, and RelLocTypedef that of a __rel_loc field. The field
+// itself is 4 bytes; the wrapped type is an array of no elements.
+const (
+	DataLocTypedef = "__data_loc"
+	RelLocTypedef  = "__rel_loc"
+)
+
+// Signature is the types of a site's args and retval.
+type Signature struct {
+	// Args has one member an argument. Offsets count from the start of the
+	// argument area, of a tracepoint's record, or of an iterator's context.
+	Args *btf.Struct
+	// Return is *btf.Void for a function that returns nothing, and nil where
+	// the site is no function or its result is not in one register.
+	Return btf.Type
+	// Unavailable gives, for each argument that Args has to leave out, the reason.
+	Unavailable map[string]string
+	// User is set when the types come from a program, not from the kernel.
+	User bool
+}
