@@ -1,0 +1,118 @@
+// Package profile adds up weighted call stacks, and writes them as folded
+// stacks, as a flame graph or for pprof. Its memory grows with the number of
+// distinct stacks, not with the number of samples.
+package profile
+
+import (
+	"encoding/binary"
+	"time"
+)
+
+// Origin says what a frame stands for.
+type Origin uint8
+
+// The origins. The flame page knows them by these numbers.
+const (
+	// Label is no code, but a value that groups stacks, such as a process name.
+	Label Origin = iota
+	User
+	Kernel
+)
+
+// Frame is one level of a stack. Its texts are printable: they hold no control
+// characters, and are valid UTF-8.
+type Frame struct {
+	Origin  Origin
+	Name    string
+	Address uint64
+	Object  string
+	BuildID string
+	File    string
+	Line    int
+	// Inlined is set when the function's code lies inside the frame before it.
+	Inlined bool
+}
+
+// Measure is something that stacks are weighed by, such as one map's values.
+type Measure struct {
+	Name string
+	Unit string
+}
+
+// Profile holds the total weight of each stack under each measure. The zero value is empty.
+type Profile struct {
+	// Title names the run.
+	Title string
+	// Notes are what a reader must know, such as losses.
+	Notes    []string
+	Start    time.Time
+	Duration time.Duration
+
+	measures numbering[Measure]
+	frames   numbering[Frame]
+	samples  []sample
+	sampleAt map[string]int
+	key      []byte
+}
+
+type sample struct {
+	measure int
+	frames  []int // outermost first
+	weight  int64
+}
+
+// Add adds weight to a stack, whose outermost frame comes first.
+func (p *Profile) Add(measure Measure, stack []Frame, weight int64) {
+	m := p.measures.number(measure)
+	p.key = binary.AppendUvarint(p.key[:0], uint64(m))
+	for _, frame := range stack {
+		p.key = binary.AppendUvarint(p.key, uint64(p.frames.number(frame)))
+	}
+	if i, seen := p.sampleAt[string(p.key)]; seen {
+		p.samples[i].weight += weight
+		return
+	}
+	if p.sampleAt == nil {
+		p.sampleAt = map[string]int{}
+	}
+	frames := make([]int, len(stack))
+	for i, frame := range stack {
+		frames[i] = p.frames.number(frame)
+	}
+	p.sampleAt[string(p.key)] = len(p.samples)
+	p.samples = append(p.samples, sample{m, frames, weight})
+}
+
+// Merge adds the stacks of other.
+func (p *Profile) Merge(other *Profile) {
+	var stack []Frame
+	for _, s := range other.samples {
+		stack = stack[:0]
+		for _, frame := range s.frames {
+			stack = append(stack, other.frames.values[frame])
+		}
+		p.Add(other.measures.values[s.measure], stack, s.weight)
+	}
+}
+
+// Empty reports whether no stack was added.
+func (p *Profile) Empty() bool { return len(p.samples) == 0 }
+
+// numbering numbers distinct values from 0, in the order in which they first come.
+type numbering[T comparable] struct {
+	values  []T
+	numbers map[T]int
+}
+
+func (n *numbering[T]) number(value T) int {
+	number, seen := n.numbers[value]
+	if !seen {
+		if n.numbers == nil {
+			n.numbers = map[T]int{}
+		}
+		number = len(n.values)
+		n.numbers[value] = number
+		n.values = append(n.values, value)
+	}
+	return number
+}

@@ -1,0 +1,118 @@
+package profile
+
+import (
+	"bytes"
+	"fmt"
+	"strings"
+	"testing"
+
+	"github.com/google/go-cmp/cmp"
+	pprof "github.com/google/pprof/profile"
+	"pgregory.net/rapid"
+)
+
+var calls = Measure{"@calls", "count"}
+
+const hostileName = `</script><img src=x onerror="document.title='run'">;{{script}}`
+
+func example() *Profile {
+	app := func(name string, address uint64) Frame {
+		return Frame{Origin: User, Name: name, Address: address, Object: "/bin/app", BuildID: "abcd", File: "app.c", Line: int(address)}
+	}
+	inlined := app("helper", 20)
+	inlined.Inlined = true
+	comm, read := Frame{Name: "app"}, Frame{Origin: Kernel, Name: "vfs_read", Address: 0xffffffff81000000}
+
+	p := &Profile{Title: "example", Notes: []string{"3 events were lost"}}
+	p.Add(calls, []Frame{comm, app("main", 10), app("load", 20), inlined, read}, 20)
+	p.Add(calls, []Frame{comm, app("main", 11), app("load", 20), inlined, read}, 5)
+	p.Add(calls, []Frame{comm, app("main", 10), app("load", 20), inlined, read}, 5)
+	p.Add(calls, []Frame{comm, app("main", 12)}, 10)
+	p.Add(calls, []Frame{comm, app("main", 13), app(hostileName, 30)}, 60)
+	return p
+}
+
+func TestFolded(t *testing.T) {
+	var out strings.Builder
+	if err := example().WriteFolded(&out); err != nil {
+		t.Fatal(err)
+	}
+	want := "app;main 10\n" +
+		`app;main;</script><img src=x onerror="document.title='run'">\x3b{{script}} 60` + "\n" +
+		"app;main;load;helper;vfs_read_[k] 30\n"
+	if diff := cmp.Diff(want, out.String()); diff != "" {
+		t.Error(diff)
+	}
+}
+
+func TestPprof(t *testing.T) {
+	p := example()
+	p.Add(Measure{"@bytes", "count"}, []Frame{{Name: "app"}}, 7)
+	var out bytes.Buffer
+	if err := p.WritePprof(&out); err != nil {
+		t.Fatal(err)
+	}
+	parsed, err := pprof.Parse(&out)
+	if err != nil {
+		t.Fatal(err)
+	}
+	var first []string
+	for _, location := range parsed.Sample[0].Location {
+		var names []string
+		for _, line := range location.Line {
+			names = append(names, fmt.Sprintf("%s:%d", line.Function.Name, line.Line))
+		}
+		first = append(first, strings.Join(names, " in "))
+	}
+	if diff := cmp.Diff([]string{"vfs_read:0", "helper:20 in load:20", "main:10", "app:0"}, first); diff != "" {
+		t.Error(diff)
+	}
+	totals := map[string]int64{}
+	for _, s := range parsed.Sample {
+		for i, value := range s.Value {
+			totals[parsed.SampleType[i].Type] += value
+		}
+	}
+	if diff := cmp.Diff(map[string]int64{"@calls": 100, "@bytes": 7}, totals); diff != "" {
+		t.Error(diff)
+	}
+	if id := parsed.Sample[0].Location[1].Mapping.BuildID; id != "abcd" {
+		t.Errorf("the build id is %q", id)
+	}
+}
+
+// The boxes of a flame graph, read back, give the weight of every start of every stack.
+func TestFlameBoxesAddUp(t *testing.T) {
+	stacks := rapid.SliceOfN(rapid.StringMatching("[abc]{1,4}"), 1, 20)
+	rapid.Check(t, func(t *rapid.T) {
+		var p Profile
+		want := map[string]int64{}
+		for _, stack := range stacks.Draw(t, "stacks") {
+			weight := rapid.Int64Range(1, 9).Draw(t, "weight")
+			var frames []Frame
+			for i, name := range stack {
+				frames = append(frames, Frame{Name: string(name), Address: rapid.Uint64Max(1).Draw(t, "address")})
+				want[stack[:i+1]] += weight
+			}
+			p.Add(calls, frames, weight)
+		}
+		data, got, path := p.flameData(), map[string]int64{}, ""
+		for _, box := range data.Graphs[0].Boxes {
+			path = path[:box[0]] + data.Functions[box[1]].Name
+			got[path] = box[3]
+		}
+		if diff := cmp.Diff(want, got); diff != "" {
+			t.Fatal(diff)
+		}
+	})
+}
+
+func TestFlameNamesCannotEndTheirElement(t *testing.T) {
+	var page strings.Builder
+	if err := example().WriteFlame(&page); err != nil {
+		t.Fatal(err)
+	}
+	if strings.Count(page.String(), "</script>") != 2 || strings.Contains(page.String(), "<img") || strings.Count(page.String(), flameJS) != 1 {
+		t.Errorf("a name became part of the page:\n%s", &page)
+	}
+}
