@@ -1,0 +1,198 @@
+package ring
+
+import (
+	"encoding/binary"
+	"errors"
+	"fmt"
+	"sync"
+	"time"
+
+	"golang.org/x/sys/unix"
+)
+
+// Tick is the longest time between two rounds, in each of which every ring is
+// emptied. Waking at each record instead would slow a traced call tenfold.
+const Tick = 20 * time.Millisecond
+
+// Visitor takes one record, which is valid only during the call and may end in padding.
+type Visitor func(cpu int, record []byte) error
+
+// Reader merges the rings of its sources. One goroutine consumes, by calling
+// Next and Deliver in turn; any other may call Kick, Hold and Sync.
+type Reader struct {
+	sources []*source
+	// cpusSeen is when the list of online CPUs was last read.
+	cpusSeen uint64
+	// delay is how long a record is kept for older ones that are still being written.
+	delay uint64
+	wake  int // an eventfd that starts a round
+	polls []unix.PollFd
+	ready chan struct{}
+	done  chan struct{}
+
+	mu      sync.Mutex
+	next    round
+	syncs   []syncRequest
+	holding bool
+	closing bool
+
+	// The consumer's own.
+	taken  round
+	merger merger
+}
+
+// A round is what the pump has gathered since the consumer last looked.
+type round struct {
+	runs []run
+	// horizon is the time up to which every record is among the runs so far.
+	horizon uint64
+	synced  []chan struct{}
+}
+
+type syncRequest struct {
+	time uint64
+	done chan struct{}
+}
+
+// NewReader opens a ring for each source on each online CPU, and starts to empty them.
+func NewReader(sources []Source, delay time.Duration) (*Reader, error) {
+	wake, err := unix.Eventfd(0, unix.EFD_CLOEXEC|unix.EFD_NONBLOCK)
+	if err != nil {
+		return nil, fmt.Errorf("create an eventfd: %w", err)
+	}
+	r := &Reader{
+		delay: uint64(delay), wake: wake,
+		polls: []unix.PollFd{{Fd: int32(wake), Events: unix.POLLIN}},
+		ready: make(chan struct{}, 1), done: make(chan struct{}),
+	}
+	for _, s := range sources {
+		r.sources = append(r.sources, newSource(s))
+	}
+	if err := r.openRings(); err != nil {
+		return nil, errors.Join(err, r.release())
+	}
+	go r.pump()
+	return r, nil
+}
+
+// Next returns a channel that is ready after each round.
+func (r *Reader) Next() <-chan struct{} { return r.ready }
+
+// Deliver passes on, in time order, the records of the rounds so far. It calls
+// prepare first, at a time when all of those records have been written.
+func (r *Reader) Deliver(prepare func(), visit Visitor) error {
+	r.mu.Lock()
+	r.taken, r.next = r.next, round{runs: r.taken.runs[:0], horizon: r.next.horizon}
+	r.mu.Unlock()
+	for _, run := range r.taken.runs {
+		r.merger.add(run)
+	}
+	prepare()
+	if err := r.merger.release(r.taken.horizon, visit); err != nil {
+		return err
+	}
+	for _, done := range r.taken.synced {
+		close(done)
+	}
+	return nil
+}
+
+// Late counts the records that were passed on after a later one. It is for the consumer.
+func (r *Reader) Late() uint64 { return r.merger.late }
+
+// Kick starts a round now.
+func (r *Reader) Kick() {
+	_, _ = unix.Write(r.wake, binary.NativeEndian.AppendUint64(nil, 1)) // fails only when a round is due anyway
+}
+
+// Hold keeps records from the consumer while it is on, as long as there is room for them.
+func (r *Reader) Hold(on bool) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	r.holding = on
+}
+
+// Sync returns a channel that is closed once every record written before the call is delivered.
+func (r *Reader) Sync() <-chan struct{} {
+	done := make(chan struct{})
+	r.mu.Lock()
+	r.syncs = append(r.syncs, syncRequest{Now(), done})
+	r.mu.Unlock()
+	r.Kick()
+	return done
+}
+
+// Close stops the reader and releases the rings.
+func (r *Reader) Close() error {
+	r.mu.Lock()
+	r.closing = true
+	r.mu.Unlock()
+	r.Kick()
+	<-r.done
+	return r.release()
+}
+
+func (r *Reader) release() error {
+	err := unix.Close(r.wake)
+	for _, s := range r.sources {
+		for _, ring := range s.rings {
+			if ring != nil {
+				err = errors.Join(err, ring.Close())
+			}
+		}
+	}
+	return err
+}
+
+func (r *Reader) pump() {
+	defer close(r.done)
+	var runs []run
+	var count [8]byte
+	for timeout := Tick; ; {
+		_, _ = unix.Poll(r.polls, int(timeout.Milliseconds())) // an interrupted wait is an early round
+		if r.polls[0].Revents != 0 {
+			_, _ = unix.Read(r.wake, count[:])
+		}
+
+		// The time comes first: whatever was written before it is in a ring by now.
+		now := Now()
+		unread, crowded := now, false
+		runs = runs[:0]
+		for _, s := range r.sources {
+			var oldest uint64
+			runs, oldest = s.drain(runs, now)
+			unread = min(unread, oldest)
+			crowded = crowded || s.backlog.crowded()
+		}
+		if !r.publish(runs, now, unread, crowded) {
+			return
+		}
+		if timeout = Tick; unread < now {
+			timeout = Tick / 4 // a full ring signals no more
+		}
+		if now-r.cpusSeen > uint64(cpuCheck) {
+			_ = r.openRings() // the probes count what a CPU without a ring loses
+		}
+	}
+}
+
+// publish hands a round to the consumer, and reports whether to go on. No
+// record that is still in a ring is older than unread.
+func (r *Reader) publish(runs []run, now, unread uint64, crowded bool) bool {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	r.next.runs = append(r.next.runs, runs...)
+	if crowded || !r.holding {
+		r.next.horizon = max(r.next.horizon, min(now-r.delay, unread))
+	}
+	for len(r.syncs) > 0 && r.syncs[0].time <= unread {
+		r.next.horizon = max(r.next.horizon, r.syncs[0].time)
+		r.next.synced = append(r.next.synced, r.syncs[0].done)
+		r.syncs = r.syncs[1:]
+	}
+	select {
+	case r.ready <- struct{}{}:
+	default:
+	}
+	return !r.closing
+}

@@ -1,0 +1,122 @@
+package ring
+
+import (
+	"encoding/binary"
+	"errors"
+	"fmt"
+	"math"
+	"os"
+	"slices"
+	"time"
+
+	"github.com/cilium/ebpf"
+	"golang.org/x/sys/unix"
+)
+
+// cpuCheck is how often a reader looks for CPUs that have come online.
+const cpuCheck = 250 * time.Millisecond
+
+// Source is a perf event array whose records start with their boot time, as a u64.
+type Source struct {
+	Array *ebpf.Map
+	// Pages is the size of each CPU's ring, a power of two.
+	Pages int
+	// Backlog bounds the bytes that wait in memory. Each source has its own, so
+	// that a flood on one does not shut out another.
+	Backlog int
+}
+
+type source struct {
+	Source
+	rings   []*Ring // by CPU; nil for one that has not been online
+	backlog *backlog
+	oldest  []uint64 // by CPU, during drain
+}
+
+func newSource(s Source) *source {
+	cpus := int(s.Array.MaxEntries())
+	return &source{
+		Source: s, rings: make([]*Ring, cpus), oldest: make([]uint64, cpus),
+		// Each ring can tie up two blocks with records that wait for another ring's.
+		backlog: newBacklog(max(s.Backlog/blockSize, 2*cpus+2)),
+	}
+}
+
+// drain moves the records up to the time now into the backlog. If they do not
+// all fit, the oldest go first, so that the consumer can always make room. It
+// returns the time of the oldest that it left.
+func (s *source) drain(runs []run, now uint64) (_ []run, unread uint64) {
+	for cpu, ring := range s.rings {
+		s.oldest[cpu] = oldestSample(ring)
+	}
+	for {
+		unread = slices.Min(s.oldest)
+		if unread > now || !s.backlog.reserve() {
+			return runs, unread
+		}
+		cpu := slices.Index(s.oldest, unread)
+		runs = s.backlog.fill(s.rings[cpu], cpu, runs)
+		s.oldest[cpu] = oldestSample(s.rings[cpu])
+	}
+}
+
+// oldestSample returns the time of the ring's first sample, and drops any other record before it.
+func oldestSample(ring *Ring) uint64 {
+	var start [shortest]byte
+	for ring != nil && ring.waiting() > 0 {
+		ring.peek(start[:])
+		if binary.NativeEndian.Uint32(start[:]) == unix.PERF_RECORD_SAMPLE {
+			return sampleTime(start[:])
+		}
+		ring.consume(max(recordLength(start[:]), headerSize))
+	}
+	return math.MaxUint64
+}
+
+// openRings gives each online CPU the rings that it lacks.
+func (r *Reader) openRings() error {
+	r.cpusSeen = Now()
+	if !slices.ContainsFunc(r.sources, func(s *source) bool { return slices.Contains(s.rings, nil) }) {
+		return nil
+	}
+	cpus, err := OnlineCPUs()
+	if err != nil {
+		return err
+	}
+	for _, s := range r.sources {
+		for _, cpu := range cpus {
+			if cpu >= len(s.rings) || s.rings[cpu] != nil {
+				continue
+			}
+			ring, err := s.open(cpu)
+			if errors.Is(err, unix.ENODEV) { // it has just gone offline
+				continue
+			}
+			if err != nil {
+				return err
+			}
+			s.rings[cpu] = ring
+			r.polls = append(r.polls, unix.PollFd{Fd: int32(ring.fd), Events: unix.POLLIN})
+		}
+	}
+	return nil
+}
+
+func (s *source) open(cpu int) (*Ring, error) {
+	attr := unix.PerfEventAttr{
+		Type:        unix.PERF_TYPE_SOFTWARE,
+		Config:      unix.PERF_COUNT_SW_BPF_OUTPUT,
+		Sample_type: unix.PERF_SAMPLE_RAW,
+		Sample:      1,
+		Bits:        unix.PerfBitWatermark,
+		Wakeup:      uint32(min(s.Pages*os.Getpagesize()/4, blockSize)),
+	}
+	ring, err := Open(&attr, -1, cpu, s.Pages)
+	if err != nil {
+		return nil, err
+	}
+	if err := s.Array.Put(uint32(cpu), uint32(ring.fd)); err != nil {
+		return nil, errors.Join(fmt.Errorf("install the ring of CPU %d: %w", cpu, err), ring.Close())
+	}
+	return ring, nil
+}
