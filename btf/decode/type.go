@@ -1,0 +1,122 @@
+// Package decode turns the bytes of records and map entries into values.
+//
+// It works in two steps. A Binder takes a type from an object's BTF and binds
+// it to the running kernel and to one site: kernel types are filled in,
+// pointers past the chosen depth are pruned, and what is known about a value's
+// meaning is written as typedefs. The result is BTF again, and stands alone.
+// From that BTF alone comes a Plan: a tree of Types that reads the bytes, and
+// the operations with which the kernel captures what pointers lead to. So a
+// recording only has to keep the bound BTF, and the reader and the writer of a
+// record cannot disagree.
+package decode
+
+import (
+	"github.com/cilium/ebpf/btf"
+
+	"github.com/ktrace/ktrace/bpf/object"
+)
+
+// Kind is what a value is, which decides the methods of Value that apply to it.
+type Kind uint8
+
+// The kinds, with the methods that read them.
+const (
+	Void     Kind = iota // nothing
+	Int                  // Uint, Int; Bytes if it is 16 bytes wide
+	Bool                 // Uint
+	Float                // Float
+	Enum                 // Uint, Int, EnumName
+	Pointer              // Uint; Follow if the type has an Elem
+	Function             // Uint: a pointer to code
+	String               // Bytes
+	Buffer               // Bytes
+	Argv                 // Strings
+	Array                // Len, Index
+	Struct               // Member, Meaning; also unions, args and the language's records
+	Tuple                // Member
+	Stack                // Bytes; Mark says whether it is the kernel's
+	Branches             // Bytes
+	Usym                 // Bytes
+	Ksym                 // Uint
+	Inet                 // Addr
+	MAC                  // Bytes
+	Time                 // Uint; Text is the format, and Mode the clock
+	Cgroup               // Uint; Text filters the hierarchies
+	Username             // Uint
+	Map                  // Uint is the generation, and Number the map
+)
+
+// storage is where a value's bytes are.
+type storage uint8
+
+const (
+	inline   storage = iota
+	blob             // in place, after a length and a mark
+	tail             // in a blob further on in the record
+	captured         // in a chunk that the capture plan appended
+)
+
+// Type says how to read one value. Types are shared, and never change.
+type Type struct {
+	Kind Kind
+	// Size is how many bytes the value takes where it is declared.
+	Size   int
+	Signed bool
+	// Bits is the width of a bitfield, or 0.
+	Bits int
+	// Name is the tag of a struct, union or enum.
+	Name string
+	// Members lists the parts of a Struct or Tuple, with anonymous members flattened.
+	Members []Member
+	// Elem is an Array's element, or what a followed Pointer leads to.
+	Elem *Type
+	// Implicit is set on a Pointer that stands for its target: the script never saw an address.
+	Implicit bool
+	// Args is set on the Implicit pointer to a site's arguments.
+	Args bool
+	// Style, if not nil, has a better way to show an Int than in decimal.
+	Style *Style
+	// Symbolic is set when the value or a part of it needs a name to be looked up.
+	Symbolic bool
+
+	// These come from the object's marker.
+	Mark   object.Mark
+	Mode   string
+	Text   string
+	Number int
+
+	shift       int // where a bitfield starts in its first byte
+	length      int // an Array's elements, or openLength
+	storage     storage
+	enumerators map[uint64]string
+	meaning     *meaning
+	capture     Op   // for a captured value: the operation, less its place
+	captures    bool // the value or a part of it has an operation
+	weight      int  // how many values a walk can meet without following a pointer
+}
+
+// openLength is the length of an array that takes up all of its chunk.
+const openLength = -1
+
+// Member is one part of a Struct or Tuple.
+type Member struct {
+	Name   string
+	Offset int
+	Type   *Type
+}
+
+// Plan reads the values of one type.
+type Plan struct {
+	Root *Type
+
+	bound btf.Type
+}
+
+// Value returns the value that data holds. It is safe on any data: what is not there reads as cut.
+func (p *Plan) Value(data []byte) Value {
+	v := Value{Type: p.Root, data: data, end: int32(len(data))}
+	if p.Root.captures {
+		v.chunks = firstChunk(data)
+	}
+	return v
+}

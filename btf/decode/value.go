@@ -1,0 +1,281 @@
+package decode
+
+import (
+	"bytes"
+	"encoding/binary"
+	"iter"
+	"math"
+	"net/netip"
+
+	"github.com/ktrace/ktrace/bpf/object"
+)
+
+var le = binary.LittleEndian
+
+// Value is a view of some bytes through a Type. Making and reading one allocates nothing.
+type Value struct {
+	Type *Type
+
+	data     []byte // the whole record
+	off, end int32  // where the value starts, and where the bytes that it may use end
+	chunks   int32  // the first chunk that can hold what its pointers lead to, or 0
+}
+
+// State says how much of a value was read.
+type State uint8
+
+// The states.
+const (
+	Whole   State = iota
+	Cut           // only a part fitted
+	Fault         // the memory could not be read
+	Omitted       // none of it fitted the record
+	Null          // its address is NULL
+	ErrPtr        // its address is one of the kernel's error codes
+)
+
+// Bytes is the content of a value whose length varies.
+type Bytes struct {
+	Data  []byte
+	State State
+	// Digest tells apart Cut values that start alike, where the probe made one.
+	Digest uint32
+	// Address is where the value is, unless it is Whole or Cut.
+	Address uint64
+}
+
+// Present reports whether the value's bytes are in the record. Those of a
+// struct or an array need only start there.
+func (v Value) Present() bool {
+	size := v.Type.Size
+	if kind := v.Type.Kind; kind == Struct || kind == Tuple || kind == Array || kind == String {
+		size = min(size, 1)
+	}
+	return int(v.off)+size <= int(v.end)
+}
+
+// raw returns as many of the value's own bytes as there are.
+func (v Value) raw() []byte {
+	if v.off >= v.end {
+		return nil
+	}
+	return v.data[v.off:min(int(v.end), int(v.off)+v.Type.Size)]
+}
+
+// Uint returns a scalar, extended to 64 bits by its own sign.
+func (v Value) Uint() uint64 {
+	t := v.Type
+	if t.Size == 8 && t.Bits == 0 && v.off+8 <= v.end {
+		return le.Uint64(v.data[v.off:])
+	}
+	var padded [16]byte
+	copy(padded[:], v.raw())
+	word, width := le.Uint64(padded[:]), min(8*t.Size, 64)
+	if t.Bits > 0 {
+		word, width = word>>t.shift|uint64(padded[8])<<(64-t.shift), t.Bits
+	}
+	if t.Signed {
+		return uint64(int64(word<<(64-width)) >> (64 - width))
+	}
+	return word << (64 - width) >> (64 - width)
+}
+
+// Int returns Uint as a signed number.
+func (v Value) Int() int64 { return int64(v.Uint()) }
+
+// Float returns a float or a double. Other widths give NaN.
+func (v Value) Float() float64 {
+	switch v.Type.Size {
+	case 4:
+		return float64(math.Float32frombits(uint32(v.Uint())))
+	case 8:
+		return math.Float64frombits(v.Uint())
+	}
+	return math.NaN()
+}
+
+// EnumName returns the enumerator that has the value, if there is one.
+func (v Value) EnumName() (string, bool) {
+	name, ok := v.Type.enumerators[v.Uint()]
+	return name, ok
+}
+
+// Addr returns an Inet value. It is not valid if the family is unknown.
+func (v Value) Addr() netip.Addr {
+	var padded [24]byte
+	copy(padded[:], v.raw())
+	switch le.Uint64(padded[:]) {
+	case familyInet:
+		return netip.AddrFrom4([4]byte(padded[8:12]))
+	case familyInet6:
+		return netip.AddrFrom16([16]byte(padded[8:]))
+	}
+	return netip.Addr{}
+}
+
+// Member returns part i of a Struct or Tuple.
+func (v Value) Member(i int) Value {
+	member := &v.Type.Members[i]
+	return v.at(member.Type, member.Offset)
+}
+
+// Lookup returns the member of a Struct that has this name.
+func (v Value) Lookup(name string) (Value, bool) {
+	for i := range v.Type.Members {
+		if v.Type.Members[i].Name == name {
+			return v.Member(i), true
+		}
+	}
+	return Value{}, false
+}
+
+func (v Value) at(t *Type, offset int) Value {
+	v.Type, v.off = t, int32(min(int(v.off)+offset, int(v.end)))
+	return v
+}
+
+// Len returns how many elements of an Array are in the record, and whether that is all of them.
+func (v Value) Len() (n int, whole bool) {
+	t := v.Type
+	if t.Elem.Size == 0 {
+		return 0, true
+	}
+	n = int(v.end-v.off) / t.Elem.Size
+	if t.length == openLength {
+		return n, true
+	}
+	return min(n, t.length), n >= t.length
+}
+
+// Index returns element i of an Array.
+func (v Value) Index(i int) Value { return v.at(v.Type.Elem, i*v.Type.Elem.Size) }
+
+// IsZero reports whether the value is all zeros, padding aside.
+func (v Value) IsZero() bool {
+	if v.Type.Bits > 0 {
+		return v.Uint() == 0
+	}
+	raw := v.raw()
+	if v.Type.Kind == String && v.Type.storage == inline {
+		return len(raw) == 0 || raw[0] == 0
+	}
+	if bytes.Count(raw, []byte{0}) == len(raw) {
+		return true
+	}
+	if v.Type.Kind != Struct {
+		return false
+	}
+	for i := range v.Type.Members {
+		if !v.Member(i).IsZero() {
+			return false
+		}
+	}
+	return true
+}
+
+// Bytes returns the content of a string, a buffer or another blob.
+func (v Value) Bytes() Bytes {
+	switch v.Type.storage {
+	case blob:
+		return readBlob(v.raw())
+	case tail:
+		offset := int(v.Uint())
+		if offset == 0 || offset >= len(v.data) {
+			return Bytes{State: Omitted}
+		}
+		return readBlob(v.data[offset:])
+	case captured:
+		found, content := v.captured()
+		if found.end != 0 && v.Type.Kind == String && v.Type.capture.Code != opString {
+			content.Data = untilNUL(content.Data)
+		}
+		return content
+	}
+	content := Bytes{Data: v.raw()}
+	if v.Type.Kind == String {
+		if text := untilNUL(content.Data); len(text) < len(content.Data) {
+			return Bytes{Data: text}
+		}
+	}
+	if len(content.Data) < v.Type.Size {
+		content.State = Cut
+	}
+	return content
+}
+
+func untilNUL(text []byte) []byte {
+	if end := bytes.IndexByte(text, 0); end >= 0 {
+		return text[:end]
+	}
+	return text
+}
+
+func readBlob(data []byte) Bytes {
+	if len(data) < object.BlobHeader {
+		return Bytes{State: Omitted}
+	}
+	length, mark, body := int(le.Uint32(data)), le.Uint32(data[4:]), data[object.BlobHeader:]
+	switch {
+	case mark == object.BlobFault && len(body) >= 16:
+		return Bytes{State: Fault, Address: le.Uint64(body[8:])}
+	case mark == object.BlobFault:
+		return Bytes{State: Fault}
+	case mark != object.BlobWhole || length > len(body):
+		return Bytes{Data: body[:min(length, len(body))], State: Cut, Digest: mark}
+	}
+	return Bytes{Data: body[:length]}
+}
+
+// Follow returns what a Pointer with an Elem leads to. The value is usable if
+// the state is Whole or Cut; Bytes tells the address otherwise.
+func (v Value) Follow() (Value, State) {
+	found, content := v.captured()
+	return Value{Type: v.Type.Elem, data: v.data, off: found.start, end: found.end, chunks: found.next}, content.State
+}
+
+// Strings yields the elements of an Argv. If they are not all there, the last
+// is Omitted. When Bytes is neither Whole nor Cut there are none.
+func (v Value) Strings() iter.Seq[Bytes] {
+	return func(yield func(Bytes) bool) {
+		if v.Type.storage == captured {
+			v.capturedStrings(yield)
+			return
+		}
+		content := v.Bytes()
+		for rest := content.Data; len(rest) > 0; {
+			var text []byte
+			text, rest, _ = bytes.Cut(rest, []byte{0})
+			if !yield(Bytes{Data: text}) {
+				return
+			}
+		}
+		if content.State == Cut {
+			yield(Bytes{State: Omitted})
+		}
+	}
+}
+
+// Walk calls visit with each part of the value that needs a name looked up:
+// stacks, symbols, function pointers, cgroups and users.
+func (v Value) Walk(visit func(Value)) {
+	if !v.Type.Symbolic || !v.Present() {
+		return
+	}
+	switch v.Type.Kind {
+	case Struct, Tuple:
+		for i := range v.Type.Members {
+			v.Member(i).Walk(visit)
+		}
+	case Array:
+		n, _ := v.Len()
+		for i := range n {
+			v.Index(i).Walk(visit)
+		}
+	case Pointer:
+		if target, state := v.Follow(); state == Whole || state == Cut {
+			target.Walk(visit)
+		}
+	default:
+		visit(v)
+	}
+}

@@ -1,0 +1,172 @@
+package event
+
+import (
+	"bytes"
+	"cmp"
+	"encoding/binary"
+	"slices"
+
+	"github.com/ktrace/ktrace/bpf/object"
+	"github.com/ktrace/ktrace/btf/decode"
+)
+
+// Rows returns the entries as they are printed. Those of several CPUs are
+// combined, and so are keys that turn out to be one once they have names, such
+// as one stack in two runs of a program. They are in rising order of Number and
+// then of key, and only the last Top are kept. Div is left to the caller.
+func (m *Map) Rows(names Names) []Entry {
+	rows := m.sorted(m.merged(names))
+	if m.Top > 0 && m.Top < uint64(len(rows)) {
+		rows = rows[len(rows)-int(m.Top):]
+	}
+	return rows
+}
+
+func (m *Map) merged(names Names) []Entry {
+	s := m.Schema
+	canMerge := s.Aggregate != object.Plain || s.Additive
+	if !canMerge || s.Keyed && !s.Key.Root.Symbolic {
+		return m.Entries
+	}
+	scope := m.Scope(names)
+	var rows []Entry
+	var owned []bool // whether a row's value is a copy, which may be changed
+	var identity []byte
+	seen := map[string]int{}
+	for _, entry := range m.Entries {
+		if s.Sharded && !s.Cleared && bytes.Count(entry.Value, []byte{0}) == len(entry.Value) {
+			continue
+		}
+		identity = scope.appendIdentity(identity[:0], s.Key.Value(entry.Key))
+		i, found := seen[string(identity)]
+		if !found {
+			seen[string(identity)] = len(rows)
+			rows, owned = append(rows, entry), append(owned, false)
+			continue
+		}
+		if !owned[i] {
+			rows[i].Value, owned[i] = bytes.Clone(rows[i].Value), true
+		}
+		s.combine(rows[i], entry)
+	}
+	return rows
+}
+
+// combine adds the value of from to that of into.
+func (s *MapSchema) combine(into, from Entry) {
+	put := func(i int, word uint64) { binary.LittleEndian.PutUint64(into.Value[8*i:], word) }
+	pair := func(aggregate object.Aggregate, i int) {
+		put(i, into.Word(i)+from.Word(i))
+		if aggregate == object.Min || aggregate == object.Max {
+			put(i+1, max(into.Word(i+1), from.Word(i+1)))
+		} else if aggregate != object.Plain {
+			put(i+1, into.Word(i+1)+from.Word(i+1))
+		}
+	}
+	switch words := len(into.Value) / 8; {
+	case s.Aggregate == object.TSeries:
+		for i := 0; i+3 <= words; i += 3 {
+			switch {
+			case from.Word(i+1) == 0:
+			case from.Word(i) > into.Word(i) || into.Word(i+1) == 0:
+				put(i, from.Word(i))
+				put(i+1, from.Word(i+1))
+				put(i+2, from.Word(i+2))
+			case from.Word(i) == into.Word(i):
+				pair(s.Inner, i+1)
+			}
+		}
+	case (s.Aggregate == object.Min || s.Aggregate == object.Max) && words >= 2:
+		pair(s.Aggregate, 0)
+	default:
+		for i := range words {
+			put(i, into.Word(i)+from.Word(i))
+		}
+	}
+}
+
+// appendIdentity appends bytes that are equal for keys that mean the same.
+func (s Scope) appendIdentity(dst []byte, v decode.Value) []byte {
+	switch v.Type.Kind {
+	case decode.Tuple, decode.Struct:
+		for i := range v.Type.Members {
+			dst = s.appendIdentity(dst, v.Member(i))
+		}
+		return dst
+	case decode.Stack:
+		stack := s.Stack(v)
+		dst = binary.AppendUvarint(dst, uint64(len(stack.Frames)))
+		for i := range stack.Frames {
+			if v.Type.Mode == "raw" {
+				dst = binary.AppendUvarint(dst, stack.Frames[i].Address)
+			} else {
+				dst = appendFrameIdentity(dst, &stack.Frames[i])
+			}
+		}
+		return dst
+	case decode.Branches:
+		branches := s.Branches(v)
+		dst = binary.AppendUvarint(dst, uint64(len(branches)))
+		for i := range branches {
+			dst = appendFrameIdentity(appendFrameIdentity(dst, &branches[i].From), &branches[i].To)
+		}
+		return dst
+	case decode.Ksym, decode.Usym:
+		// A symbol is printed without its offset.
+		frame := s.Symbol(v)
+		frame.Offset = 0
+		return appendFrameIdentity(dst, &frame)
+	}
+	content := v.Bytes()
+	dst = binary.AppendUvarint(append(dst, byte(content.State)), content.Address+uint64(content.Digest))
+	return append(binary.AppendUvarint(dst, uint64(len(content.Data))), content.Data...)
+}
+
+func appendFrameIdentity(dst []byte, f *Frame) []byte {
+	place := f.Offset
+	switch {
+	case f.Marker != "":
+		place = 0
+	case f.Symbol != "":
+	case f.Object != "" && f.FileOffset != 0:
+		place = f.FileOffset
+	default:
+		place = f.Address
+	}
+	for _, text := range [...]string{f.Marker, f.Symbol, f.Object} {
+		dst = append(append(dst, text...), 0)
+	}
+	return binary.AppendUvarint(dst, place)
+}
+
+// sorted sorts small stand-ins for the entries, whose two words settle nearly every comparison.
+func (m *Map) sorted(entries []Entry) []Entry {
+	type standIn struct {
+		number, key uint64
+		index       int
+	}
+	s := m.Schema
+	var flip uint64
+	if s.IsSigned() {
+		flip = signBit
+	}
+	order := make([]standIn, len(entries))
+	for i, entry := range entries {
+		number, _ := s.Number(entry)
+		order[i] = standIn{number ^ flip, decode.Rank(s.Key.Value(entry.Key)), i}
+	}
+	slices.SortFunc(order, func(a, b standIn) int {
+		if a.number != b.number {
+			return cmp.Compare(a.number, b.number)
+		}
+		if a.key != b.key {
+			return cmp.Compare(a.key, b.key)
+		}
+		return decode.Compare(s.Key.Value(entries[a.index].Key), s.Key.Value(entries[b.index].Key))
+	})
+	rows := make([]Entry, len(entries))
+	for i, place := range order {
+		rows[i] = entries[place.index]
+	}
+	return rows
+}

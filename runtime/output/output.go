@@ -1,0 +1,73 @@
+// Package output prints a stream of events in one of several formats. Data goes
+// to the writer; status, warnings and losses go to standard error, whatever the format.
+package output
+
+import (
+	"fmt"
+	"io"
+	"strings"
+	"time"
+
+	"github.com/ktrace/ktrace/runtime/event"
+)
+
+// Buffering says when text and JSON are written out.
+type Buffering int
+
+// The ways to buffer, which -B chooses among.
+const (
+	// BufferBatch writes whenever the stream is flushed, that is, when no event is waiting.
+	BufferBatch Buffering = iota
+	// BufferNone writes after every event.
+	BufferNone
+	// BufferFull writes only when the buffer is full, and at the end.
+	BufferFull
+)
+
+// Options say how to print.
+type Options struct {
+	Names event.Names
+	// Stderr takes what is not data. Nil discards it.
+	Stderr io.Writer
+	// Quiet leaves out status lines, and NoWarnings warnings. Losses are always told.
+	Quiet, NoWarnings bool
+	// Width is the terminal's, at which out's values wrap as a tree. 0 keeps a record on one line.
+	Width int
+	Color bool
+	// Zone is the time zone of text. Nil is the local one.
+	Zone      *time.Location
+	Buffering Buffering
+}
+
+// Format is one row of the table of formats.
+type Format struct {
+	Name    string
+	Summary string
+	// Binary is set on a format that is no use on a terminal.
+	Binary bool
+
+	open func(io.Writer, Options) event.Sink
+}
+
+// Formats lists the formats.
+func Formats() []Format {
+	return []Format{}
+}
+
+// New returns a sink that prints in the named format.
+func New(format string, w io.Writer, options Options) (event.Sink, error) {
+	if options.Stderr == nil {
+		options.Stderr = io.Discard
+	}
+	if options.Zone == nil {
+		options.Zone = time.Local
+	}
+	var names []string
+	for _, f := range Formats() {
+		if f.Name == format {
+			return f.open(w, options), nil
+		}
+		names = append(names, f.Name)
+	}
+	return nil, fmt.Errorf("there is no output format %q: use one of %s", format, strings.Join(names, ", "))
+}
