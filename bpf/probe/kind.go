@@ -2,6 +2,11 @@
 // kinds, patterns as scripts write them, and the sites that patterns match.
 package probe
 
+import (
+	"slices"
+	"strings"
+)
+
 // Kind is a kind of probe, by its full name in the language.
 type Kind string
 
@@ -76,3 +81,26 @@ var kinds = map[Kind]Traits{
 
 // Traits returns the kind's row of the table.
 func (k Kind) Traits() Traits { return kinds[k] }
+
+// LookupKind finds a kind by its full name or an alias. Case matters only
+// where it tells two kinds apart, as with u and U.
+func LookupKind(name string) (Kind, bool) {
+	for _, spelling := range []string{name, strings.ToLower(name)} {
+		for kind, traits := range kinds {
+			if spelling == string(kind) || slices.Contains(traits.Aliases, spelling) {
+				return kind, true
+			}
+		}
+	}
+	return "", false
+}
+
+// KindNames lists the full names of the kinds, sorted.
+func KindNames() []string {
+	names := make([]string, 0, len(kinds))
+	for kind := range kinds {
+		names = append(names, string(kind))
+	}
+	slices.Sort(names)
+	return names
+}

@@ -30,4 +30,30 @@ type Signature struct {
 	Unavailable map[string]string
 	// User is set when the types come from a program, not from the kernel.
 	User bool
+	// Registers names the registers that fill the argument area, where they are not C's.
+	Registers []string
 }
+
+// Arg finds an argument by name. The signature may be nil.
+func (s *Signature) Arg(name string) (btf.Member, bool) {
+	if s != nil && s.Args != nil {
+		for _, member := range s.Args.Members {
+			if member.Name == name {
+				return member, true
+			}
+		}
+	}
+	return btf.Member{}, false
+}
+
+// LeaveOut records why an argument is not in Args.
+func (s *Signature) LeaveOut(name, reason string) {
+	if s.Unavailable == nil {
+		s.Unavailable = map[string]string{}
+	}
+	s.Unavailable[name] = reason
+}
+
+// SyscallNumberField is the field that every syscall tracepoint starts with. A
+// script can read it, but it is no argument of the call.
+const SyscallNumberField = "__syscall_nr"

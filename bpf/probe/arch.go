@@ -1,0 +1,119 @@
+package probe
+
+import (
+	_ "embed" // the syscall tables
+	"runtime"
+	"slices"
+	"strconv"
+	"strings"
+)
+
+// Arch is all that ktrace knows of one kind of CPU.
+type Arch struct {
+	// Name is Go's name for it.
+	Name string
+	// Registers lists the words of the kernel's struct pt_regs, in order.
+	Registers []string
+	// Aliases gives the other names of registers.
+	Aliases map[string]string
+	// Arguments and GoArguments are the registers that carry integer arguments, in C and in Go.
+	Arguments, GoArguments                   []string
+	Result, StackPointer, InstructionPointer string
+	// ReturnAddressSize is what a call pushes on the stack.
+	ReturnAddressSize int
+	// SyscallPrefix starts the names of the kernel's system call handlers.
+	SyscallPrefix string
+
+	classify func(value) passing
+	syscalls string
+}
+
+var (
+	//go:embed syscalls/amd64.txt
+	amd64Syscalls string
+	//go:embed syscalls/arm64.txt
+	arm64Syscalls string
+)
+
+// AMD64 describes x86-64.
+var AMD64 = &Arch{
+	Name:      "amd64",
+	Registers: strings.Fields("r15 r14 r13 r12 bp bx r11 r10 r9 r8 ax cx dx si di orig_ax ip cs flags sp ss"),
+	Aliases: map[string]string{
+		"rax": "ax", "rbx": "bx", "rcx": "cx", "rdx": "dx", "rsi": "si", "rdi": "di", "rbp": "bp", "rsp": "sp",
+		"rip": "ip", "orig_rax": "orig_ax", "eflags": "flags",
+	},
+	Arguments:   strings.Fields("di si dx cx r8 r9"),
+	GoArguments: strings.Fields("ax bx cx di si r8 r9 r10 r11"),
+	Result:      "ax", StackPointer: "sp", InstructionPointer: "ip",
+	ReturnAddressSize: 8,
+	SyscallPrefix:     "__x64_",
+	classify:          classifySystemV,
+	syscalls:          amd64Syscalls,
+}
+
+// ARM64 describes 64-bit Arm.
+var ARM64 = &Arch{
+	Name:        "arm64",
+	Registers:   append(numbered("x", 31), "sp", "pc", "pstate"),
+	Aliases:     arm64Aliases(),
+	Arguments:   numbered("x", 8),
+	GoArguments: numbered("x", 16),
+	Result:      "x0", StackPointer: "sp", InstructionPointer: "pc",
+	SyscallPrefix: "__arm64_",
+	classify:      classifyAAPCS,
+	syscalls:      arm64Syscalls,
+}
+
+func numbered(prefix string, count int) []string {
+	names := make([]string, count)
+	for i := range names {
+		names[i] = prefix + strconv.Itoa(i)
+	}
+	return names
+}
+
+func arm64Aliases() map[string]string {
+	aliases := map[string]string{"fp": "x29", "lr": "x30", "ip": "pc"}
+	for i, name := range numbered("x", 31) {
+		aliases["r"+strconv.Itoa(i)] = name
+	}
+	return aliases
+}
+
+// Host returns the CPU that ktrace was built for.
+func Host() *Arch {
+	if runtime.GOARCH == ARM64.Name {
+		return ARM64
+	}
+	return AMD64
+}
+
+// Register returns a register's offset in struct pt_regs.
+func (a *Arch) Register(name string) (offset int, ok bool) {
+	if usual, isAlias := a.Aliases[name]; isAlias {
+		name = usual
+	}
+	i := slices.Index(a.Registers, name)
+	return i * 8, i >= 0
+}
+
+// HasRegister reports whether any supported CPU has the register. An object is
+// not tied to a CPU, so the runtime checks again for the one it is on.
+func HasRegister(name string) bool {
+	_, onAMD64 := AMD64.Register(name)
+	_, onARM64 := ARM64.Register(name)
+	return onAMD64 || onARM64
+}
+
+// SyscallNames returns the names of this CPU's system calls by number. Unused numbers have "".
+func SyscallNames() []string {
+	var names []string
+	for line := range strings.Lines(Host().syscalls) {
+		digits, name, _ := strings.Cut(strings.TrimSpace(line), " ")
+		if number, err := strconv.Atoi(digits); err == nil && number >= len(names) {
+			names = append(append(names, make([]string, number-len(names))...), name)
+		}
+	}
+	return names
+}

@@ -1,0 +1,299 @@
+package probe
+
+import (
+	"errors"
+	"fmt"
+	"math"
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/ktrace/ktrace/bpf/diag"
+)
+
+// Pattern is a probe as a script writes it, taken apart. Target, Provider and
+// Name may hold the wildcards * and ?.
+type Pattern struct {
+	Kind Kind
+	// Text is the pattern with its kind spelled in full.
+	Text string
+	// Target is a kernel module, a tracepoint's category or a program's path.
+	Target string
+	// Provider is a USDT probe's namespace, or the id of a BPF program.
+	Provider string
+	// Name is a function, an event or an iterator. It is empty where Address or Source gives the place.
+	Name string
+	// Offset counts bytes from the start of the function.
+	Offset  uint64
+	Address uint64
+	Source  SourceLine
+	// Demangled is set when Name is to be matched as C++ or Rust writes it.
+	Demangled bool
+	Trigger
+}
+
+// SourceLine is a place in a program's source. Column may be 0.
+type SourceLine struct {
+	File         string
+	Line, Column int
+}
+
+// BPFTarget is the Target of an fentry or fexit probe on a running BPF program.
+const BPFTarget = "bpf"
+
+// Wildcard reports whether the pattern can match more than one name.
+func (p Pattern) Wildcard() bool {
+	return IsGlob(p.Target) || IsGlob(p.Provider) || IsGlob(p.Name)
+}
+
+func (p Pattern) String() string { return p.Text }
+
+// A grammar reads the parts that follow a kind's name.
+type grammar struct {
+	usage string
+	parse func(p *Pattern, parts []string) error
+}
+
+// errForm stands for a pattern whose parts are too few or too many.
+var errForm = errors.New("wrong form")
+
+func grammarOf(kind Kind) grammar {
+	switch kind {
+	case Begin, End:
+		return grammar{"", parseBare}
+	case Interval, Profile:
+		return grammar{":1s, :ms:100 or :hz:99", parseTimer}
+	case Self:
+		return grammar{":signal:SIGUSR1", parseSelf}
+	case Kprobe:
+		return grammar{"[:module]:function[+offset]", parseKprobe}
+	case Kretprobe:
+		return grammar{"[:module]:function", parseKprobe}
+	case Fentry, Fexit:
+		return grammar{"[:module]:function", parseFentry}
+	case RawTracepoint:
+		return grammar{"[:module]:event", parseInModule}
+	case Tracepoint:
+		return grammar{":category:event", parseTracepoint}
+	case Uprobe:
+		return grammar{":program:function[+offset]", parseUprobe}
+	case Uretprobe:
+		return grammar{":program:function", parseUprobe}
+	case USDT:
+		return grammar{":program[:provider]:name", parseUSDT}
+	case Software, Hardware:
+		return grammar{":event[:count]", parseCounter}
+	case Watchpoint:
+		return grammar{":address:length:mode", parseWatchpoint}
+	default:
+		return grammar{":task, :task_file or :task_vma", parseIter}
+	}
+}
+
+// Parse takes a pattern apart. Double quotes protect colons and plus signs in a part.
+func Parse(text string) (Pattern, error) {
+	if strings.Count(text, `"`)%2 != 0 {
+		return Pattern{}, errors.New("a quote in the probe's name is not closed")
+	}
+	parts := Split(text, ':')
+	kindName := parts[0]
+	if _, labelled, ok := strings.Cut(kindName, "="); ok {
+		kindName = labelled
+	}
+	kind, ok := LookupKind(kindName)
+	if !ok {
+		return Pattern{}, unknownKind(kindName)
+	}
+	p := Pattern{Kind: kind, Text: string(kind) + text[len(parts[0]):]}
+	grammar := grammarOf(kind)
+	err := grammar.parse(&p, parts[1:])
+	if errors.Is(err, errForm) {
+		err = fmt.Errorf("this kind of probe is written %s%s", kind, grammar.usage)
+	}
+	if err != nil {
+		return Pattern{}, err
+	}
+	return p, nil
+}
+
+func unknownKind(name string) error {
+	switch name {
+	case "test", "bench", "asyncwatchpoint", "aw":
+		return fmt.Errorf("%s probes are not supported", name)
+	}
+	return unknown("kind of probe", name, KindNames())
+}
+
+func unknown(what, name string, known []string) error {
+	hint := diag.Suggest(name, slices.Values(known), 2)
+	if hint == "" {
+		hint = "there are: " + strings.Join(known, ", ")
+	}
+	return fmt.Errorf("there is no %s %q; %s", what, name, hint)
+}
+
+// Split cuts text at each separator that is not within double quotes.
+func Split(text string, separator byte) []string {
+	var parts []string
+	start, quoted := 0, false
+	for i := range len(text) {
+		if text[i] == '"' {
+			quoted = !quoted
+		} else if text[i] == separator && !quoted {
+			parts = append(parts, text[start:i])
+			start = i + 1
+		}
+	}
+	return append(parts, text[start:])
+}
+
+func unquote(part string) string { return strings.ReplaceAll(part, `"`, "") }
+
+// Quote returns a name in the form that Parse reads as one part.
+func Quote(name string) string {
+	if strings.ContainsAny(name, ":+,(){}<> ") {
+		return `"` + name + `"`
+	}
+	return name
+}
+
+// parseNumber reads a number as scripts write it: 42, 0x2a, 1_000 or 1e6.
+func parseNumber(text string) (uint64, error) {
+	digits := strings.ReplaceAll(unquote(text), "_", "")
+	if n, err := strconv.ParseUint(digits, 0, 64); err == nil {
+		return n, nil
+	}
+	mantissa, power, _ := strings.Cut(digits, "e")
+	n, err := strconv.ParseUint(mantissa, 10, 64)
+	exponent, exponentErr := strconv.ParseUint(power, 10, 8)
+	for ; exponent > 0 && n <= math.MaxUint64/10; exponent-- {
+		n *= 10
+	}
+	if err != nil || exponentErr != nil || exponent > 0 {
+		return 0, fmt.Errorf("%q is not a whole number of up to 64 bits", text)
+	}
+	return n, nil
+}
+
+func parseBare(_ *Pattern, parts []string) error {
+	if len(parts) > 0 {
+		return errForm
+	}
+	return nil
+}
+
+func parseInModule(p *Pattern, parts []string) error {
+	if len(parts) == 2 {
+		p.Target, parts = unquote(parts[0]), parts[1:]
+	}
+	if len(parts) != 1 || unquote(parts[0]) == "" {
+		return errForm
+	}
+	p.Name = unquote(parts[0])
+	return nil
+}
+
+func parseFentry(p *Pattern, parts []string) error {
+	if len(parts) == 3 && parts[0] == BPFTarget {
+		p.Provider, parts = parts[1], []string{BPFTarget, parts[2]}
+	}
+	if len(parts) > 0 && len(Split(parts[len(parts)-1], '+')) > 1 {
+		return fmt.Errorf("%s takes no offset; a kprobe does", p.Kind)
+	}
+	return parseInModule(p, parts)
+}
+
+func parseKprobe(p *Pattern, parts []string) error {
+	if err := parseInModule(p, parts); err != nil {
+		return err
+	}
+	return parsePlace(p, parts[len(parts)-1])
+}
+
+// parsePlace reads function, function+offset or an address.
+func parsePlace(p *Pattern, text string) (err error) {
+	pieces := Split(text, '+')
+	p.Name = unquote(pieces[0])
+	switch {
+	case p.Name == "" || len(pieces) > 2:
+		return errForm
+	case len(pieces) == 2 && p.Kind.Traits().Returns:
+		return fmt.Errorf("a %s fires as the function returns, so it takes no offset", p.Kind)
+	case len(pieces) == 2 && IsGlob(p.Name):
+		return errors.New("an offset needs one function, not a wildcard")
+	case len(pieces) == 2:
+		p.Offset, err = parseNumber(pieces[1])
+	case text[0] >= '0' && text[0] <= '9' && !IsGlob(text):
+		p.Name = ""
+		p.Address, err = parseNumber(text)
+	}
+	return err
+}
+
+func parseTracepoint(p *Pattern, parts []string) error {
+	if len(parts) == 1 && IsGlob(parts[0]) {
+		parts = []string{"*", parts[0]}
+	}
+	if len(parts) != 2 || unquote(parts[0]) == "" {
+		return errForm
+	}
+	return parseInModule(p, parts)
+}
+
+func parseUprobe(p *Pattern, parts []string) error {
+	if len(parts) < 2 {
+		return errForm
+	}
+	if pieces := Split(parts[0], '@'); len(pieces) > 1 && p.Kind == Uprobe {
+		if line, err := strconv.Atoi(parts[1]); err == nil {
+			return parseSourceLine(p, pieces, line, parts[2:])
+		}
+	}
+	p.Target, parts = anyIfEmpty(parts[0]), parts[1:]
+	if len(parts) > 1 && parts[1] != "" && (parts[0] == "cpp" || parts[0] == "rust") {
+		p.Demangled, parts = true, parts[1:]
+	}
+	// The colons of shapes::area need no quotes, but a single one is a slip.
+	name := strings.Join(parts, ":")
+	if len(Split(strings.ReplaceAll(name, "::", ""), ':')) > 1 {
+		return errForm
+	}
+	return parsePlace(p, name)
+}
+
+func parseSourceLine(p *Pattern, pieces []string, line int, rest []string) (err error) {
+	last := len(pieces) - 1
+	p.Target = unquote(strings.Join(pieces[:last], "@"))
+	p.Source = SourceLine{File: unquote(pieces[last]), Line: line}
+	if len(rest) > 0 {
+		p.Source.Column, err = strconv.Atoi(rest[0])
+	}
+	if err != nil || len(rest) > 1 || line < 1 || p.Target == "" || p.Source.File == "" {
+		return errors.New("a probe on a source line is written uprobe:program@file:line[:column]")
+	}
+	return nil
+}
+
+func parseUSDT(p *Pattern, parts []string) error {
+	if len(parts) == 3 {
+		p.Provider, parts = unquote(parts[1]), []string{parts[0], parts[2]}
+	}
+	if len(parts) != 2 {
+		return errForm
+	}
+	return parseInModule(p, []string{anyIfEmpty(parts[0]), parts[1]})
+}
+
+func anyIfEmpty(target string) string {
+	if target = unquote(target); target == "" {
+		return "*"
+	}
+	return target
+}
+
+func parseIter(p *Pattern, parts []string) error {
+	if len(parts) == 2 {
+		return errors.New("pinning an iterator is not supported: its output needs a running ktrace")
+	}
+	return parseInModule(p, parts)
+}

@@ -1,0 +1,51 @@
+package probe
+
+import "sync"
+
+// Site is one place where a probe can fire.
+type Site struct {
+	// Name is the site's full name, as the probe builtin shows it.
+	Name string
+	Kind Kind
+	// Func is the function that the site is in, if any.
+	Func string
+	// Target is a kernel module, a tracepoint's category or the path of a program's file.
+	Target string
+	// Symbol is what the kernel knows the site by: a function, an event or an iterator.
+	Symbol string
+	// Offset counts from the start of a kernel function, or of a program's file.
+	Offset uint64
+	// Address is the site's address in the kernel if that is known, the address
+	// that a program was linked for, or the address that a watchpoint watches.
+	Address uint64
+	// Inside is set when the site is past its function's first instruction.
+	Inside bool
+	// Homonyms is set when other kernel functions are known to have this one's name.
+	Homonyms bool
+	// ID is the id of a BPF program, or the perf configuration of a counter.
+	ID uint64
+	// Semaphore is the file offset of a USDT probe's semaphore, or 0.
+	Semaphore uint64
+	// Operands says where a USDT probe's arguments are, in the assembler's syntax.
+	Operands []string
+	// Unsafe says why the site needs --unsafe, if it does.
+	Unsafe string
+	Trigger
+
+	signature func() (*Signature, error)
+}
+
+// WithSignature sets how the site's signature is found once it is asked for, and returns s.
+func (s *Site) WithSignature(find func() (*Signature, error)) *Site {
+	s.signature = sync.OnceValues(find)
+	return s
+}
+
+// Signature returns the types of the site's arguments and result. It is nil,
+// with no error, for a kind that has none. An error says why a function's are unknown.
+func (s *Site) Signature() (*Signature, error) {
+	if s.signature == nil {
+		return nil, nil
+	}
+	return s.signature()
+}
