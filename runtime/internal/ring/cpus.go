@@ -5,8 +5,6 @@ import (
 	"os"
 	"strconv"
 	"strings"
-
-	"golang.org/x/sys/unix"
 )
 
 // OnlineCPUs lists the CPUs that can run code now.
@@ -38,9 +36,3 @@ func parseCPUs(list string) ([]int, error) {
 	return cpus, nil
 }
 
-// Now reads the clock that records are stamped with: boot time, in nanoseconds.
-func Now() uint64 {
-	var now unix.Timespec
-	_ = unix.ClockGettime(unix.CLOCK_BOOTTIME, &now) // fails only for an unknown clock
-	return uint64(now.Nano())
-}

@@ -1,0 +1,60 @@
+package maps
+
+import (
+	"errors"
+	"reflect"
+	"unsafe"
+
+	"github.com/cilium/ebpf"
+)
+
+// batchBytes is about how much one system call reads.
+const batchBytes = 256 << 10
+
+// readBatches reads a whole map through system calls, which is for when no probe is live.
+func readBatches(m *ebpf.Map) ([]element, error) {
+	const longestBucket = 64 // a batch must hold a whole hash bucket
+	keySize, valueSize := int(m.KeySize()), int(m.ValueSize())
+	count := min(max(batchBytes/(keySize+valueSize), longestBucket), int(m.MaxEntries())+1)
+	var elements []element
+	var cursor ebpf.MapBatchCursor
+	for {
+		keys, values := make([]byte, count*keySize), make([]byte, count*valueSize)
+		n, err := m.BatchLookup(&cursor, arrays(keys, keySize).Interface(), arrays(values, valueSize).Interface(), nil)
+		for i := range n {
+			elements = append(elements, element{keys[i*keySize:][:keySize], values[i*valueSize:][:valueSize]})
+		}
+		if errors.Is(err, ebpf.ErrKeyNotExist) {
+			return elements, nil
+		}
+		if err != nil {
+			return nil, err
+		}
+	}
+}
+
+func deleteBatch(m *ebpf.Map, elements []element) error {
+	if len(elements) == 0 {
+		return nil
+	}
+	keys := make([]byte, 0, len(elements)*int(m.KeySize()))
+	for _, e := range elements {
+		keys = append(keys, e.key...)
+	}
+	_, err := m.BatchDelete(arrays(keys, int(m.KeySize())).Interface(), nil)
+	if !errors.Is(err, ebpf.ErrKeyNotExist) {
+		return err
+	}
+	// An LRU map has evicted one of them, and that ended the batch.
+	for _, e := range elements {
+		if err := m.Delete(e.key); err != nil && !errors.Is(err, ebpf.ErrKeyNotExist) {
+			return err
+		}
+	}
+	return nil
+}
+
+// arrays views bytes as a [][size]byte, since the batch calls count a slice's elements.
+func arrays(bytes []byte, size int) reflect.Value {
+	return reflect.SliceAt(reflect.ArrayOf(size, reflect.TypeFor[byte]()), unsafe.Pointer(&bytes[0]), len(bytes)/size)
+}

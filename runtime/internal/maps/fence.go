@@ -1,0 +1,67 @@
+package maps
+
+import (
+	"fmt"
+	"runtime"
+	"sync"
+	"sync/atomic"
+
+	"github.com/cilium/ebpf"
+	"golang.org/x/sys/unix"
+)
+
+// A Fence waits for the BPF programs that are under way.
+type Fence struct {
+	own  sync.Mutex // held while ktrace itself runs a program
+	live atomic.Bool
+}
+
+// SetLive says whether the kernel may be running any of the script's programs.
+func (f *Fence) SetLive(live bool) { f.live.Store(live) }
+
+// Run runs a raw tracepoint program in this process.
+func (f *Fence) Run(program *ebpf.Program) error {
+	f.own.Lock()
+	defer f.own.Unlock()
+	_, err := program.Run(new(ebpf.RunOptions))
+	return err
+}
+
+// Wait returns once every firing that started before the call has ended.
+func (f *Fence) Wait() error {
+	f.own.Lock()
+	live := f.live.Load()
+	f.own.Unlock()
+	if !live {
+		return nil
+	}
+	if err := gracePeriod(); err != nil {
+		return fmt.Errorf("wait for the running probes: %w", err)
+	}
+	return nil
+}
+
+// gracePeriod has the kernel call synchronize_rcu. Every probe runs inside an RCU read section.
+func gracePeriod() error {
+	// membarrier skips the wait on one CPU, and refuses on a kernel with nohz_full.
+	const membarrierGlobal = 1
+	if runtime.NumCPU() > 1 {
+		if _, _, errno := unix.Syscall(unix.SYS_MEMBARRIER, membarrierGlobal, 0, 0); errno == 0 {
+			return nil
+		}
+	}
+
+	// An update of a map of maps waits for the programs that may see the old element.
+	element := &ebpf.MapSpec{Type: ebpf.Array, KeySize: 4, ValueSize: 4, MaxEntries: 1}
+	inner, err := ebpf.NewMap(element)
+	if err != nil {
+		return err
+	}
+	defer inner.Close()
+	outer, err := ebpf.NewMap(&ebpf.MapSpec{Type: ebpf.ArrayOfMaps, KeySize: 4, ValueSize: 4, MaxEntries: 1, InnerMap: element})
+	if err != nil {
+		return err
+	}
+	defer outer.Close()
+	return outer.Put(uint32(0), inner)
+}

@@ -1,0 +1,87 @@
+package maps
+
+import (
+	"encoding/binary"
+	"fmt"
+
+	"github.com/cilium/ebpf"
+	"github.com/cilium/ebpf/btf"
+
+	"github.com/ktrace/ktrace/bpf/object"
+)
+
+// The sizes of maps that the script does not size. Entries are allocated as
+// they are used, so a size costs only its buckets: 16 bytes a key.
+const (
+	DefaultKeys = 1 << 18
+	walkedKeys  = 1 << 17
+	// generations is how many clears of a keyless map can wait for user space.
+	generations = 1 << 12
+)
+
+// Resize gives a map's spec its size. maxKeys is the config variable, or 0.
+func Resize(spec *ebpf.MapSpec, m *object.Map, maxKeys, cpus int) {
+	shards := 1
+	if m.Sharded {
+		shards = cpus
+	}
+	switch {
+	case m.Declared:
+	case !m.Keyed && m.Cleared:
+		spec.MaxEntries = uint32(min(generations*shards, DefaultKeys))
+	case !m.Keyed:
+		spec.MaxEntries = uint32(shards)
+	case maxKeys > 0:
+		spec.MaxEntries = uint32(maxKeys)
+	case m.Walked:
+		spec.MaxEntries = walkedKeys
+	default:
+		spec.MaxEntries = DefaultKeys
+	}
+}
+
+// A part is where one member lies in a BPF key or value. It is empty if there is no such member.
+type part struct{ start, end int }
+
+func (p part) of(bytes []byte) []byte { return bytes[p.start:p.end:p.end] }
+
+func findPart(t btf.Type, name string) part {
+	member, found := object.FindMember(t, name)
+	if !found {
+		return part{}
+	}
+	size, _ := btf.Sizeof(member.Type) // a map's members all have sizes
+	start := int(member.Offset.Bytes())
+	return part{start, start + size}
+}
+
+// A layout says where the script's key and value lie; object.Map describes the members.
+type layout struct {
+	generation, shortKey part // in the BPF key
+	value, longKey       part // in the BPF value
+}
+
+func newLayout(spec *ebpf.MapSpec, m *object.Map) (layout, error) {
+	l := layout{
+		generation: findPart(spec.Key, "generation"), shortKey: findPart(spec.Key, "key"),
+		value: findPart(spec.Value, "value"), longKey: findPart(spec.Value, "key"),
+	}
+	if m.Cleared && l.generation.end-l.generation.start != 4 || l.value.end-l.value.start < 8*m.Words() {
+		return l, fmt.Errorf("the object is damaged: map %s is not laid out as its manifest says", m.Name)
+	}
+	return l, nil
+}
+
+// An element is one key and value of a BPF map.
+type element struct{ key, value []byte }
+
+func (l *layout) generationOf(e element) uint32 {
+	return binary.NativeEndian.Uint32(l.generation.of(e.key))
+}
+
+func (l *layout) scriptKey(e element) []byte {
+	if l.longKey.end > 0 {
+		return l.longKey.of(e.value)
+	}
+	return l.shortKey.of(e.key)
+}

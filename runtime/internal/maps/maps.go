@@ -1,0 +1,271 @@
+// Package maps reads a script's maps, and does user space's half of clear and zero.
+//
+// A probe clears a map by starting a new generation of it, which is one atomic
+// addition. Once the firings that saw the old number have ended, the old
+// generation can no longer change: it is settled. Only then is it taken out of
+// the kernel and printed. So print(@m); clear(@m) neither drops nor repeats an
+// update, however busy the map is and however late the printing.
+package maps
+
+import (
+	"encoding/binary"
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+	"sync"
+
+	"github.com/cilium/ebpf"
+	"golang.org/x/sys/unix"
+
+	"github.com/ktrace/ktrace/bpf/object"
+	"github.com/ktrace/ktrace/runtime/event"
+	"github.com/ktrace/ktrace/runtime/internal/ring"
+)
+
+// Store is the maps of one run, numbered as in the manifest. It is safe for concurrent use.
+type Store struct {
+	fence *Fence
+	// generation reads a map's current generation.
+	generation func(index int) uint32
+
+	mu     sync.Mutex
+	tables []*table
+	// fenced is when the last wait for the fence began. It serves every event before that.
+	fenced uint64
+}
+
+// A table is one map.
+type table struct {
+	*object.Map
+	layout
+	kernel *ebpf.Map
+	walker walker
+
+	// The generations before settled no longer change. Those before taken have
+	// left the kernel, and are in old until their clear or zero comes.
+	settled, taken uint32
+	old            map[uint32][]element
+	// uncarried counts the keys that zero found no room for.
+	uncarried uint64
+}
+
+// before compares generations, which wrap around.
+func before(a, b uint32) bool { return int32(a-b) < 0 }
+
+// NewStore returns the store of the manifest's maps, which were created from specs.
+func NewStore(manifest *object.Manifest, specs map[string]*ebpf.MapSpec, created map[string]*ebpf.Map,
+	fence *Fence, generation func(index int) uint32,
+) (*Store, error) {
+	s := &Store{fence: fence, generation: generation}
+	for i := range manifest.Maps {
+		m := &manifest.Maps[i]
+		t := &table{Map: m, kernel: created[m.Symbol], old: map[uint32][]element{}}
+		if t.kernel == nil {
+			return nil, fmt.Errorf("the object is damaged: it lacks the map %s", m.Name)
+		}
+		var err error
+		if t.layout, err = newLayout(specs[m.Symbol], m); err != nil {
+			return nil, err
+		}
+		t.walker = walker{source: t.kernel, layout: &t.layout}
+		s.tables = append(s.tables, t)
+	}
+	return s, nil
+}
+
+// Current returns the entries that a map has now.
+func (s *Store) Current(index int) ([]event.Entry, error) {
+	return s.Read(index, s.generation(index), 0)
+}
+
+// Read returns the entries of a generation, for a print that happened at the given boot time.
+func (s *Store) Read(index int, generation uint32, time uint64) ([]event.Entry, error) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	t := s.tables[index]
+	elements, err := s.elements(index, generation, time)
+	if err != nil {
+		return nil, fmt.Errorf("read %s: %w", t.Name, err)
+	}
+	entries := make([]event.Entry, 0, len(elements))
+	for _, e := range elements {
+		unused := t.Sharded && !t.Cleared && !slices.ContainsFunc(e.value, func(b byte) bool { return b != 0 })
+		if !unused {
+			entries = append(entries, event.Entry{Key: t.scriptKey(e), Value: t.value.of(e.value)})
+		}
+	}
+	return entries, nil
+}
+
+func (s *Store) elements(index int, generation uint32, time uint64) ([]element, error) {
+	t := s.tables[index]
+	if !t.Cleared {
+		return t.read(s.fence.live.Load())
+	}
+	// The firing that printed may be about to clear.
+	if s.generation(index) == generation && s.fenced < time {
+		if err := s.wait(); err != nil {
+			return nil, err
+		}
+	}
+	if before(generation, s.generation(index)) {
+		return s.retired(t, generation)
+	}
+	elements, err := t.read(s.fence.live.Load())
+	return slices.DeleteFunc(elements, func(e element) bool { return t.generationOf(e) != generation }), err
+}
+
+// Clear forgets a generation that clear has ended.
+func (s *Store) Clear(index int, generation uint32) error {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	t := s.tables[index]
+	if _, err := s.retired(t, generation); err != nil {
+		return fmt.Errorf("clear %s: %w", t.Name, err)
+	}
+	t.forget(generation)
+	return nil
+}
+
+// Zero carries the keys of a generation that zero has ended into the next, with values of zero.
+func (s *Store) Zero(index int, generation uint32) error {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	t := s.tables[index]
+	elements, err := s.retired(t, generation)
+	if err == nil {
+		err = t.carry(elements, generation+1)
+	}
+	if err != nil {
+		return fmt.Errorf("zero %s: %w", t.Name, err)
+	}
+	t.forget(generation)
+	return nil
+}
+
+// Uncarried returns how many keys of a map zero could not keep.
+func (s *Store) Uncarried(index int) uint64 {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return s.tables[index].uncarried
+}
+
+// Close releases what the store made. The maps are the caller's.
+func (s *Store) Close() (err error) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	for _, t := range s.tables {
+		err = errors.Join(err, t.walker.close())
+	}
+	return err
+}
+
+// wait settles every generation that has ended, in all maps.
+func (s *Store) wait() error {
+	start := ring.Now()
+	current := make([]uint32, len(s.tables))
+	for i := range current {
+		current[i] = s.generation(i)
+	}
+	if err := s.fence.Wait(); err != nil {
+		return err
+	}
+	s.fenced = start
+	for i, t := range s.tables {
+		t.settled = current[i]
+	}
+	return nil
+}
+
+// retired returns a generation that has ended. One pass over the map takes all
+// that are settled, so a reader that has fallen behind catches up.
+func (s *Store) retired(t *table, generation uint32) ([]element, error) {
+	if !before(generation, t.settled) {
+		if err := s.wait(); err != nil {
+			return nil, err
+		}
+	}
+	if !before(generation, t.taken) {
+		elements, err := t.take(s.fence.live.Load())
+		if err != nil {
+			return nil, err
+		}
+		for _, e := range elements {
+			t.old[t.generationOf(e)] = append(t.old[t.generationOf(e)], e)
+		}
+		t.taken = t.settled
+	}
+	return t.old[generation], nil
+}
+
+// forget drops a generation. One whose clear was lost goes when it is far behind;
+// not at once, since the clears of several CPUs can arrive in any order.
+func (t *table) forget(generation uint32) {
+	delete(t.old, generation)
+	if generation%generations == 0 {
+		maps.DeleteFunc(t.old, func(g uint32, _ []element) bool { return before(g+generations, generation) })
+	}
+}
+
+func (t *table) read(live bool) ([]element, error) {
+	if !live {
+		return readBatches(t.kernel)
+	}
+	// A probe that replaces or deletes an element under the walk can make it
+	// skip or repeat another. Plain values are replaced at every store, so walk twice.
+	elements, err := t.walker.read()
+	if err == nil && t.Aggregate == object.Plain {
+		var again []element
+		again, err = t.walker.read()
+		elements = append(again, elements...)
+	}
+	return distinct(elements), err
+}
+
+// distinct keeps the first element of each key.
+func distinct(elements []element) []element {
+	seen := make(map[string]bool, len(elements))
+	return slices.DeleteFunc(elements, func(e element) bool {
+		repeated := seen[string(e.key)]
+		seen[string(e.key)] = true
+		return repeated
+	})
+}
+
+// take removes the settled generations from the kernel.
+func (t *table) take(live bool) ([]element, error) {
+	if live {
+		return t.walker.take(t.settled)
+	}
+	elements, err := readBatches(t.kernel)
+	if err != nil {
+		return nil, err
+	}
+	elements = slices.DeleteFunc(elements, func(e element) bool { return !before(t.generationOf(e), t.settled) })
+	return elements, deleteBatch(t.kernel, elements)
+}
+
+// carry adds to a generation the keys that it lacks, with values of zero.
+func (t *table) carry(elements []element, generation uint32) error {
+	zeroed := make([]element, len(elements))
+	for i, e := range elements {
+		zeroed[i] = element{slices.Clone(e.key), slices.Clone(e.value)}
+		binary.NativeEndian.PutUint32(t.layout.generation.of(zeroed[i].key), generation)
+		clear(t.value.of(zeroed[i].value))
+	}
+	if before(generation, t.taken) {
+		t.old[generation] = distinct(append(t.old[generation], zeroed...))
+		return nil
+	}
+	for _, e := range zeroed {
+		switch err := t.kernel.Update(e.key, e.value, ebpf.UpdateNoExist); {
+		case err == nil, errors.Is(err, ebpf.ErrKeyExist):
+		case errors.Is(err, unix.E2BIG), errors.Is(err, unix.ENOMEM), errors.Is(err, unix.EBUSY):
+			t.uncarried++
+		default:
+			return err
+		}
+	}
+	return nil
+}
