@@ -1,0 +1,262 @@
+// Package ktypes answers questions about the running kernel's types: its
+// structs and enums, the prototypes of its functions, and its tracepoints' records.
+//
+// Decoding all of the kernel's BTF takes longer than the rest of a short run.
+// So names, offsets and scalar types come from a scan of the raw bytes, and
+// the full decoder starts only when a struct is asked for.
+package ktypes
+
+import (
+	"errors"
+	"fmt"
+	"io/fs"
+	"iter"
+	"os"
+	"path/filepath"
+	"sync"
+
+	"github.com/cilium/ebpf/btf"
+)
+
+const btfDir = "/sys/kernel/btf"
+
+// Core is the name that the kernel's own image has among the modules.
+const Core = "vmlinux"
+
+// ErrNoBTF says that the kernel does not describe its types.
+var ErrNoBTF = errors.New("this kernel has no BTF (" + btfDir + "/vmlinux is missing), so its types are unknown: " +
+	"use a kernel built with CONFIG_DEBUG_INFO_BTF=y, as those of the main distributions are")
+
+// Kernel is the running kernel's types. It reads nothing until it is asked, and is safe for concurrent use.
+type Kernel struct {
+	cache   *btf.Cache
+	core    func() (*rawBTF, error)
+	modules func() []*rawBTF
+	tracefs func() (string, error)
+	events  func() ([]Event, error)
+}
+
+// New returns the types of the running kernel.
+func New() *Kernel {
+	k := &Kernel{cache: btf.NewCache(), tracefs: sync.OnceValues(mountTracefs)}
+	k.core = sync.OnceValues(func() (*rawBTF, error) {
+		raw, err := readRaw(Core, nil)
+		if errors.Is(err, fs.ErrNotExist) {
+			return nil, ErrNoBTF
+		}
+		return raw, err
+	})
+	k.modules = sync.OnceValue(k.readModules)
+	k.events = sync.OnceValues(k.readEvents)
+	return k
+}
+
+func readRaw(module string, base *rawBTF) (*rawBTF, error) {
+	data, err := os.ReadFile(filepath.Join(btfDir, module))
+	if err != nil {
+		return nil, err
+	}
+	raw, err := parseRaw(module, data, base)
+	if err != nil {
+		return nil, fmt.Errorf("the BTF of %s is damaged: %w", module, err)
+	}
+	return raw, nil
+}
+
+// readModules leaves out a module that cannot be read, as it may just have been unloaded.
+func (k *Kernel) readModules() []*rawBTF {
+	core, err := k.core()
+	if err != nil {
+		return nil
+	}
+	entries, _ := os.ReadDir(btfDir)
+	var modules []*rawBTF
+	for _, entry := range entries {
+		if entry.Name() == Core {
+			continue
+		}
+		if raw, err := readRaw(entry.Name(), core); err == nil {
+			modules = append(modules, raw)
+		}
+	}
+	return modules
+}
+
+// each yields the core kernel's BTF and then, if the caller goes on, that of each module.
+func (k *Kernel) each(yield func(*rawBTF) bool) {
+	core, err := k.core()
+	if err != nil || !yield(core) {
+		return
+	}
+	for _, module := range k.modules() {
+		if !yield(module) {
+			return
+		}
+	}
+}
+
+// Check returns ErrNoBTF, or another reason why the kernel's types cannot be read.
+func (k *Kernel) Check() error {
+	_, err := k.core()
+	return err
+}
+
+// Cache returns the decoded BTF, for loading programs.
+func (k *Kernel) Cache() *btf.Cache { return k.cache }
+
+// Spec returns the decoded types of the core kernel. They are shared: do not change them.
+func (k *Kernel) Spec() (*btf.Spec, error) {
+	spec, err := k.cache.Kernel()
+	if errors.Is(err, btf.ErrNotSupported) {
+		return nil, ErrNoBTF
+	}
+	return spec, err
+}
+
+func (k *Kernel) decode(raw *rawBTF, id uint32) (btf.Type, error) {
+	spec, err := k.Spec()
+	if err == nil && raw.module != Core {
+		spec, err = k.cache.Module(raw.module)
+	}
+	if err != nil {
+		return nil, err
+	}
+	return spec.TypeByID(btf.TypeID(id))
+}
+
+func kindsNamed(kind string) kindSet {
+	return map[string]kindSet{
+		"struct": 1 << kindStruct, "union": 1 << kindUnion, "enum": enumKinds, "typedef": 1 << kindTypedef,
+	}[kind]
+}
+
+// lookup finds the types with a name in the first module that has any. A module of "" stands for all.
+func (k *Kernel) lookup(module string, kinds kindSet, name string) (*rawBTF, []uint32) {
+	for raw := range k.each {
+		if module != "" && module != raw.module {
+			continue
+		}
+		if ids := raw.find(kinds, name); len(ids) > 0 || module != "" {
+			return raw, ids
+		}
+	}
+	return nil, nil
+}
+
+// Type finds a struct, union, enum or typedef, in the core kernel or else in a
+// module. The error wraps btf.ErrNotFound if there is none.
+func (k *Kernel) Type(kind, name string) (btf.Type, error) {
+	if err := k.Check(); err != nil {
+		return nil, err
+	}
+	raw, ids := k.lookup("", kindsNamed(kind), name)
+	if len(ids) == 0 {
+		return nil, fmt.Errorf("%s %s: %w", kind, name, btf.ErrNotFound)
+	}
+	if scalar, ok := raw.scalar(ids[0]); ok {
+		return scalar, nil
+	}
+	return k.decode(raw, ids[0])
+}
+
+// Ambiguous reports whether the kernel has several types of this kind and name. Type returns the first.
+func (k *Kernel) Ambiguous(kind, name string) bool {
+	_, ids := k.lookup("", kindsNamed(kind), name)
+	return len(ids) > 1
+}
+
+// Names yields the name of every struct, union, enum, typedef or enumerator. A name may come twice.
+func (k *Kernel) Names(kind string) iter.Seq[string] {
+	return func(yield func(string) bool) {
+		for raw := range k.each {
+			names := raw.names(kindsNamed(kind))
+			if kind == "enumerator" {
+				names = raw.enumerators
+			}
+			for name := range names {
+				if !yield(name) {
+					return
+				}
+			}
+		}
+	}
+}
+
+// Enumerator finds the enum that has a constant, and the constant's value.
+func (k *Kernel) Enumerator(name string) (*btf.Enum, uint64, bool) {
+	for raw := range k.each {
+		if enum, index := raw.enumWith(name); enum != nil {
+			return enum, enum.Values[index].Value, true
+		}
+	}
+	return nil, 0, false
+}
+
+// Offset returns the byte offset of a struct's member, or of a member of that member, and so on.
+func (k *Kernel) Offset(structName string, path ...string) (uint32, bool) {
+	raw, ids := k.lookup(Core, compositeKinds, structName)
+	for _, id := range ids {
+		if bits, ok := raw.offset(id, path); ok {
+			return bits / 8, true
+		}
+	}
+	return 0, false
+}
+
+// Size returns the size of a struct in bytes.
+func (k *Kernel) Size(structName string) (uint32, bool) {
+	raw, ids := k.lookup(Core, compositeKinds, structName)
+	if len(ids) == 0 {
+		return 0, false
+	}
+	return raw.record(ids[0]).sizeOrType(), true
+}
+
+// HasFunc reports whether the core kernel's BTF describes a function.
+func (k *Kernel) HasFunc(name string) bool {
+	_, found := k.FuncModule(Core, name)
+	return found
+}
+
+// FuncModule returns the module whose BTF describes a function. It looks in all if module is "".
+func (k *Kernel) FuncModule(module, name string) (string, bool) {
+	raw, ids := k.lookup(module, 1<<kindFunc, name)
+	if len(ids) == 0 {
+		return "", false
+	}
+	return raw.module, true
+}
+
+// Prototype returns a function's type. It looks in all modules if module is "".
+func (k *Kernel) Prototype(module, name string) (*btf.FuncProto, error) {
+	if err := k.Check(); err != nil {
+		return nil, err
+	}
+	raw, ids := k.lookup(module, 1<<kindFunc, name)
+	if len(ids) == 0 {
+		return nil, fmt.Errorf("function %s: %w", name, btf.ErrNotFound)
+	}
+	t, err := k.decode(raw, raw.record(ids[0]).sizeOrType())
+	proto, ok := t.(*btf.FuncProto)
+	if err == nil && !ok {
+		err = fmt.Errorf("the BTF of function %s is no prototype", name)
+	}
+	return proto, err
+}
+
+// Funcs yields the module and the name of each function that BTF describes.
+func (k *Kernel) Funcs(yield func(module, name string) bool) {
+	k.named(1 << kindFunc)(yield)
+}
+
+func (k *Kernel) named(kinds kindSet) iter.Seq2[string, string] {
+	return func(yield func(module, name string) bool) {
+		for raw := range k.each {
+			for name := range raw.names(kinds) {
+				if !yield(raw.module, name) {
+					return
+				}
+			}
+		}
+	}
+}

@@ -1,0 +1,106 @@
+package ktypes
+
+import (
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"strconv"
+	"strings"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/ktrace/ktrace/bpf/probe"
+)
+
+const tracefsHome = "/sys/kernel/tracing"
+
+// Tracefs returns the folder where tracefs is, and mounts it if it is missing.
+// The error wraps fs.ErrPermission if that or reading it needs root.
+func (k *Kernel) Tracefs() (string, error) { return k.tracefs() }
+
+func mountTracefs() (string, error) {
+	for _, dir := range []string{tracefsHome, "/sys/kernel/debug/tracing"} {
+		var info unix.Statfs_t
+		if unix.Statfs(dir, &info) == nil && info.Type == unix.TRACEFS_MAGIC {
+			if err := unix.Faccessat(unix.AT_FDCWD, dir+"/available_events", unix.R_OK, unix.AT_EACCESS); err != nil {
+				return "", fmt.Errorf("cannot read %s: %w; tracepoints need root, so run ktrace with sudo", dir, err)
+			}
+			return dir, nil
+		}
+	}
+	switch err := unix.Mount("tracefs", tracefsHome, "tracefs", unix.MS_NOSUID|unix.MS_NODEV|unix.MS_NOEXEC, ""); {
+	case err == nil || errors.Is(err, unix.EBUSY): // another process has just mounted it
+		return tracefsHome, nil
+	case errors.Is(err, fs.ErrPermission):
+		return "", fmt.Errorf("tracefs is not mounted, and mounting it failed: %w; run ktrace with sudo, "+
+			"or give its container the host's %s", err, tracefsHome)
+	default:
+		return "", fmt.Errorf("cannot mount tracefs on %s: %w; tracepoints need a kernel built with CONFIG_FTRACE=y", tracefsHome, err)
+	}
+}
+
+// Event names a tracepoint. Category is "" where it is unknown, as it is without tracefs.
+type Event struct{ Category, Name string }
+
+// Events lists the tracepoints. Without tracefs it lists those that BTF and the table of system calls suggest.
+func (k *Kernel) Events() ([]Event, error) { return k.events() }
+
+func (k *Kernel) readEvents() ([]Event, error) {
+	dir, err := k.Tracefs()
+	if err != nil {
+		return k.likelyEvents(), nil //nolint:nilerr // attaching reports it
+	}
+	text, err := os.ReadFile(filepath.Join(dir, "available_events"))
+	if err != nil {
+		return nil, fmt.Errorf("cannot list tracepoints: %w", err)
+	}
+	var events []Event
+	for _, line := range strings.Fields(string(text)) {
+		if category, name, ok := strings.Cut(line, ":"); ok {
+			events = append(events, Event{category, name})
+		}
+	}
+	return events, nil
+}
+
+func (k *Kernel) eventFile(event Event, file string) ([]byte, error) {
+	dir, err := k.Tracefs()
+	if err != nil {
+		return nil, err
+	}
+	if strings.ContainsAny(event.Category+event.Name, "/.") {
+		return nil, fs.ErrNotExist
+	}
+	return os.ReadFile(filepath.Join(dir, "events", event.Category, event.Name, file))
+}
+
+// EventID returns the number that perf knows a tracepoint by.
+func (k *Kernel) EventID(event Event) (uint64, error) {
+	text, err := k.eventFile(event, "id")
+	if err != nil {
+		return 0, err
+	}
+	return strconv.ParseUint(strings.TrimSpace(string(text)), 10, 64)
+}
+
+// EventSignature returns the fields of a tracepoint's record. Without tracefs
+// they are a well-founded guess, good for compiling: loading checks them again.
+func (k *Kernel) EventSignature(event Event) (*probe.Signature, error) {
+	if _, err := k.Tracefs(); err != nil {
+		if signature := k.likelySignature(event); signature != nil {
+			return signature, nil
+		}
+		return nil, err
+	}
+	text, err := k.eventFile(event, "format")
+	if err != nil {
+		return nil, err
+	}
+	fields, err := parseFormat(string(text))
+	if err != nil {
+		return nil, fmt.Errorf("the format of tracepoint %s:%s: %w", event.Category, event.Name, err)
+	}
+	return k.recordOf(event, fields), nil
+}
