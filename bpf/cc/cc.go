@@ -1,0 +1,52 @@
+// Package cc turns C into BPF objects. It finds clang, runs it through bpf2go's
+// gen package, and keeps the results in a cache, so that a script that has run
+// before starts without a compiler process. It also holds the support C that
+// generated code is built on.
+package cc
+
+import (
+	"context"
+	"fmt"
+	"slices"
+)
+
+// objectFlags come after bpf2go's own, and so override them.
+var objectFlags = []string{
+	"-mcpu=v3", "-std=gnu11", "-fno-strict-aliasing", "-fwrapv", "-fno-stack-protector",
+	// A call to an undeclared function would otherwise fail only at load.
+	"-Werror=implicit-function-declaration",
+	// The rest only saves time: BPF has no system headers and no vectors.
+	"-nostdinc", "-fno-vectorize", "-fno-slp-vectorize",
+}
+
+// Compile returns the BPF ELF file for a translation unit that includes no
+// header. It has BTF and no DWARF. Bad C gives an [*Error].
+func Compile(ctx context.Context, source string) ([]byte, error) {
+	compiler, err := findClang(ctx)
+	if err != nil {
+		return nil, err
+	}
+	return cached(slices.Concat([]string{"object", compiler.build, source}, objectFlags), func() ([]byte, error) {
+		object, err := compiler.compileBPF(ctx, source, objectFlags)
+		if err != nil {
+			return nil, err
+		}
+		object, err = stripDWARF(object)
+		if err != nil {
+			return nil, fmt.Errorf("%s wrote an unusable object: %w", compiler.path, err)
+		}
+		return object, nil
+	})
+}
+
+// Clang returns the path and the major version of the compiler that Compile uses.
+func Clang(ctx context.Context) (path string, version int, err error) {
+	compiler, err := findClang(ctx)
+	if err != nil {
+		return "", 0, err
+	}
+	if compiler.version == 0 {
+		compiler.version = compiler.askVersion(ctx)
+	}
+	return compiler.path, compiler.version, nil
+}
