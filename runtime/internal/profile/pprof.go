@@ -76,7 +76,7 @@ func (b *pprofBuilder) mapping(frame Frame) *pprof.Mapping {
 	if m == nil {
 		// The flags keep pprof from looking for the binary, which the reader may not have.
 		m = &pprof.Mapping{
-			ID: uint64(len(b.Mapping) + 1), File: frame.Object, BuildID: frame.BuildID, Start: frame.Address,
+			ID: uint64(len(b.Mapping) + 1), File: frame.Object, BuildID: frame.BuildID,
 			HasFunctions: true, HasFilenames: true, HasLineNumbers: true, HasInlineFrames: true,
 		}
 		if m.File == "" && frame.Origin == Kernel {
@@ -85,7 +85,7 @@ func (b *pprofBuilder) mapping(frame Frame) *pprof.Mapping {
 		b.mappings[key] = m
 		b.Mapping = append(b.Mapping, m)
 	}
-	m.Start, m.Limit = min(m.Start, frame.Address), max(m.Limit, frame.Address+1)
+	m.Limit = max(m.Limit, frame.Address+1)
 	return m
 }
 

@@ -22,8 +22,9 @@ const (
 // Frame is one level of a stack. Its texts are printable: they hold no control
 // characters, and are valid UTF-8.
 type Frame struct {
-	Origin  Origin
-	Name    string
+	Origin Origin
+	Name   string
+	// Address is the code's place in Object, or in memory if that is not known.
 	Address uint64
 	Object  string
 	BuildID string

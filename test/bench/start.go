@@ -1,0 +1,76 @@
+package main
+
+const (
+	exitScript = "BEGIN { exit() }"
+	// onWrite sees the workload's calls, and no other process's.
+	onWrite = "tracepoint:syscalls:sys_enter_pwrite64 /pid == cpid/ "
+)
+
+func startRows() []row {
+	timed := func(name, title string, target float64, run func(*bench, tracer) (outcome, error)) row {
+		return row{
+			name: name, runs: 9, lines: []line{{title: title, unit: nanoseconds, target: target}},
+			compare: func(b *bench, t tracer) ([]float64, error) {
+				o, err := run(b, t)
+				return []float64{o.wall}, err
+			},
+		}
+	}
+	return []row{
+		timed("start-cold", "`BEGIN { exit() }`, empty cache", 0.5, startCold),
+		timed("start-cached", "`BEGIN { exit() }`, cached", 0.15, startCached),
+		timed("start-built", "`BEGIN { exit() }`, built", 0.15, startBuilt),
+		timed("start-tracepoint", "Tracepoint, struct access and histogram, empty cache", 0.5,
+			func(b *bench, t tracer) (outcome, error) { return startTracepoint(b, t, false) }),
+		{
+			name: "memory", runs: 3, compare: startMemory,
+			lines: []line{
+				{title: "Peak memory of the tracer in that run", unit: megabytes, target: 0.5},
+				{title: "Peak memory of clang in that run", unit: megabytes},
+			},
+		},
+	}
+}
+
+func startCold(b *bench, t tracer) (outcome, error) {
+	return b.run(t, job{script: exitScript, emptyCache: true})
+}
+
+func startCached(b *bench, t tracer) (outcome, error) {
+	if !t.isPeer {
+		if o, err := startCold(b, t); err != nil {
+			return o, err
+		}
+	}
+	return b.run(t, job{script: exitScript})
+}
+
+func startBuilt(b *bench, t tracer) (outcome, error) {
+	if t.isPeer {
+		return startCold(b, t)
+	}
+	built := tracer{name: "the built tracer", path: b.file("built")}
+	if o, err := b.run(t, job{args: []string{"build", "-o", built.path}, script: exitScript}); err != nil {
+		return o, err
+	}
+	return b.run(built, job{emptyCache: true})
+}
+
+func startTracepoint(b *bench, t tracer, watchMemory bool) (outcome, error) {
+	o, err := b.run(t, job{
+		script: onWrite + "{ @[curtask->real_parent->tgid] = hist(args->count) }",
+		load:   load{mode: "write", calls: 1}, emptyCache: true, watchMemory: watchMemory,
+	})
+	if err == nil {
+		_, err = b.expectLines(t, "[16, 32)", 1)
+	}
+	return o, err
+}
+
+func startMemory(b *bench, t tracer) ([]float64, error) {
+	o, err := startTracepoint(b, t, true)
+	if t.isPeer {
+		return []float64{o.largestMemory, 0}, err // its compiler is inside it
+	}
+	return []float64{o.memory, o.largestMemory}, err
+}
