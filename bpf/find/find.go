@@ -1,0 +1,142 @@
+// Package find turns probe patterns into the sites that they match on this
+// machine. The compiler uses it for types and the runtime for places, so it
+// works as far as it can without root, and remembers what it has read.
+package find
+
+import (
+	"fmt"
+	"iter"
+	"sync"
+
+	"github.com/ktrace/ktrace/bpf/diag"
+	"github.com/ktrace/ktrace/bpf/probe"
+	"github.com/ktrace/ktrace/btf/ktypes"
+)
+
+// Options says which process a script is about, if any.
+type Options struct {
+	// PID is a running process. Programs and libraries are found as it sees them.
+	PID int
+	// Command is the program that will be started, for probes whose path is *.
+	Command string
+}
+
+// Finder finds sites. It is safe for concurrent use.
+type Finder struct {
+	options Options
+	kernel  *ktypes.Kernel
+
+	symbols   func() (*kernelSymbols, error)
+	traceable func() ([]function, error)
+	matches   memo[probe.Pattern, match]
+	programs  programs
+}
+
+// A match is what a pattern stands for.
+type match struct {
+	sites []*probe.Site
+	// leftOut holds the names that fit a wildcard but cannot be probed.
+	leftOut []string
+}
+
+// New returns a Finder, which reads nothing until it is asked.
+func New(options Options) *Finder {
+	f := &Finder{options: options, kernel: ktypes.New(), symbols: sync.OnceValues(readKernelSymbols)}
+	f.traceable = sync.OnceValues(f.readTraceable)
+	return f
+}
+
+// Kernel returns the running kernel's types.
+func (f *Finder) Kernel() *ktypes.Kernel { return f.kernel }
+
+// Sites returns the sites that a pattern matches. They are shared: do not change
+// them. If there are none, the error is a *MissingError.
+func (f *Finder) Sites(pattern probe.Pattern) ([]*probe.Site, error) {
+	found, err := f.matches.get(pattern, f.match)
+	return found.sites, err
+}
+
+// LeftOut returns the names that fit a wildcard but are not among its sites, as they cannot be probed.
+func (f *Finder) LeftOut(pattern probe.Pattern) []string {
+	found, _ := f.matches.get(pattern, f.match) // Sites reports the error
+	return found.leftOut
+}
+
+func (f *Finder) match(p probe.Pattern) (match, error) {
+	switch p.Kind {
+	case probe.Kprobe, probe.Kretprobe, probe.Fentry, probe.Fexit:
+		return f.kernelFunctions(p)
+	case probe.Tracepoint:
+		return f.tracepoints(p)
+	case probe.RawTracepoint:
+		return f.rawTracepoints(p)
+	case probe.Iter:
+		return f.iterators(p)
+	case probe.Software, probe.Hardware:
+		return counters(p)
+	case probe.Uprobe, probe.Uretprobe, probe.USDT:
+		return f.userSites(p)
+	}
+	return only(&probe.Site{Name: p.Text, Kind: p.Kind, Address: p.Address, Trigger: p.Trigger}), nil
+}
+
+func only(site *probe.Site) match { return match{sites: []*probe.Site{site}} }
+
+// MissingError says that a pattern matches nothing that can be probed.
+type MissingError struct {
+	Reason string
+	// hint is worked out late, since a search for near names is slow and often not wanted.
+	hint func() string
+}
+
+func (e *MissingError) Error() string { return e.Reason }
+
+// Hint says what to try, such as near names. It may be empty.
+func (e *MissingError) Hint() string {
+	if e.hint == nil {
+		return ""
+	}
+	return e.hint()
+}
+
+// missing words the lack of p.Name, a thing of some sort, in a place that has the known names.
+func missing(p probe.Pattern, place, sort string, known iter.Seq[string]) *MissingError {
+	const nearNames = 4
+	reason := fmt.Sprintf("%s has no %s %q", place, sort, p.Name)
+	if probe.IsGlob(p.Name) {
+		reason = fmt.Sprintf("%s has no %s that matches %q", place, sort, p.Name)
+	}
+	return &MissingError{reason, func() string {
+		if hint := diag.Suggest(p.Name, known, nearNames); hint != "" {
+			return hint
+		}
+		prefix := string(p.Kind)
+		if p.Target != "" {
+			prefix += ":" + probe.Quote(p.Target)
+		}
+		return fmt.Sprintf("list what there is with: ktrace -l '%s:*'", prefix)
+	}}
+}
+
+// fits is probe.Match for a part of a pattern that may be left out.
+func fits(glob, name string) bool { return glob == "" || probe.Match(glob, name) }
+
+// A memo computes each key's value once, and different keys side by side.
+type memo[K comparable, V any] struct {
+	mu     sync.Mutex
+	values map[K]func() (V, error)
+}
+
+func (m *memo[K, V]) get(key K, compute func(K) (V, error)) (V, error) {
+	m.mu.Lock()
+	value, known := m.values[key]
+	if !known {
+		if m.values == nil {
+			m.values = map[K]func() (V, error){}
+		}
+		value = sync.OnceValues(func() (V, error) { return compute(key) })
+		m.values[key] = value
+	}
+	m.mu.Unlock()
+	return value()
+}

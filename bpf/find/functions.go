@@ -1,0 +1,225 @@
+package find
+
+import (
+	"cmp"
+	"fmt"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+
+	"github.com/ktrace/ktrace/bpf/probe"
+	"github.com/ktrace/ktrace/btf/ktypes"
+)
+
+func (f *Finder) kernelFunctions(p probe.Pattern) (match, error) {
+	switch {
+	case p.Target == probe.BPFTarget && isTrampoline(p.Kind):
+		return bpfFunctions(p)
+	case p.Name == "":
+		return f.kernelAddress(p)
+	case p.Wildcard():
+		return f.matchFunctions(p)
+	}
+	// BTF knows most functions, and is much quicker to ask than the symbol table.
+	if module, ok := f.kernel.FuncModule(p.Target, p.Name); ok {
+		return only(f.functionSite(p, function{module, p.Name})), nil
+	}
+	symbols, err := f.symbols()
+	if err != nil {
+		return match{}, err
+	}
+	if found := symbols.code(p.Target, p.Name); len(found) > 0 {
+		return only(f.functionSite(p, found[0].function)), nil
+	}
+	return match{}, f.missingFunction(p)
+}
+
+func isTrampoline(kind probe.Kind) bool { return kind == probe.Fentry || kind == probe.Fexit }
+
+func (f *Finder) missingFunction(p probe.Pattern) error {
+	place := "the kernel"
+	if p.Target != "" && p.Target != ktypes.Core && !probe.IsGlob(p.Target) {
+		if _, err := os.Stat(filepath.Join("/sys/module", p.Target)); err != nil {
+			return &MissingError{fmt.Sprintf("no module %q is loaded", p.Target), func() string { return "load it with modprobe" }}
+		}
+		place = "module " + p.Target
+	}
+	return missing(p, place, "function", func(yield func(string) bool) {
+		if symbols, err := f.symbols(); err == nil {
+			symbols.names(true)(yield)
+		}
+	})
+}
+
+func (f *Finder) functionSite(p probe.Pattern, fn function) *probe.Site {
+	site := &probe.Site{Kind: p.Kind, Func: fn.name, Symbol: fn.name, Target: fn.module, Offset: p.Offset, Inside: p.Offset > 0}
+	site.Name = string(p.Kind) + ":" + fn.name
+	if p.Target != "" || isTrampoline(p.Kind) {
+		site.Name = string(p.Kind) + ":" + fn.module + ":" + fn.name
+	}
+	if p.Offset > 0 {
+		site.Name += fmt.Sprintf("+%d", p.Offset)
+	}
+	return site.WithSignature(func() (*probe.Signature, error) { return f.functionSignature(site) })
+}
+
+const pastEntry = "the probe is past the function's first instruction, where its arguments may be anywhere"
+
+func (f *Finder) functionSignature(site *probe.Site) (*probe.Signature, error) {
+	if err := f.kernel.Check(); err != nil {
+		return nil, err
+	}
+	if site.Inside {
+		return nil, fmt.Errorf("%s; use reg()", pastEntry)
+	}
+	name, ok := f.TypedName(site)
+	if !ok {
+		return nil, fmt.Errorf("the kernel's BTF does not describe %s; use arg0, arg1, … with casts", site.Func)
+	}
+	proto, err := f.kernel.Prototype(site.Target, name)
+	if err != nil {
+		return nil, err
+	}
+	if isTrampoline(site.Kind) {
+		return probe.Sequence(proto), nil
+	}
+	return probe.Host().Call(proto), nil
+}
+
+// TypedName returns the name that BTF knows a kernel function by. Of several
+// names at one address it knows only one.
+func (f *Finder) TypedName(site *probe.Site) (string, bool) {
+	described := func(name string) bool {
+		_, ok := f.kernel.FuncModule(site.Target, name)
+		return ok
+	}
+	// Link-time optimization renames a function. Other suffixes mark copies with other parameters.
+	name, _, _ := strings.Cut(site.Symbol, ".llvm.")
+	if found := described(name); found || strings.Contains(name, ".") {
+		return name, found
+	}
+	if call, ok := strings.CutPrefix(name, probe.Host().SyscallPrefix+"sys_"); ok && described(syscallBody+call) {
+		return syscallBody + call, true
+	}
+	symbols, err := f.symbols()
+	if err != nil {
+		return "", false
+	}
+	if found := symbols.code(site.Target, name); len(found) == 1 {
+		for _, alias := range symbols.at(found[0].address) {
+			if described(alias.name) {
+				return alias.name, true
+			}
+		}
+	}
+	return "", false
+}
+
+// A system call without arguments has one handler, under this prefix and under the CPU's.
+const syscallBody = "__do_sys_"
+
+func (f *Finder) kernelAddress(p probe.Pattern) (match, error) {
+	symbols, err := f.symbols()
+	if err != nil {
+		return match{}, err
+	}
+	site := &probe.Site{Name: p.Text, Kind: p.Kind}
+	if found := symbols.at(p.Address); len(found) > 0 {
+		site = f.functionSite(p, found[0].function)
+		site.Name, site.Inside = p.Text, p.Address != found[0].address
+	}
+	site.Address, site.Unsafe = p.Address, "a bare address may be anywhere in the kernel"
+	return only(site), nil
+}
+
+// readTraceable lists the functions that the kernel lets tracers into, each as often as it has functions of that name.
+func (f *Finder) readTraceable() ([]function, error) {
+	dir, err := f.kernel.Tracefs()
+	if err != nil {
+		return nil, err
+	}
+	text, err := os.ReadFile(filepath.Join(dir, "available_filter_functions"))
+	if err != nil {
+		return nil, err
+	}
+	var functions []function
+	for line := range strings.Lines(string(text)) {
+		if !strings.HasPrefix(line, "__ftrace_invalid_address__") {
+			functions = append(functions, parseFunction(line))
+		}
+	}
+	return functions, nil
+}
+
+// hazardous reports whether a probe on a function that the kernel lists can
+// still hang it, by running while RCU is not watching or inside BPF's own dispatch.
+func hazardous(name string) bool {
+	return name == "arch_cpu_idle" || name == "default_idle" || strings.HasPrefix(name, "bpf_dispatcher_")
+}
+
+func (f *Finder) matchFunctions(p probe.Pattern) (found match, err error) {
+	var described []function
+	for module, name := range f.kernel.Funcs {
+		if probe.Match(p.Name, name) && fits(p.Target, module) {
+			described = append(described, function{module, name})
+		}
+	}
+	// Where the kernel keeps its list to itself, BTF's will do for compiling and listing.
+	candidates, err := f.traceable()
+	if err != nil {
+		if candidates, err = described, f.kernel.Check(); err != nil {
+			return match{}, err
+		}
+	}
+	listed, homonyms := matching(p, candidates)
+	for fn, symbol := range listed {
+		site := f.functionSite(p, fn)
+		site.Symbol, site.Homonyms = symbol, homonyms[fn.name] > 1
+		if hazardous(fn.name) || isTrampoline(p.Kind) && !f.trampolineFits(site) {
+			found.leftOut = append(found.leftOut, fn.name)
+		} else {
+			found.sites = append(found.sites, site)
+		}
+	}
+	for _, fn := range described {
+		if _, ok := listed[fn]; !ok {
+			found.leftOut = append(found.leftOut, fn.name)
+		}
+	}
+	slices.Sort(found.leftOut)
+	slices.SortFunc(found.sites, func(a, b *probe.Site) int {
+		return cmp.Or(strings.Compare(a.Name, b.Name), strings.Compare(a.Target, b.Target))
+	})
+	switch {
+	case len(found.sites) > 0:
+		return found, nil
+	case len(found.leftOut) > 0:
+		return found, &MissingError{Reason: fmt.Sprintf("the kernel does not allow a %s on any function that matches %q", p.Kind, p.Name)}
+	}
+	return found, f.missingFunction(p)
+}
+
+func (f *Finder) trampolineFits(site *probe.Site) bool {
+	_, described := f.kernel.FuncModule(site.Target, site.Symbol)
+	return described && !site.Homonyms
+}
+
+// matching gives, for each function that fits, the name it is listed under. It also counts the functions of each name.
+func matching(p probe.Pattern, candidates []function) (listed map[function]string, homonyms map[string]int) {
+	listed, homonyms = map[function]string{}, map[string]int{}
+	for _, fn := range candidates {
+		if probe.Match(p.Name, fn.name) {
+			homonyms[fn.name]++
+			if fits(p.Target, fn.module) {
+				listed[fn] = fn.name
+			}
+		} else if call, ok := strings.CutPrefix(fn.name, syscallBody); ok && fits(p.Target, fn.module) {
+			handler := function{fn.module, probe.Host().SyscallPrefix + "sys_" + call}
+			if probe.Match(p.Name, handler.name) && listed[handler] == "" {
+				listed[handler] = fn.name
+			}
+		}
+	}
+	return listed, homonyms
+}

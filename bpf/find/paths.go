@@ -1,0 +1,240 @@
+package find
+
+import (
+	"bytes"
+	"encoding/binary"
+	"fmt"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"slices"
+	"strconv"
+	"strings"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/ktrace/ktrace/bpf/probe"
+)
+
+// A location is a file, by the name that the user knows and by the path that opens it here.
+type location struct{ shown, path string }
+
+// root returns the prefix that leads to a process's files, which is empty if it shares ours.
+func root(pid int) string {
+	if pid == 0 {
+		return ""
+	}
+	dir := fmt.Sprintf("/proc/%d", pid)
+	if sameFile(dir+"/ns/mnt", "/proc/self/ns/mnt") && sameFile(dir+"/root", "/") {
+		return ""
+	}
+	return dir + "/root"
+}
+
+func sameFile(a, b string) bool {
+	first, err := os.Stat(a)
+	if err != nil {
+		return false
+	}
+	second, err := os.Stat(b)
+	return err == nil && os.SameFile(first, second)
+}
+
+// inRoot finds a path under root, where links that are absolute stay under root too.
+func inRoot(root, path string) (string, bool) {
+	if root == "" {
+		_, err := os.Stat(path)
+		return path, err == nil
+	}
+	const mostLinks = 40
+	done, rest := "/", strings.Split(path, "/")
+	for links := 0; len(rest) > 0 && links < mostLinks; {
+		next := filepath.Join(done, rest[0])
+		rest = rest[1:]
+		target, err := os.Readlink(root + next)
+		if err != nil {
+			done = next
+			continue
+		}
+		if links++; filepath.IsAbs(target) {
+			done = "/"
+		}
+		rest = append(strings.Split(target, "/"), rest...)
+	}
+	info, err := os.Lstat(root + done)
+	return root + done, err == nil && len(rest) == 0 && info.Mode().Type() != os.ModeSymlink
+}
+
+// locate finds the files that a probe's target stands for.
+func (f *Finder) locate(target string) []location {
+	root := root(f.options.PID)
+	switch {
+	case target == "*":
+		return f.filesInUse()
+	case !strings.Contains(target, "/"):
+		return f.locateName(root, target)
+	case !filepath.IsAbs(target):
+		root = ""
+	}
+	file, member, inArchive := strings.Cut(target, "!/")
+	names := []string{file}
+	if probe.IsGlob(file) {
+		names, _ = filepath.Glob(root + file) // a malformed glob matches nothing
+	}
+	var found []location
+	for _, name := range names {
+		name = strings.TrimPrefix(name, root)
+		path, ok := inRoot(root, name)
+		if !ok && strings.HasPrefix(name, "/proc/") {
+			path, ok = inRoot("", name)
+		}
+		if inArchive {
+			name, path = name+"!/"+member, path+"!/"+member
+		}
+		if ok {
+			found = append(found, location{name, path})
+		}
+	}
+	return distinct(found)
+}
+
+// locateName finds a bare name: among what the process has loaded, as a library, on PATH, or in the working folder.
+func (f *Finder) locateName(root, name string) []location {
+	named := func(file string) bool {
+		return probe.Match(name, file) || probe.Match(name+".so*", file) || probe.Match(name+"-?.*so*", file)
+	}
+	found := slices.DeleteFunc(mappedFiles(f.options.PID), func(l location) bool { return !named(filepath.Base(l.shown)) })
+	if len(found) > 0 {
+		return found
+	}
+	var candidates []string
+	if strings.HasPrefix(name, "lib") {
+		candidates = libraries(root, named)
+	}
+	for _, dir := range filepath.SplitList(os.Getenv("PATH")) {
+		programs, _ := filepath.Glob(filepath.Join(root, dir, name)) // a malformed glob matches nothing
+		for _, program := range programs {
+			candidates = append(candidates, strings.TrimPrefix(program, root))
+		}
+	}
+	for _, candidate := range candidates {
+		if path, ok := inRoot(root, candidate); ok {
+			found = append(found, location{candidate, path})
+		}
+	}
+	if path, ok := inRoot("", name); ok {
+		found = append(found, location{name, path})
+	}
+	if len(found) == 0 && !probe.IsGlob(name) && !strings.HasPrefix(name, "lib") {
+		return f.locateName(root, "lib"+name)
+	}
+	if !probe.IsGlob(name) {
+		return found[:min(len(found), 1)]
+	}
+	return distinct(found)
+}
+
+// distinct keeps one name of each file, so that no probe is set twice.
+func distinct(locations []location) []location {
+	type identity struct{ device, inode uint64 }
+	seen := map[identity]bool{}
+	return slices.DeleteFunc(locations, func(l location) bool {
+		var info unix.Stat_t
+		if unix.Stat(l.path, &info) != nil {
+			return false
+		}
+		id := identity{info.Dev, info.Ino}
+		known := seen[id]
+		seen[id] = true
+		return known
+	})
+}
+
+// libraries lists the libraries with a name, as the dynamic linker would find them: from its cache first.
+func libraries(root string, named func(string) bool) (paths []string) {
+	const largestCache = 16 << 20
+	if path, ok := inRoot(root, "/etc/ld.so.cache"); ok {
+		if info, err := os.Stat(path); err == nil && info.Mode().IsRegular() && info.Size() <= largestCache {
+			cache, _ := os.ReadFile(path) // the usual folders are searched anyway
+			paths = parseLinkerCache(cache)
+		}
+	}
+	paths = slices.DeleteFunc(paths, func(path string) bool { return !named(filepath.Base(path)) })
+	if len(paths) > 0 {
+		return paths
+	}
+	for _, dir := range []string{"/lib/*-linux-*", "/usr/lib/*-linux-*", "/lib64", "/usr/lib64", "/lib", "/usr/lib", "/usr/local/lib"} {
+		files, _ := filepath.Glob(root + dir + "/lib*.so*")
+		slices.Reverse(files) // libc.so.6 before libc.so, which is a linker script
+		for _, file := range files {
+			if named(filepath.Base(file)) {
+				paths = append(paths, strings.TrimPrefix(file, root))
+			}
+		}
+	}
+	return paths
+}
+
+// parseLinkerCache returns the paths of the 64-bit libraries in glibc's ld.so.cache.
+func parseLinkerCache(cache []byte) (paths []string) {
+	const headerSize, entrySize = 48, 24
+	wanted := map[string]byte{"amd64": 0x03, "arm64": 0x0a}[probe.Host().Name]
+	start := bytes.Index(cache, []byte("glibc-ld.so.cache1.1"))
+	if start < 0 || len(cache)-start < headerSize {
+		return nil
+	}
+	cache = cache[start:]
+	count := min(int(binary.LittleEndian.Uint32(cache[20:])), (len(cache)-headerSize)/entrySize)
+	for i := range count {
+		entry := cache[headerSize+i*entrySize:]
+		if at := int(binary.LittleEndian.Uint32(entry[8:])); entry[1] == wanted && at < len(cache) {
+			paths = append(paths, unix.ByteSliceToString(cache[at:min(at+unix.PathMax, len(cache))]))
+		}
+	}
+	return paths
+}
+
+// mappedFiles lists the files that a process runs code from.
+func mappedFiles(pid int) (found []location) {
+	dir := fmt.Sprintf("/proc/%d", pid)
+	maps, _ := os.ReadFile(dir + "/maps") // a process that is gone has none
+	root := root(pid)
+	for line := range strings.Lines(string(maps)) {
+		fields, slash := strings.Fields(line), strings.IndexByte(line, '/')
+		if slash < 0 || len(fields) < 6 || !strings.Contains(fields[1], "x") {
+			continue
+		}
+		name, deleted := strings.CutSuffix(strings.TrimSuffix(line[slash:], "\n"), " (deleted)")
+		path, ok := inRoot(root, name)
+		if deleted || !ok {
+			from, to, _ := strings.Cut(fields[0], "-")
+			path = dir + "/map_files/" + strings.TrimLeft(from, "0") + "-" + strings.TrimLeft(to, "0")
+		}
+		found = append(found, location{name, path})
+	}
+	return distinct(found)
+}
+
+// filesInUse lists the code of the process or command that the script is about, or else of every process.
+func (f *Finder) filesInUse() (found []location) {
+	if f.options.PID != 0 {
+		return mappedFiles(f.options.PID)
+	}
+	if path, err := exec.LookPath(f.options.Command); err == nil {
+		found = append(found, location{path, path})
+		if program, err := f.open(path); err == nil {
+			names, _ := program.file.Libraries() // the program's own probes are still of use
+			for _, name := range names {
+				found = append(found, f.locate(name)...)
+			}
+		}
+		return distinct(found)
+	}
+	processes, _ := os.ReadDir("/proc")
+	for _, process := range processes {
+		if pid, err := strconv.Atoi(process.Name()); err == nil {
+			found = append(found, mappedFiles(pid)...)
+		}
+	}
+	return distinct(found)
+}

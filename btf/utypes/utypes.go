@@ -1,0 +1,214 @@
+// Package utypes turns the DWARF of a program into BTF types, so that its values
+// are laid out, checked and decoded by the same code as the kernel's.
+//
+// A C++ class becomes a struct whose bases are anonymous members, and a
+// reference becomes a pointer. What BTF cannot say becomes bytes, or void behind a pointer.
+package utypes
+
+import (
+	"debug/dwarf"
+	"errors"
+	"fmt"
+	"sync"
+
+	"github.com/cilium/ebpf/btf"
+)
+
+// Language is the language of a function, as far as its calling convention goes.
+type Language int
+
+// The languages.
+const (
+	C Language = iota // also C++, and all others that call as C does
+	Go
+	Rust
+)
+
+// Program is the types of one program. It is safe for concurrent use.
+type Program struct {
+	mu   sync.Mutex
+	data *dwarf.Data
+	// damage is kept once it is found, as the types made before it may be half done.
+	damage error
+
+	types map[dwarf.Offset]btf.Type
+	// pending holds the structs whose members are still to be read.
+	pending []body
+	// indirect holds the classes that are passed by a hidden pointer.
+	indirect  map[btf.Type]bool
+	finite    map[btf.Type]bool
+	functions map[uint64]dwarf.Offset
+	indexed   map[dwarf.Offset]bool
+	named     map[typeName]dwarf.Offset
+}
+
+type typeName struct{ kind, name string }
+
+// New returns the types that data describes. They are read as they are asked for.
+func New(data *dwarf.Data) *Program {
+	return &Program{
+		data: data, types: map[dwarf.Offset]btf.Type{}, indirect: map[btf.Type]bool{}, finite: map[btf.Type]bool{},
+		functions: map[uint64]dwarf.Offset{}, indexed: map[dwarf.Offset]bool{},
+	}
+}
+
+// run calls read, then finishes the types that it began. Damage is raised as a
+// panic, both by this package and by debug/dwarf, and ends here.
+func (p *Program) run(read func()) (err error) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	defer func() {
+		if fault := recover(); fault != nil {
+			p.damage = fmt.Errorf("the debug information is damaged: %v", fault)
+		}
+		err = p.damage
+	}()
+	if p.damage == nil {
+		read()
+		p.finish()
+	}
+	return nil
+}
+
+func must[T any](value T, err error) T {
+	if err != nil {
+		panic(err)
+	}
+	return value
+}
+
+// Type finds a struct, union, enum or typedef. The error wraps btf.ErrNotFound if there is none.
+func (p *Program) Type(kind, name string) (t btf.Type, err error) {
+	err = p.run(func() {
+		if offset, ok := p.definition(typeName{kind, name}); ok {
+			t = p.convert(offset, 0)
+		}
+	})
+	if err != nil {
+		return nil, err
+	}
+	if t == nil {
+		return nil, fmt.Errorf("%s %s: %w", kind, name, btf.ErrNotFound)
+	}
+	return t, nil
+}
+
+// All converts every struct, union, enum and typedef that is not local to a function.
+func All(data *dwarf.Data) ([]btf.Type, error) {
+	var types []btf.Type
+	p := New(data)
+	err := p.run(func() {
+		p.walk(data.Reader(), false, func(entry *dwarf.Entry) {
+			if kindOf(entry.Tag) != "" && !flag(entry, dwarf.AttrDeclaration) {
+				types = append(types, p.convert(entry.Offset, 0))
+			}
+		})
+	})
+	if err != nil {
+		return nil, err
+	}
+	return types, nil
+}
+
+func kindOf(tag dwarf.Tag) string {
+	switch tag {
+	case dwarf.TagStructType, dwarf.TagClassType:
+		return "struct"
+	case dwarf.TagUnionType:
+		return "union"
+	case dwarf.TagEnumerationType:
+		return "enum"
+	case dwarf.TagTypedef:
+		return "typedef"
+	}
+	return ""
+}
+
+// walk visits what is declared outside functions, in all units or only in the one that the reader is in.
+func (p *Program) walk(reader *dwarf.Reader, oneUnit bool, visit func(*dwarf.Entry)) {
+	for entry := must(reader.Next()); entry != nil; entry = must(reader.Next()) {
+		isUnit := entry.Tag == dwarf.TagCompileUnit || entry.Tag == dwarf.TagPartialUnit
+		if isUnit && oneUnit {
+			return
+		}
+		visit(entry)
+		if entry.Tag == dwarf.TagSubprogram || entry.Tag == dwarf.TagEnumerationType {
+			p.skipChildren(reader, entry)
+		}
+	}
+}
+
+// skipChildren refuses a sibling that lies behind, which would make a walk endless.
+func (p *Program) skipChildren(reader *dwarf.Reader, entry *dwarf.Entry) {
+	if sibling, ok := entry.Val(dwarf.AttrSibling).(dwarf.Offset); ok && entry.Children {
+		if sibling <= entry.Offset {
+			panic("an entry's sibling comes before it")
+		}
+		reader.Seek(sibling)
+		return
+	}
+	for depth := 0; entry != nil; entry = must(reader.Next()) {
+		if entry.Children {
+			depth++
+		} else if entry.Tag == 0 {
+			depth--
+		}
+		if depth <= 0 {
+			return
+		}
+	}
+}
+
+func (p *Program) definition(name typeName) (dwarf.Offset, bool) {
+	if p.named == nil {
+		p.named = map[typeName]dwarf.Offset{}
+		p.walk(p.data.Reader(), false, func(entry *dwarf.Entry) {
+			name := typeName{kindOf(entry.Tag), nameOf(entry)}
+			if _, known := p.named[name]; !known && name.kind != "" && name.name != "" && !flag(entry, dwarf.AttrDeclaration) {
+				p.named[name] = entry.Offset
+			}
+		})
+	}
+	offset, ok := p.named[name]
+	return offset, ok
+}
+
+var errNoFunction = errors.New("the debug information does not describe it")
+
+func (p *Program) entry(offset dwarf.Offset) (*dwarf.Entry, *dwarf.Reader) {
+	reader := p.data.Reader()
+	reader.Seek(offset)
+	entry := must(reader.Next())
+	if entry == nil {
+		panic("a reference points past the end")
+	}
+	return entry, reader
+}
+
+func (p *Program) children(offset dwarf.Offset) (children []*dwarf.Entry) {
+	parent, reader := p.entry(offset)
+	for parent.Children {
+		child := must(reader.Next())
+		if child == nil || child.Tag == 0 {
+			break
+		}
+		children = append(children, child)
+		p.skipChildren(reader, child)
+	}
+	return children
+}
+
+func nameOf(entry *dwarf.Entry) string {
+	name, _ := entry.Val(dwarf.AttrName).(string)
+	return name
+}
+
+func flag(entry *dwarf.Entry, attribute dwarf.Attr) bool {
+	set, _ := entry.Val(attribute).(bool)
+	return set
+}
+
+func number(entry *dwarf.Entry, attribute dwarf.Attr) (int64, bool) {
+	n, ok := entry.Val(attribute).(int64)
+	return n, ok
+}
