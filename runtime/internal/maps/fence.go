@@ -50,8 +50,11 @@ func gracePeriod() error {
 			return nil
 		}
 	}
+	return updateMapOfMaps()
+}
 
-	// An update of a map of maps waits for the programs that may see the old element.
+// updateMapOfMaps makes the kernel wait for the programs that may see the old element.
+func updateMapOfMaps() error {
 	element := &ebpf.MapSpec{Type: ebpf.Array, KeySize: 4, ValueSize: 4, MaxEntries: 1}
 	inner, err := ebpf.NewMap(element)
 	if err != nil {

@@ -21,6 +21,8 @@ type Source struct {
 	Array *ebpf.Map
 	// Pages is the size of each CPU's ring, a power of two.
 	Pages int
+	// BurstPages, if it is more, is the size of the ring of BurstCPU.
+	BurstCPU, BurstPages int
 	// Backlog bounds the bytes that wait in memory. Each source has its own, so
 	// that a flood on one does not shut out another.
 	Backlog int
@@ -102,16 +104,31 @@ func (r *Reader) openRings() error {
 	return nil
 }
 
+// open settles for a smaller ring where memory is short, or the limit on locked memory applies.
 func (s *source) open(cpu int) (*Ring, error) {
+	pages := s.Pages
+	if cpu == s.BurstCPU {
+		pages = max(pages, s.BurstPages)
+	}
+	for ; ; pages /= 2 {
+		ring, err := s.openSized(cpu, pages)
+		tooLarge := errors.Is(err, unix.ENOMEM) || errors.Is(err, unix.EPERM)
+		if !tooLarge || pages*os.Getpagesize() <= 2*longestRecord {
+			return ring, err
+		}
+	}
+}
+
+func (s *source) openSized(cpu, pages int) (*Ring, error) {
 	attr := unix.PerfEventAttr{
 		Type:        unix.PERF_TYPE_SOFTWARE,
 		Config:      unix.PERF_COUNT_SW_BPF_OUTPUT,
 		Sample_type: unix.PERF_SAMPLE_RAW,
 		Sample:      1,
 		Bits:        unix.PerfBitWatermark,
-		Wakeup:      uint32(min(s.Pages*os.Getpagesize()/4, blockSize)),
+		Wakeup:      uint32(min(pages*os.Getpagesize()/4, blockSize)),
 	}
-	ring, err := Open(&attr, -1, cpu, s.Pages)
+	ring, err := Open(&attr, -1, cpu, pages)
 	if err != nil {
 		return nil, err
 	}
