@@ -4,6 +4,8 @@ import (
 	"encoding/binary"
 
 	"github.com/cilium/ebpf"
+
+	"github.com/ktrace/ktrace/bpf/object"
 )
 
 // MapCaptures is the array in which capture.h finds its operations.
@@ -73,6 +75,14 @@ type region struct {
 	from int // where its own pointer is, in its parent
 }
 
+// size returns how many bytes of a region can hold the start of a pointer.
+func (r region) size() int {
+	if r.slot == 0 {
+		return object.MaxRecord
+	}
+	return maxRead - 7
+}
+
 type pendingPointer struct {
 	op     Op
 	target *Type
@@ -86,7 +96,7 @@ type opList struct {
 }
 
 func (l *opList) scan(in region, t *Type, offset int) {
-	if !t.captures || offset+8 > maxRead || len(l.ops)+len(l.pointers) >= maxOps {
+	if !t.captures || offset >= in.size() || len(l.ops)+len(l.pointers) >= maxOps {
 		return
 	}
 	if op, ok := t.meaning.operation(); ok {
@@ -97,7 +107,7 @@ func (l *opList) scan(in region, t *Type, offset int) {
 		l.scan(in, member.Type, offset+member.Offset)
 	}
 	if t.Kind == Array {
-		for i := 0; i < t.length && offset+i*t.Elem.Size < maxRead; i++ {
+		for i := 0; i < t.length && offset+i*t.Elem.Size < in.size(); i++ {
 			l.scan(in, t.Elem, offset+i*t.Elem.Size)
 		}
 	}
@@ -126,6 +136,10 @@ func (l *opList) follow(p pendingPointer) {
 		l.level = append(l.level, region{t: p.target, slot: l.slots, from: int(p.op.Offset)})
 	}
 	l.ops = append(l.ops, p.op)
+	// A dentry's path is found from its address, which only its pointer has.
+	if p.target != nil && p.target.meaning != nil && p.target.meaning.name == knownDentry {
+		l.ops = append(l.ops, Op{Code: opDentry, Parent: p.op.Parent, Offset: p.op.Offset})
+	}
 }
 
 // SetCaptures stores the plans in an object that is about to be loaded, so that

@@ -19,6 +19,7 @@ type Value struct {
 	data     []byte // the whole record
 	off, end int32  // where the value starts, and where the bytes that it may use end
 	chunks   int32  // the first chunk that can hold what its pointers lead to, or 0
+	origin   int32  // where the pointer is that led to this very value, or 0
 }
 
 // State says how much of a value was read.
@@ -130,7 +131,7 @@ func (v Value) Lookup(name string) (Value, bool) {
 }
 
 func (v Value) at(t *Type, offset int) Value {
-	v.Type, v.off = t, int32(min(int(v.off)+offset, int(v.end)))
+	v.Type, v.off, v.origin = t, int32(min(int(v.off)+offset, int(v.end))), 0
 	return v
 }
 
@@ -230,7 +231,7 @@ func readBlob(data []byte) Bytes {
 // the state is Whole or Cut; Bytes tells the address otherwise.
 func (v Value) Follow() (Value, State) {
 	found, content := v.captured()
-	return Value{Type: v.Type.Elem, data: v.data, off: found.start, end: found.end, chunks: found.next}, content.State
+	return Value{Type: v.Type.Elem, data: v.data, off: found.start, end: found.end, chunks: found.next, origin: v.off}, content.State
 }
 
 // Strings yields the elements of an Argv. If they are not all there, the last

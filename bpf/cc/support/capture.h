@@ -1,0 +1,217 @@
+#include "base.h"
+#include "path.h"
+
+// out() follows pointers by running a plan that user space derives from the
+// running kernel's types when it loads the program; see btf/decode. Each
+// operation takes a pointer from the record, and appends what it leads to as a
+// chunk. Later operations can take their pointers from that chunk.
+
+enum {
+	KT_CAPTURE_READ = 16 << 10, // the most that one operation reads
+	// Room after a record that is never sent. The verifier does not see that reads are cut to fit.
+	KT_CAPTURE_SLACK = KT_CAPTURE_READ + 16,
+	KT_CAPTURE_SLOTS = 1024,
+	KT_CAPTURE_STRINGS = 256, // of one argv
+	KT_CAPTURE_MAGIC = 0x6b746361,
+};
+
+enum { KT_OP_END, KT_OP_JUMP, KT_OP_READ, KT_OP_STRING, KT_OP_COUNTED, KT_OP_ARGV, KT_OP_DATA_LOC, KT_OP_REL_LOC, KT_OP_PATH, KT_OP_DENTRY };
+enum { KT_CHUNK_LAST = KT_CUT + 1 };
+
+struct kt_capture_op {
+	u8 code, width;
+	u16 parent, slot, offset;
+	u32 size;
+	s32 other;
+};
+
+struct kt_chunk {
+	u16 from, length;
+	u8 code, mark;
+	u16 unused;
+	u8 data[];
+};
+
+KT_MAP(kt_capture_ops, KT_ARRAY, u32, struct kt_capture_op, 1, KT_READ_ONLY);
+
+// All that changes is here, in map memory, where the verifier does not track it.
+struct kt_capture_work {
+	u32 next; // the operation to run
+	u32 step; // how far it has got, if it takes many turns
+	u32 used, from;
+	u64 address, size; // what it reads
+	u16 slots[KT_CAPTURE_SLOTS]; // where chunks' data is in the record, or 0
+	struct kt_path_work path;
+};
+
+struct kt_capture_run {
+	struct kt_capture_work *work;
+	u8 *record;
+	u64 capacity;
+};
+
+KT_INLINE u64 kt_capture_word(const struct kt_capture_run *run, u64 offset)
+{
+	KT_PIN(offset);
+	return offset < run->capacity ? *(u64 *)(run->record + offset) : 0;
+}
+
+// kt_capture_aim works out what an operation reads in this turn, and reports whether it reads anything.
+KT_INLINE bool kt_capture_aim(const struct kt_capture_run *run, const struct kt_capture_op *op, struct kt_chunk *chunk)
+{
+	struct kt_capture_work *work = run->work;
+	u32 base = work->slots[op->parent % KT_CAPTURE_SLOTS], step = work->step;
+	work->step = 0;
+	if (op->parent && !base)
+		return false;
+	work->from = base + op->offset;
+	work->address = kt_capture_word(run, work->from);
+	work->size = op->size;
+
+	if (op->code == KT_OP_DATA_LOC || op->code == KT_OP_REL_LOC) {
+		u32 locator = work->address;
+		work->address = kt_capture_word(run, op->other) + (locator & 0xffff) + (op->code == KT_OP_REL_LOC ? op->offset + 4 : 0);
+		work->size = locator >> 16;
+		return true;
+	}
+	if (work->address + 4095 <= 4095) // NULL, or an error code
+		return false;
+
+	if (op->code == KT_OP_COUNTED) {
+		u32 unused_bits = (64 - 8 * op->width) & 63;
+		work->size = kt_capture_word(run, base + op->other) << unused_bits >> unused_bits;
+		if (work->size > op->size) {
+			work->size = op->size;
+			chunk->mark = KT_CUT;
+		}
+	} else if (op->code == KT_OP_ARGV) {
+		u64 element = work->address + 8 * step;
+		if (step >= KT_CAPTURE_STRINGS)
+			return false;
+		if (kt_read(&work->address, 8, element)) {
+			work->address = element; // reading it fails again, and is marked
+		} else if (work->address) {
+			work->step = step + 1;
+		} else {
+			chunk->mark = KT_CHUNK_LAST;
+			work->size = 0;
+		}
+	} else if (op->code >= KT_OP_PATH) {
+		if (!step)
+			kt_path_begin(&work->path, op->code == KT_OP_PATH ? kt_capture_word(run, base + op->other) : 0, work->address);
+		if (step < KT_PATH_MAX && kt_path_step(&work->path)) {
+			work->step = step + 1;
+			return false;
+		}
+		if (work->path.mark == KT_FAULT)
+			return false;
+		chunk->mark = work->path.mark;
+		work->size = (work->path.end - work->path.start) & (2 * KT_PATH_MAX - 1);
+		work->address = kt_path_end(&work->path, 0) - work->size;
+	}
+	return true;
+}
+
+// kt_capture_read fills a chunk, and returns the length of its data or an error.
+KT_INLINE long kt_capture_read(struct kt_capture_work *work, const struct kt_capture_op *op, struct kt_chunk *chunk, u64 room)
+{
+	u64 size = work->size;
+	if (room > KT_CAPTURE_READ)
+		room = KT_CAPTURE_READ;
+	if (!size)
+		return 0;
+	if (op->code == KT_OP_STRING || op->code == KT_OP_ARGV) {
+		// One byte more tells a string that just fits from one that is longer.
+		size = size < room ? size + 1 : room;
+		KT_PIN(size);
+		if (size > KT_CAPTURE_READ)
+			return -1;
+		long read = kt_read_text(chunk->data, size, work->address);
+		if (read != size)
+			return read - 1;
+		chunk->mark = KT_CUT;
+		return read - 2;
+	}
+	if (size > room) {
+		if (op->code >= KT_OP_PATH)
+			work->address += size - room;
+		size = room;
+		chunk->mark = KT_CUT;
+	}
+	KT_PIN(size);
+	if (size > KT_CAPTURE_READ)
+		return -1;
+	if (!kt_read(chunk->data, size, work->address))
+		return size;
+	u64 shorter = (u32)op->other;
+	KT_PIN(shorter);
+	if (op->code != KT_OP_READ || !shorter || shorter > KT_NAME_MAX || shorter > room)
+		return -1;
+	return kt_read(chunk->data, shorter, work->address) ? -1 : shorter;
+}
+
+// KT_CAPTURE_FORGET makes clang load values again, so that the verifier's paths before and after it do not multiply.
+#define KT_CAPTURE_FORGET() asm volatile("" ::: "memory")
+
+KT_STATIC long kt_capture_turn(u32 index, const struct kt_capture_run *run)
+{
+	struct kt_capture_work *work = run->work;
+	const struct kt_capture_op *op = bpf_map_lookup_elem(&kt_capture_ops, &work->next);
+	if (!op || op->code == KT_OP_END)
+		return 1;
+	if (op->code == KT_OP_JUMP) {
+		work->next = op->size;
+		return 0;
+	}
+	u64 used = work->used;
+	KT_PIN(used);
+	if (used > run->capacity - 3 * 8) // a header, a word and the trailer
+		return 1;
+	struct kt_chunk *chunk = (struct kt_chunk *)(run->record + used);
+	*(u64 *)chunk = 0;
+
+	u16 kept = 0;
+	if (kt_capture_aim(run, op, chunk)) {
+		KT_CAPTURE_FORGET();
+		u64 length = kt_capture_read(work, op, chunk, (run->capacity - work->used - 2 * 8) & ~7ull);
+		KT_PIN(length);
+		if (length > KT_CAPTURE_READ) {
+			chunk->mark = KT_FAULT;
+			*(u64 *)chunk->data = work->address;
+			length = 8;
+		} else {
+			*(u64 *)(chunk->data + length) = 0;
+			kept = work->used + sizeof(*chunk);
+		}
+		chunk->from = work->from;
+		chunk->length = length;
+		chunk->code = op->code;
+		work->used += sizeof(*chunk) + (length + 7) / 8 * 8;
+	}
+	KT_CAPTURE_FORGET();
+	if (op->slot)
+		work->slots[op->slot % KT_CAPTURE_SLOTS] = kept;
+	if (!work->step)
+		work->next++;
+	return 0;
+}
+
+// kt_capture runs a plan on a record of which used bytes are filled, and returns
+// the new length. It ends the record with the offset of the first chunk.
+KT_INLINE u32 kt_capture(struct kt_capture_work *work, void *record, u32 capacity, u32 used, u32 plan)
+{
+	struct kt_capture_run run = { work, record, capacity };
+	work->next = plan;
+	work->step = 0;
+	work->used = used;
+	work->slots[0] = 0;
+	u64 trailer = KT_CAPTURE_MAGIC | (u64)used << 32;
+	bpf_loop(1 << 16, kt_capture_turn, &run, 0);
+
+	u64 end = work->used;
+	KT_PIN(end);
+	if (end > capacity - 8)
+		return capacity;
+	*(u64 *)((u8 *)record + end) = trailer;
+	return end + 8;
+}

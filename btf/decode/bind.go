@@ -1,0 +1,325 @@
+package decode
+
+import (
+	"bytes"
+	"cmp"
+	"errors"
+	"fmt"
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/cilium/ebpf/btf"
+
+	"github.com/ktrace/ktrace/bpf/object"
+	"github.com/ktrace/ktrace/bpf/probe"
+)
+
+// MaxDepth is the most levels of pointers that a plan follows.
+const MaxDepth = 8
+
+// Limits bound what out captures.
+type Limits struct {
+	// Depth is how many levels of pointers are followed.
+	Depth int
+	// String is the longest string, with its NUL.
+	String int
+}
+
+// Site is the place that a record comes from.
+type Site struct {
+	// Name is the probe's full name, and Func its function, if it has one.
+	Name string
+	Kind probe.Kind
+	Func string
+	// Signature is called only for a record that holds args or retval. It may be nil.
+	Signature func() (*probe.Signature, error)
+}
+
+// signature returns an empty signature for a site without types: one such
+// function among the thousands of a wildcard is no reason to refuse them all.
+func (s Site) signature() *probe.Signature {
+	if s.Signature != nil {
+		if signature, err := s.Signature(); err == nil && signature != nil {
+			return signature
+		}
+	}
+	return &probe.Signature{User: s.Kind.Traits().User}
+}
+
+// Binder makes the plans of one object. Plans share the types that they have
+// in common, so a thousand sites cost little more than one.
+type Binder struct {
+	object *object.Object
+	kernel object.Types
+	limits Limits
+
+	cTypes  *btf.Spec // Manifest.Types, read when first needed
+	bound   map[binding]btf.Type
+	nesting int
+	planner planner
+}
+
+// NewBinder returns a binder for an object that runs on the given kernel.
+func NewBinder(o *object.Object, kernel object.Types, limits Limits) *Binder {
+	limits.Depth = min(max(limits.Depth, 0), MaxDepth)
+	limits.String = min(max(limits.String, 1), maxRead-1)
+	return &Binder{object: o, kernel: kernel, limits: limits, bound: map[binding]btf.Type{}}
+}
+
+// PlanOf returns the plan of a type as an object's BTF would have it. Its
+// markers must need neither a manifest nor a site.
+func PlanOf(t btf.Type) (*Plan, error) {
+	b := NewBinder(&object.Object{Manifest: &object.Manifest{}}, nil, Limits{})
+	return b.plan(b.value(t, field{}))
+}
+
+func (b *Binder) plan(bound btf.Type, err error) (*Plan, error) {
+	if err != nil {
+		return nil, err
+	}
+	return b.planner.plan(bound)
+}
+
+// field is where in a record a value stands.
+type field struct {
+	object.Field
+	site Site
+	out  bool
+}
+
+// Record returns the plan of a record at a site: a struct with a member for each field.
+func (b *Binder) Record(record *object.Record, site Site) (*Plan, error) {
+	layout, err := b.object.Spec.Types.AnyTypeByName(record.Type)
+	if err != nil {
+		return nil, fmt.Errorf("the layout of its record: %w", err)
+	}
+	root := &btf.Struct{}
+	for _, member := range object.Members(layout) {
+		if member.Offset.Bytes() < object.HeaderSize || isPadding(member) {
+			continue
+		}
+		f := field{site: site, out: record.Action == object.Out}
+		if n := len(root.Members); n < len(record.Fields) {
+			f.Field = record.Fields[n]
+		}
+		if member.Type, err = b.value(member.Type, f); err != nil {
+			return nil, err
+		}
+		member.Name = label(f.Name, root.Members)
+		root.Members = append(root.Members, member)
+	}
+	size, err := btf.Sizeof(layout)
+	root.Size = uint32(size)
+	return b.plan(root, err)
+}
+
+func isPadding(member btf.Member) bool {
+	digits, ok := strings.CutPrefix(member.Name, "pad")
+	return ok && strings.Trim(digits, "_0123456789") == ""
+}
+
+// label puts a field's name on one line, and makes it differ from those before it.
+func label(name string, before []btf.Member) string {
+	name = strings.Join(strings.Fields(strings.ReplaceAll(name, "\x00", " ")), " ")
+	if name == "" || slices.ContainsFunc(before, func(m btf.Member) bool { return m.Name == name }) {
+		name += "#" + strconv.Itoa(len(before)+1)
+	}
+	return name
+}
+
+// Map returns the plans of a map's key and value. Either is of kind Void if
+// the map has no keys, or is an aggregate.
+func (b *Binder) Map(m *object.Map) (key, value *Plan, err error) {
+	spec := b.object.Spec.Maps[m.Symbol]
+	if spec == nil {
+		return nil, nil, fmt.Errorf("the object has no map %s", m.Symbol)
+	}
+	part := func(name string, wanted bool) (*Plan, error) {
+		if !wanted {
+			return b.planner.plan(&btf.Void{})
+		}
+		for _, holder := range []btf.Type{spec.Key, spec.Value} {
+			if member, ok := object.FindMember(holder, name); ok {
+				return b.plan(b.value(member.Type, field{}))
+			}
+		}
+		return nil, fmt.Errorf("the object does not describe its %s", name)
+	}
+	if key, err = part("key", m.Keyed); err != nil {
+		return nil, nil, err
+	}
+	value, err = part("value", m.Aggregate == object.Plain)
+	return key, value, err
+}
+
+// value binds a type of the language, which the object's BTF describes.
+func (b *Binder) value(t btf.Type, f field) (btf.Type, error) {
+	switch t := t.(type) {
+	case *btf.Typedef:
+		if marker, ok := object.ParseMarker(t.Name); ok {
+			return b.marked(t.Type, marker, f)
+		}
+		return b.value(t.Type, f)
+	case *btf.Const:
+		return b.value(t.Type, f)
+	case *btf.Volatile:
+		return b.value(t.Type, f)
+	case *btf.Array:
+		element, err := b.value(t.Type, field{site: f.site, out: f.out})
+		return arrayOf(element, t.Nelems), err
+	case *btf.Struct:
+		return b.parts(t, f)
+	}
+	return b.fieldOf(t, f, context{})
+}
+
+// parts binds a tuple, or one of the language's records.
+func (b *Binder) parts(t btf.Type, f field) (btf.Type, error) {
+	size, err := btf.Sizeof(t)
+	if err != nil {
+		return nil, err
+	}
+	bound := &btf.Struct{Size: uint32(size)}
+	for _, member := range object.Members(t) {
+		if isPadding(member) {
+			continue
+		}
+		if member.Type, err = b.value(member.Type, field{site: f.site, out: f.out}); err != nil {
+			return nil, err
+		}
+		member.Name = strings.TrimPrefix(member.Name, "f_")
+		bound.Members = append(bound.Members, member)
+	}
+	return bound, nil
+}
+
+func (b *Binder) marked(stored btf.Type, marker object.Marker, f field) (btf.Type, error) {
+	size, err := btf.Sizeof(stored)
+	if err != nil {
+		return nil, err
+	}
+	switch marker.Mark {
+	case object.MarkTuple:
+		parts, err := b.parts(stored, f)
+		return note(parts, noteTuple), err
+	case object.MarkFields:
+		return b.parts(stored, f)
+	case object.MarkArgs:
+		return b.args(f)
+	case object.MarkRetval:
+		signature := f.site.signature()
+		f.Owner, f.Member = ownerRetval, ""
+		if signature.Return == nil {
+			return note(&btf.Int{Name: "u64", Size: 8}, noteStyle, styleAddress), nil
+		}
+		return b.fieldOf(signature.Return, f, context{kernel: !signature.User})
+	case object.MarkType, object.MarkAt:
+		t, err := b.cType(marker.Number)
+		if err != nil {
+			return nil, err
+		}
+		if marker.Mark == object.MarkAt {
+			target, err := b.fieldOf(t, f, context{})
+			return note(&btf.Pointer{Target: target}, noteAt), err
+		}
+		bound, err := b.fieldOf(t, f, context{})
+		if natural, _ := btf.Sizeof(bound); err == nil && natural != size { // an unsized type has no room
+			bound = noteNumbers(bound, noteSize, size)
+		}
+		return bound, err
+	}
+	var text string
+	if texts := b.object.Manifest.Texts; marker.Mark == object.MarkTime || marker.Mark == object.MarkCgroup {
+		if marker.Number >= len(texts) {
+			return nil, fmt.Errorf("the manifest has no text %d", marker.Number)
+		}
+		text, _, _ = strings.Cut(texts[marker.Number], "\x00")
+	}
+	return note(arrayOf(byteType(), uint32(size)), noteMark, marker.String(), text), nil
+}
+
+// fieldOf binds the C type of a whole field, with what its origin says about its meaning.
+func (b *Binder) fieldOf(t btf.Type, f field, c context) (btf.Type, error) {
+	if f.out {
+		c.out, c.depth = true, b.limits.Depth
+	}
+	from := origin{owner: strings.TrimPrefix(f.Owner, "struct "), member: f.Member}
+	switch {
+	case f.Owner == ownerArgs:
+		from.owner, from.kernel = siteOwner(f.site), !f.site.Kind.Traits().User
+	case f.Owner == ownerRetval || f.Owner == "" && f.Name == ownerRetval:
+		from = origin{owner: siteOwner(f.site), member: ownerRetval, kernel: !f.site.Kind.Traits().User}
+	case f.Owner != "" && f.out && b.kernel != nil:
+		_, err := b.kernel.Type("struct", from.owner)
+		from.kernel = err == nil
+	}
+	return b.member(t, from, c)
+}
+
+// args binds the arguments of a site.
+func (b *Binder) args(f field) (btf.Type, error) {
+	signature := f.site.signature()
+	if signature.Args == nil {
+		return note(&btf.Void{}, noteAbsent, "no types"), nil
+	}
+	c := context{kernel: !signature.User}
+	if f.out {
+		c.out, c.depth = true, b.limits.Depth
+	}
+	members := slices.DeleteFunc(slices.Clone(signature.Args.Members), func(m btf.Member) bool {
+		return f.site.Kind == probe.Tracepoint && isTracepointPlumbing(m.Name)
+	})
+	bound, err := b.members(members, siteOwner(f.site), c, true)
+	if err != nil {
+		return nil, err
+	}
+	// Only the part of the argument area that is in use is captured.
+	args := &btf.Struct{Members: bound}
+	for _, member := range members {
+		size, _ := btf.Sizeof(member.Type) // a dynamic field has no size but its locator's
+		if locator(member.Type) != "" {
+			size = 4
+		}
+		args.Size = max(args.Size, member.Offset.Bytes()+uint32(size))
+	}
+	absent := len(args.Members)
+	for name := range signature.Unavailable {
+		args.Members = append(args.Members, btf.Member{Name: name, Type: note(&btf.Void{}, noteAbsent, "unavailable")})
+	}
+	slices.SortFunc(args.Members[absent:], func(a, b btf.Member) int { return cmp.Compare(a.Name, b.Name) })
+	return note(&btf.Pointer{Target: args}, noteArgs), nil
+}
+
+// isTracepointPlumbing reports whether a field is one that the kernel adds to
+// those declared. Since 6.18 it adds __NAME_val to system calls, for its own
+// copy of a string, which is not filled in for BPF.
+func isTracepointPlumbing(name string) bool {
+	return strings.HasPrefix(name, "common_") || name == "__syscall_nr" ||
+		strings.HasPrefix(name, "__") && strings.HasSuffix(name, "_val")
+}
+
+// cType returns C type n of the manifest.
+func (b *Binder) cType(n int) (btf.Type, error) {
+	if b.cTypes == nil {
+		if len(b.object.Manifest.Types) == 0 {
+			return nil, errors.New("the manifest has no C types")
+		}
+		spec, err := btf.LoadSpecFromReader(bytes.NewReader(b.object.Manifest.Types))
+		if err != nil {
+			return nil, fmt.Errorf("the manifest's C types: %w", err)
+		}
+		b.cTypes = spec
+	}
+	var typedef *btf.Typedef
+	if err := b.cTypes.TypeByName(object.TypeName(n), &typedef); err != nil {
+		return nil, fmt.Errorf("the manifest's C types: %w", err)
+	}
+	return typedef.Type, nil
+}
+
+func byteType() btf.Type { return &btf.Int{Name: "u8", Size: 1} }
+
+func arrayOf(element btf.Type, length uint32) btf.Type {
+	return &btf.Array{Index: &btf.Int{Name: "u32", Size: 4}, Type: element, Nelems: length}
+}

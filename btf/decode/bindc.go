@@ -1,0 +1,278 @@
+package decode
+
+import (
+	"errors"
+	"fmt"
+	"strings"
+
+	"github.com/cilium/ebpf/btf"
+
+	"github.com/ktrace/ktrace/bpf/object"
+	"github.com/ktrace/ktrace/bpf/probe"
+)
+
+// maxNesting bounds how deep types lie in one another, pointers included.
+const maxNesting = 256
+
+var errNesting = errors.New("a type contains itself, or is nested too deeply")
+
+// context is all that the binding of a C type depends on, beside the type.
+type context struct {
+	// out is set for out(), which reads strings and knows meanings.
+	out bool
+	// depth is how many more levels of pointers to follow.
+	depth  int
+	kernel bool
+	// overlaid is set in a union, where nothing says that a pointer is one.
+	overlaid bool
+	// muted is set where the enclosing struct has told this one's meaning.
+	muted bool
+}
+
+func (c context) reads() bool { return c.out && !c.overlaid }
+
+type binding struct {
+	t btf.Type
+	context
+}
+
+// resolved is a type without its qualifiers and typedefs, and what those said.
+type resolved struct {
+	t        btf.Type
+	typedefs []string
+	constant bool
+	kernel   bool // it was found in the running kernel
+}
+
+func (b *Binder) resolve(t btf.Type) (resolved, error) {
+	r := resolved{t: t}
+	for range maxNesting {
+		switch t := r.t.(type) {
+		case *btf.Typedef:
+			r.t = t.Type
+			name, ofKernel := strings.CutPrefix(t.Name, object.KernelTypePrefix)
+			if !ofKernel {
+				r.typedefs = append(r.typedefs, t.Name)
+				continue
+			}
+			if b.kernel == nil {
+				return r, fmt.Errorf("%s needs the kernel's types", name)
+			}
+			kind, name, _ := strings.Cut(name, " ")
+			found, err := b.kernel.Type(kind, name)
+			if err != nil {
+				return r, err
+			}
+			r.t, r.kernel = found, true
+		case *btf.Const:
+			r.t, r.constant = t.Type, true
+		case *btf.Volatile:
+			r.t = t.Type
+		case *btf.Restrict:
+			r.t = t.Type
+		case *btf.TypeTag:
+			r.t = t.Type
+		default:
+			return r, nil
+		}
+	}
+	return r, errNesting
+}
+
+// member binds a C type that is known under a name, which may give it a meaning.
+func (b *Binder) member(t btf.Type, from origin, c context) (btf.Type, error) {
+	if v := locator(t); v != "" {
+		c.overlaid = true
+		array, err := b.bind(t, c)
+		return note(&btf.Pointer{Target: array}, v), err
+	}
+	r, err := b.resolve(t)
+	if err != nil {
+		return nil, err
+	}
+	c.kernel = c.kernel || r.kernel
+	from.kernel = from.kernel || c.kernel
+	switch t := r.t.(type) {
+	case *btf.Int:
+		if style := styleOf(t, r.typedefs, from); c.out && style != "" {
+			return note(t, noteStyle, style), nil
+		}
+	case *btf.Pointer:
+		if c.reads() && b.isStrings(t) {
+			switch from.member {
+			case "argv", "__argv":
+				return noteNumbers(voidPointer(), noteArgv, b.limits.String), nil
+			case "envp", "__envp":
+				// An environment is long, and full of secrets.
+				return voidPointer(), nil
+			}
+		}
+	}
+	return b.bind(r.t, c)
+}
+
+func (b *Binder) isStrings(t *btf.Pointer) bool {
+	inner, ok := btf.UnderlyingType(t.Target).(*btf.Pointer)
+	return ok && object.IsChar(inner.Target)
+}
+
+// locator returns the verb for a tracepoint's dynamic field, and "" for any other type.
+func locator(t btf.Type) verb {
+	if typedef, ok := t.(*btf.Typedef); ok {
+		switch typedef.Name {
+		case probe.DataLocTypedef:
+			return noteDataLoc
+		case probe.RelLocTypedef:
+			return noteRelLoc
+		}
+	}
+	return ""
+}
+
+func voidPointer() btf.Type { return &btf.Pointer{Target: &btf.Void{}} }
+
+// bind binds a C type.
+func (b *Binder) bind(t btf.Type, c context) (btf.Type, error) {
+	r, err := b.resolve(t)
+	if err != nil {
+		return nil, err
+	}
+	c.kernel = c.kernel || r.kernel
+	key := binding{r.t, c}
+	if bound, done := b.bound[key]; done {
+		return bound, nil
+	}
+	if b.nesting >= maxNesting/2 {
+		return nil, errNesting
+	}
+	b.nesting++
+	defer func() { b.nesting-- }()
+
+	var bound btf.Type
+	switch t := r.t.(type) {
+	case *btf.Int, *btf.Enum, *btf.Float:
+		return t, nil
+	case *btf.Pointer:
+		bound, err = b.pointer(t, c)
+	case *btf.Array:
+		bound, err = b.bind(t.Type, c)
+		bound = arrayOf(bound, t.Nelems)
+	case *btf.Struct:
+		bound, err = b.structure(t, c)
+	case *btf.Union:
+		c.overlaid = true
+		union := &btf.Union{Name: t.Name, Size: t.Size}
+		union.Members, err = b.members(t.Members, t.Name, c, false)
+		bound = union
+	default:
+		bound = &btf.Void{}
+	}
+	if err != nil {
+		return nil, err
+	}
+	b.bound[key] = bound
+	return bound, nil
+}
+
+func (b *Binder) pointer(t *btf.Pointer, c context) (btf.Type, error) {
+	if !c.out {
+		return voidPointer(), nil
+	}
+	// A type that this kernel lacks leaves a pointer that cannot be followed.
+	target, _ := b.resolve(t.Target)
+	if _, isFunction := target.t.(*btf.FuncProto); isFunction {
+		return &btf.Pointer{Target: &btf.FuncProto{Return: &btf.Void{}}}, nil
+	}
+	if c.reads() && object.IsChar(target.t) {
+		return noteNumbers(voidPointer(), noteString, b.limits.String), nil
+	}
+	// A pointer to one byte nearly always means many.
+	if size, err := btf.Sizeof(target.t); err != nil || size == 0 || isByte(target.t) || !c.reads() || c.depth == 0 {
+		return voidPointer(), nil //nolint:nilerr // what has no size is not followed
+	}
+	bound, err := b.bind(target.t, context{out: true, depth: c.depth - 1, kernel: c.kernel || target.kernel})
+	return &btf.Pointer{Target: bound}, err
+}
+
+func isByte(t btf.Type) bool {
+	integer, ok := t.(*btf.Int)
+	return ok && integer.Size == 1 && integer.Encoding != btf.Bool
+}
+
+func (b *Binder) structure(t *btf.Struct, c context) (btf.Type, error) {
+	known := knownAs(t, c)
+	members, err := b.members(t.Members, t.Name, c, false)
+	if err != nil {
+		return nil, err
+	}
+	bound := &btf.Struct{Name: t.Name, Size: t.Size, Members: members}
+	if known == "" || c.muted {
+		return bound, nil
+	}
+	return note(bound, noteKnown, known), nil
+}
+
+// members binds the members of a struct or union, or the arguments of a site.
+func (b *Binder) members(members []btf.Member, owner string, c context, arguments bool) ([]btf.Member, error) {
+	bound := make([]btf.Member, 0, len(members))
+	for i, member := range members {
+		inner := c
+		inner.muted = carriesMeaning(owner, member)
+		var t btf.Type
+		var err error
+		if c.reads() && i+1 < len(members) {
+			t, err = b.counted(member, members[i+1], owner, c, arguments)
+		}
+		if t == nil && err == nil {
+			t, err = b.named(member, owner, inner)
+		}
+		if err != nil {
+			return nil, err
+		}
+		bound = append(bound, btf.Member{Name: member.Name, Type: t, Offset: member.Offset, BitfieldSize: member.BitfieldSize})
+	}
+	return bound, nil
+}
+
+// named binds one member. The members of an anonymous one count as its owner's.
+func (b *Binder) named(member btf.Member, owner string, c context) (btf.Type, error) {
+	if member.Name != "" || owner == "" {
+		return b.member(member.Type, origin{owner: owner, member: member.Name}, c)
+	}
+	// The copy takes its owner's name. It is made once each time the owner is bound.
+	switch t := btf.UnderlyingType(member.Type).(type) {
+	case *btf.Struct:
+		c.muted = true
+		return b.bind(&btf.Struct{Name: owner, Size: t.Size, Members: t.Members}, c)
+	case *btf.Union:
+		return b.bind(&btf.Union{Name: owner, Size: t.Size, Members: t.Members}, c)
+	}
+	return b.bind(member.Type, c)
+}
+
+// counted binds a pointer whose length is in the member after it, and returns nil for any other.
+func (b *Binder) counted(member, next btf.Member, owner string, c context, arguments bool) (btf.Type, error) {
+	pointer, isPointer := btf.UnderlyingType(member.Type).(*btf.Pointer)
+	count, isCount := btf.UnderlyingType(next.Type).(*btf.Int)
+	if !isPointer || !isCount || count.Size > 8 || next.BitfieldSize != 0 || !isCountName(next.Name) {
+		return nil, nil
+	}
+	target, err := b.resolve(pointer.Target)
+	if err != nil {
+		return nil, nil //nolint:nilerr // it is then a plain pointer
+	}
+	distance := int(next.Offset.Bytes()) - int(member.Offset.Bytes())
+	if s, ok := target.t.(*btf.Struct); ok && knownAs(s, c) == knownAddress && c.depth > 0 {
+		bound, err := b.pointer(pointer, c)
+		return noteNumbers(bound, noteCounted, longestAddress, distance, int(count.Size)), err
+	}
+	_, isVoid := target.t.(*btf.Void)
+	if !isVoid && !isByte(target.t) || !isBufferName(member.Name) || !arguments && c.kernel {
+		return nil, nil
+	}
+	// The kernel's buffers that are not const are there to be filled, and hold nothing yet.
+	if c.kernel && !target.constant && !isWriter(owner) {
+		return voidPointer(), nil
+	}
+	return noteNumbers(voidPointer(), noteCounted, b.limits.String, distance, int(count.Size)), nil
+}

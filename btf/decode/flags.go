@@ -1,0 +1,140 @@
+package decode
+
+import "strings"
+
+// The names of the styles. Recordings keep them.
+const (
+	// StyleGFP is the style of the kernel's allocation flags.
+	StyleGFP = "gfp"
+
+	styleHex        = "hex"
+	styleAddress    = "address"
+	styleResult     = "result"
+	styleOpen       = "open"
+	styleDescriptor = "descriptor"
+	styleMode       = "mode"
+	styleDirectory  = "directory"
+	styleAt         = "at"
+	styleUnlink     = "unlink"
+	styleAccess     = "access"
+	styleWhence     = "whence"
+	styleProtection = "protection"
+	styleMmap       = "mmap"
+	styleClone      = "clone"
+	styleSignal     = "signal"
+	styleFamily     = "family"
+	styleSocket     = "socket"
+	styleTCP        = "tcp"
+)
+
+// StyleNamed returns a style, or nil if there is none of that name.
+func StyleNamed(name string) *Style {
+	switch name {
+	case styleHex:
+		return &Style{base: 16}
+	case styleAddress:
+		return &Style{base: 16, errno: true}
+	case styleResult:
+		return &Style{base: 10, errno: true}
+	case styleOpen + "-amd64":
+		return openStyle("DIRECT LARGEFILE DIRECTORY NOFOLLOW", 1<<16)
+	case styleOpen + "-arm64":
+		return openStyle("DIRECTORY NOFOLLOW DIRECT LARGEFILE", 1<<14)
+	case styleDescriptor:
+		return &Style{base: 16, flags: []flag{{1 << 11, "O_NONBLOCK"}, {1 << 19, "O_CLOEXEC"}}}
+	case styleMode:
+		return &Style{base: 8, mask: 0o170000, choices: map[int64]string{
+			0o010000: "S_IFIFO", 0o020000: "S_IFCHR", 0o040000: "S_IFDIR", 0o060000: "S_IFBLK",
+			0o100000: "S_IFREG", 0o120000: "S_IFLNK", 0o140000: "S_IFSOCK",
+		}}
+	case styleDirectory:
+		return &Style{base: 10, choices: map[int64]string{-100: "AT_FDCWD"}}
+	case styleAt:
+		return &Style{base: 16, flags: bitsFrom(8, "AT_", "SYMLINK_NOFOLLOW - SYMLINK_FOLLOW NO_AUTOMOUNT EMPTY_PATH STATX_FORCE_SYNC STATX_DONT_SYNC RECURSIVE")}
+	case styleUnlink:
+		return &Style{base: 16, flags: bitsFrom(9, "AT_", "REMOVEDIR")}
+	case styleAccess:
+		return &Style{base: 16, choices: countFrom(0, "", "F_OK"), flags: []flag{{4, "R_OK"}, {2, "W_OK"}, {1, "X_OK"}}}
+	case styleWhence:
+		return &Style{base: 10, choices: countFrom(0, "SEEK_", "SET CUR END DATA HOLE")}
+	case styleProtection:
+		return &Style{base: 16, choices: countFrom(0, "PROT_", "NONE"),
+			flags: append(bitsFrom(0, "PROT_", "READ WRITE EXEC SEM"), bitsFrom(24, "PROT_", "GROWSDOWN GROWSUP")...)}
+	case styleMmap:
+		return &Style{base: 16, mask: 0xf, choices: countFrom(1, "MAP_", "SHARED PRIVATE SHARED_VALIDATE - - - - DROPPABLE"),
+			flags: bitsFrom(4, "MAP_", "FIXED ANONYMOUS 32BIT - GROWSDOWN - - DENYWRITE EXECUTABLE LOCKED NORESERVE POPULATE NONBLOCK STACK HUGETLB SYNC FIXED_NOREPLACE")}
+	case styleClone:
+		return &Style{base: 16, mask: 0x7f, signal: true, flags: bitsFrom(7, "CLONE_",
+			"NEWTIME VM FS FILES SIGHAND PIDFD PTRACE VFORK PARENT THREAD NEWNS SYSVSEM SETTLS PARENT_SETTID CHILD_CLEARTID "+
+				"DETACHED UNTRACED CHILD_SETTID NEWCGROUP NEWUTS NEWIPC NEWUSER NEWPID NEWNET IO CLEAR_SIGHAND INTO_CGROUP")}
+	case styleSignal:
+		return &Style{base: 10, signal: true}
+	case styleFamily:
+		return &Style{base: 10, choices: families}
+	case styleSocket:
+		return &Style{base: 16, mask: 0xf, choices: countFrom(1, "SOCK_", "STREAM DGRAM RAW RDM SEQPACKET DCCP - - - PACKET"),
+			flags: []flag{{1 << 11, "SOCK_NONBLOCK"}, {1 << 19, "SOCK_CLOEXEC"}}}
+	case styleTCP:
+		return &Style{base: 10, choices: countFrom(1, "TCP_",
+			"ESTABLISHED SYN_SENT SYN_RECV FIN_WAIT1 FIN_WAIT2 TIME_WAIT CLOSE CLOSE_WAIT LAST_ACK LISTEN CLOSING NEW_SYN_RECV")}
+	case StyleGFP:
+		return gfpStyle()
+	}
+	return nil
+}
+
+var families = countFrom(0, "AF_",
+	"UNSPEC UNIX INET AX25 IPX APPLETALK NETROM BRIDGE ATMPVC X25 INET6 ROSE DECnet NETBEUI SECURITY KEY NETLINK PACKET "+
+		"ASH ECONET ATMSVC RDS SNA IRDA PPPOX WANPIPE LLC IB MPLS CAN TIPC BLUETOOTH IUCV RXRPC ISDN PHONET IEEE802154 "+
+		"CAIF ALG NFC VSOCK KCM QIPCRTR SMC XDP MCTP")
+
+// openStyle takes the names of the four bits that differ between CPUs.
+func openStyle(fromBit14 string, directory uint64) *Style {
+	flags := []flag{{1<<20 | 1<<12, "O_SYNC"}, {1<<22 | directory, "O_TMPFILE"}}
+	return &Style{base: 16, mask: 3, choices: countFrom(0, "O_", "RDONLY WRONLY RDWR"),
+		flags: append(flags, bitsFrom(6, "O_", "CREAT EXCL NOCTTY TRUNC APPEND NONBLOCK DSYNC ASYNC "+fromBit14+" NOATIME CLOEXEC - PATH")...)}
+}
+
+func gfpStyle() *Style {
+	const (
+		highmem, movable, high, io, fs         = 1 << 1, 1 << 3, 1 << 5, 1 << 6, 1 << 7
+		atomic, direct, kswapd                 = 1 << 9, 1 << 10, 1 << 11
+		nowarn, compound, noreserve, wall, sum = 1 << 13, 1 << 18, 1 << 19, 1 << 20, 1 << 22
+
+		kernel = direct | kswapd | io | fs
+		user   = kernel | wall
+		huge   = (user | highmem | movable | compound | noreserve | nowarn) &^ (direct | kswapd)
+	)
+	flags := []flag{
+		{huge | direct, "GFP_TRANSHUGE"}, {huge, "GFP_TRANSHUGE_LIGHT"},
+		{user | highmem | movable, "GFP_HIGHUSER_MOVABLE"}, {user | highmem, "GFP_HIGHUSER"}, {user, "GFP_USER"},
+		{kernel | sum, "GFP_KERNEL_ACCOUNT"}, {kernel, "GFP_KERNEL"}, {kernel &^ fs, "GFP_NOFS"},
+		{high | kswapd | atomic, "GFP_ATOMIC"}, // until 6.3
+		{high | kswapd, "GFP_ATOMIC"}, {direct | kswapd, "GFP_NOIO"}, {kswapd | nowarn, "GFP_NOWAIT"},
+	}
+	return &Style{base: 16, flags: append(flags, bitsFrom(0, "__GFP_",
+		"DMA HIGHMEM DMA32 MOVABLE RECLAIMABLE HIGH IO FS ZERO - DIRECT_RECLAIM KSWAPD_RECLAIM WRITE NOWARN "+
+			"RETRY_MAYFAIL NOFAIL NORETRY MEMALLOC COMP NOMEMALLOC HARDWALL THISNODE ACCOUNT ZEROTAGS")...)}
+}
+
+// bitsFrom names consecutive bits. A "-" leaves one out.
+func bitsFrom(first int, prefix, names string) []flag {
+	var flags []flag
+	for i, name := range strings.Fields(names) {
+		if name != "-" {
+			flags = append(flags, flag{1 << (first + i), prefix + name})
+		}
+	}
+	return flags
+}
+
+// countFrom names consecutive values. A "-" leaves one out.
+func countFrom(first int, prefix, names string) map[int64]string {
+	choices := map[int64]string{}
+	for i, name := range strings.Fields(names) {
+		if name != "-" {
+			choices[int64(first+i)] = prefix + name
+		}
+	}
+	return choices
+}

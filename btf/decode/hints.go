@@ -1,0 +1,126 @@
+package decode
+
+import (
+	"runtime"
+	"slices"
+	"strings"
+
+	"github.com/cilium/ebpf/btf"
+)
+
+// BTF knows nothing of #define, so what an integer means is told from its name
+// and from the name of its struct, function or tracepoint.
+
+// The owners in an object.Field that are no struct.
+const (
+	ownerArgs   = "args"
+	ownerRetval = "retval"
+)
+
+// origin is where a value was read.
+type origin struct {
+	owner, member string
+	kernel        bool
+}
+
+// siteOwner returns a site's function or tracepoint. A system call has its bare name.
+func siteOwner(site Site) string {
+	name := site.Func
+	if name == "" {
+		name = site.Name[strings.LastIndexByte(site.Name, ':')+1:]
+	}
+	for _, prefix := range []string{"sys_enter_", "sys_exit_", "__sys_", "__do_sys_", "ksys_"} {
+		if call, ok := strings.CutPrefix(name, prefix); ok {
+			return call
+		}
+	}
+	return name
+}
+
+// hint gives a style to the members with one of some names. Without owners it holds for all.
+type hint struct {
+	owners, members, style string
+}
+
+// The bits of open's flags differ between CPUs, and a recording can be read on another.
+const styleOpenHere = styleOpen + "-" + runtime.GOARCH
+
+var hints = []hint{
+	{"open openat open_by_handle_at mq_open do_sys_open filp_open dentry_open file_open_name file_open_root open_how", "flags oflag", styleOpenHere},
+	{"file open_flags", "f_flags open_flag", styleOpenHere},
+	{"pipe2 dup3", "flags", styleDescriptor},
+	{"mmap mmap_pgoff do_mmap vm_mmap vm_mmap_pgoff security_mmap_file", "flags flag", styleMmap},
+	{"clone_args kernel_clone_args", "flags", styleClone},
+	{"newfstatat statx fchownat fchmodat2 linkat utimensat execveat vfs_fstatat vfs_statx", "flags flag", styleAt},
+	{"unlinkat", "flag", styleUnlink},
+	{"access faccessat faccessat2 do_faccessat", "mode", styleAccess},
+	{"open_how", "mode", styleMode},
+	{"stat statx", "st_mode stx_mode", styleMode},
+	{"socket socketpair sock_create __sock_create", "type", styleSocket},
+	{"sock_common inet_sock_set_state tcp_set_state", "skc_state oldstate newstate state", styleTCP},
+	{"", "dfd olddfd newdfd dirfd", styleDirectory},
+	{"", "sig signo si_signo exit_signal pdeath_signal", styleSignal},
+	{"", "prot reqprot", styleProtection},
+	{"", "clone_flags unshare_flags", styleClone},
+	{"", "family sa_family sin_family sin6_family sun_family ss_family skc_family", styleFamily},
+	{"", "whence", styleWhence},
+	{"", "gfp_flags gfp_mask", StyleGFP},
+	{"", "retval ret rc err error errno res result", styleResult},
+}
+
+var typedefStyles = map[string]string{"umode_t": styleMode, "mode_t": styleMode, "gfp_t": StyleGFP, "fmode_t": styleHex}
+
+func hasWord(words, word string) bool {
+	for w := range strings.FieldsSeq(words) {
+		if w == word {
+			return true
+		}
+	}
+	return false
+}
+
+// styleOf returns the name of the style for an integer, or "".
+func styleOf(t *btf.Int, typedefs []string, from origin) string {
+	if t.Encoding == btf.Bool || t.Size > 8 {
+		return ""
+	}
+	for _, name := range typedefs {
+		if style := typedefStyles[name]; style != "" {
+			return style
+		}
+	}
+	if !from.kernel || from.member == "" {
+		return ""
+	}
+	if hasWord("ret retval", from.member) && hasWord("mmap mremap brk shmat do_mmap vm_mmap_pgoff", from.owner) {
+		return styleAddress
+	}
+	matches := func(h hint) bool {
+		return strings.Contains(h.members, from.member) && hasWord(h.members, from.member) &&
+			(h.owners == "" || hasWord(h.owners, from.owner))
+	}
+	if i := slices.IndexFunc(hints, matches); i >= 0 {
+		return hints[i].style
+	}
+	last := from.member[strings.LastIndexByte(from.member, '_')+1:]
+	switch {
+	case hasWord("flags mask magic", last):
+		return styleHex
+	case t.Size == 8 && t.Encoding != btf.Signed && (hasWord("addr address ip sp brk", last) || hasWord("call_site vm_start vm_end newsp tls", from.member)):
+		return styleAddress
+	}
+	return ""
+}
+
+func isBufferName(name string) bool {
+	return strings.HasSuffix(name, "buf") || hasWord("buff buffer data bytes value optval", name)
+}
+
+func isCountName(name string) bool {
+	return strings.HasSuffix(name, "len") || strings.HasSuffix(name, "size") || hasWord("count cnt length n nbytes bufsiz", name)
+}
+
+// isWriter reports whether a function's buffer is full on entry, whatever its type says.
+func isWriter(function string) bool {
+	return strings.Contains(function, "write") || strings.Contains(function, "send") || function == "setsockopt"
+}

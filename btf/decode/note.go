@@ -1,0 +1,47 @@
+package decode
+
+import (
+	"strconv"
+	"strings"
+
+	"github.com/cilium/ebpf/btf"
+)
+
+// A note is a typedef in bound BTF that says what the type under it means. Its
+// name is "@", a verb, and arguments after spaces. Bound BTF has no other
+// typedefs. Recordings keep notes, so none may change its meaning.
+type verb string
+
+// The verbs, with their arguments and the type that they are put on.
+const (
+	noteMark    verb = "mark"    // MARKER TEXT, on bytes: a value of the language
+	noteTuple   verb = "tuple"   // on a struct
+	noteSize    verb = "size"    // BYTES, on any type: it is stored in that many
+	noteAbsent  verb = "absent"  // REASON, on void
+	noteStyle   verb = "style"   // NAME, on an integer
+	noteKnown   verb = "known"   // NAME, on a struct that has a meaning
+	noteString  verb = "string"  // LIMIT, on a pointer
+	noteArgv    verb = "argv"    // LIMIT, on a pointer
+	noteCounted verb = "counted" // LIMIT DISTANCE WIDTH, on a pointer whose length is in an integer nearby
+	noteAt      verb = "at"      // on a pointer that stands for its target
+	noteArgs    verb = "args"    // likewise, for a site's arguments
+	noteDataLoc verb = "dataloc" // on a pointer to an empty array: a tracepoint's 4-byte locator
+	noteRelLoc  verb = "relloc"  // likewise
+)
+
+func note(t btf.Type, v verb, arguments ...string) btf.Type {
+	return &btf.Typedef{Name: strings.Join(append([]string{"@" + string(v)}, arguments...), " "), Type: t}
+}
+
+func noteNumbers(t btf.Type, v verb, numbers ...int) btf.Type {
+	arguments := make([]string, len(numbers))
+	for i, n := range numbers {
+		arguments[i] = strconv.Itoa(n)
+	}
+	return note(t, v, arguments...)
+}
+
+func parseNote(name string) (v verb, arguments string) {
+	word, arguments, _ := strings.Cut(strings.TrimPrefix(name, "@"), " ")
+	return verb(word), arguments
+}

@@ -1,0 +1,286 @@
+package decode
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/cilium/ebpf/btf"
+
+	"github.com/ktrace/ktrace/bpf/object"
+)
+
+// maxSize is what sizes are clamped to. No value has that many bytes to read.
+const maxSize = 1 << 24
+
+// planner turns bound BTF into Types. The BTF may come from a damaged
+// recording, so it makes sure that walking a value ends, and soon.
+type planner struct {
+	types   map[btf.Type]*Type
+	styles  map[string]*Style
+	nesting int
+}
+
+func (p *planner) plan(bound btf.Type) (*Plan, error) {
+	if p.types == nil {
+		p.types, p.styles = map[btf.Type]*Type{}, map[string]*Style{}
+	}
+	root, err := p.typeOf(bound)
+	if err != nil {
+		return nil, err
+	}
+	return &Plan{Root: root, bound: bound}, nil
+}
+
+func (p *planner) typeOf(bound btf.Type) (*Type, error) {
+	if t, done := p.types[bound]; done {
+		return t, nil
+	}
+	if p.nesting >= 2*maxNesting {
+		return nil, errNesting
+	}
+	p.nesting++
+	t, err := p.build(bound)
+	p.nesting--
+	if err != nil {
+		return nil, err
+	}
+	// Unions of unions can describe a few bytes in millions of ways.
+	if t.weight > 1<<14+64*min(t.Size, object.MaxRecord) {
+		return nil, errors.New("a type has too many members for its size")
+	}
+	p.types[bound] = &t
+	return &t, nil
+}
+
+func (p *planner) build(bound btf.Type) (Type, error) {
+	switch bound := bound.(type) {
+	case *btf.Void:
+		return Type{Kind: Void}, nil
+	case *btf.Int:
+		t := Type{Kind: Int, Size: int(bound.Size), Signed: bound.Encoding == btf.Signed}
+		if bound.Encoding == btf.Bool {
+			t.Kind = Bool
+		}
+		return t, checkWidth(bound.Size, 16)
+	case *btf.Float:
+		return Type{Kind: Float, Size: int(bound.Size)}, checkWidth(bound.Size, 16)
+	case *btf.Enum:
+		return enumType(bound)
+	case *btf.Pointer:
+		return p.pointer(bound)
+	case *btf.Array:
+		return p.array(bound)
+	case *btf.Struct:
+		return p.structure(bound.Name, bound.Size, bound.Members)
+	case *btf.Union:
+		return p.structure(bound.Name, bound.Size, bound.Members)
+	case *btf.Typedef:
+		under, err := p.typeOf(bound.Type)
+		if err != nil {
+			return Type{}, err
+		}
+		return p.noted(*under, bound.Name)
+	}
+	return Type{}, fmt.Errorf("a value cannot be a %T", bound)
+}
+
+func checkWidth(size, most uint32) error {
+	if size == 0 || size > most {
+		return fmt.Errorf("a number cannot have %d bytes", size)
+	}
+	return nil
+}
+
+func enumType(bound *btf.Enum) (Type, error) {
+	if err := checkWidth(bound.Size, 8); err != nil {
+		return Type{}, err
+	}
+	t := Type{Kind: Enum, Name: bound.Name, Size: int(bound.Size), Signed: bound.Signed}
+	t.enumerators = make(map[uint64]string, len(bound.Values))
+	unused := 64 - 8*bound.Size
+	// Of several names for one value the first is the real one: the rest mark ends of ranges.
+	for _, enumerator := range slices.Backward(bound.Values) {
+		value := enumerator.Value << unused >> unused
+		if t.Signed {
+			value = uint64(int64(value<<unused) >> unused)
+		}
+		t.enumerators[value] = enumerator.Name
+	}
+	return t, nil
+}
+
+func (p *planner) pointer(bound *btf.Pointer) (Type, error) {
+	switch bound.Target.(type) {
+	case *btf.Void:
+		return Type{Kind: Pointer, Size: 8}, nil
+	case *btf.FuncProto:
+		return Type{Kind: Function, Size: 8, Symbolic: true}, nil
+	}
+	target, err := p.typeOf(bound.Target)
+	if err != nil {
+		return Type{}, err
+	}
+	read := Op{Code: opRead, Size: uint32(target.Size)}
+	if target.meaning != nil && hasWord("sockaddr sockaddr_unsized", target.Name) {
+		// It stands for any address, most of which are longer.
+		read.Size, read.Other = longestAddress, int32(max(target.Size, 16))
+	}
+	return Type{Kind: Pointer, Size: 8, Elem: target, Symbolic: target.Symbolic, storage: captured, capture: read, captures: true}, nil
+}
+
+func (p *planner) array(bound *btf.Array) (Type, error) {
+	element, err := p.typeOf(bound.Type)
+	if err != nil {
+		return Type{}, err
+	}
+	length := int(min(bound.Nelems, maxSize))
+	if integer, ok := bound.Type.(*btf.Int); ok && object.IsChar(integer) {
+		return Type{Kind: String, Size: length}, nil
+	}
+	t := Type{Kind: Array, Size: min(length*element.Size, maxSize), Elem: element, length: length}
+	if element.Size > 0 {
+		t.Symbolic, t.captures = element.Symbolic, element.captures && length > 0
+		t.weight = min(length, object.MaxRecord/element.Size+1) * (element.weight + 1)
+	}
+	return t, nil
+}
+
+func (p *planner) structure(name string, size uint32, members []btf.Member) (Type, error) {
+	t := Type{Kind: Struct, Name: name, Size: int(min(size, maxSize))}
+	for _, member := range members {
+		inner, err := p.typeOf(member.Type)
+		if err != nil {
+			return Type{}, err
+		}
+		t.weight += inner.weight + 1
+		t.Symbolic, t.captures = t.Symbolic || inner.Symbolic, t.captures || inner.captures
+		offset := int(min(member.Offset.Bytes(), maxSize))
+		if member.BitfieldSize > 0 && isScalar(inner) && !inner.captures {
+			field := *inner
+			field.Bits, field.shift = min(int(member.BitfieldSize), 64), int(member.Offset%8)
+			field.Size = (field.shift + field.Bits + 7) / 8
+			inner = &field
+		}
+		switch {
+		case member.Name != "":
+			t.Members = append(t.Members, Member{Name: member.Name, Offset: offset, Type: inner})
+		case t.weight <= maxSize/16:
+			for _, part := range inner.Members {
+				t.Members = append(t.Members, Member{Name: part.Name, Offset: offset + part.Offset, Type: part.Type})
+			}
+		}
+	}
+	return t, checkPointersApart(&t)
+}
+
+// checkPointersApart makes sure that no chunk can be reached in two ways.
+func checkPointersApart(t *Type) error {
+	capturing := slices.DeleteFunc(slices.Clone(t.Members), func(m Member) bool { return !m.Type.captures })
+	slices.SortFunc(capturing, func(a, b Member) int { return cmp.Compare(a.Offset, b.Offset) })
+	end := 0
+	for _, member := range capturing {
+		if member.Offset < end || member.Offset+member.Type.Size > t.Size && t.Size < maxSize {
+			return fmt.Errorf("the member %q overlaps another, or the end of its struct", member.Name)
+		}
+		end = member.Offset + member.Type.Size
+	}
+	return nil
+}
+
+// noted returns t as a note changes it.
+func (p *planner) noted(t Type, name string) (Type, error) {
+	v, arguments := parseNote(name)
+	var n [3]int
+	_, _ = fmt.Sscan(arguments, &n[0], &n[1], &n[2]) // those that a verb lacks stay 0
+	limit := uint32(min(max(n[0], 0), maxRead))
+	capturedAs := func(kind Kind, op Op) Type {
+		return Type{Kind: kind, Size: 8, storage: captured, capture: op, captures: true}
+	}
+	isPointer, isFollowed := t.Kind == Pointer, t.Kind == Pointer && t.Elem != nil
+	switch {
+	case v == noteMark:
+		return markedType(t.Size, arguments)
+	case v == noteTuple && t.Kind == Struct:
+		t.Kind = Tuple
+	case v == noteSize && n[0] >= t.Size && t.Kind != String && t.storage == inline && !isScalar(&t):
+		t.Size = min(n[0], maxSize)
+	case v == noteSize && n[0] > 0 && isScalar(&t) && t.Kind != Pointer:
+		// The bits that count are the C type's, however much room they have.
+		t.Bits, t.Size = 8*min(t.Size, n[0]), min(n[0], 8)
+	case v == noteSize && !t.captures:
+		t.Size = min(max(n[0], 0), t.Size)
+	case v == noteSize:
+	case v == noteAbsent:
+		t.Text = arguments
+	case v == noteStyle && t.Kind == Int:
+		if p.styles[arguments] == nil {
+			p.styles[arguments] = StyleNamed(arguments)
+		}
+		t.Style = p.styles[arguments]
+	case v == noteKnown && t.Kind == Struct:
+		t.meaning = meaningOf(arguments, &t)
+		_, hasOperation := t.meaning.operation()
+		t.captures = t.captures || hasOperation
+	case v == noteString && isPointer:
+		t = capturedAs(String, Op{Code: opString, Size: limit})
+	case v == noteArgv && isPointer:
+		t = capturedAs(Argv, Op{Code: opArgv, Size: limit})
+	case v == noteCounted && isPointer:
+		op := Op{Code: opCounted, Size: limit, Other: int32(n[1]), Width: uint8(n[2])}
+		if t.capture = op; !isFollowed {
+			t = capturedAs(Buffer, op)
+		}
+	case (v == noteAt || v == noteArgs) && isFollowed:
+		t.Implicit, t.Args = true, v == noteArgs
+	case v == noteAt && (isPointer || t.Kind == Function):
+	case (v == noteDataLoc || v == noteRelLoc) && isFollowed:
+		t = locatedType(t, v)
+	default:
+		return Type{}, fmt.Errorf("the note %q is unknown, or on the wrong type", name)
+	}
+	return t, nil
+}
+
+// locatedType turns a pointer to an empty array into a tracepoint's dynamic field.
+func locatedType(t Type, v verb) Type {
+	t.Size, t.Implicit, t.capture = 4, true, Op{Code: opDataLoc, Size: maxRead}
+	if v == noteRelLoc {
+		t.capture.Code = opRelLoc
+	}
+	switch target := *t.Elem; {
+	case target.Kind == String:
+		t.Kind, t.Elem = String, nil
+	case target.Kind == Array && target.Elem.weight == 0:
+		target.length, target.captures = openLength, false
+		t.Elem = &target
+	}
+	return t
+}
+
+var markKinds = map[object.Mark]Kind{
+	object.MarkString: String, object.MarkBuffer: Buffer, object.MarkArgv: Argv,
+	object.MarkKstack: Stack, object.MarkUstack: Stack, object.MarkBranches: Branches,
+	object.MarkUsym: Usym, object.MarkKsym: Ksym, object.MarkInet: Inet, object.MarkMAC: MAC,
+	object.MarkTime: Time, object.MarkCgroup: Cgroup, object.MarkUsername: Username, object.MarkMap: Map,
+}
+
+func markedType(size int, arguments string) (Type, error) {
+	name, text, _ := strings.Cut(arguments, " ")
+	marker, _ := object.ParseMarker(name)
+	kind, known := markKinds[marker.Mark]
+	if !known || size == 0 {
+		return Type{}, fmt.Errorf("the marker %q is unknown, or has no size", name)
+	}
+	t := Type{Kind: kind, Size: size, Mark: marker.Mark, Mode: marker.Mode, Text: text, Number: marker.Number}
+	t.Symbolic = slices.Contains([]Kind{Stack, Branches, Usym, Ksym, Cgroup, Username}, kind)
+	switch {
+	case marker.Tail:
+		t.storage = tail
+	case slices.Contains([]Kind{String, Buffer, Argv, Stack, Branches, Usym}, kind):
+		t.storage = blob
+	}
+	return t, nil
+}
