@@ -87,7 +87,7 @@ func bothWays(t *testing.T, test func(*testing.T, *fixture)) {
 	t.Run("batches", func(t *testing.T) { test(t, newFixture(t, false)) })
 }
 
-func TestLatePrintSeesItsOwnGeneration(t *testing.T) {
+func TestKernelLatePrintSeesItsOwnGeneration(t *testing.T) {
 	bothWays(t, func(t *testing.T, f *fixture) {
 		f.set(t, 0, 12000, 1)
 		first := f.bump()
@@ -110,7 +110,7 @@ func TestLatePrintSeesItsOwnGeneration(t *testing.T) {
 	})
 }
 
-func TestZeroKeepsKeysAndNewerValues(t *testing.T) {
+func TestKernelZeroKeepsKeysAndNewerValues(t *testing.T) {
 	bothWays(t, func(t *testing.T, f *fixture) {
 		f.set(t, 0, 10, 7)
 		first := f.bump()
