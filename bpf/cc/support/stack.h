@@ -1,0 +1,17 @@
+#include "base.h"
+
+// What all stacks share; see bpf/object/stacks.go for their layout.
+
+KT_HELPER(67, long, kt_get_stack, void *ctx, void *dst, u32 size, u64 flags);
+
+enum { KT_KERNEL_HEADER = 2, KT_USER_HEADER = 3 };
+
+// kt_stack_seal ends a stack after its first words words.
+KT_INLINE void kt_stack_seal(struct kt_blob *dst, u64 words, u32 pid, u64 limit, u64 branches)
+{
+	dst->length = words * 8;
+	dst->mark = KT_WHOLE;
+	dst->words[0] = bpf_ktime_get_boot_ns() & ~1ULL;
+	dst->words[1] = pid | limit << 32 | branches << 48;
+	dst->words[words] = 0;
+}

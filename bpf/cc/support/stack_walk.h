@@ -1,0 +1,211 @@
+#include "stack_process.h"
+#include "stack_x86.h"
+
+// The walk of an x86-64 user stack. It steps out of frameless functions by
+// reading their code, and from the first real frame on it follows frame
+// pointers. It stores only addresses of code, so one stack is always the same bytes.
+
+KT_HELPER(180, long, kt_find_vma, void *task, u64 address, void *callback, void *state, u64 flags);
+
+KT_CONSTANT kt_offsetof__vm_area_struct__vm_flags;
+KT_CONSTANT kt_offsetof__return_instance__stack;
+KT_CONSTANT kt_offsetof__return_instance__orig_ret_vaddr;
+KT_CONSTANT kt_offsetof__return_instance__next;
+
+// What has been learnt about addresses. An entry is one word, so that CPUs
+// need no lock: 40 bits of a hash of the question, then the answer.
+enum { KT_MEMO_BITS = 13, KT_ANSWER_BITS = 24, KT_ANSWER_MASK = (1 << KT_ANSWER_BITS) - 1 };
+struct kt_memo {
+	u64 entries[1 << KT_MEMO_BITS];
+};
+KT_MAP(kt_code_memo, KT_ARRAY, u32, struct kt_memo, 1, 0);
+
+// The answers to "what is at this address?". KT_MAYBE_CODE could not be read.
+enum { KT_NO_CODE = 1, KT_CODE, KT_MAYBE_CODE, KT_AFTER_CALL };
+// The answers to "where is the return address?". From KT_FRAMELESS on, the low
+// bits count words from the stack pointer: to it, and to the saved frame pointer plus one.
+enum { KT_FRAMED = 1, KT_ENDLESS, KT_FRAMELESS = 1 << 22, KT_SLOT_BITS = 11, KT_SLOT_MASK = (1 << KT_SLOT_BITS) - 1 };
+
+enum { KT_MOST_FRAMELESS = 16, KT_MOST_INSTRUCTIONS = 256, KT_LOWEST_ADDRESS = 4096, KT_LARGEST_FRAME = 16 << 20 };
+
+// The state of a walk. It lives in the stack's blob, past the last frame.
+struct kt_walk {
+	struct kt_decoder decoder;
+	u64 pc, sp, bp;
+	u64 hijacked; // the innermost return_instance of a uretprobe that is still ahead
+	struct {
+		u64 bp, pc;
+	} caller;
+	u32 count;
+	u8 framed, broken, executable;
+};
+
+struct kt_walker {
+	struct kt_decoder *decoder; // first, as kt_search_step expects; it is the start of a kt_walk
+	struct kt_memo *memo;
+	u64 process;
+	u64 *frames;
+	u64 limit;
+};
+
+KT_INLINE u64 kt_question(const struct kt_walker *walker, u64 address, u64 topic)
+{
+	u64 hash = (address * 4 + topic + walker->process * 0xff51afd7ed558ccdULL) * 0x9e3779b97f4a7c15ULL;
+	return hash ^ hash << 29;
+}
+
+KT_INLINE volatile u64 *kt_memo_entry(const struct kt_walker *walker, u64 question)
+{
+	return &walker->memo->entries[question >> (64 - KT_MEMO_BITS)];
+}
+
+// kt_recall returns 0 if the answer is not known.
+KT_INLINE u32 kt_recall(const struct kt_walker *walker, u64 question)
+{
+	u64 answer = *kt_memo_entry(walker, question) ^ question << KT_ANSWER_BITS;
+	return answer <= KT_ANSWER_MASK ? answer : 0;
+}
+
+KT_INLINE u32 kt_remember(const struct kt_walker *walker, u64 question, u32 answer)
+{
+	*kt_memo_entry(walker, question) = question << KT_ANSWER_BITS | answer;
+	return answer;
+}
+
+static long kt_note_executable(void *task, void *vma, struct kt_walk **state)
+{
+	const u64 vm_exec = 4;
+	(*state)->executable = !!(kt_peek((u64)vma + kt_offsetof__vm_area_struct__vm_flags) & vm_exec);
+	return 0;
+}
+
+// kt_classify says what is at the caller's address.
+KT_STATIC u32 kt_classify(struct kt_walker *walker)
+{
+	const long busy = -16;
+	struct kt_walk *w = (void *)walker->decoder;
+	u64 address = w->caller.pc, question = kt_question(walker, address, 0);
+	u32 answer = kt_recall(walker, question);
+	if (answer)
+		return answer;
+	if (address < KT_LOWEST_ADDRESS || address >> 56)
+		return KT_NO_CODE;
+	u64 *before = (u64 *)w->decoder.search.code;
+	bool read = !bpf_probe_read_user(before, 8, address - 8);
+	if (read && kt_ends_in_call(*before))
+		return kt_remember(walker, question, KT_AFTER_CALL);
+	// Signal handlers and goroutines return to code that follows no call.
+	w->executable = 0;
+	if (kt_find_vma(kt_stack_task(), address, kt_note_executable, walker, 0) == busy)
+		return read ? KT_CODE : KT_MAYBE_CODE;
+	return kt_remember(walker, question, !w->executable ? KT_NO_CODE : read ? KT_CODE : KT_MAYBE_CODE);
+}
+
+// kt_find_exit says where the return address of the current function is.
+KT_STATIC u32 kt_find_exit(struct kt_walker *walker)
+{
+	struct kt_walk *w = (void *)walker->decoder;
+	bool innermost = w->count == 1;
+	u64 question = kt_question(walker, w->pc, 1 + innermost);
+	u32 answer = kt_recall(walker, question);
+	if (answer)
+		return answer;
+	struct kt_exit_search *s = &w->decoder.search;
+	*s = (struct kt_exit_search){.pc = w->pc, .saved_bp = -1, .called = !innermost};
+	s->on_probe = innermost && KT_CONTEXT & KT_IN_USER_CODE;
+	bpf_loop(KT_MOST_INSTRUCTIONS, kt_search_step, walker, 0);
+
+	// The stack is aligned at a call. If it would not be, the search has run
+	// past a call that never returns, into another function.
+	bool aligned = !s->called || ((s->depth - s->call_depth) & 15) == 8;
+	answer = KT_FRAMED;
+	if (s->outcome == KT_EXIT_FOUND && aligned && (u32)s->depth < 8 * KT_SLOT_MASK && s->saved_bp < s->depth)
+		answer = KT_FRAMELESS | (u32)s->depth / 8 | (s->saved_bp < 0 ? 0 : (u32)s->saved_bp / 8 + 1) << KT_SLOT_BITS;
+	else if (s->outcome == KT_EXIT_ENDLESS && !s->called)
+		answer = KT_ENDLESS;
+	return kt_remember(walker, question, answer);
+}
+
+// kt_restore_return puts back the return address at slot, if a uretprobe has replaced it.
+KT_STATIC void kt_restore_return(struct kt_walk *w, u64 slot)
+{
+#pragma nounroll
+	for (int skipped = 0; skipped < 4 && w->hijacked; skipped++) {
+		u64 hijacked_slot = kt_peek(w->hijacked + kt_offsetof__return_instance__stack);
+		if (hijacked_slot == slot)
+			w->caller.pc = kt_peek(w->hijacked + kt_offsetof__return_instance__orig_ret_vaddr);
+		if (hijacked_slot >= slot)
+			return;
+		w->hijacked = kt_peek(w->hijacked + kt_offsetof__return_instance__next);
+	}
+}
+
+// kt_calls_loop reports whether the caller's last instruction calls the short, endless function at w->pc.
+KT_INLINE bool kt_calls_loop(struct kt_walk *w)
+{
+	u64 *before = (u64 *)w->decoder.search.code;
+	if (bpf_probe_read_user(before, 8, w->caller.pc - 8) || (u8)(*before >> 24) != 0xe8)
+		return false;
+	return w->pc - (w->caller.pc + ((s64)*before >> 32)) < 256;
+}
+
+// kt_leave_frameless finds the caller without the frame pointer, and returns its stack pointer, or 0.
+KT_INLINE u64 kt_leave_frameless(struct kt_walker *walker, struct kt_walk *w)
+{
+	bool at_entry = KT_CONTEXT & KT_IN_USER_ENTRY && !(KT_CONTEXT & KT_IN_RETURN) && w->count == 1;
+	u32 exit = at_entry ? KT_FRAMELESS : kt_find_exit(walker);
+	if (exit == KT_FRAMED)
+		return 0;
+	u64 slot = w->sp + (exit == KT_ENDLESS ? 0 : 8 * (exit & KT_SLOT_MASK));
+	u64 saved_bp = exit >> KT_SLOT_BITS & KT_SLOT_MASK;
+	if (slot == w->bp + 8 || bpf_probe_read_user(&w->caller.pc, 8, slot))
+		return 0;
+	if (w->hijacked)
+		kt_restore_return(w, slot);
+	if (kt_classify(walker) < (at_entry ? KT_CODE : KT_MAYBE_CODE) || (exit == KT_ENDLESS && !kt_calls_loop(w)))
+		return 0;
+	w->caller.bp = w->bp;
+	if (saved_bp)
+		bpf_probe_read_user(&w->caller.bp, 8, w->sp + 8 * (saved_bp - 1));
+	return slot + 8;
+}
+
+// kt_leave_frame finds the caller by the frame pointer, and returns its stack pointer, or 0.
+KT_INLINE u64 kt_leave_frame(struct kt_walker *walker, struct kt_walk *w)
+{
+	// A chain ends in 0, or in a small number that the C library left. Reading there would cost a page fault.
+	u64 bp = w->bp;
+	if (bp < KT_LOWEST_ADDRESS)
+		return 0;
+	w->broken = 1;
+	if (bp & 7 || bp >> 56 || bp + 16 == w->sp || bpf_probe_read_user(&w->caller, 16, bp))
+		return 0;
+	if (w->hijacked)
+		kt_restore_return(w, bp + 8);
+	// A frame on another stack is rare, and must prove itself.
+	if (kt_classify(walker) < (w->bp - w->sp < KT_LARGEST_FRAME ? KT_CODE : KT_MAYBE_CODE))
+		return 0;
+	w->broken = 0;
+	return w->bp + 16;
+}
+
+static long kt_walk_step(u64 step, struct kt_walker *walker)
+{
+	struct kt_walk *w = (void *)walker->decoder;
+	u64 sp = 0;
+	if (!w->framed && w->count <= KT_MOST_FRAMELESS)
+		sp = kt_leave_frameless(walker, w);
+	if (!sp) {
+		w->framed = 1;
+		sp = kt_leave_frame(walker, w);
+	}
+	u64 count = w->count;
+	KT_PIN(count);
+	if (!sp || count >= walker->limit)
+		return 1;
+	w->sp = sp;
+	w->bp = w->caller.bp;
+	walker->frames[count] = w->pc = w->caller.pc;
+	w->count = count + 1;
+	return 0;
+}

@@ -1,0 +1,91 @@
+package object
+
+// Stacks, branches and user symbols are blobs of 64-bit words. Word 0 is the
+// time of capture, which is no part of a key. Word 1 is a StackInfo.
+//
+//	kstack    time, info, frames...
+//	branches  time, info, {from, to}...
+//	ustack    time, info, process, {from, to}..., frames...
+//	usym      time, info, process, address
+//
+// Frames and branches come newest first. The process word tells apart the
+// programs that have run under one pid.
+const (
+	StackTimeWord    = 0
+	StackInfoWord    = 1
+	StackProcessWord = 2
+
+	KernelStackHeader = 2
+	UserStackHeader   = 3
+
+	// StackBroken is a bit of a user stack's time word. It is set when the walk
+	// ended at an address that is no code. That depends on junk in a register,
+	// so it must stay out of the key.
+	StackBroken = 1
+
+	// MostBranches is the depth of the deepest LBR.
+	MostBranches = 32
+)
+
+// ContextRaw is the Context flag of a program that runs as a raw tracepoint,
+// where the kernel's stack starts with the program's own frames.
+const ContextRaw = 1 << 8
+
+// StackInfo is word 1 of a stack.
+type StackInfo uint64
+
+// PID returns the process of a user stack or symbol, in ktrace's namespace.
+func (i StackInfo) PID() uint32 { return uint32(i) }
+
+// Limit returns the most frames that the script asked for.
+func (i StackInfo) Limit() int { return int(uint16(i >> 32)) }
+
+// Branches returns the number of {from, to} pairs.
+func (i StackInfo) Branches() int { return int(uint8(i >> 48)) }
+
+// StackWords returns the room, in words after the blob's header, that the
+// support code needs to capture a value with this mark. It is more than the
+// longest value, since the capture works in place.
+func StackWords(mark Mark, frames int) int {
+	const (
+		terminator = 1
+		ownFrames  = 8                // KT_OWN_FRAMES
+		snapshot   = 3 * MostBranches // as the kernel writes it
+		walk       = 16               // struct kt_walk
+	)
+	switch mark {
+	case MarkKstack:
+		return KernelStackHeader + frames + ownFrames
+	case MarkUstack:
+		return UserStackHeader + 2*MostBranches + max(frames, MostBranches) + terminator + walk
+	case MarkBranches:
+		return KernelStackHeader + snapshot
+	case MarkUsym:
+		return UserStackHeader + 1 + terminator
+	default:
+		return 0
+	}
+}
+
+// LBRMode says what the CPU's branch records hold during a run.
+type LBRMode uint64
+
+// The LBR modes.
+const (
+	LBROff       LBRMode = iota
+	LBRCallStack         // the open calls of user code
+	LBRReplay            // the last calls and returns of user code
+	LBRKernel            // the last branches of the kernel
+)
+
+// The u64 constants that turn on the LBR. The branch snapshot's length cannot be
+// trusted, so the support code reads the kernel's own account of it: the last
+// four are the per-CPU addresses of members of cpu_hw_events.
+const (
+	VarLBRMode       = "kt_lbr_mode"
+	VarPerCPUOffsets = "kt_per_cpu_offsets" // the address of __per_cpu_offset
+	VarLBRUsers      = "kt_lbr_users"       // lbr_users
+	VarLBRFilter     = "kt_lbr_filter"      // br_sel
+	VarLBRCount      = "kt_lbr_count"       // lbr_stack.nr
+	VarLBREntries    = "kt_lbr_entries"     // lbr_entries
+)
