@@ -13,6 +13,8 @@ type Map struct {
 	Schema *MapSchema
 	// Time is the boot time at which it was asked for.
 	Time uint64
+	// Generation is the one that was read: 0 until the map is first cleared or zeroed.
+	Generation uint32
 	// Top and Div are print's arguments, or 0.
 	Top, Div uint64
 	// Final is set on the maps that are printed because the run is over.

@@ -47,11 +47,16 @@ type Format struct {
 	Binary bool
 
 	open func(io.Writer, Options) event.Sink
+	// printsRemarks is set if warnf and errorf are data in this format.
+	printsRemarks bool
 }
 
 // Formats lists the formats.
 func Formats() []Format {
-	return []Format{}
+	return []Format{
+		{Name: "text", Summary: "for people", open: newText},
+		{Name: "json", Summary: "one JSON object a line", open: newJSON, printsRemarks: true},
+	}
 }
 
 // New returns a sink that prints in the named format.
@@ -65,7 +70,9 @@ func New(format string, w io.Writer, options Options) (event.Sink, error) {
 	var names []string
 	for _, f := range Formats() {
 		if f.Name == format {
-			return f.open(w, options), nil
+			sink := newStatus(f.open(w, options), options)
+			sink.remarksAreData = f.printsRemarks
+			return sink, nil
 		}
 		names = append(names, f.Name)
 	}

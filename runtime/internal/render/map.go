@@ -1,0 +1,191 @@
+package render
+
+import (
+	"bytes"
+	"slices"
+	"strconv"
+	"time"
+
+	"github.com/ktrace/ktrace/bpf/object"
+	"github.com/ktrace/ktrace/btf/decode"
+	"github.com/ktrace/ktrace/runtime/event"
+)
+
+func isChart(s *event.MapSchema) bool {
+	return s.Aggregate == object.Hist || s.Aggregate == object.LHist || s.Aggregate == object.TSeries
+}
+
+// table is a map's rows, with the text of their keys.
+type table struct {
+	rows []event.Entry
+	text []byte
+	ends []int
+	// repeats numbers from 2 the keys that differ from an earlier one, and yet have its text.
+	repeats map[int]int
+}
+
+func (t *table) key(i int) []byte {
+	start := 0
+	if i > 0 {
+		start = t.ends[i-1]
+	}
+	key := t.text[start:t.ends[i]:t.ends[i]]
+	if n := t.repeats[i]; n > 0 {
+		return numbered(key, n)
+	}
+	return key
+}
+
+func numbered(key []byte, n int) []byte {
+	return strconv.AppendInt(append(slices.Clip(key), '#'), int64(n), 10)
+}
+
+func (p *Printer) tabulate(m *event.Map, separator string) *table {
+	p.scope, p.wording, p.lossy = m.Scope(p.Names), &m.Schema.Wording, false
+	t := &table{rows: m.Rows(p.Names)}
+	t.ends = make([]int, len(t.rows))
+	for i, row := range t.rows {
+		if m.Schema.Keyed {
+			t.text = p.appendKey(t.text, m.Schema.Key.Value(row.Key), separator)
+		}
+		t.ends[i] = len(t.text)
+	}
+	if p.lossy {
+		t.numberRepeats()
+	}
+	return t
+}
+
+func (t *table) numberRepeats() {
+	last := make(map[string]int, len(t.rows))
+	var repeated []int
+	for i := range t.rows {
+		if key := t.key(i); last[string(key)] > 0 {
+			repeated = append(repeated, i)
+		} else {
+			last[string(key)] = 1
+		}
+	}
+	t.repeats = make(map[int]int, len(repeated))
+	for _, i := range repeated {
+		key := t.key(i)
+		n := last[string(key)] + 1
+		for last[string(numbered(key, n))] > 0 {
+			n++
+		}
+		last[string(key)], last[string(numbered(key, n))], t.repeats[i] = n, 1, n
+	}
+}
+
+// appendKey joins the parts of a key. In JSON a comma within a string is escaped, so that the key can be split again.
+func (p *Printer) appendKey(dst []byte, key decode.Value, separator string) []byte {
+	if key.Type.Kind != decode.Tuple {
+		p.lossy = p.lossy || key.Type.Kind == decode.Struct || key.Type.Kind == decode.Array
+		return p.appendPlain(dst, key)
+	}
+	for i := range key.Type.Members {
+		dst = appendAfterFirst(dst, i, separator)
+		start, part := len(dst), key.Member(i)
+		dst = p.appendPlain(dst, part)
+		if bytes.IndexByte(dst[start:], ',') < 0 {
+			continue
+		}
+		p.lossy = true
+		if kind := part.Type.Kind; p.Escaping == Unicode && kind != decode.Tuple && kind != decode.Struct && kind != decode.Array {
+			dst = append(dst[:start], bytes.ReplaceAll(dst[start:], []byte(","), []byte(`\x2c`))...)
+		}
+	}
+	return dst
+}
+
+// AppendMap appends a map as bpftrace's text. An empty map has none.
+func (p *Printer) AppendMap(dst []byte, m *event.Map) []byte {
+	s, t := m.Schema, p.tabulate(m, ", ")
+	name := AppendEscaped(nil, s.Name)
+	dst = slices.Grow(dst, len(t.text)+len(t.rows)*(len(name)+len("[]: 1000\n")))
+	for i, row := range t.rows {
+		if dst = append(dst, name...); s.Keyed {
+			dst = append(append(append(dst, '['), t.key(i)...), ']')
+		}
+		switch n, isNumber := s.Number(row); {
+		case s.Aggregate == object.TSeries:
+			dst = p.appendSeries(append(dst, ":\n"...), s, s.Points(row))
+		case isChart(s):
+			dst = p.appendHistogram(append(dst, ":\n"...), s, row)
+		case s.Aggregate == object.Stats:
+			dst = appendStats(dst, m, row, [...]string{": { .count = ", ", .average = ", ", .total = ", " }"})
+		case isNumber:
+			dst = appendScaled(append(dst, ": "...), m, n)
+		default:
+			dst = p.appendPlain(append(dst, ": "...), s.Value.Value(row.Value))
+		}
+		dst = append(dst, '\n')
+	}
+	return dst
+}
+
+func appendScaled(dst []byte, m *event.Map, n uint64) []byte {
+	signed := m.Schema.IsSigned()
+	return appendNumber(dst, event.Divide(n, m.Div, signed), signed)
+}
+
+func appendStats(dst []byte, m *event.Map, row event.Entry, words [4]string) []byte {
+	average, _ := m.Schema.Number(row)
+	dst = appendNumber(append(dst, words[0]...), row.Word(0), false)
+	dst = appendScaled(append(dst, words[1]...), m, average)
+	dst = appendNumber(append(dst, words[2]...), row.Word(1), m.Schema.Signed)
+	return append(dst, words[3]...)
+}
+
+// AppendMapJSON appends a map as a line of bpftrace's JSON. An empty map has
+// none. The printer's Escaping has to be Unicode.
+func (p *Printer) AppendMapJSON(dst []byte, m *event.Map) []byte {
+	s, t := m.Schema, p.tabulate(m, ",")
+	if len(t.rows) == 0 {
+		return dst
+	}
+	kind := "map"
+	switch s.Aggregate {
+	case object.Hist, object.LHist:
+		kind = "hist"
+	case object.Stats, object.Avg:
+		kind = "stats"
+	case object.TSeries:
+		kind = "tseries"
+	}
+	dst = append(append(append(dst, `{"type": "`...), kind...), `", "data": {`...)
+	dst = append(AppendJSONString(dst, s.Name), ": "...)
+	if !s.Keyed {
+		return append(p.appendMapValueJSON(dst, m, t.rows[0]), "}}\n"...)
+	}
+	dst = append(dst, '{')
+	for i, row := range t.rows {
+		dst = append(AppendJSONText(appendAfterFirst(dst, i, ", "), t.key(i)), ": "...)
+		dst = p.appendMapValueJSON(dst, m, row)
+	}
+	return append(dst, "}}}\n"...)
+}
+
+func (p *Printer) appendMapValueJSON(dst []byte, m *event.Map, row event.Entry) []byte {
+	s := m.Schema
+	switch n, isNumber := s.Number(row); {
+	case s.Aggregate == object.TSeries:
+		dst = append(dst, '[')
+		first := len(dst)
+		for _, point := range s.Points(row) {
+			if !point.Empty {
+				dst = append(appendAfterFirst(dst, len(dst)-first, ", "), `{"interval_start": "`...)
+				dst = p.Clock.Time(point.Start).UTC().AppendFormat(dst, time.RFC3339Nano)
+				dst = append(appendNumber(append(dst, `", "value": `...), point.Value, s.Signed), '}')
+			}
+		}
+		return append(dst, ']')
+	case isChart(s):
+		return p.appendHistogramJSON(dst, s, row)
+	case s.Aggregate == object.Stats:
+		return appendStats(dst, m, row, [...]string{`{"count": `, `, "average": `, `, "total": `, "}"})
+	case isNumber:
+		return appendScaled(dst, m, n)
+	}
+	return p.appendPlainJSON(dst, s.Value.Value(row.Value))
+}

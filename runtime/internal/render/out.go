@@ -1,0 +1,296 @@
+package render
+
+import (
+	"bytes"
+	"slices"
+	"strconv"
+
+	"github.com/ktrace/ktrace/btf/decode"
+	"github.com/ktrace/ktrace/runtime/event"
+)
+
+// lostStart goes before a path that was cut. Two dots would read as a directory.
+const lostStart = "..."
+
+// color is a terminal's code for one. These come from its own sixteen, so they suit light and dark themes.
+type color string
+
+const (
+	colorQuiet   color = "\x1b[2m" // times, addresses and guides
+	colorProcess color = "\x1b[1m"
+	colorProbe   color = "\x1b[35m"
+	colorName    color = "\x1b[36m"
+	colorText    color = "\x1b[32m"
+	colorSymbol  color = "\x1b[33m" // flags, enumerators and functions
+	colorTrouble color = "\x1b[31m"
+	colorOff           = "\x1b[0m"
+)
+
+// paint colours what has been appended since start.
+func (p *Printer) paint(dst []byte, start int, c color) []byte {
+	if !p.Color {
+		return dst
+	}
+	return append(slices.Insert(dst, start, []byte(c)...), colorOff...)
+}
+
+// AppendOut appends an out record as text: one line, or a tree if that is wider than Width.
+func (p *Printer) AppendOut(dst []byte, r *event.Record) []byte {
+	l, line := p.begin(r), len(dst)
+	dst = p.second.appendTimestamp(dst, p.Clock.Time(r.Time()), p.zone(), "15:04:05", 6)
+	dst = append(p.paint(dst, line, colorQuiet), ' ')
+	start := len(dst)
+	dst = strconv.AppendUint(append(appendWord(dst, r.Comm()), '/'), uint64(r.PID()), 10)
+	dst = append(p.paint(dst, start, colorProcess), ' ')
+	dst = p.paint(append(dst, l.probe...), len(dst), colorProbe)
+
+	heading, fields := len(dst), r.Fields()
+	eachField(fields, func(field part) { dst = p.appendPart(append(dst, ' '), &field) })
+	if p.Width > 0 && displayWidth(dst[line:]) > p.Width {
+		var parts []part
+		eachField(fields, func(field part) { parts = append(parts, field) })
+		dst = p.appendTree(dst[:heading], parts, "")
+	}
+	dst = append(dst, '\n')
+	if fields.Type.Symbolic || len(r.Maps) > 0 {
+		dst = p.appendListings(dst, fields)
+	}
+	return dst
+}
+
+// appendWord appends traced text as one word, so that it cannot pass for the fields after it.
+func appendWord(dst, text []byte) []byte {
+	for {
+		word, rest, more := bytes.Cut(text, []byte(" "))
+		if dst = appendForTerminal(dst, word, true); !more {
+			return dst
+		}
+		dst, text = appendHexByte(dst, ' '), rest
+	}
+}
+
+// part is one value inside another, as out's text shows it.
+type part struct {
+	name  string
+	value decode.Value
+	// index is an element's place in its list, and run how many zeros start there, if they are many.
+	index, run int
+	// text stands in for value in an argv, and for what is missing from a value that was cut.
+	text *decode.Bytes
+	// sparse is set behind a pointer, where members that are zero are left out.
+	sparse bool
+}
+
+var missing = &decode.Bytes{State: decode.Omitted}
+
+// eachField visits a record's fields, with args spread into its members.
+func eachField(fields decode.Value, visit func(part)) {
+	for i := range fields.Type.Members {
+		field := fields.Member(i)
+		name := fields.Type.Members[i].Name
+		if field.Type.Args && name == "args" {
+			if args, state := field.Follow(); isRead(state) {
+				eachPart(args, false, visit)
+				continue
+			}
+		}
+		visit(part{name: name, value: field})
+	}
+}
+
+// eachPart visits what a struct, a tuple, an array or an argv holds.
+func eachPart(v decode.Value, sparse bool, visit func(part)) {
+	const longRun = 8
+	whole := true
+	switch v.Type.Kind {
+	case decode.Struct:
+		for i := range v.Type.Members {
+			if member := v.Member(i); !member.Present() {
+				whole = false
+			} else if !sparse || !member.IsZero() {
+				visit(part{name: v.Type.Members[i].Name, value: member, sparse: sparse})
+			}
+		}
+	case decode.Tuple:
+		for i := range v.Type.Members {
+			visit(part{index: i, value: v.Member(i), sparse: sparse})
+		}
+	case decode.Array:
+		var n int
+		n, whole = v.Len()
+		for i := 0; i < n; i++ {
+			element := part{index: i, value: v.Index(i), sparse: sparse}
+			for sparse && i+element.run < n && v.Index(i+element.run).IsZero() {
+				element.run++
+			}
+			if element.run < longRun {
+				element.run = 0
+			}
+			visit(element)
+			i += max(element.run-1, 0)
+		}
+	case decode.Argv:
+		for element := range v.Strings() {
+			visit(part{value: v, text: &element})
+		}
+	}
+	if !whole {
+		visit(part{value: v, text: missing})
+	}
+}
+
+func (p *Printer) appendName(dst []byte, name string) []byte {
+	if name == "" {
+		return dst
+	}
+	return append(p.paint(AppendEscaped(dst, name), len(dst), colorName), '=')
+}
+
+func (p *Printer) appendPart(dst []byte, part *part) []byte {
+	if part.text != nil {
+		return p.appendText(dst, part.value.Type, *part.text)
+	}
+	dst = p.appendShown(p.appendName(dst, part.name), part.value, part.sparse)
+	if part.run > 0 {
+		dst = p.paint(strconv.AppendInt(append(dst, " x"...), int64(part.run), 10), len(dst), colorQuiet)
+	}
+	return dst
+}
+
+// appendShown appends a value on one line, as out shows it.
+func (p *Printer) appendShown(dst []byte, v decode.Value, sparse bool) []byte {
+	start := len(dst)
+	if !v.Present() {
+		return p.appendText(dst, v.Type, *missing)
+	}
+	switch t := v.Type; t.Kind {
+	case decode.Int:
+		return p.appendStyled(dst, v)
+	case decode.String, decode.Buffer:
+		return p.appendText(dst, t, v.Bytes())
+	case decode.Pointer, decode.Function:
+		return p.appendPointer(dst, v, sparse)
+	case decode.Struct, decode.Tuple, decode.Array, decode.Argv:
+		return p.appendParts(dst, v, sparse)
+	case decode.Stack, decode.Branches, decode.Map:
+		return p.appendListingSummary(dst, v)
+	case decode.Time, decode.Cgroup, decode.Username:
+		p.scratch = p.appendNamed(p.scratch[:0], v)
+		return p.appendText(dst, t, decode.Bytes{Data: p.scratch})
+	case decode.Enum, decode.Ksym, decode.Usym:
+		return p.paint(p.appendPlain(dst, v), start, colorSymbol)
+	}
+	return p.appendPlain(dst, v)
+}
+
+func (p *Printer) appendStyled(dst []byte, v decode.Value) []byte {
+	if v.Type.Style == nil {
+		return appendInteger(dst, v)
+	}
+	start := len(dst)
+	dst, named := v.Type.Style.Append(dst, v)
+	switch {
+	case !named:
+		return dst
+	case dst[start] == '-':
+		return p.paint(dst, start, colorTrouble)
+	}
+	return p.paint(dst, start, colorSymbol)
+}
+
+func (p *Printer) appendText(dst []byte, t *decode.Type, content decode.Bytes) []byte {
+	start := len(dst)
+	switch content.State {
+	case decode.Null:
+		return p.paint(appendUnread(dst, content), start, colorQuiet)
+	case decode.Whole, decode.Cut:
+		dst = p.paint(appendQuoted(dst, content.Data), start, colorText)
+		if content.State == decode.Cut && t.Mode != quietMode {
+			dst = p.paint(append(dst, cutMark...), len(dst), colorTrouble)
+		}
+		return dst
+	}
+	return p.paint(appendUnread(dst, content), start, colorTrouble)
+}
+
+func (p *Printer) appendPointer(dst []byte, v decode.Value, sparse bool) []byte {
+	start, address := len(dst), v.Uint()
+	switch {
+	case v.Type.Elem != nil:
+		if target, state := v.Follow(); isRead(state) {
+			return p.appendShown(dst, target, sparse || !v.Type.Implicit)
+		}
+		return p.appendText(dst, v.Type, v.Bytes())
+	case address == 0:
+		return p.appendText(dst, v.Type, decode.Bytes{State: decode.Null})
+	case decode.IsErrPtr(address):
+		return p.appendText(dst, v.Type, decode.Bytes{State: decode.ErrPtr, Address: address})
+	case v.Type.Kind == decode.Function:
+		if frame := p.scope.Symbol(v); frame.Symbol != "" {
+			if dst = AppendEscaped(dst, frame.Symbol); frame.Offset != 0 {
+				dst = strconv.AppendUint(append(dst, '+'), frame.Offset, 10)
+			}
+			return p.paint(dst, start, colorSymbol)
+		}
+	}
+	return p.paint(appendHex(dst, address), start, colorQuiet)
+}
+
+// meaning returns a struct's meaning, whose text lasts until scratch is used again.
+func (p *Printer) meaning(v decode.Value) (decode.Meaning, bool) {
+	const room = 128
+	p.scratch = slices.Grow(p.scratch[:0], room)
+	return v.Meaning(p.scratch)
+}
+
+func (p *Printer) appendMeaning(dst []byte, meaning decode.Meaning) []byte {
+	if meaning.State == decode.Cut {
+		dst = p.paint(append(dst, lostStart...), len(dst), colorTrouble)
+	}
+	if meaning.Path {
+		return p.paint(appendQuoted(dst, meaning.Data), len(dst), colorText)
+	}
+	return p.paint(appendWord(dst, meaning.Data), len(dst), colorText)
+}
+
+func (p *Printer) appendParts(dst []byte, v decode.Value, sparse bool) []byte {
+	brackets, separator := "[]", ", "
+	switch v.Type.Kind {
+	case decode.Struct:
+		brackets, separator = "{}", " "
+		if meaning, known := p.meaning(v); known {
+			if dst = p.appendMeaning(dst, meaning); meaning.Complete {
+				return dst
+			}
+			dst = append(dst, ' ')
+		}
+	case decode.Tuple:
+		brackets = "()"
+	case decode.Array:
+		if text, ok := asText(v); ok {
+			return p.appendText(dst, v.Type, decode.Bytes{Data: text})
+		}
+	case decode.Argv:
+		if content := v.Bytes(); !isRead(content.State) {
+			return p.appendText(dst, v.Type, content)
+		}
+	}
+	dst = append(dst, brackets[0])
+	n := 0
+	eachPart(v, sparse, func(part part) {
+		dst = p.appendPart(appendAfterFirst(dst, n, separator), &part)
+		n++
+	})
+	return append(dst, brackets[1])
+}
+
+// asText returns the name that an array of unsigned char holds, if it holds one and then only zeros.
+func asText(v decode.Value) ([]byte, bool) {
+	const shortestArray, shortestName = 16, 2
+	if element := v.Type.Elem; element.Kind != decode.Int || element.Size != 1 || v.Type.Size < shortestArray {
+		return nil, false
+	}
+	all := v.Bytes().Data
+	text := bytes.TrimRight(all, "\x00")
+	return text, len(text) >= shortestName && len(text) < len(all) && ordinaryPrefix(text) == len(text)
+}

@@ -1,0 +1,158 @@
+package render
+
+import (
+	"strconv"
+	"time"
+
+	"github.com/ktrace/ktrace/btf/decode"
+	"github.com/ktrace/ktrace/runtime/event"
+)
+
+// AppendOutJSON appends an out record as one line of JSON.
+func (p *Printer) AppendOutJSON(dst []byte, r *event.Record) []byte {
+	l := p.begin(r)
+	dst = append(dst, `{"type":"record","time":"`...)
+	dst = p.second.appendTimestamp(dst, p.Clock.Time(r.Time()), time.UTC, "2006-01-02T15:04:05", 9)
+	dst = strconv.AppendUint(append(dst, `Z","nsecs":`...), r.Time(), 10)
+	dst = strconv.AppendInt(append(dst, `,"cpu":`...), int64(r.CPU), 10)
+	dst = strconv.AppendUint(append(dst, `,"pid":`...), uint64(r.PID()), 10)
+	dst = strconv.AppendUint(append(dst, `,"tid":`...), uint64(r.TID()), 10)
+	dst = AppendJSONString(append(dst, `,"comm":`...), r.Comm())
+	dst = append(append(dst, `,"probe":`...), l.probeJSON...)
+	return append(p.appendTyped(append(dst, `,"data":`...), r.Fields()), "}\n"...)
+}
+
+// appendTyped appends a value as out's JSON has it.
+func (p *Printer) appendTyped(dst []byte, v decode.Value) []byte {
+	if !v.Present() {
+		return appendUnreadJSON(dst, decode.Bytes{State: decode.Omitted})
+	}
+	switch t := v.Type; t.Kind {
+	case decode.Int:
+		return appendInteger(dst, v)
+	case decode.Enum:
+		if name, ok := v.EnumName(); ok {
+			return AppendJSONString(dst, name)
+		}
+		return appendInteger(dst, v)
+	case decode.String, decode.Buffer:
+		return appendTextJSON(dst, t, v.Bytes())
+	case decode.Pointer, decode.Function:
+		return p.appendPointerJSON(dst, v)
+	case decode.Struct:
+		return p.appendStructJSON(append(dst, '{'), v, 0)
+	case decode.Tuple, decode.Array, decode.Argv:
+		return p.appendListJSON(dst, v)
+	case decode.Stack:
+		return p.appendStackJSON(dst, v)
+	case decode.Branches:
+		return p.appendBranchesJSON(dst, v)
+	case decode.Map:
+		return p.appendRowsJSON(dst, p.snapshot(v))
+	}
+	return p.appendPlainJSON(dst, v)
+}
+
+func appendAddressJSON(dst []byte, address uint64) []byte {
+	return append(appendHex(append(dst, '"'), address), '"')
+}
+
+func appendUnreadJSON(dst []byte, content decode.Bytes) []byte {
+	switch {
+	case content.State == decode.Null:
+		return append(dst, "null"...)
+	case content.State == decode.ErrPtr:
+		return appendAddressJSON(dst, content.Address)
+	case content.State == decode.Fault:
+		return append(appendAddressJSON(append(dst, `{"@fault":`...), content.Address), '}')
+	case content.Address != 0:
+		return append(appendAddressJSON(append(dst, `{"@cut":true,"@addr":`...), content.Address), '}')
+	}
+	return append(dst, `{"@cut":true}`...)
+}
+
+func appendTextJSON(dst []byte, t *decode.Type, content decode.Bytes) []byte {
+	if !isRead(content.State) {
+		return appendUnreadJSON(dst, content)
+	}
+	dst = appendJSONContent(append(dst, '"'), content.Data, true)
+	if content.State == decode.Cut && t.Mode != quietMode {
+		dst = append(dst, cutMark...)
+	}
+	return append(dst, '"')
+}
+
+func (p *Printer) appendPointerJSON(dst []byte, v decode.Value) []byte {
+	if v.Type.Elem == nil {
+		if v.Uint() == 0 {
+			return append(dst, "null"...)
+		}
+		return appendAddressJSON(dst, v.Uint())
+	}
+	target, state := v.Follow()
+	switch {
+	case !isRead(state):
+		return appendUnreadJSON(dst, v.Bytes())
+	case target.Type.Kind == decode.Struct && !v.Type.Implicit:
+		return p.appendStructJSON(appendAddressJSON(append(dst, `{"@addr":`...), v.Uint()), target, 1)
+	}
+	return p.appendTyped(dst, target)
+}
+
+// appendStructJSON finishes an object that has n members so far.
+func (p *Printer) appendStructJSON(dst []byte, v decode.Value, n int) []byte {
+	meaning, known := p.meaning(v)
+	if known {
+		dst = append(appendAfterFirst(dst, n, ","), `"@text":"`...)
+		if meaning.State == decode.Cut {
+			dst = append(dst, lostStart...)
+		}
+		dst = append(appendJSONContent(dst, meaning.Data, true), '"')
+		n++
+	}
+	cut := false
+	for i := range v.Type.Members {
+		member := v.Member(i)
+		if !member.Present() {
+			cut = true
+			continue
+		}
+		dst = append(AppendJSONString(appendAfterFirst(dst, n, ","), v.Type.Members[i].Name), ':')
+		dst = p.appendTyped(dst, member)
+		n++
+	}
+	if cut && !meaning.Complete {
+		dst = append(appendAfterFirst(dst, n, ","), `"@cut":true`...)
+	}
+	return append(dst, '}')
+}
+
+func (p *Printer) appendListJSON(dst []byte, v decode.Value) []byte {
+	switch v.Type.Kind {
+	case decode.Tuple:
+		dst = append(dst, '[')
+		for i := range v.Type.Members {
+			dst = p.appendTyped(appendAfterFirst(dst, i, ","), v.Member(i))
+		}
+	case decode.Array:
+		n, whole := v.Len()
+		dst = append(dst, '[')
+		for i := range n {
+			dst = p.appendTyped(appendAfterFirst(dst, i, ","), v.Index(i))
+		}
+		if !whole {
+			dst = appendUnreadJSON(appendAfterFirst(dst, n, ","), decode.Bytes{State: decode.Omitted})
+		}
+	default:
+		if content := v.Bytes(); !isRead(content.State) {
+			return appendUnreadJSON(dst, content)
+		}
+		dst = append(dst, '[')
+		n := 0
+		for element := range v.Strings() {
+			dst = appendTextJSON(appendAfterFirst(dst, n, ","), v.Type, element)
+			n++
+		}
+	}
+	return append(dst, ']')
+}

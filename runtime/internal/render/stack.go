@@ -1,0 +1,136 @@
+package render
+
+import (
+	"strconv"
+
+	"github.com/ktrace/ktrace/btf/decode"
+	"github.com/ktrace/ktrace/runtime/event"
+)
+
+const frameIndent = "        "
+
+// The stack modes other than the usual one.
+const (
+	modePerf    = "perf"
+	modeRaw     = "raw"
+	modeBuildID = "build_id"
+)
+
+// appendStack appends a stack as bpftrace shows it: a newline, and then a line for each frame.
+func (p *Printer) appendStack(dst []byte, v decode.Value) []byte {
+	stack := p.scope.Stack(v)
+	if len(stack.Frames) == 0 {
+		return dst
+	}
+	indent := frameIndent
+	switch v.Type.Mode {
+	case modePerf:
+		indent = "\t"
+	case modeRaw, modeBuildID:
+		indent = ""
+	}
+	return p.appendFrames(append(dst, '\n'), stack, v.Type.Mode, indent)
+}
+
+func (p *Printer) appendFrames(dst []byte, stack *event.Stack, mode, indent string) []byte {
+	bare := mode == modeRaw || mode == modeBuildID
+	for i := range stack.Frames {
+		frame := &stack.Frames[i]
+		if frame.Inlined && bare {
+			continue
+		}
+		dst = append(dst, indent...)
+		switch {
+		case frame.Marker != "":
+			dst = appendTraced(p, dst, frame.Marker)
+		case mode == modeBuildID && frame.BuildID != "":
+			dst = appendHex(append(appendTraced(p, dst, frame.BuildID), ' '), frame.FileOffset)
+		case bare:
+			dst = strconv.AppendUint(dst, frame.Address, 16)
+		case mode == modePerf:
+			dst = p.appendLocation(append(strconv.AppendUint(dst, frame.Address, 16), ' '), frame)
+			if !frame.Kernel {
+				dst = p.appendObject(dst, frame)
+			}
+		default:
+			dst = p.appendSourceLine(p.appendLocation(dst, frame), frame)
+		}
+		dst = append(dst, '\n')
+	}
+	return dst
+}
+
+// appendLocation appends "symbol+offset", or the address where there is no symbol.
+func (p *Printer) appendLocation(dst []byte, frame *event.Frame) []byte {
+	switch {
+	case frame.Symbol == "":
+		return appendHex(dst, frame.Address)
+	case frame.Inlined:
+		return appendTraced(p, append(dst, "[inlined] "...), frame.Symbol)
+	}
+	return strconv.AppendUint(append(appendTraced(p, dst, frame.Symbol), '+'), frame.Offset, 10)
+}
+
+func (p *Printer) appendObject(dst []byte, frame *event.Frame) []byte {
+	if frame.Object == "" {
+		return append(dst, " ([unknown])"...)
+	}
+	return append(appendTraced(p, append(dst, " ("...), frame.Object), ')')
+}
+
+func (p *Printer) appendSourceLine(dst []byte, frame *event.Frame) []byte {
+	if frame.File == "" {
+		return dst
+	}
+	return strconv.AppendInt(append(appendTraced(p, append(dst, '@'), frame.File), ':'), int64(frame.Line), 10)
+}
+
+func (p *Printer) appendBranches(dst []byte, v decode.Value, indent string) []byte {
+	branches := p.scope.Branches(v)
+	for i := range branches {
+		from, to := &branches[i].From, &branches[i].To
+		dst = p.appendSourceLine(p.appendLocation(append(dst, indent...), from), from)
+		dst = p.appendSourceLine(p.appendLocation(append(dst, " → "...), to), to)
+		dst = append(dst, '\n')
+	}
+	return dst
+}
+
+func (p *Printer) appendStackJSON(dst []byte, v decode.Value) []byte {
+	stack := p.scope.Stack(v)
+	dst = AppendJSONString(append(dst, `{"source":`...), stack.Source)
+	dst = strconv.AppendBool(append(dst, `,"truncated":`...), stack.Truncated)
+	dst = append(dst, `,"frames":[`...)
+	for i := range stack.Frames {
+		dst = appendFrameJSON(appendAfterFirst(dst, i, ","), &stack.Frames[i])
+	}
+	return append(dst, "]}"...)
+}
+
+func (p *Printer) appendBranchesJSON(dst []byte, v decode.Value) []byte {
+	branches := p.scope.Branches(v)
+	dst = append(dst, '[')
+	for i := range branches {
+		dst = appendFrameJSON(append(appendAfterFirst(dst, i, ","), `{"from":`...), &branches[i].From)
+		dst = append(appendFrameJSON(append(dst, `,"to":`...), &branches[i].To), '}')
+	}
+	return append(dst, ']')
+}
+
+func appendFrameJSON(dst []byte, frame *event.Frame) []byte {
+	dst = appendAddressJSON(append(dst, `{"addr":`...), frame.Address)
+	dst = AppendJSONString(append(dst, `,"symbol":`...), frame.Symbol)
+	dst = strconv.AppendUint(append(dst, `,"offset":`...), frame.Offset, 10)
+	dst = AppendJSONString(append(dst, `,"object":`...), frame.Object)
+	if frame.File != "" {
+		dst = AppendJSONString(append(dst, `,"file":`...), frame.File)
+		dst = strconv.AppendInt(append(dst, `,"line":`...), int64(frame.Line), 10)
+	}
+	if frame.Inlined {
+		dst = append(dst, `,"inlined":true`...)
+	}
+	if frame.Marker != "" {
+		dst = AppendJSONString(append(dst, `,"marker":`...), frame.Marker)
+	}
+	return append(dst, '}')
+}

@@ -1,0 +1,96 @@
+package output
+
+import (
+	"bytes"
+	"fmt"
+	"io"
+
+	"github.com/ktrace/ktrace/bpf/object"
+	"github.com/ktrace/ktrace/runtime/event"
+	"github.com/ktrace/ktrace/runtime/internal/render"
+)
+
+// statusSink tells on standard error what is not data, and passes every event on.
+type statusSink struct {
+	event.Sink
+	options Options
+	printer render.Printer
+	// remarksAreData is set where the sink itself prints warnf and errorf.
+	remarksAreData bool
+}
+
+// NewStatus returns a sink that passes every event on to next, and writes
+// status, messages, losses, warnf and errorf to options.Stderr.
+func NewStatus(next event.Sink, options Options) event.Sink { return newStatus(next, options) }
+
+func newStatus(next event.Sink, options Options) *statusSink {
+	if options.Stderr == nil {
+		options.Stderr = io.Discard
+	}
+	return &statusSink{Sink: next, options: options, printer: render.Printer{Names: options.Names, Zone: options.Zone}}
+}
+
+// Write implements event.Sink.
+func (s *statusSink) Write(e event.Event) error {
+	if line := s.describe(e); line != nil {
+		// Data that came first is shown first. A standard error that fails leaves no way to say so.
+		err := s.Flush()
+		_, _ = s.options.Stderr.Write(line)
+		if err != nil {
+			return err
+		}
+	}
+	return s.Sink.Write(e)
+}
+
+func (s *statusSink) describe(e event.Event) []byte {
+	switch e := e.(type) {
+	case *event.Record:
+		if action := e.Schema.Action; action == object.Errorf || action == object.Warnf {
+			return s.describeRemark(e)
+		}
+	case *event.Clock:
+		s.printer.Clock = *e
+	case *event.Attached:
+		if s.options.Quiet {
+			return nil
+		}
+		if e.Probes == 1 {
+			return []byte("Attached 1 probe\n")
+		}
+		return fmt.Appendf(nil, "Attached %d probes\n", e.Probes)
+	case *event.Message:
+		if e.Level == event.Note && s.options.Quiet || e.Level == event.Warning && s.options.NoWarnings {
+			return nil
+		}
+		return diagnostic(e.Place, e.Level, e.Text, e.Hint)
+	case *event.Loss:
+		return diagnostic(e.Place, event.Warning, e.Text, e.Remedy)
+	}
+	return nil
+}
+
+// describeRemark returns the line of a warnf or an errorf, in bpftrace's shape.
+func (s *statusSink) describeRemark(r *event.Record) []byte {
+	level := "ERROR"
+	if r.Schema.Action == object.Warnf {
+		level = "WARNING"
+	}
+	if s.remarksAreData || r.Schema.Action == object.Warnf && s.options.NoWarnings {
+		return nil
+	}
+	place := r.Schema.Place
+	line := fmt.Appendf(render.AppendEscaped(nil, place.File), ":%d:%d-%d: %s: ", place.Line, place.Column, place.EndColumn, level)
+	return append(bytes.TrimSuffix(s.printer.AppendMessage(line, r), []byte("\n")), '\n')
+}
+
+func diagnostic(place string, level event.Level, text, hint string) []byte {
+	if place == "" {
+		place = "ktrace"
+	}
+	line := fmt.Sprintf("%s: %s: %s\n", place, level, text)
+	if hint != "" {
+		line += "    " + hint + "\n"
+	}
+	return render.AppendLines(nil, line)
+}

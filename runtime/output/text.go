@@ -1,0 +1,67 @@
+package output
+
+import (
+	"io"
+
+	"github.com/ktrace/ktrace/bpf/object"
+	"github.com/ktrace/ktrace/runtime/event"
+	"github.com/ktrace/ktrace/runtime/internal/render"
+)
+
+// textSink prints for people.
+type textSink struct {
+	buffer
+	printer render.Printer
+	ending  bool // the maps at exit have begun
+}
+
+func newText(w io.Writer, options Options) event.Sink {
+	return &textSink{
+		buffer:  buffer{w: w, buffering: options.Buffering},
+		printer: render.Printer{Names: options.Names, Zone: options.Zone, Width: options.Width, Color: options.Color},
+	}
+}
+
+// Write implements event.Sink.
+func (s *textSink) Write(e event.Event) error {
+	switch e := e.(type) {
+	case *event.Record:
+		switch e.Schema.Action {
+		case object.Out:
+			s.data = s.printer.AppendOut(s.data, e)
+		case object.Printf, object.Print, object.Time, object.Join:
+			s.data = s.printer.AppendMessage(s.data, e)
+		}
+	case *event.Map:
+		s.writeMap(e)
+	case *event.Output:
+		s.writeOutput(e.Text)
+	case *event.Clock:
+		s.printer.Clock = *e
+	}
+	return s.added()
+}
+
+func (s *textSink) writeMap(m *event.Map) {
+	start := len(s.data)
+	// A blank line sets the last maps apart from what came before, such as ^C.
+	if m.Final && !s.ending && (s.written || start > 0 || s.printer.Width > 0) {
+		s.data = append(s.data, '\n')
+	}
+	lead := len(s.data)
+	if s.data = s.printer.AppendMap(s.data, m); len(s.data) == lead {
+		s.data = s.data[:start]
+	} else if m.Final {
+		s.ending = true
+	}
+}
+
+// writeOutput passes on what cat or system gave. That can be a traced
+// process's own text, such as its command line, so a terminal gets it escaped.
+func (s *textSink) writeOutput(text []byte) {
+	if s.printer.Width == 0 {
+		s.data = append(s.data, text...)
+	} else {
+		s.data = render.AppendLines(s.data, text)
+	}
+}
