@@ -56,6 +56,10 @@ func Formats() []Format {
 	return []Format{
 		{Name: "text", Summary: "for people", open: newText},
 		{Name: "json", Summary: "one JSON object a line", open: newJSON, printsRemarks: true},
+		{Name: "folded", Summary: "one line a stack, for flame graph tools", open: newFolded},
+		{Name: "flame", Summary: "a flame graph, as one HTML page", open: newFlame},
+		{Name: "pprof", Summary: "a profile for pprof", Binary: true, open: newPprof},
+		{Name: "perfetto", Summary: "a timeline in the Chrome trace format", open: newPerfetto},
 	}
 }
 

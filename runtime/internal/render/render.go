@@ -112,6 +112,11 @@ func Message(r *event.Record, names event.Names, clock event.Clock) string {
 // AppendFields appends a record's values as a JSON object, as out shows them.
 func AppendFields(dst []byte, r *event.Record, names event.Names, clock event.Clock) []byte {
 	p := Printer{Names: names, Clock: clock}
+	return p.AppendFields(dst, r)
+}
+
+// AppendFields appends a record's values as a JSON object, as out shows them.
+func (p *Printer) AppendFields(dst []byte, r *event.Record) []byte {
 	p.begin(r)
 	return p.appendTyped(dst, r.Fields())
 }
