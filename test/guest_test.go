@@ -1,0 +1,122 @@
+package test
+
+import (
+	"bytes"
+	"context"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/ktrace/ktrace/bpf/cc"
+	"github.com/ktrace/ktrace/test/internal/guest"
+	"github.com/ktrace/ktrace/test/internal/relay"
+)
+
+// TestGuest runs the guests' scripts, and every package's TestKernel functions, on each kernel.
+func TestGuest(t *testing.T) {
+	if testing.Short() {
+		t.Skip("-short leaves out the guests")
+	}
+	self, err := os.Executable()
+	must(t, err)
+	for _, kernel := range guest.Kernels() {
+		t.Run(kernel, func(t *testing.T) {
+			machine := &lazyGuest{kernel: kernel}
+			defer machine.close()
+			for _, path := range scriptsFor(t, kernel) {
+				t.Run(strings.TrimSuffix(filepath.Base(path), ".txtar"), func(t *testing.T) {
+					machine.runTests(t, self, ".", "^TestHost$", scriptVariable+"="+path)
+				})
+			}
+			for _, dir := range kernelTestPackages(t) {
+				t.Run("go_"+strings.ReplaceAll(dir, "/", "_"), func(t *testing.T) {
+					// A guest remembers which files were missing, so each gets a new name.
+					binary := filepath.Join(runDir, filepath.Base(t.Name())+kernel)
+					_, err := goCommand("test", "-c", "-vet=off", "-o", binary, "./"+dir)
+					must(t, err)
+					machine.runTests(t, binary, filepath.Join("..", dir), "^TestKernel")
+				})
+			}
+		})
+	}
+}
+
+// lazyGuest boots when the first test needs it, and again only after a crash or a hang.
+type lazyGuest struct {
+	kernel string
+	booted *guest.Guest
+	broken error
+}
+
+func (l *lazyGuest) get(t *testing.T) *guest.Guest {
+	if l.booted == nil && l.broken == nil {
+		clang, _, err := cc.Clang(t.Context())
+		must(t, err)
+		l.booted, l.broken = guest.Boot(t.Context(), guest.Config{Kernel: l.kernel, Helper: filepath.Join(binDir(t), "guest"), Clang: clang})
+	}
+	must(t, l.broken)
+	return l.booted
+}
+
+func (l *lazyGuest) close() {
+	if l.booted != nil {
+		l.booted.Close()
+		l.booted = nil
+	}
+}
+
+// runTests runs some tests of a Go test binary in the guest, and takes on their result.
+func (l *lazyGuest) runTests(t *testing.T, binary, dir, pattern string, env ...string) {
+	machine := l.get(t)
+	dir, err := filepath.Abs(dir)
+	must(t, err)
+	ctx, cancel := context.WithTimeout(t.Context(), scriptTimeout+time.Minute)
+	defer cancel()
+	reply, err := machine.Run(ctx, relay.Request{
+		Args: []string{binary, "-test.v", "-test.run", pattern},
+		Dir:  dir,
+		Env:  append(env, binVariable+"="+binDir(t), "CI="+os.Getenv("CI"), "KTRACE_LBR_DATA="+os.Getenv("KTRACE_LBR_DATA")),
+	})
+	if err != nil {
+		l.close()
+		t.Fatal(err)
+	}
+	output := string(reply.Stdout) + string(reply.Stderr)
+	// The margin keeps tools that read go test's output from counting these lines.
+	log := "\n| " + strings.ReplaceAll(strings.TrimSpace(output), "\n", "\n| ")
+	switch skipped := strings.Contains(output, "--- SKIP"); {
+	case reply.Status != 0 || !strings.Contains(output, "=== RUN"):
+		t.Fatal(log)
+	case skipped && os.Getenv("CI") != "":
+		t.Fatal("a kernel test may not skip in CI:", log)
+	case skipped:
+		t.Skip(log)
+	case os.Getenv("KTRACE_TEST_LOG") != "":
+		t.Log(log)
+	}
+}
+
+// kernelTestPackages lists the folders, from the module's root, that have tests named TestKernel….
+func kernelTestPackages(t *testing.T) []string {
+	var dirs []string
+	root := os.DirFS("..")
+	must(t, fs.WalkDir(root, ".", func(path string, entry fs.DirEntry, err error) error {
+		if err == nil && entry.Name() == ".git" && entry.IsDir() {
+			return fs.SkipDir
+		}
+		if err != nil || !strings.HasSuffix(path, "_test.go") {
+			return err
+		}
+		source, err := fs.ReadFile(root, path)
+		if bytes.Contains(source, []byte("\nfunc TestKernel")) {
+			dirs = append(dirs, filepath.Dir(path))
+		}
+		return err
+	}))
+	slices.Sort(dirs)
+	return slices.Compact(dirs)
+}

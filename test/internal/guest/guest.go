@@ -1,0 +1,158 @@
+// Package guest boots Debian's stock kernels under QEMU, and runs commands in
+// them as root. A guest has no network. It sees this machine's files, and its
+// changes to them stay in its own memory.
+//
+// One executable, test/cmd/guest, plays every part inside: see [Play].
+package guest
+
+import (
+	"bytes"
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"runtime"
+	"strconv"
+	"sync"
+	"syscall"
+	"time"
+
+	"github.com/ktrace/ktrace/test/internal/relay"
+)
+
+// Kernels lists the kernel series that can be booted, newest first.
+func Kernels() []string { return []string{"6.12", "6.1"} }
+
+// Variable is set inside a guest, to its kernel series.
+const Variable = "KTRACE_GUEST"
+
+// The folder that both sides can write to, and what it holds.
+const (
+	sharedMount = "/run/ktrace-guest"
+	toGuest     = "to-guest"
+	toHost      = "to-host"
+	clangLink   = "clang"
+)
+
+const bootTimeout = 3 * time.Minute
+
+// Config describes a guest.
+type Config struct {
+	Kernel string
+	CPUs   int
+	// Helper is the path of the test/cmd/guest executable.
+	Helper string
+	// Clang is the host's compiler, to which ktrace in the guest hands its work. It may be empty.
+	Clang string
+}
+
+// Guest is a running virtual machine.
+type Guest struct {
+	dir     string
+	env     []string
+	alive   context.Context
+	stop    context.CancelCauseFunc
+	workers sync.WaitGroup
+}
+
+// Boot starts a guest, after downloading its kernel if this is the first time.
+func Boot(ctx context.Context, config Config) (_ *Guest, err error) {
+	if runtime.GOARCH != "amd64" {
+		return nil, errors.New("guests run this machine's programs on an x86-64 kernel, so they need an x86-64 host")
+	}
+	kernel, err := fetchKernel(ctx, config.Kernel)
+	if err != nil {
+		return nil, err
+	}
+	g := &Guest{}
+	if g.dir, err = os.MkdirTemp("", "ktrace-guest-"); err != nil {
+		return nil, err
+	}
+	g.alive, g.stop = context.WithCancelCause(context.WithoutCancel(ctx))
+	defer func() {
+		if err != nil {
+			g.Close()
+		}
+	}()
+	g.env = []string{Variable + "=" + config.Kernel, "PATH=" + os.Getenv("PATH"), "HOME=/root", "LANG=C.UTF-8", "TMPDIR=" + scratchMount, "XDG_CACHE_HOME=" + scratchMount + "/cache"}
+	if config.Clang != "" {
+		g.env = append(g.env, "KTRACE_CLANG="+filepath.Join(g.dir, clangLink), hostClangVariable+"="+config.Clang)
+	}
+	if err := errors.Join(
+		os.MkdirAll(g.shared(toGuest), 0o700),
+		os.MkdirAll(g.shared(toHost), 0o700),
+		os.Symlink(config.Helper, filepath.Join(g.dir, clangLink)),
+		writeInitramfs(filepath.Join(g.dir, "initramfs"), config.Helper, kernel),
+	); err != nil {
+		return nil, err
+	}
+	g.workers.Go(func() { g.stop(g.emulate(config, kernel)) })
+	g.workers.Go(func() { g.stop(relay.Serve(g.alive, g.shared(toHost))) })
+
+	ctx, cancel := context.WithTimeout(ctx, bootTimeout)
+	defer cancel()
+	if _, err := g.Run(ctx, relay.Request{Args: []string{"/bin/true"}}); err != nil {
+		return nil, fmt.Errorf("booting %s: %w", config.Kernel, err)
+	}
+	return g, nil
+}
+
+func (g *Guest) shared(name string) string { return filepath.Join(g.dir, "shared", name) }
+
+// emulate runs QEMU, and says why it ended.
+func (g *Guest) emulate(config Config, kernel string) error {
+	const share = "local,security_model=none,multidevs=remap,"
+	qemu := exec.CommandContext(g.alive, "qemu-system-x86_64",
+		"-accel", cmp.Or(os.Getenv("KTRACE_ACCEL"), "tcg"), "-cpu", "max,la57=off",
+		"-smp", strconv.Itoa(cmp.Or(config.CPUs, 2)), "-m", "3G",
+		"-nodefaults", "-nic", "none", "-display", "none", "-no-reboot", "-serial", "file:"+filepath.Join(g.dir, "console"),
+		"-kernel", filepath.Join(kernel, "vmlinuz"), "-initrd", filepath.Join(g.dir, "initramfs"),
+		// The kernel passes settings that it does not know to init, as its environment.
+		"-append", fmt.Sprintf("console=ttyS0 quiet panic=-1 mitigations=off cryptomgr.notests %s=%q", modulesVariable, filepath.Join(kernel, "lib/modules")),
+		"-virtfs", share+"mount_tag=host,readonly=on,path=/",
+		"-virtfs", share+"mount_tag=shared,path="+g.shared(""))
+	// The signal comes when the starting thread ends, so that thread is kept.
+	runtime.LockOSThread()
+	defer runtime.UnlockOSThread()
+	qemu.SysProcAttr = &syscall.SysProcAttr{Pdeathsig: syscall.SIGKILL}
+	output, err := qemu.CombinedOutput()
+	switch {
+	case errors.Is(err, exec.ErrNotFound):
+		return fmt.Errorf("%w: run make setup", err)
+	case err != nil:
+		return fmt.Errorf("qemu: %w: %s", err, output)
+	}
+	return errors.New("the guest stopped")
+}
+
+// Run runs a command as root. After an error the guest is of no further use.
+func (g *Guest) Run(ctx context.Context, request relay.Request) (relay.Reply, error) {
+	ctx, cancel := context.WithCancelCause(ctx)
+	defer cancel(nil)
+	defer context.AfterFunc(g.alive, func() { cancel(context.Cause(g.alive)) })()
+	request.Env = append(append([]string{}, g.env...), request.Env...)
+	reply, err := relay.Call(ctx, g.shared(toGuest), request)
+	if err != nil {
+		console, _ := os.ReadFile(filepath.Join(g.dir, "console"))
+		return reply, fmt.Errorf("%w; the console ends with:\n%s", err, bytes.TrimSpace(console[max(len(console)-4000, 0):]))
+	}
+	return reply, nil
+}
+
+// Close switches the guest off.
+func (g *Guest) Close() {
+	g.stop(errors.New("the guest was closed"))
+	g.workers.Wait()
+	_ = os.RemoveAll(g.dir)
+}
+
+// OnHost runs a command on the host as if in dir, whichever side calls it.
+func OnHost(ctx context.Context, dir string, args []string) (relay.Reply, error) {
+	if os.Getenv(Variable) == "" {
+		return relay.Run(ctx, relay.Request{Args: args, Dir: dir})
+	}
+	return relay.CallIn(ctx, filepath.Join(sharedMount, toHost), dir, args)
+}
