@@ -1,0 +1,53 @@
+# make help lists the targets.
+
+export CGO_ENABLED := 0
+
+LINT_VERSION := v2.15.0
+LINT ?= bin/golangci-lint-$(LINT_VERSION)
+SUDO := $(if $(filter 0,$(shell id -u)),,sudo)
+
+.PHONY: all bin/ktrace demo setup test test-short lint generate bench sweep dist clean help
+
+all: bin/ktrace ## build bin/ktrace, a static executable
+
+bin/ktrace:
+	go build -trimpath -o $@ ./cmd/ktrace
+
+demo: bin/ktrace ## trace the files that a command opens; needs only Go
+	$(SUDO) bin/ktrace tool opens --follow -c 'cat /etc/hostname /no/such/file' || test $$? -eq 1
+
+setup: ## install the packages that the tests need
+	@scripts/setup test
+
+test: setup ## run every test, in the QEMU guests too
+	go test -count=1 -timeout 60m $(TESTFLAGS) ./...
+
+test-short: setup ## run the tests that need no guest
+	go test -count=1 -short $(TESTFLAGS) ./...
+
+lint: $(LINT) ## vet and lint, and check that arm64 builds
+	go vet ./...
+	$(LINT) run
+	GOARCH=arm64 go build -o /dev/null ./cmd/ktrace
+
+bin/golangci-lint-$(LINT_VERSION):
+	GOBIN=$(CURDIR)/bin go install github.com/golangci/golangci-lint/v2/cmd/golangci-lint@$(LINT_VERSION)
+	mv bin/golangci-lint $@
+
+generate: ## rebuild the built-in tools and the other generated files
+	@scripts/setup compile
+	go generate ./...
+
+bench: bin/ktrace ## time ktrace against bpftrace, or PEER=PATH; ROWS picks rows
+	@scripts/setup compile
+	go build -o bin/bench ./test/bench
+	$(SUDO) bin/bench -ktrace bin/ktrace -peer "$(PEER)" -rows "$(ROWS)"
+
+dist: ## build the .deb and the tarballs in dist/
+	scripts/dist
+
+clean: ## remove what the build made
+	rm -rf bin dist
+
+help: ## list the targets
+	@sed -n 's/^\([a-z-]*\):.*## /\1\t/p' Makefile | expand -t 12
