@@ -13,6 +13,10 @@ import (
 // objectFlags come after bpf2go's own, and so override them.
 var objectFlags = []string{
 	"-mcpu=v3", "-std=gnu11", "-fno-strict-aliasing", "-fwrapv", "-fno-stack-protector",
+	// BPF has no C library for clang to turn loops into calls of.
+	"-fno-builtin",
+	// Generated expressions nest as deeply as the script's.
+	"-fbracket-depth=4096",
 	// A call to an undeclared function would otherwise fail only at load.
 	"-Werror=implicit-function-declaration",
 	// The rest only saves time: BPF has no system headers and no vectors.

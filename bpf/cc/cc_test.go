@@ -16,6 +16,7 @@ import (
 	"time"
 
 	"github.com/cilium/ebpf"
+	"github.com/cilium/ebpf/btf"
 	"github.com/google/go-cmp/cmp"
 )
 
@@ -259,4 +260,23 @@ func TestMacrosSeeChangedHeaders(t *testing.T) {
 			t.Errorf("%q is missing: %v", line, err)
 		}
 	}
+}
+
+func TestTypesKeepsWhatIsUnused(t *testing.T) {
+	emptyCache(t)
+	spec, err := Types(t.Context(), "#include <time.h>\nstruct pair { char a; long b : 3; struct timespec *c; };\nenum { LONELY = -7 };", nil)
+	must(t, err)
+	var pair, timespec *btf.Struct
+	must(t, spec.TypeByName("pair", &pair))
+	must(t, spec.TypeByName("timespec", &timespec))
+	if b := pair.Members[1]; pair.Size != 16 || b.Offset != 8 || b.BitfieldSize != 3 || timespec.Size != 16 {
+		t.Errorf("got %v with %v, and %v", pair, pair.Members, timespec)
+	}
+	for typ, err := range spec.All() {
+		must(t, err)
+		if enum, ok := typ.(*btf.Enum); ok && enum.Values[0].Name == "LONELY" && int32(enum.Values[0].Value) == -7 {
+			return
+		}
+	}
+	t.Error("the anonymous enum is missing")
 }
