@@ -1,0 +1,114 @@
+package attach
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"os"
+
+	"github.com/cilium/ebpf"
+	"github.com/cilium/ebpf/asm"
+	"github.com/cilium/ebpf/link"
+	"golang.org/x/sys/unix"
+
+	"github.com/ktrace/ktrace/btf/ktypes"
+)
+
+// abilities is what a kernel can do. Its BTF tells, which is much quicker than trying.
+type abilities struct {
+	// kprobeMulti and uprobeMulti say why the kernel lacks them, if it does.
+	kprobeMulti, uprobeMulti error
+	// returnsKeepStack is set if a return probe of kprobe.multi sees the true stack pointer, which changed in 6.14.
+	returnsKeepStack bool
+	// multiSeesThreads is set if uprobe.multi, given a process, fires in all its threads (6.10).
+	multiSeesThreads bool
+	// uprobesKnowFunction is set if a uretprobe can ask for its function's address (6.6).
+	uprobesKnowFunction bool
+	// countsMissedReturns is set if a kprobe's link tells how often it was missed (6.7).
+	countsMissedReturns bool
+}
+
+func readAbilities(kernel *ktypes.Kernel) abilities {
+	var a abilities
+	if _, has := kernel.Size("bpf_kprobe_multi_link"); !has {
+		a.kprobeMulti = errors.New("this kernel has no kprobe.multi, which needs Linux 5.18 and CONFIG_FPROBE=y")
+	}
+	if _, a.uprobesKnowFunction = kernel.Size("bpf_uprobe_multi_link"); !a.uprobesKnowFunction {
+		a.uprobeMulti = errors.New("this kernel has no uprobe.multi, which needs Linux 6.6")
+	}
+	_, a.returnsKeepStack = kernel.Offset("fprobe", "rethook")
+	_, a.countsMissedReturns = kernel.Offset("bpf_link_info", "perf_event", "kprobe", "missed")
+	var name unix.Utsname
+	var major, minor int
+	if unix.Uname(&name) == nil {
+		_, _ = fmt.Sscanf(unix.ByteSliceToString(name.Release[:]), "%d.%d", &major, &minor) // an odd release counts as old
+	}
+	a.multiSeesThreads = major > 6 || major == 6 && minor >= 10
+	return a
+}
+
+// Feature is something that a kernel may lack. Missing says why it does, or is nil.
+type Feature struct {
+	Name    string
+	Missing error
+}
+
+// Features finds out which mechanisms work here. It traces nothing.
+func Features(kernel *ktypes.Kernel) []Feature {
+	a := readAbilities(kernel)
+	_, noKprobes := kprobeSource()
+	_, noUprobes := uprobeSource()
+	return []Feature{
+		{"kprobes", bare(noKprobes)},
+		{"kprobe.multi", cmp.Or(a.kprobeMulti, bare(noKprobes))},
+		{"fentry", bare(tryTrampoline(kernel))},
+		{"uprobes", bare(noUprobes)},
+		{"uprobe.multi", cmp.Or(a.uprobeMulti, bare(noUprobes))},
+		{"hardware counters", bare(tryCounter())},
+		{"watchpoints", tryWatchpoints()},
+	}
+}
+
+// bare gives a refusal's reason without a site.
+func bare(err error) error {
+	if refused := (*refusal)(nil); errors.As(err, &refused) {
+		return errors.New(refused.reason)
+	}
+	return err
+}
+
+func tryTrampoline(kernel *ktypes.Kernel) error {
+	if err := kernel.Check(); err != nil {
+		return err
+	}
+	// The kernel has this function for its own tests, and nothing else calls it.
+	program, err := loadProgram(&ebpf.ProgramSpec{
+		Name: "kt_try", Type: ebpf.Tracing, AttachType: ebpf.AttachTraceFEntry, AttachTo: "bpf_fentry_test1", License: "GPL",
+		Instructions: asm.Instructions{asm.Mov.Imm(asm.R0, 0), asm.Return()},
+	}, ebpf.CollectionOptions{Cache: kernel.Cache()})
+	if err != nil {
+		return explainTrampoline(err)
+	}
+	defer program.Close()
+	attached, err := link.AttachTracing(link.TracingOptions{Program: program})
+	if err != nil {
+		return explainTrampoline(err)
+	}
+	return attached.Close()
+}
+
+func tryCounter() error {
+	attr := unix.PerfEventAttr{Type: unix.PERF_TYPE_HARDWARE, Config: unix.PERF_COUNT_HW_CPU_CYCLES, Bits: unix.PerfBitDisabled}
+	fd, err := openEvent(attr, 0, anyCPU)
+	if err != nil {
+		return explainCounter(attr, err)
+	}
+	return unix.Close(fd)
+}
+
+func tryWatchpoints() error {
+	if _, err := os.Stat(eventSources + "breakpoint"); err != nil {
+		return errors.New("this kernel has no hardware breakpoints")
+	}
+	return nil
+}

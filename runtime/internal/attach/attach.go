@@ -1,0 +1,295 @@
+package attach
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io/fs"
+	"maps"
+	"runtime"
+	"slices"
+	"strings"
+	"sync"
+
+	"github.com/cilium/ebpf"
+	"golang.org/x/sync/errgroup"
+
+	"github.com/ktrace/ktrace/bpf/diag"
+	"github.com/ktrace/ktrace/bpf/object"
+	"github.com/ktrace/ktrace/bpf/probe"
+)
+
+// attempts holds, for each site, the mechanisms that it has yet to try.
+type attempts map[*Site][]*mechanism
+
+// Attach loads the programs of spec, which use the maps given, and attaches
+// them. With Follow it attaches object.ProgramFork too. If it fails, it leaves nothing in the kernel.
+func (plan *Plan) Attach(ctx context.Context, spec *ebpf.CollectionSpec, created map[string]*ebpf.Map) (*Probes, error) {
+	p := &Probes{Plan: plan, spec: spec, maps: created, holes: map[string][]int{}}
+	p.abilities = sync.OnceValue(func() abilities { return readAbilities(plan.options.Finder.Kernel()) })
+	p.usesModuleTypes = sync.OnceValue(p.findModuleTypes)
+	for name, program := range spec.Programs {
+		p.holes[name] = holesIn(program.Instructions)
+	}
+	if err := p.attachAll(ctx); err != nil {
+		_ = p.Close() // the cause matters, not the tidying
+		return nil, err
+	}
+	p.report()
+	return p, nil
+}
+
+func (p *Probes) attachAll(ctx context.Context) error {
+	peers := map[probe.Kind]int{}
+	for _, site := range p.Sites {
+		peers[site.Kind]++
+	}
+	untried := attempts{}
+	for _, site := range p.Sites {
+		var err error
+		if untried[site], err = p.mechanisms(site, peers[site.Kind]); err != nil {
+			site.failure = refused(site, err)
+		}
+	}
+	if p.options.Follow && p.spec.Programs[object.ProgramFork] != nil {
+		if err := p.attachFork(); err != nil {
+			return fmt.Errorf("cannot follow new processes: %w", bare(err))
+		}
+	}
+	for pending := slices.Clone(p.Sites); ; {
+		pending = slices.DeleteFunc(pending, func(site *Site) bool { return len(untried[site]) == 0 })
+		if len(pending) == 0 {
+			return p.settle()
+		}
+		if err := p.round(ctx, pending, untried); err != nil {
+			return err
+		}
+	}
+}
+
+func (p *Probes) attachFork() error {
+	site := &Site{Site: &probe.Site{Name: "rawtracepoint:sched_process_fork", Kind: probe.RawTracepoint, Symbol: "sched_process_fork"}}
+	fork, err := p.partFor(site, byRawTracepoint, &object.Program{Name: object.ProgramFork})
+	if err != nil {
+		return err
+	}
+	l := &load{mechanism: byRawTracepoint}
+	p.loads = append(p.loads, l)
+	if l.program, err = p.load(l.mechanism, []part{fork}, site); err == nil {
+		l.holds, err = l.mechanism.attach(p, l.program, []*Site{site}, false)
+	}
+	return err
+}
+
+// round tries the next mechanism of each site.
+func (p *Probes) round(ctx context.Context, sites []*Site, untried attempts) error {
+	loads := p.group(sites, untried)
+	p.loads = append(p.loads, loads...)
+	if limit := p.options.Config.MaxPrograms; limit > 0 && len(loads) > limit {
+		message := &diag.Message{Text: fmt.Sprintf("the script needs %d BPF programs, and max_bpf_progs allows %d", len(loads), limit)}
+		return diag.List{message.WithHint("narrow its wildcards, or raise max_bpf_progs")}
+	}
+	attaching, ctx := errgroup.WithContext(ctx)
+	attaching.SetLimit(waiters)
+	var loading errgroup.Group
+	loading.SetLimit(runtime.GOMAXPROCS(0))
+	for _, l := range loads {
+		loading.Go(func() error {
+			if err := ctx.Err(); err != nil {
+				return err
+			}
+			if err := p.loadAll(l); err != nil {
+				attaching.Go(func() error { return p.fail(l.wanted, untried, err) })
+				return nil
+			}
+			for _, batch := range l.batches() {
+				attaching.Go(func() error { return p.attachBatch(ctx, l, batch, untried) })
+			}
+			return nil
+		})
+	}
+	interrupted := loading.Wait()
+	if err := attaching.Wait(); err != nil {
+		return err
+	}
+	return interrupted
+}
+
+// group works out each site's program, and puts together the sites that can share one.
+func (p *Probes) group(sites []*Site, untried attempts) (loads []*load) {
+	shared := map[string]*load{}
+	for _, site := range sites {
+		l, err := p.loadFor(site, untried[site][0])
+		if err != nil {
+			_ = p.fail([]*Site{site}, untried, err) // only the verifier's errors end the run
+			continue
+		}
+		key := fmt.Sprint(l.mechanism.name, site.Kind, l.parts, l.saver)
+		if known := shared[key]; known != nil && l.mechanism.cookies {
+			known.wanted = append(known.wanted, site)
+			continue
+		}
+		shared[key], loads = l, append(loads, l)
+	}
+	for _, l := range loads {
+		if len(l.wanted) == 1 {
+			for _, part := range slices.Concat(l.parts, l.saver) {
+				part.fillings[holeSite] = constant(p.facts(l.wanted[0]))
+			}
+		}
+	}
+	return loads
+}
+
+func (p *Probes) loadFor(site *Site, m *mechanism) (*load, error) {
+	l := &load{mechanism: m, wanted: []*Site{site}}
+	programs := site.Programs
+	if m.layout == registers && site.needsEntryArgs() {
+		saver, err := p.partFor(site, m, &object.Program{Name: saveEntry})
+		if err != nil {
+			return nil, err
+		}
+		l.saver, programs = []part{saver}, append(slices.Clip(programs), &object.Program{Name: dropEntry})
+	}
+	for _, program := range programs {
+		part, err := p.partFor(site, m, program)
+		if err != nil {
+			return nil, err
+		}
+		l.parts = append(l.parts, part)
+	}
+	return l, nil
+}
+
+func (p *Probes) partFor(site *Site, m *mechanism, program *object.Program) (part, error) {
+	numbers, exists := p.holes[program.Name]
+	if !exists {
+		return part{}, fmt.Errorf("the object is damaged: it lacks the program %s", program.Name)
+	}
+	fillings := make(map[int]filling, len(numbers))
+	for _, number := range numbers {
+		var err error
+		if fillings[number], err = (filler{p, site, m.layout, program}).fill(number); err != nil {
+			return part{}, err
+		}
+	}
+	return part{program.Name, fillings}, nil
+}
+
+func (p *Probes) usesHole(site *Site, number int) bool {
+	return slices.ContainsFunc(site.Programs, func(program *object.Program) bool { return slices.Contains(p.holes[program.Name], number) })
+}
+
+func (p *Probes) loadAll(l *load) (err error) {
+	if l.program, err = p.load(l.mechanism, l.parts, l.wanted[0]); err == nil && l.saver != nil {
+		l.entryProgram, err = p.load(l.mechanism, l.saver, l.wanted[0])
+	}
+	return err
+}
+
+// batches cuts a load's sites into those that one call attaches.
+func (l *load) batches() [][]*Site {
+	if !l.mechanism.batch {
+		return slices.Collect(slices.Chunk(l.wanted, 1))
+	}
+	byFile := map[string][]*Site{}
+	for _, site := range l.wanted {
+		file := ""
+		if site.Kind.Traits().User {
+			file = site.Target
+		}
+		byFile[file] = append(byFile[file], site)
+	}
+	return slices.Collect(maps.Values(byFile))
+}
+
+func (p *Probes) attachBatch(ctx context.Context, l *load, sites []*Site, untried attempts) error {
+	if err := ctx.Err(); err != nil {
+		return err
+	}
+	holds, entryHolds, err := p.attachSites(l, sites)
+	// A batch fails whole for one bad site, and does not say which.
+	if half := len(sites) / 2; err != nil && half > 0 && !errors.Is(err, fs.ErrPermission) && !errors.Is(err, ebpf.ErrNotSupported) {
+		if err := p.attachBatch(ctx, l, sites[:half], untried); err != nil {
+			return err
+		}
+		return p.attachBatch(ctx, l, sites[half:], untried)
+	} else if err != nil {
+		return p.fail(sites, untried, explain(err))
+	}
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	l.sites, l.holds, l.entryHolds = append(l.sites, sites...), append(l.holds, holds...), append(l.entryHolds, entryHolds...)
+	for _, site := range sites {
+		untried[site], site.failure = nil, nil
+	}
+	p.advance(len(sites))
+	return nil
+}
+
+func (p *Probes) attachSites(l *load, sites []*Site) (holds, entryHolds []*hold, err error) {
+	if l.mechanism.attach == nil {
+		return nil, nil, nil
+	}
+	if l.entryProgram != nil {
+		if entryHolds, err = l.mechanism.attach(p, l.entryProgram, sites, false); err != nil {
+			return nil, nil, err
+		}
+	}
+	if holds, err = l.mechanism.attach(p, l.program, sites, sites[0].Kind.Traits().Returns); err != nil {
+		release(entryHolds)
+		return nil, nil, err
+	}
+	return holds, entryHolds, nil
+}
+
+// fail moves sites on to their next mechanism. A program that the verifier rejects under the last one ends the run.
+func (p *Probes) fail(sites []*Site, untried attempts, err error) error {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if left := untried[sites[0]]; len(left) > 1 {
+		p.logf("%s: %s does not work (%v), so trying %s", nameOf(sites), left[0].name, bare(err), left[1].name)
+	} else if rejection := (*rejected)(nil); errors.As(err, &rejection) {
+		p.logf("the verifier's log:\n%s", strings.Join(rejection.log, "\n"))
+		return diag.List{rejection.message}
+	}
+	for _, site := range sites {
+		if untried[site], site.failure = untried[site][1:], refused(site, err); len(untried[site]) == 0 {
+			p.advance(1)
+		}
+	}
+	return nil
+}
+
+func (p *Probes) advance(sites int) {
+	if p.done += sites; p.options.Progress != nil {
+		p.options.Progress(p.done, len(p.Sites))
+	}
+}
+
+// report says which mechanism each pattern got.
+func (p *Probes) report() {
+	used := map[*Site]*mechanism{}
+	for _, l := range p.loads {
+		slices.SortFunc(l.sites, func(a, b *Site) int { return a.Number - b.Number })
+		for _, site := range l.sites {
+			used[site] = l.mechanism
+		}
+	}
+	for _, r := range p.requests {
+		counts := map[string]int{}
+		for _, site := range r.sites {
+			if m := used[site]; m != nil && m != byKtrace {
+				counts[m.name]++
+			}
+		}
+		for _, name := range slices.Sorted(maps.Keys(counts)) {
+			p.logf("%s: %d attached by %s", r.pattern, counts[name], name)
+		}
+		if r.pattern.Kind == probe.Kretprobe && counts[byKprobe.name]+counts[byKprobeMulti.name] > 0 &&
+			!p.abilities().countsMissedReturns {
+			p.warn(&diag.Message{Text: r.pattern.Text + ": returns are missed while many calls of one function are under way, " +
+				"and before Linux 6.7 the kernel does not count them"})
+		}
+	}
+}

@@ -1,0 +1,354 @@
+package attach
+
+import (
+	"errors"
+	"fmt"
+
+	"github.com/cilium/ebpf/asm"
+	"github.com/cilium/ebpf/btf"
+
+	"github.com/ktrace/ktrace/bpf/object"
+	"github.com/ktrace/ktrace/bpf/probe"
+)
+
+// The holes of the support code. These constants mirror bpf/cc/support/args.h.
+const (
+	holeSite = iota + 2
+	holeStackPointer
+	holeInstructionPointer
+	holeResult
+	holeUserBase
+	holeReturnAddressSize
+	holeAreaRegisters
+	holeRegister0 = 16
+
+	// fieldBit marks a hole that stands for the load after it.
+	fieldBit = 1 << 31
+	// fromCookie, in holeSite, makes the program ask the kernel for its site.
+	fromCookie = 1 << 63
+)
+
+// The sources of a location.
+const (
+	fromContext = iota
+	fromSample
+	fromMemory
+	fromStack
+	fromEntry
+	fromTrampoline
+	fromTrampolineResult
+)
+
+// A filling is a hole's value, and the width of the load that goes with it.
+type filling struct {
+	value uint64
+	width asm.Size
+}
+
+func location(source, offset, unusedBits int) filling {
+	return filling{uint64(offset | source<<16 | unusedBits<<24), asm.DWord}
+}
+
+func constant(value uint64) filling { return filling{value, asm.DWord} }
+
+// A filler works out the holes of one program at one site.
+type filler struct {
+	probes  *Probes
+	site    *Site
+	layout  layout
+	program *object.Program
+}
+
+func (f filler) fill(number int) (filling, error) {
+	if number < object.FirstHole {
+		return f.reserved(number)
+	}
+	if number-object.FirstHole >= len(f.program.Holes) {
+		return filling{}, fmt.Errorf("the object is damaged: its manifest lacks hole %d", number)
+	}
+	switch hole := f.program.Holes[number-object.FirstHole]; hole.Kind {
+	case object.HoleArg:
+		return f.argument(hole.Index)
+	case object.HoleStackArg:
+		return f.area(probe.AreaStackStart+hole.Index*8, nil, 0)
+	case object.HoleMember:
+		return f.member(hole)
+	case object.HoleReturn:
+		return f.reserved(holeResult)
+	case object.HoleRegister:
+		return f.register(hole.Name)
+	case object.HoleField, object.HoleFieldData:
+		return f.field(hole)
+	case object.HoleUSDTForm, object.HoleUSDTValue:
+		return f.operand(hole)
+	case object.HoleUserSymbol:
+		return f.userSymbol(hole.Name)
+	default:
+		return filling{}, fmt.Errorf("the object has a hole of kind %q, which this ktrace does not know: upgrade it", hole.Kind)
+	}
+}
+
+func (f filler) reserved(number int) (filling, error) {
+	arch := probe.Host()
+	switch number {
+	case object.HoleContext:
+		return constant(f.context()), nil
+	case holeSite:
+		return constant(fromCookie), nil
+	case holeReturnAddressSize:
+		return constant(uint64(arch.ReturnAddressSize)), nil
+	case holeUserBase:
+		return constant(f.userBase()), nil
+	case holeAreaRegisters:
+		return constant(f.areaRegisters()), nil
+	case holeResult:
+		if f.layout == trampoline {
+			return location(fromTrampolineResult, 0, 0), nil
+		}
+	}
+	if f.layout != registers && f.layout != sample {
+		return filling{width: asm.DWord}, nil // the code that would read a register is dead
+	}
+	names := map[int]string{holeStackPointer: arch.StackPointer, holeInstructionPointer: arch.InstructionPointer, holeResult: arch.Result}
+	if number >= holeRegister0 {
+		for i, name := range f.argumentRegisters() {
+			names[holeRegister0+i] = name
+		}
+	}
+	if name, known := names[number]; known {
+		return f.register(name)
+	}
+	return filling{width: asm.DWord}, nil
+}
+
+func (f filler) context() (flags uint64) {
+	traits := f.site.Kind.Traits()
+	for flag, applies := range map[uint64]bool{
+		object.ContextUserEntry:  f.site.Kind == probe.Uprobe && !f.site.Inside,
+		object.ContextUserCode:   traits.User,
+		object.ContextReturn:     traits.Returns,
+		object.ContextTrampoline: f.layout == trampoline,
+		object.ContextSample:     f.layout == sample,
+		object.ContextHardware:   f.site.Kind == probe.Hardware,
+	} {
+		if applies {
+			flags |= flag
+		}
+	}
+	return flags
+}
+
+func (f filler) register(name string) (filling, error) {
+	offset, known := probe.Host().Register(name)
+	switch {
+	case !known:
+		return filling{}, fmt.Errorf("this CPU has no register %q", name)
+	case f.layout == registers:
+		return location(fromContext, offset, 0), nil
+	case f.layout == sample:
+		return location(fromSample, offset, 0), nil
+	}
+	return filling{}, errors.New("this kind of probe has no registers")
+}
+
+// argumentRegisters names the registers that fill the site's argument area.
+func (f filler) argumentRegisters() []string {
+	if f.site.Kind.Traits().User {
+		if signature, _ := f.site.Signature(); signature != nil && signature.Registers != nil {
+			return signature.Registers
+		}
+	}
+	return probe.Host().Arguments
+}
+
+func (f filler) areaRegisters() uint64 {
+	const isRow = 1 << 8
+	if f.layout != trampoline && f.layout != row {
+		return uint64(len(f.argumentRegisters()))
+	}
+	signature, _ := f.site.Signature() // without one there is nothing to gather
+	words, _ := argumentWords(f.site, signature)
+	return uint64(min(words, registersOf(f.site))) | isRow
+}
+
+// registersOf says how many words of a site's argument area come before its stack words.
+func registersOf(site *Site) int {
+	if site.Kind.Traits().Shape == probe.Typed {
+		return probe.AreaRegisters
+	}
+	return len(probe.Host().Arguments)
+}
+
+// wordAt returns the place in a row of the word at an offset in a site's argument area.
+func wordAt(site *Site, offset int) int {
+	if offset < probe.AreaStackStart {
+		return offset / 8
+	}
+	return registersOf(site) + (offset-probe.AreaStackStart)/8
+}
+
+// argumentWords counts the words of a site's arguments, and reports whether they form a row without gaps.
+func argumentWords(site *Site, signature *probe.Signature) (words int, inOrder bool) {
+	if signature == nil {
+		return 0, false
+	}
+	inOrder = len(signature.Unavailable) == 0
+	for _, member := range signature.Args.Members {
+		inOrder = inOrder && wordAt(site, int(member.Offset.Bytes())) == words
+		words += (sizeOf(member.Type) + 7) / 8
+	}
+	return words, inOrder
+}
+
+func sizeOf(t btf.Type) int {
+	size, _ := btf.Sizeof(t) // a signature has only sized types
+	return size
+}
+
+func (f filler) argument(index int) (filling, error) {
+	offset := index * 8
+	if count := registersOf(f.site); index >= count {
+		offset = probe.AreaStackStart + (index-count)*8
+	}
+	size := 0
+	if f.layout == trampoline {
+		signature, _ := f.site.Signature() // a BPF program has none, and then the kernel checks the index
+		if words, _ := argumentWords(f.site, signature); signature != nil && index >= words {
+			return filling{}, fmt.Errorf("the script reads arg%d, and it has %d words of arguments", index, words)
+		}
+		for i := 0; signature != nil && i < len(signature.Args.Members); i++ {
+			if member := signature.Args.Members[i]; int(member.Offset.Bytes()) == offset {
+				size = sizeOf(member.Type)
+			}
+		}
+	}
+	return f.area(offset, probe.Host().Arguments, size)
+}
+
+func (f filler) lookUp(name string) (btf.Member, error) {
+	signature, err := f.site.Signature()
+	member, found := signature.Arg(name)
+	if err == nil && !found {
+		err = fmt.Errorf("it has no args.%s", name)
+	}
+	return member, err
+}
+
+func (f filler) member(hole object.Hole) (filling, error) {
+	member, err := f.lookUp(hole.Name)
+	if err != nil {
+		return filling{}, err
+	}
+	offset := int(member.Offset.Bytes()) + hole.Index*8
+	if f.layout == cursor || f.layout == record {
+		return location(fromMemory, offset, 0), nil
+	}
+	return f.area(offset, f.argumentRegisters(), sizeOf(member.Type))
+}
+
+// area locates the word at an offset in the argument area. size is that of the argument, or 0.
+func (f filler) area(offset int, names []string, size int) (filling, error) {
+	switch {
+	case offset >= probe.AreaSize:
+		return filling{}, fmt.Errorf("ktrace reads only the first %d bytes of arguments on the stack", probe.AreaSize-probe.AreaStackStart)
+	case f.layout == trampoline:
+		// Older trampolines store only an argument's own bytes, and leave the rest of its word as it was.
+		unused := 0
+		if size > 0 && size < 8 {
+			unused = 64 - size*8
+		}
+		return location(fromTrampoline, wordAt(f.site, offset)*8, unused), nil
+	case f.layout == row:
+		return location(fromContext, wordAt(f.site, offset)*8, 0), nil
+	case f.program.EntryArgs:
+		return location(fromEntry, offset, 0), nil
+	case offset >= probe.AreaStackStart:
+		return location(fromStack, offset-probe.AreaStackStart+probe.Host().ReturnAddressSize, 0), nil
+	}
+	return f.register(names[offset/8])
+}
+
+func (f filler) field(hole object.Hole) (filling, error) {
+	const dynamic, relative = 1 << 32, 2 << 32
+	member, err := f.lookUp(hole.Name)
+	if err != nil {
+		return filling{}, err
+	}
+	offset, size := uint64(member.Offset.Bytes()), sizeOf(member.Type)
+	if hole.Kind == object.HoleField {
+		width, ok := map[int]asm.Size{1: asm.Byte, 2: asm.Half, 4: asm.Word, 8: asm.DWord}[size]
+		if !ok {
+			return filling{}, fmt.Errorf("args.%s is %d bytes long, and the script takes it for a number", hole.Name, size)
+		}
+		return filling{offset, width}, nil
+	}
+	flags := map[string]uint64{probe.DataLocTypedef: dynamic, probe.RelLocTypedef: dynamic | relative}[member.Type.TypeName()]
+	return constant(offset | uint64(size)<<16 | flags), nil
+}
+
+// What the hole of a program's symbol counts from.
+const (
+	baseNone = iota
+	baseInstruction
+	baseFunction
+)
+
+func (f filler) userBase() uint64 {
+	if !f.site.Kind.Traits().User {
+		return baseNone
+	}
+	switch _, fixed, err := f.probes.options.Finder.UserFile(f.site.Site); {
+	case fixed || err != nil: // userSymbol reports the error
+		return baseNone
+	case f.site.Kind.Traits().Returns:
+		return baseFunction
+	}
+	return baseInstruction
+}
+
+func (f filler) userSymbol(name string) (filling, error) {
+	symbol, err := f.probes.options.Finder.UserSymbol(f.site.Site, name)
+	switch base := f.userBase(); {
+	case err != nil || base == baseNone:
+		return constant(symbol.Address), err
+	case base == baseFunction && !f.probes.abilities().uprobesKnowFunction:
+		return filling{}, errors.New("before Linux 6.6 a uretprobe cannot tell where its file is loaded; call uaddr() in a uprobe")
+	}
+	return constant(symbol.Address - f.site.Address), nil
+}
+
+// facts returns what kt_site_facts gives at a site: its number, its words of
+// arguments on the stack, and how to widen its result.
+func (p *Probes) facts(site *Site) uint64 {
+	const resultSigned, resultVoid = 1 << 48, 2 << 48
+	facts := uint64(site.Number)
+	if !p.usesHole(site, holeAreaRegisters) && !p.usesHole(site, holeResult) {
+		return facts // which spares most runs a look at the signature
+	}
+	stackWords := 0
+	for _, program := range site.Programs {
+		for _, hole := range program.Holes {
+			if hole.Kind == object.HoleStackArg {
+				stackWords = max(stackWords, hole.Index+1)
+			} else if hole.Kind == object.HoleArg {
+				stackWords = max(stackWords, hole.Index+1-registersOf(site))
+			}
+		}
+	}
+	if signature, _ := site.Signature(); signature != nil {
+		stackWords = max(stackWords, (int(signature.Args.Size)-probe.AreaStackStart)/8)
+		var signed bool
+		switch result := btf.UnderlyingType(signature.Return).(type) {
+		case *btf.Void:
+			facts |= resultVoid
+		case *btf.Int:
+			facts, signed = facts|uint64(64-8*min(result.Size, 8))<<40, result.Encoding == btf.Signed
+		case *btf.Enum:
+			facts, signed = facts|uint64(64-8*min(result.Size, 8))<<40, result.Signed
+		}
+		if signed {
+			facts |= resultSigned
+		}
+	}
+	return facts | uint64(stackWords&0xff)<<32
+}

@@ -1,0 +1,136 @@
+package attach
+
+import (
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/cilium/ebpf"
+	"github.com/cilium/ebpf/link"
+	"golang.org/x/sys/unix"
+
+	"github.com/ktrace/ktrace/btf/ktypes"
+)
+
+var (
+	byKprobe = &mechanism{name: "single kprobes", programType: ebpf.Kprobe, layout: registers, cookies: true, attach: attachKprobe}
+
+	byKprobeMulti = &mechanism{
+		name: "kprobe.multi", programType: ebpf.Kprobe, attachType: ebpf.AttachTraceKprobeMulti,
+		layout: registers, cookies: true, batch: true, attach: attachKprobeMulti,
+	}
+)
+
+// returnBit, in the configuration of a kprobe or uprobe event, makes it a return probe.
+const returnBit = 1
+
+func kprobeSource() (uint32, error) {
+	source, err := eventSource("kprobe")
+	if err != nil {
+		return 0, &refusal{
+			reason: "this kernel has no kprobes",
+			hint:   "use a tracepoint (ktrace -l 'tracepoint:*'), or a kernel built with CONFIG_KPROBE_EVENTS=y",
+		}
+	}
+	return source, nil
+}
+
+func qualifiedName(site *Site) string {
+	if site.Target == ktypes.Core || site.Target == "" {
+		return site.Symbol
+	}
+	return site.Target + ":" + site.Symbol
+}
+
+func attachKprobe(p *Probes, program *ebpf.Program, sites []*Site, returns bool) (holds []*hold, err error) {
+	site := sites[0]
+	attr := unix.PerfEventAttr{Ext2: site.Offset}
+	if attr.Type, err = kprobeSource(); err != nil {
+		return nil, err
+	}
+	if returns {
+		attr.Config = returnBit
+	}
+	addresses := []uint64{site.Address}
+	if site.Address == 0 {
+		if !site.Homonyms {
+			if holds, err = p.holdProbe(program, site, attr, qualifiedName(site)); !errors.Is(err, unix.EADDRNOTAVAIL) {
+				return holds, p.explainKprobe(site, err)
+			}
+		}
+		if addresses, err = p.options.Finder.KernelAddresses(site.Target, site.Symbol); err != nil {
+			return nil, err
+		}
+	}
+	// Of several functions with one name, all that can be probed are.
+	err = unix.ENOENT
+	for _, address := range addresses {
+		attr.Ext2 = address + site.Offset
+		var more []*hold
+		if more, err = p.holdProbe(program, site, attr, ""); err == nil {
+			holds = append(holds, more...)
+		} else if !errors.Is(err, unix.EINVAL) {
+			release(holds)
+			return nil, p.explainKprobe(site, err)
+		}
+	}
+	if len(holds) > 0 {
+		return holds, nil
+	}
+	return nil, p.explainKprobe(site, err)
+}
+
+// hasHomonyms reports whether several functions have a site's name, without
+// reading the symbol table: it asks for a kprobe far outside the kernel's code.
+// That always fails, but the kernel looks at the name first.
+func (p *Probes) hasHomonyms(site *Site) bool {
+	const nowhere = 1<<31 + 1
+	source, err := kprobeSource()
+	if err != nil {
+		return false
+	}
+	event, err := openProbe(unix.PerfEventAttr{Type: source, Ext2: nowhere}, site.Symbol, 0)
+	if err == nil {
+		_ = unix.Close(event) // it has no program
+	}
+	return errors.Is(err, unix.EADDRNOTAVAIL)
+}
+
+func (p *Probes) explainKprobe(site *Site, err error) error {
+	switch {
+	case err == nil:
+		return nil
+	case errors.Is(err, unix.ENOENT):
+		return p.absentFunction(site)
+	case errors.Is(err, unix.EILSEQ):
+		return &refusal{reason: "that is in the middle of an instruction", hint: "a disassembly of the function shows where its instructions start"}
+	case errors.Is(err, unix.EINVAL) && site.Inside:
+		return &refusal{reason: "the kernel does not allow a probe on that instruction"}
+	case errors.Is(err, unix.EINVAL), errors.Is(err, unix.ERANGE):
+		return &refusal{
+			reason: "the kernel does not allow probes on this function: it is marked notrace, is on the kprobe blacklist, or was freed after boot",
+			hint:   "probe a function that calls it", absent: true,
+		}
+	}
+	return explain(err)
+}
+
+func (p *Probes) absentFunction(site *Site) error {
+	absent := &refusal{reason: "the kernel has no code under this name; the compiler has inlined or renamed it", absent: true}
+	if clones := p.options.Finder.Clones(site.Symbol); len(clones) > 0 {
+		absent.hint = fmt.Sprintf("there is %s, whose arguments may differ", strings.Join(slices.Compact(clones), " and "))
+	}
+	return absent
+}
+
+func attachKprobeMulti(p *Probes, program *ebpf.Program, sites []*Site, returns bool) ([]*hold, error) {
+	var options link.KprobeMultiOptions
+	for _, site := range sites {
+		options.Symbols, options.Cookies = append(options.Symbols, site.Symbol), append(options.Cookies, p.facts(site))
+	}
+	if returns {
+		return holdLink(link.KretprobeMulti(program, options))
+	}
+	return holdLink(link.KprobeMulti(program, options))
+}

@@ -1,0 +1,125 @@
+package attach
+
+import (
+	"fmt"
+	"slices"
+
+	"github.com/cilium/ebpf"
+	"github.com/cilium/ebpf/asm"
+	"github.com/cilium/ebpf/btf"
+
+	"github.com/ktrace/ktrace/bpf/object"
+)
+
+// The programs of bpf/cc/support/args_entry.h.
+const (
+	saveEntry = "kt_save_entry"
+	dropEntry = "kt_drop_entry"
+)
+
+// A part is one program of the object, with the values for its holes.
+type part struct {
+	name     string
+	fillings map[int]filling
+}
+
+// holeIn returns the number of the hole that an instruction is, if it is one.
+func holeIn(instruction *asm.Instruction) (number int, isField, ok bool) {
+	if !instruction.IsConstantLoad(asm.DWord) || uint64(instruction.Constant)>>32 != object.HoleMagic {
+		return 0, false, false
+	}
+	low := uint32(instruction.Constant)
+	return int(low &^ fieldBit), low&fieldBit != 0, true
+}
+
+// holesIn lists the holes that a program has, in order.
+func holesIn(instructions asm.Instructions) (numbers []int) {
+	for i := range instructions {
+		if number, _, ok := holeIn(&instructions[i]); ok {
+			numbers = append(numbers, number)
+		}
+	}
+	slices.Sort(numbers)
+	return slices.Compact(numbers)
+}
+
+// filled returns a copy of a program with its holes filled.
+func filled(instructions asm.Instructions, fillings map[int]filling) asm.Instructions {
+	instructions = slices.Clone(instructions)
+	for i := range instructions {
+		number, isField, ok := holeIn(&instructions[i])
+		if !ok {
+			continue
+		}
+		instructions[i].Constant = int64(fillings[number].value)
+		if isField && i+1 < len(instructions) {
+			load := &instructions[i+1]
+			load.OpCode, load.Offset = load.OpCode.SetSize(fillings[number].width), int16(fillings[number].value)
+		}
+	}
+	return instructions
+}
+
+// join makes one program that runs several in order, and keeps one copy of each
+// function that they share. For an iterator it skips the last call, which has no object.
+func join(programs []asm.Instructions, isIterator bool) asm.Instructions {
+	if len(programs) == 1 && !isIterator {
+		return programs[0]
+	}
+	const firstObject = 8
+	joined := asm.Instructions{btf.WithFuncMetadata(asm.Mov.Reg(asm.R6, asm.R1), &btf.Func{
+		Name: "kt_blocks", Linkage: btf.GlobalFunc, Type: &btf.FuncProto{
+			Return: &btf.Int{Name: "int", Size: 4, Encoding: btf.Signed},
+			Params: []btf.FuncParam{{Name: "ctx", Type: &btf.Pointer{Target: &btf.Void{}}}},
+		},
+	}).WithSymbol("kt_blocks").WithSource(asm.Comment("the blocks of one probe"))}
+	if isIterator {
+		joined = append(joined, asm.LoadMem(asm.R2, asm.R6, firstObject, asm.DWord), asm.Mov.Imm(asm.R0, 0), asm.JEq.Imm(asm.R2, 0, "kt_done"))
+	}
+	for _, program := range programs {
+		joined = append(joined, asm.Mov.Reg(asm.R1, asm.R6), asm.Call.Label(program[0].Symbol()))
+	}
+	joined = append(joined, asm.Return().WithSymbol("kt_done"))
+
+	present := map[string]bool{}
+	for _, program := range programs {
+		keep := false
+		for i, instruction := range program {
+			function := btf.FuncMetadata(&instruction)
+			if symbol := instruction.Symbol(); function != nil || i == 0 {
+				keep, present[symbol] = !present[symbol], true
+			}
+			// Only a static function is verified with its caller's context.
+			if i == 0 && function != nil {
+				instruction = btf.WithFuncMetadata(instruction, &btf.Func{Name: function.Name, Type: function.Type, Linkage: btf.StaticFunc})
+			}
+			if keep {
+				joined = append(joined, instruction)
+			}
+		}
+	}
+	return joined
+}
+
+// assemble returns the program that runs the parts under a mechanism.
+func (p *Probes) assemble(m *mechanism, parts []part) (*ebpf.ProgramSpec, error) {
+	programs := make([]asm.Instructions, len(parts))
+	for i, part := range parts {
+		programs[i] = filled(p.spec.Programs[part.name].Instructions, part.fillings)
+	}
+	spec := *p.spec.Programs[parts[0].name]
+	spec.Type, spec.AttachType, spec.AttachTo = m.programType, m.attachType, ""
+	spec.Instructions = join(programs, m.layout == cursor)
+	for i := range spec.Instructions {
+		if instruction := &spec.Instructions[i]; instruction.IsLoadFromMap() && instruction.Reference() != "" {
+			created := p.maps[instruction.Reference()]
+			if created == nil {
+				return nil, fmt.Errorf("the object is damaged: it lacks the map %s", instruction.Reference())
+			}
+			if err := instruction.AssociateMap(created); err != nil {
+				return nil, err
+			}
+		}
+	}
+	return &spec, nil
+}

@@ -1,0 +1,168 @@
+package attach
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"slices"
+
+	"github.com/cilium/ebpf"
+
+	"github.com/ktrace/ktrace/bpf/object"
+	"github.com/ktrace/ktrace/bpf/probe"
+)
+
+// A layout is what a mechanism's context holds.
+type layout int
+
+const (
+	noContext  layout = iota
+	registers         // struct pt_regs
+	sample            // a perf sample, which leads to registers
+	trampoline        // arguments as a row of words, with types that the verifier knows
+	row               // arguments as a row of words
+	record            // a tracepoint's record
+	cursor            // an iterator's context
+)
+
+// A mechanism is one way to have the kernel run a program.
+type mechanism struct {
+	name        string
+	programType ebpf.ProgramType
+	attachType  ebpf.AttachType
+	layout      layout
+	// cookies is set if the kernel tells the program its site, so that sites can share a load.
+	cookies bool
+	// batch is set if attach takes many sites at once.
+	batch bool
+	// target, if set, names the site in the program before that is loaded.
+	target func(*Probes, *Site, *ebpf.ProgramSpec) error
+	// attach is nil where ktrace runs the program itself. returns puts it on the functions' return.
+	attach func(p *Probes, program *ebpf.Program, sites []*Site, returns bool) ([]*hold, error)
+}
+
+var byKtrace = &mechanism{name: "ktrace itself", programType: ebpf.RawTracepoint}
+
+// A trampoline costs a load and a grace period for each function, but is the
+// fastest once attached and misses no return. These say up to how many functions
+// it is worth that, where the kernel has kprobe.multi and where it has not.
+const (
+	fewFunctions          = 8
+	fewFunctionsUnbatched = 64
+)
+
+// mechanisms lists the ways to attach a site, in the order to try them. peers counts the sites of its kind.
+func (p *Probes) mechanisms(site *Site, peers int) ([]*mechanism, error) {
+	switch site.Kind {
+	case probe.Kprobe, probe.Kretprobe:
+		return p.kprobeMechanisms(site, peers)
+	case probe.Uprobe, probe.Uretprobe, probe.USDT:
+		return p.uprobeMechanisms(site)
+	case probe.Fentry, probe.Fexit:
+		return []*mechanism{trampolineFor(site)}, nil
+	case probe.Tracepoint:
+		return []*mechanism{byTracepoint}, nil
+	case probe.RawTracepoint:
+		return []*mechanism{byRawTracepoint}, nil
+	case probe.Profile, probe.Software, probe.Hardware:
+		return []*mechanism{byCounter}, nil
+	case probe.Watchpoint:
+		return []*mechanism{byWatchpoint}, nil
+	case probe.Iter:
+		return []*mechanism{byIterator}, nil
+	}
+	return []*mechanism{byKtrace}, nil
+}
+
+func forcedInVain(name string, why error) error {
+	return &refusal{reason: fmt.Sprintf("the mechanism %s is forced, but %v", name, why), hint: "set the config variable mechanism to auto"}
+}
+
+func (p *Probes) kprobeMechanisms(site *Site, peers int) ([]*mechanism, error) {
+	switch forced := p.options.Config.Mechanism; {
+	case forced == "fentry":
+		if err := p.trampolineObstacle(site); err != nil {
+			return nil, forcedInVain(forced, err)
+		}
+		return []*mechanism{trampolineFor(site)}, nil
+	case forced == "multi" && !site.Homonyms:
+		if err := p.kprobeMultiObstacle(site); err != nil {
+			return nil, forcedInVain(forced, err)
+		}
+		return []*mechanism{byKprobeMulti}, nil
+	case forced == "single":
+		return []*mechanism{byKprobe}, nil
+	}
+	var choices []*mechanism
+	batched := p.kprobeMultiObstacle(site) == nil
+	few := peers <= fewFunctions || !batched && site.Kind.Traits().Returns && peers <= fewFunctionsUnbatched
+	if few && p.trampolineObstacle(site) == nil {
+		choices = append(choices, trampolineFor(site))
+	} else if batched && !few {
+		choices = append(choices, byKprobeMulti)
+	}
+	return append(choices, byKprobe), nil
+}
+
+var errNotEntry = errors.New("the probe is on an address or an offset")
+
+func (s *Site) needsEntryArgs() bool {
+	return slices.ContainsFunc(s.Programs, func(program *object.Program) bool { return program.EntryArgs })
+}
+
+func (p *Probes) kprobeMultiObstacle(site *Site) error {
+	switch {
+	case site.Inside || site.Address != 0:
+		return errNotEntry
+	case site.Homonyms:
+		return errHomonyms
+	case site.needsEntryArgs() && !p.abilities().returnsKeepStack:
+		return errors.New("on this kernel it cannot give a return probe its arguments")
+	}
+	return p.abilities().kprobeMulti
+}
+
+var errHomonyms = errors.New("several functions have this name")
+
+// trampolineObstacle says why fentry or fexit would not give a kprobe's script what a kprobe does.
+func (p *Probes) trampolineObstacle(site *Site) error {
+	if site.Inside || site.Address != 0 {
+		return errNotEntry
+	}
+	signature, err := site.Signature()
+	if err != nil {
+		return err
+	}
+	words, inOrder := argumentWords(site, signature)
+	if !inOrder {
+		return errors.New("its arguments are not passed in order")
+	}
+	for _, program := range site.Programs {
+		beyond := slices.ContainsFunc(program.Holes, func(hole object.Hole) bool {
+			return hole.Kind == object.HoleRegister || hole.Kind == object.HoleStackArg || hole.Kind == object.HoleArg && hole.Index >= words
+		})
+		if program.Registers || beyond {
+			return errors.New("the script needs the CPU's registers")
+		}
+	}
+	if site.Homonyms || p.hasHomonyms(site) {
+		return errHomonyms
+	}
+	return nil
+}
+
+func (p *Probes) uprobeMechanisms(site *Site) ([]*mechanism, error) {
+	obstacle := p.abilities().uprobeMulti
+	if p.processOf(site) != 0 && !p.abilities().multiSeesThreads {
+		obstacle = cmp.Or(obstacle, errors.New("on this kernel it sees only one thread of a process"))
+	}
+	switch forced := p.options.Config.Mechanism; {
+	case forced == "multi" && obstacle != nil:
+		return nil, forcedInVain(forced, obstacle)
+	case forced == "multi":
+		return []*mechanism{byUprobeMulti}, nil
+	case forced == "single" || obstacle != nil:
+		return []*mechanism{byUprobe}, nil
+	}
+	return []*mechanism{byUprobeMulti, byUprobe}, nil
+}

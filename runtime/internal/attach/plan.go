@@ -1,0 +1,294 @@
+// Package attach puts a compiled script on its probes.
+//
+// NewPlan expands the script's patterns into numbered sites, and gives each site
+// the program of each block that fits it. Attach then picks a mechanism for each
+// site, fills the programs' holes to suit, joins the blocks of one site into one
+// program, and loads that once for all the sites that need the same code. A site
+// whose mechanism fails tries the next, so the choice never shows in the result.
+package attach
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/ktrace/ktrace/bpf/diag"
+	"github.com/ktrace/ktrace/bpf/find"
+	"github.com/ktrace/ktrace/bpf/object"
+	"github.com/ktrace/ktrace/bpf/probe"
+)
+
+// Options is what attaching needs to know of a run.
+type Options struct {
+	Finder *find.Finder
+	Config object.Config
+	// Parameters and Named are the values of $1 and ${name} in patterns.
+	Parameters []string
+	Named      map[string]string
+	Unsafe     bool
+	// PID is the process of -p, and Child that of -c. Follow takes in their descendants.
+	PID, Child int
+	Follow     bool
+
+	// Warn takes warnings, Log what was done, and Progress the count of sites
+	// attached so far. Each may be nil, and no two are called at once.
+	Warn     func(*diag.Message)
+	Log      func(line string)
+	Progress func(done, total int)
+}
+
+// Site is a place with the programs that run there, in source order.
+type Site struct {
+	*probe.Site
+	// Number is the site's index in Plan.Sites, which its records carry.
+	Number   int
+	Programs []*object.Program
+	// Span is the first pattern that matched it.
+	Span diag.Span
+
+	lastBlock int
+	// failure says why the site is not attached.
+	failure error
+}
+
+// A request is one pattern of one block.
+type request struct {
+	pattern probe.Pattern
+	span    diag.Span
+	block   int
+	sites   []*Site
+	// unfit says, for each site that matches but has other types than the script needs, how they differ.
+	unfit []error
+	// failure says why the pattern has no site. It is reported once.
+	failure  error
+	reported bool
+}
+
+// Plan is the sites of a script on this machine.
+type Plan struct {
+	// Sites has those of begin, end, interval and self blocks in source order.
+	Sites []*Site
+	// BranchSample, if set before Attach, is the branch_sample_type that hardware events ask for.
+	BranchSample uint64
+
+	manifest *object.Manifest
+	options  Options
+	requests []*request
+	byPlace  map[place]*Site
+}
+
+type place struct {
+	name, target string
+	offset       uint64
+}
+
+// NewPlan finds the sites of a script. It changes nothing in the kernel. Its errors are a diag.List.
+func NewPlan(manifest *object.Manifest, options Options) (*Plan, error) {
+	p := &Plan{manifest: manifest, options: options, byPlace: map[place]*Site{}}
+	for block := range manifest.Blocks {
+		for _, written := range manifest.Blocks[block].Probes {
+			for _, text := range probe.Expand(written.Pattern, options.Parameters, options.Named) {
+				pattern, err := probe.Parse(text)
+				if err != nil {
+					return nil, diag.List{manifest.Sources.Errorf(written.Span, "%s: %v", text, err)}
+				}
+				r := &request{pattern: pattern, span: written.Span, block: block}
+				r.failure = p.expand(r)
+				p.requests = append(p.requests, r)
+			}
+		}
+	}
+	if err := p.judge(); err != nil {
+		return nil, err
+	}
+	if limit := options.Config.MaxProbes; limit > 0 && len(p.Sites) > limit {
+		message := &diag.Message{Text: fmt.Sprintf("the script has %d probes, and max_probes allows %d", len(p.Sites), limit)}
+		return nil, diag.List{message.WithHint("narrow its wildcards, or raise max_probes")}
+	}
+	return p, nil
+}
+
+func (p *Plan) expand(r *request) error {
+	sites, err := p.options.Finder.Sites(r.pattern)
+	if err != nil {
+		return err
+	}
+	for _, found := range sites {
+		if found.Unsafe != "" && !p.options.Unsafe {
+			return &refusal{site: found.Name, reason: found.Unsafe, hint: "if you are sure of it, run with --unsafe"}
+		}
+		program, err := programFor(&p.manifest.Blocks[r.block], found)
+		if err != nil {
+			r.unfit = append(r.unfit, &refusal{site: found.Name, reason: err.Error()})
+			continue
+		}
+		site := p.siteAt(found, r.span)
+		if len(site.Programs) == 0 || site.lastBlock != r.block {
+			site.Programs, site.lastBlock = append(site.Programs, program), r.block
+		}
+		r.sites = append(r.sites, site)
+	}
+	if len(r.unfit) > 0 && (len(r.sites) == 0 || !r.pattern.Wildcard()) {
+		return r.unfit[0]
+	}
+	return nil
+}
+
+// programFor returns the first of a block's programs that fits a site.
+func programFor(block *object.Block, site *probe.Site) (*object.Program, error) {
+	var firstErr error
+	for i := range block.Programs {
+		program := &block.Programs[i]
+		if program.Kind != site.Kind {
+			continue
+		}
+		if len(program.Needs) == 0 {
+			return program, nil
+		}
+		signature, unknown := site.Signature()
+		err := program.Fits(signature)
+		if err == nil {
+			return program, nil
+		}
+		firstErr = cmp.Or(firstErr, unknown, err)
+	}
+	return nil, cmp.Or(firstErr, errors.New("the script was compiled where this probe does not exist; compile it again here"))
+}
+
+// siteAt returns the one site of a place. What ktrace runs itself is a site of its own each time.
+func (p *Plan) siteAt(found *probe.Site, span diag.Span) *Site {
+	key := place{found.Name, found.Target, found.Offset}
+	site := p.byPlace[key]
+	if site == nil || found.Kind.Traits().Shape == probe.None {
+		site = &Site{Site: found, Number: len(p.Sites), Span: span}
+		p.Sites, p.byPlace[key] = append(p.Sites, site), site
+	}
+	return site
+}
+
+// judge applies missing_probes to the patterns that have no site.
+func (p *Plan) judge() error {
+	alive := map[int]bool{}
+	for _, r := range p.requests {
+		alive[r.block] = alive[r.block] || r.failure == nil
+	}
+	anyAlive := slices.ContainsFunc(p.requests, func(r *request) bool { return r.failure == nil })
+	var failures diag.List
+	var tolerated []*request
+	for _, r := range p.requests {
+		policy := p.options.Config.MissingProbes
+		switch {
+		case r.failure == nil:
+		case !anyAlive, policy == "error", policy == "" && !(alive[r.block] && isAbsence(r.failure)):
+			failures = append(failures, p.message(r))
+		case policy != "ignore" && !r.reported:
+			tolerated = append(tolerated, r)
+		}
+	}
+	if len(failures) > 0 {
+		return failures
+	}
+	for _, r := range tolerated {
+		r.reported = true
+		p.warn(p.manifest.Sources.Errorf(r.span, "%v; going on without it", r.failure))
+	}
+	return nil
+}
+
+func (p *Plan) message(r *request) *diag.Message {
+	message := p.manifest.Sources.Errorf(r.span, "%v", r.failure)
+	var hinted interface{ Hint() string }
+	if errors.As(r.failure, &hinted) {
+		message.Hint = hinted.Hint()
+	}
+	return message
+}
+
+// settle carries the failures of sites over to their patterns, and reports what wildcards leave out.
+func (p *Plan) settle() error {
+	for _, r := range p.requests {
+		failed := failures(r.sites)
+		if r.failure == nil && len(failed) > 0 && (len(failed) == len(r.sites) || !r.pattern.Wildcard()) {
+			r.failure = failed[0]
+		}
+	}
+	if err := p.judge(); err != nil {
+		return err
+	}
+	for _, r := range p.requests {
+		if r.failure == nil && r.pattern.Wildcard() {
+			p.reportLeftOut(r)
+		}
+	}
+	return nil
+}
+
+func failures(sites []*Site) (errs []error) {
+	for _, site := range sites {
+		if site.failure != nil {
+			errs = append(errs, site.failure)
+		}
+	}
+	return errs
+}
+
+func (p *Plan) reportLeftOut(r *request) {
+	unlisted, failed := p.options.Finder.LeftOut(r.pattern), failures(r.sites)
+	for _, name := range unlisted {
+		p.logf("%s leaves out %s, which cannot be traced", r.pattern, name)
+	}
+	for _, err := range slices.Concat(failed, r.unfit) {
+		p.logf("%v", err)
+	}
+	var counts []string
+	if n := len(unlisted) + len(failed); n > 0 {
+		counts = append(counts, fmt.Sprintf("%d that cannot be traced", n))
+	}
+	if len(r.unfit) > 0 {
+		counts = append(counts, fmt.Sprintf("%d whose types do not fit the script", len(r.unfit)))
+	}
+	if len(counts) > 0 && p.options.Config.MissingProbes != "ignore" {
+		p.warn(&diag.Message{Text: fmt.Sprintf("%s: attached %d, and left out %s (-v lists them)",
+			r.pattern, len(r.sites)-len(failed), strings.Join(counts, " and "))})
+	}
+}
+
+func (p *Plan) warn(message *diag.Message) {
+	if message.Warning = true; p.options.Warn != nil {
+		p.options.Warn(message)
+	}
+}
+
+func (p *Plan) logf(format string, args ...any) {
+	if p.options.Log != nil {
+		p.options.Log(fmt.Sprintf(format, args...))
+	}
+}
+
+// A refusal says why a site cannot be attached.
+type refusal struct {
+	site, reason, hint string
+	// absent is set when the site turns out not to be there, or not to be one that can be probed.
+	absent bool
+}
+
+func (r *refusal) Error() string { return "cannot attach " + r.site + ": " + r.reason }
+func (r *refusal) Hint() string  { return r.hint }
+
+// refused names the site in the reason for its failure.
+func refused(site *Site, err error) error {
+	named := refusal{reason: err.Error()}
+	if known := (*refusal)(nil); errors.As(err, &known) {
+		named = *known
+	}
+	named.site = site.Name
+	return &named
+}
+
+func isAbsence(err error) bool {
+	var missing *find.MissingError
+	var refused *refusal
+	return errors.As(err, &missing) || errors.As(err, &refused) && refused.absent
+}

@@ -1,0 +1,155 @@
+package attach
+
+import (
+	"errors"
+	"fmt"
+	"slices"
+	"sync"
+
+	"github.com/cilium/ebpf"
+	"github.com/cilium/ebpf/link"
+	"golang.org/x/sync/errgroup"
+)
+
+// Probes is a plan that is attached.
+type Probes struct {
+	*Plan
+
+	spec            *ebpf.CollectionSpec
+	maps            map[string]*ebpf.Map
+	holes           map[string][]int // by program
+	abilities       func() abilities
+	usesModuleTypes func() bool
+
+	// mu guards what follows, the sites' failures, and calls of the options' functions.
+	mu    sync.Mutex
+	loads []*load
+	done  int
+}
+
+// A load is a program in the kernel, and the sites that run it.
+type load struct {
+	mechanism *mechanism
+	parts     []part
+	// saver is the part that keeps the arguments for a return probe, if one is needed.
+	saver []part
+	// wanted holds the sites to attach, and sites those that are.
+	wanted, sites []*Site
+
+	program, entryProgram *ebpf.Program
+	holds, entryHolds     []*hold
+}
+
+// Count returns how many sites are attached.
+func (p *Probes) Count() int { return len(p.Sites) - len(failures(p.Sites)) }
+
+// Attached reports whether a site is attached. One is not if missing_probes or a wildcard let it fail.
+func (s *Site) Attached() bool { return s.failure == nil }
+
+func (p *Probes) loadOf(site *Site) *load {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if i := slices.IndexFunc(p.loads, func(l *load) bool { return slices.Contains(l.sites, site) }); i >= 0 {
+		return p.loads[i]
+	}
+	return &load{}
+}
+
+func (p *Probes) holdsOf(site *Site) []*hold {
+	l := p.loadOf(site)
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	return l.holds
+}
+
+// Program returns a site's program. Those of begin, end, interval and self
+// sites are raw tracepoint programs on nothing, for the caller to run.
+func (p *Probes) Program(site *Site) *ebpf.Program { return p.loadOf(site).program }
+
+// Miss counts the firings that the kernel did not run a program for.
+type Miss struct {
+	// Probe is the site's name, or stands for the several that share a program.
+	Probe string
+	// Skipped counts the times that another BPF program, or this one, was already running on the CPU.
+	Skipped uint64
+	// Missed counts the times that a kprobe was hit inside another, or a return probe had no room to wait.
+	Missed uint64
+	// Returns is set if the sites are return probes.
+	Returns bool
+}
+
+// Misses returns the counts since Attach, always in the same order, zeros too. Call it before Detach.
+func (p *Probes) Misses() (misses []Miss) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	for _, l := range p.loads {
+		if len(l.sites) == 0 || l.mechanism == byKtrace {
+			continue
+		}
+		miss := Miss{Probe: nameOf(l.sites), Returns: l.sites[0].Kind.Traits().Returns}
+		if stats, err := l.program.Stats(); err == nil {
+			miss.Skipped = stats.RecursionMisses
+		}
+		if (l.mechanism == byKprobe || l.mechanism == byKprobeMulti) && p.abilities().countsMissedReturns {
+			for _, h := range l.holds {
+				miss.Missed += missed(h.link)
+			}
+		}
+		misses = append(misses, miss)
+	}
+	return misses
+}
+
+func nameOf(sites []*Site) string {
+	if len(sites) == 1 {
+		return sites[0].Name
+	}
+	return fmt.Sprintf("%s and %d more", sites[0].Name, len(sites)-1)
+}
+
+func missed(attached link.Link) uint64 {
+	info, err := attached.Info()
+	if err != nil {
+		return 0
+	}
+	if multi := info.KprobeMulti(); multi != nil {
+		return multi.Missed
+	}
+	if event := info.PerfEvent(); event != nil && event.Kprobe() != nil {
+		return event.Kprobe().Missed
+	}
+	return 0
+}
+
+// waiters bounds the threads that attach or detach at once. Most of their time
+// is spent waiting for grace periods, which they can share.
+const waiters = 32
+
+// Detach takes the programs off their sites. Those that ktrace runs itself stay loaded.
+func (p *Probes) Detach() error {
+	var holds []*hold
+	p.mu.Lock()
+	for _, l := range p.loads {
+		holds = append(append(holds, l.holds...), l.entryHolds...)
+		l.holds, l.entryHolds = nil, nil
+	}
+	p.mu.Unlock()
+	var work errgroup.Group
+	work.SetLimit(waiters)
+	for _, h := range holds {
+		work.Go(h.Close)
+	}
+	return work.Wait()
+}
+
+// Close detaches and unloads everything.
+func (p *Probes) Close() error {
+	err := p.Detach()
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	for _, l := range p.loads {
+		err = errors.Join(err, l.program.Close(), l.entryProgram.Close())
+	}
+	p.loads = nil
+	return err
+}
