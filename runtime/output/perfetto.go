@@ -1,0 +1,71 @@
+package output
+
+import (
+	"errors"
+	"io"
+
+	"github.com/ktrace/ktrace/bpf/object"
+	"github.com/ktrace/ktrace/runtime/event"
+	"github.com/ktrace/ktrace/runtime/internal/render"
+	"github.com/ktrace/ktrace/runtime/internal/timeline"
+)
+
+var errNoRecords = errors.New("there are no records to show: a timeline needs probes that call out() or printf(), " +
+	"and slices need both ends of a call, as in kprobe:vfs_read { out(args) } kretprobe:vfs_read { out(retval) }")
+
+// idleTracks is where the tracks of the idle tasks start, which all have thread id 0. No real id is as high.
+const idleTracks = 1 << 30
+
+// perfetto puts each record on its thread's track.
+type perfetto struct {
+	timeline *timeline.Writer
+	printer  render.Printer
+	runSummary
+
+	probes       map[*event.Schema]timeline.Event // the part that is the same for all of a schema's records
+	comm         []byte                           // the last seen, which is printed as shown
+	shown        string
+	values, text []byte
+}
+
+func newPerfetto(w io.Writer, options Options) event.Sink {
+	return &perfetto{timeline: timeline.NewWriter(w), printer: render.Printer{Names: options.Names, Zone: options.Zone}, probes: map[*event.Schema]timeline.Event{}}
+}
+
+func (p *perfetto) Write(e event.Event) error {
+	p.observe(e)
+	r, ok := e.(*event.Record)
+	if !ok {
+		return nil
+	}
+	point, known := p.probes[r.Schema]
+	if !known {
+		point.Probe = printable(r.Schema.Probe)
+		point.Call, point.Edge = timeline.Classify(point.Probe)
+		p.probes[r.Schema] = point
+	}
+	if string(p.comm) != string(r.Comm()) {
+		p.comm, p.shown = append(p.comm[:0], r.Comm()...), printable(string(r.Comm()))
+	}
+	p.printer.Clock = p.clock
+	if r.Schema.Action == object.Out {
+		p.values = render.AppendFields(p.values[:0], r, p.printer.Names, p.clock)
+	} else {
+		p.text = p.printer.AppendMessage(p.text[:0], r)
+		p.values = append(render.AppendJSONString(append(p.values[:0], `{"text":`...), p.text), '}')
+	}
+	point.Time, point.PID, point.TID, point.Comm, point.Values = r.Time(), r.PID(), r.TID(), p.shown, p.values
+	if point.TID == 0 {
+		point.TID = idleTracks + uint32(r.CPU)
+	}
+	return p.timeline.Add(point)
+}
+
+func (p *perfetto) Flush() error { return nil }
+
+func (p *perfetto) Close() error {
+	if p.timeline.Empty() {
+		return errNoRecords
+	}
+	return p.timeline.Close(p.title(), p.notes)
+}

@@ -1,0 +1,188 @@
+package output
+
+import (
+	"errors"
+	"fmt"
+	"io"
+	"maps"
+	"path"
+	"slices"
+	"strings"
+
+	"github.com/ktrace/ktrace/bpf/object"
+	"github.com/ktrace/ktrace/btf/decode"
+	"github.com/ktrace/ktrace/runtime/event"
+	"github.com/ktrace/ktrace/runtime/internal/profile"
+	"github.com/ktrace/ktrace/runtime/internal/render"
+)
+
+func newFolded(w io.Writer, options Options) event.Sink {
+	return newSamples(w, options, (*profile.Profile).WriteFolded)
+}
+
+func newFlame(w io.Writer, options Options) event.Sink {
+	return newSamples(w, options, (*profile.Profile).WriteFlame)
+}
+
+func newPprof(w io.Writer, options Options) event.Sink {
+	return newSamples(w, options, (*profile.Profile).WritePprof)
+}
+
+var errNoStacks = errors.New("there are no stacks to show: this format needs records with a stack, as from out(kstack, ustack), " +
+	"or a map with a stack in its key and a number above 0 as its value, as from @[kstack, ustack] = count()")
+
+// samples gathers the stacks of records and maps into a profile, which it writes at the end.
+type samples struct {
+	out    io.Writer
+	names  event.Names
+	write  func(*profile.Profile, io.Writer) error
+	status event.Sink // for warnings of its own
+	runSummary
+
+	total profile.Profile
+	// latest holds each map's newest snapshot. One of the same generation
+	// includes it, and so replaces it; one of another generation adds to it.
+	latest map[string]snapshot
+	warned map[string]bool
+
+	labels, user, kernel []profile.Frame // of the stack in hand, outermost first
+	text                 []byte
+}
+
+type snapshot struct {
+	generation uint32
+	stacks     *profile.Profile
+}
+
+func newSamples(w io.Writer, options Options, write func(*profile.Profile, io.Writer) error) *samples {
+	s := &samples{out: w, names: options.Names, write: write, latest: map[string]snapshot{}, warned: map[string]bool{}}
+	s.status = newStatus(s, options)
+	return s
+}
+
+func (s *samples) Write(e event.Event) error {
+	s.observe(e)
+	switch e := e.(type) {
+	case *event.Record:
+		s.addRecord(e)
+	case *event.Map:
+		s.addMap(e)
+	}
+	return nil
+}
+
+func (s *samples) Flush() error { return nil }
+
+func (s *samples) Close() error {
+	for _, name := range slices.Sorted(maps.Keys(s.latest)) {
+		s.total.Merge(s.latest[name].stacks)
+	}
+	if s.total.Empty() {
+		return errNoStacks
+	}
+	s.total.Title, s.total.Notes = s.title(), s.notes
+	s.total.Start, s.total.Duration = s.span()
+	return s.write(&s.total, s.out)
+}
+
+func (s *samples) addRecord(r *event.Record) {
+	for _, m := range r.Maps {
+		s.addMap(m)
+	}
+	scope, found := r.Scope(s.names), false
+	s.labels, s.user, s.kernel = s.labels[:0], s.user[:0], s.kernel[:0]
+	r.Fields().Walk(func(v decode.Value) {
+		if v.Type.Kind == decode.Stack {
+			s.addFrames(scope, v)
+			found = true
+		}
+	})
+	if found {
+		s.labels = append(s.labels, profile.Frame{Name: printable(string(r.Comm()))})
+		s.total.Add(profile.Measure{Name: "records", Unit: "count"}, s.stack(), 1)
+	}
+}
+
+func (s *samples) addMap(m *event.Map) {
+	if !holdsStack(m.Schema.Key.Root) {
+		return
+	}
+	name := printable(m.Schema.Name)
+	if earlier, ok := s.latest[name]; ok && earlier.generation != m.Generation {
+		s.total.Merge(earlier.stacks)
+	}
+	now := snapshot{generation: m.Generation, stacks: new(profile.Profile)}
+	scope, signed := m.Scope(s.names), m.Schema.IsSigned()
+	for _, row := range m.Rows(s.names) {
+		number, _ := m.Schema.Number(row)
+		weight := int64(event.Divide(number, m.Div, signed))
+		if weight < 0 && !s.warned[name] {
+			s.warned[name] = true
+			// It ends in Write, which never fails.
+			_ = s.status.Write(&event.Message{Level: event.Warning, Text: name + " has values below 0 or above 2^63, which a profile cannot show; their stacks are left out"})
+		}
+		if weight > 0 {
+			s.labels, s.user, s.kernel = s.labels[:0], s.user[:0], s.kernel[:0]
+			s.addKey(scope, m.Schema.Key.Value(row.Key))
+			now.stacks.Add(profile.Measure{Name: name, Unit: "count"}, s.stack(), weight)
+		}
+	}
+	s.latest[name] = now
+}
+
+func holdsStack(t *decode.Type) bool {
+	return t.Kind == decode.Stack || t.Symbolic && slices.ContainsFunc(t.Members, func(m decode.Member) bool { return holdsStack(m.Type) })
+}
+
+// addKey makes frames of a key's stacks, and labels of its other parts.
+func (s *samples) addKey(scope event.Scope, key decode.Value) {
+	switch {
+	case key.Type.Kind == decode.Stack:
+		s.addFrames(scope, key)
+	case holdsStack(key.Type):
+		for i := range key.Type.Members {
+			s.addKey(scope, key.Member(i))
+		}
+	default:
+		s.text = render.Label(s.text[:0], scope, key)
+		s.labels = append(s.labels, profile.Frame{Name: strings.ReplaceAll(string(s.text), "\n", " ")})
+	}
+}
+
+func (s *samples) addFrames(scope event.Scope, stack decode.Value) {
+	frames, origin := &s.user, profile.User
+	if stack.Type.Mark == object.MarkKstack {
+		frames, origin = &s.kernel, profile.Kernel
+	}
+	for _, f := range slices.Backward(scope.Stack(stack).Frames) {
+		frame := profile.Frame{
+			Origin: origin, Name: printable(frameName(&f)), Address: f.Address, Object: printable(f.Object),
+			BuildID: printable(f.BuildID), File: printable(f.File), Line: f.Line, Inlined: f.Inlined,
+		}
+		if origin == profile.User && f.FileOffset != 0 {
+			frame.Address = f.FileOffset // the same in every run of the program
+		}
+		*frames = append(*frames, frame)
+	}
+}
+
+// stack joins the parts in the order of the calls: user code calls the kernel.
+func (s *samples) stack() []profile.Frame {
+	s.labels = append(append(s.labels, s.user...), s.kernel...)
+	if len(s.labels) == 0 {
+		return []profile.Frame{{Name: "[empty stack]"}}
+	}
+	return s.labels
+}
+
+func frameName(f *event.Frame) string {
+	switch {
+	case f.Marker != "":
+		return f.Marker
+	case f.Symbol != "":
+		return f.Symbol
+	case f.Object != "" && f.FileOffset != 0:
+		return fmt.Sprintf("%s+%#x", path.Base(f.Object), f.FileOffset)
+	}
+	return fmt.Sprintf("%#x", f.Address)
+}

@@ -1,0 +1,78 @@
+package output
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/ktrace/ktrace/runtime/event"
+	"github.com/ktrace/ktrace/runtime/internal/render"
+)
+
+// runSummary is what a profile or a timeline says of the run as a whole. Such a
+// file travels without standard error, so it carries the losses itself.
+type runSummary struct {
+	clock       event.Clock
+	first, last uint64
+	// subjects holds the first few probes and maps.
+	subjects []string
+	notes    []string
+}
+
+const mostSubjects, mostNotes = 4, 32
+
+func (s *runSummary) observe(e event.Event) {
+	switch e := e.(type) {
+	case *event.Clock:
+		s.clock = *e
+	case *event.Record:
+		s.include(e.Schema.Probe, e.Time())
+	case *event.Map:
+		s.include(e.Schema.Name, e.Time)
+	case *event.Loss:
+		s.note(e.Text)
+	case *event.Message:
+		if e.Level != event.Note {
+			s.note(e.Text)
+		}
+	}
+}
+
+func (s *runSummary) include(subject string, at uint64) {
+	if len(s.subjects) == 0 {
+		s.first = at
+	}
+	s.first, s.last = min(s.first, at), max(s.last, at)
+	if len(s.subjects) < mostSubjects && !slices.Contains(s.subjects, subject) {
+		s.subjects = append(s.subjects, subject)
+	}
+}
+
+func (s *runSummary) note(text string) {
+	if text = printable(text); len(s.notes) < mostNotes && !slices.Contains(s.notes, text) {
+		s.notes = append(s.notes, text)
+	}
+}
+
+func (s *runSummary) title() string {
+	subjects := s.subjects
+	if len(subjects) == mostSubjects {
+		subjects = append(slices.Clone(subjects[:mostSubjects-1]), "…")
+	}
+	return fmt.Sprintf("%s at %s", printable(strings.Join(subjects, ", ")), s.clock.Time(s.last).UTC().Format(time.DateTime+" MST"))
+}
+
+func (s *runSummary) span() (time.Time, time.Duration) {
+	return s.clock.Time(s.first), time.Duration(s.last - s.first)
+}
+
+// printable escapes traced text as the text format does.
+func printable(text string) string {
+	for i := range len(text) {
+		if c := text[i]; c < ' ' || c > '~' || c == '\\' {
+			return string(render.AppendEscaped(nil, text))
+		}
+	}
+	return text
+}

@@ -1,0 +1,70 @@
+package recording
+
+import (
+	"regexp"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/ktrace/ktrace/runtime/event"
+)
+
+// Filter selects events. Each field that is set must be met, by any one of its
+// values. Maps and the output of commands belong to no probe or process, so only
+// the time range applies to them; messages and losses always pass.
+type Filter struct {
+	// Probes and Comms may hold the wildcards * and ?. A probe's pattern may
+	// leave out leading parts, so "vfs_*" selects "kprobe:vfs_read".
+	Probes, Comms []string
+	PIDs          []uint32
+	// The range includes Since, and ends before Until.
+	Since, Until time.Time
+}
+
+// Selector returns a function that must see every event of one stream in order,
+// and says which of them pass.
+func (f Filter) Selector() func(event.Event) bool {
+	probes, comms := wildcards("(^|:)", f.Probes), wildcards("^", f.Comms)
+	probeMatches := map[*event.Schema]bool{}
+	var clock event.Clock
+	var latest uint64
+	inRange := func() bool {
+		return (f.Since.IsZero() || !clock.Time(latest).Before(f.Since)) && (f.Until.IsZero() || clock.Time(latest).Before(f.Until))
+	}
+	fromProbe := func(schema *event.Schema) bool {
+		matches, known := probeMatches[schema]
+		if !known {
+			matches = probes.MatchString(schema.Probe)
+			probeMatches[schema] = matches
+		}
+		return matches
+	}
+	return func(e event.Event) bool {
+		switch e := e.(type) {
+		case *event.Clock:
+			clock = *e
+		case *event.Map:
+			latest = e.Time
+			return inRange()
+		case *event.Output:
+			return inRange() // it has no time of its own
+		case *event.Record:
+			latest = e.Time()
+			return inRange() &&
+				(len(f.PIDs) == 0 || slices.Contains(f.PIDs, e.PID())) &&
+				(len(f.Probes) == 0 || fromProbe(e.Schema)) &&
+				(len(f.Comms) == 0 || comms.Match(e.Comm()))
+		}
+		return true
+	}
+}
+
+// wildcards makes an expression for texts in which one of the patterns runs from start to the end.
+func wildcards(start string, patterns []string) *regexp.Regexp {
+	choices := make([]string, len(patterns))
+	for i, pattern := range patterns {
+		quoted := regexp.QuoteMeta(string([]rune(pattern))) // the expression must be valid UTF-8
+		choices[i] = strings.NewReplacer(`\\`, `\\`, `\*`, ".*", `\?`, ".").Replace(quoted)
+	}
+	return regexp.MustCompile("(?s)" + start + "(" + strings.Join(choices, "|") + ")$")
+}
