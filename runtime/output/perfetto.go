@@ -49,7 +49,7 @@ func (p *perfetto) Write(e event.Event) error {
 	}
 	p.printer.Clock = p.clock
 	if r.Schema.Action == object.Out {
-		p.values = render.AppendFields(p.values[:0], r, p.printer.Names, p.clock)
+		p.values = p.printer.AppendFields(p.values[:0], r)
 	} else {
 		p.text = p.printer.AppendMessage(p.text[:0], r)
 		p.values = append(render.AppendJSONString(append(p.values[:0], `{"text":`...), p.text), '}')
