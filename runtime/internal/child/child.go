@@ -41,6 +41,8 @@ type Child struct {
 	shared *shared
 	exited chan struct{}
 	status unix.WaitStatus
+	// interrupted is when it got SIGTERM.
+	interrupted time.Time
 }
 
 // Start forks a process that runs argv once it is released. It gets SIGTERM if this process dies.
@@ -123,13 +125,21 @@ func (c *Child) Result() (unix.WaitStatus, error) {
 	}
 }
 
-// Terminate ends the process if it still runs: with SIGTERM and, if that is not enough, SIGKILL.
+// Interrupt asks the process to end, if it still runs and has not been asked.
+func (c *Child) Interrupt() {
+	if c.interrupted.IsZero() {
+		c.interrupted = time.Now()
+		_ = unix.PidfdSendSignal(c.pidfd, unix.SIGTERM, nil, 0) // fails if it has ended
+		_ = unix.PidfdSendSignal(c.pidfd, unix.SIGCONT, nil, 0)
+	}
+}
+
+// Terminate returns when the process has ended, by SIGKILL if SIGTERM is not enough.
 func (c *Child) Terminate() {
-	_ = unix.PidfdSendSignal(c.pidfd, unix.SIGTERM, nil, 0) // fails if it has ended
-	_ = unix.PidfdSendSignal(c.pidfd, unix.SIGCONT, nil, 0)
+	c.Interrupt()
 	select {
 	case <-c.exited:
-	case <-time.After(patience):
+	case <-time.After(time.Until(c.interrupted.Add(patience))):
 		_ = unix.PidfdSendSignal(c.pidfd, unix.SIGKILL, nil, 0)
 		<-c.exited
 	}

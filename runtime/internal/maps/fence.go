@@ -19,12 +19,11 @@ type Fence struct {
 // SetLive says whether the kernel may be running any of the script's programs.
 func (f *Fence) SetLive(live bool) { f.live.Store(live) }
 
-// Run runs a raw tracepoint program in this process.
-func (f *Fence) Run(program *ebpf.Program) error {
+// Guard calls run, which fires a program in this process, so that Wait waits for it too.
+func (f *Fence) Guard(run func() error) error {
 	f.own.Lock()
 	defer f.own.Unlock()
-	_, err := program.Run(new(ebpf.RunOptions))
-	return err
+	return run()
 }
 
 // Wait returns once every firing that started before the call has ended.

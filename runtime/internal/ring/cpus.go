@@ -35,4 +35,3 @@ func parseCPUs(list string) ([]int, error) {
 	}
 	return cpus, nil
 }
-

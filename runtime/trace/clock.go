@@ -1,0 +1,36 @@
+package trace
+
+import (
+	"math"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/ktrace/ktrace/runtime/event"
+	"github.com/ktrace/ktrace/runtime/internal/ring"
+)
+
+// readClock ties the calendar clocks to boot time.
+func readClock() event.Clock {
+	return event.Clock{Boot: clockOffset(unix.CLOCK_REALTIME), TAI: clockOffset(unix.CLOCK_TAI)}
+}
+
+// clockOffset returns a clock less boot time, from the quickest of a few readings.
+func clockOffset(clock int32) (offset int64) {
+	const tries, quickEnough = 5, 5 * time.Microsecond
+	quickest := uint64(math.MaxUint64)
+	for try := 0; try < tries && quickest > uint64(quickEnough); try++ {
+		var now unix.Timespec
+		before := ring.Now()
+		_ = unix.ClockGettime(clock, &now) // fails only for an unknown clock
+		if took := ring.Now() - before; took < quickest {
+			quickest, offset = took, now.Nano()-int64(before+took/2)
+		}
+	}
+	return offset
+}
+
+// clockWasSet tells a step of the calendar from the noise of reading it. Slewing moves boot time too.
+func clockWasSet(was, is event.Clock) bool {
+	return time.Duration(is.Boot-was.Boot).Abs() > 10*time.Millisecond
+}

@@ -1,0 +1,183 @@
+package trace
+
+import (
+	"errors"
+	"fmt"
+	"os"
+	"os/signal"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/ktrace/ktrace/bpf/object"
+	"github.com/ktrace/ktrace/bpf/probe"
+	"github.com/ktrace/ktrace/runtime/internal/ring"
+)
+
+// A conductor takes a run through its course: begin, live, stop, end.
+type conductor struct {
+	*Tracer
+	// abandoned is closed when nobody takes the records any more.
+	abandoned chan struct{}
+	// targetEnded is set if the command or process had ended when the run stopped.
+	targetEnded bool
+
+	failOnce sync.Once
+	failure  error
+}
+
+func (c *conductor) conduct() error {
+	signals := c.listen()
+	defer signal.Stop(signals)
+
+	// What begin prints is taken for a sign that tracing has started, so it waits until that is true.
+	c.reader.Hold(true)
+	for _, s := range c.probes.ofKind(probe.Begin) {
+		if !c.globals.exited() {
+			c.fire(s)
+		}
+	}
+	live := c.goLive()
+	c.reader.Hold(false)
+	c.reader.Kick()
+	if live {
+		c.trace(signals)
+	}
+
+	c.targetEnded = c.targetExited != nil && isClosed(c.targetExited)
+	c.turnOff()
+	if c.sync() && c.failure == nil {
+		for _, s := range c.probes.ofKind(probe.End) {
+			c.fire(s)
+			c.sync()
+		}
+	}
+	return c.failure
+}
+
+// listen takes over the signals that self probes wait for.
+func (c *conductor) listen() chan os.Signal {
+	const queued = 64
+	signals := make(chan os.Signal, queued)
+	for _, s := range c.probes.ofKind(probe.Self) {
+		signal.Notify(signals, s.Signal)
+	}
+	return signals
+}
+
+// goLive turns the probes on and starts the command, unless the run is over already.
+func (c *conductor) goLive() bool {
+	if c.globals.exited() || isClosed(c.stopping) {
+		return false
+	}
+	if c.child != nil {
+		c.child.Prepare()
+		defer c.child.Release()
+	}
+	c.probes.startCounting()
+	c.fence.SetLive(c.probes.inKernel)
+	c.globals.state.Store(uint32(object.Live))
+	return true
+}
+
+// trace returns when the run is to stop.
+func (c *conductor) trace(signals <-chan os.Signal) {
+	for _, s := range c.probes.ofKind(probe.Iter) {
+		c.fire(s)
+	}
+	recurring := slices.ContainsFunc(c.probes.sites, func(s *site) bool { return !s.once() && s.Kind != probe.Iter })
+	if !recurring && c.target == 0 && c.options.Duration == 0 {
+		return
+	}
+
+	var timers sync.WaitGroup
+	defer timers.Wait()
+	defer c.Stop()
+	if schedule := c.schedule(); len(schedule) > 0 {
+		timers.Go(func() { runTimers(schedule, c.stopping) })
+	}
+	var deadline, poll <-chan time.Time
+	if c.options.Duration > 0 {
+		deadline = time.After(c.options.Duration)
+	}
+	if c.probes.inKernel {
+		// exit() sends no record, so that no full ring can lose it.
+		ticker := time.NewTicker(ring.Tick)
+		defer ticker.Stop()
+		poll = ticker.C
+	}
+	for !c.globals.exited() {
+		select {
+		case <-poll:
+		case received := <-signals:
+			for _, s := range c.probes.ofKind(probe.Self) {
+				if s.Signal == received {
+					c.fire(s)
+				}
+			}
+		case <-deadline:
+			return
+		case <-c.targetExited:
+			return
+		case <-c.stopping:
+			return
+		}
+	}
+}
+
+func (c *conductor) schedule() (timers []*timer) {
+	for _, s := range c.probes.ofKind(probe.Interval) {
+		timers = append(timers, &timer{period: s.Period, fire: func() { c.fire(s) }, skipped: &s.skipped})
+	}
+	return timers
+}
+
+// fire runs a site that ktrace itself drives.
+func (c *conductor) fire(s *site) {
+	run := func() error { return c.probes.run(s, &c.fence) }
+	var err error
+	if s.bursts() {
+		err = onCPU(c.burstCPU, run)
+	} else {
+		err = run()
+	}
+	if err != nil {
+		c.fail(fmt.Errorf("cannot run %s: %w", s.Name, err))
+	}
+	if c.globals.exited() {
+		c.Stop()
+	}
+	// A map is printed as it is when the record is read, so that had better be soon.
+	if s.controls {
+		c.reader.Kick()
+	}
+}
+
+func (c *conductor) fail(err error) {
+	c.failOnce.Do(func() { c.failure = err })
+	c.Stop()
+}
+
+// turnOff returns when no probe runs any more. Detaching, which is slow, goes on beside the rest.
+func (c *conductor) turnOff() {
+	c.globals.state.Store(uint32(object.Exited))
+	c.probes.stopCounting()
+	go c.probes.detach() //nolint:errcheck // Close gets the same result
+	if c.child != nil {
+		c.child.Interrupt()
+	}
+	if err := c.fence.Wait(); err != nil {
+		c.fail(errors.Join(errors.New("the last records may be missing"), err))
+	}
+	c.fence.SetLive(false)
+}
+
+// sync waits until every record so far is delivered, and reports whether they were.
+func (c *conductor) sync() bool {
+	select {
+	case <-c.reader.Sync():
+		return true
+	case <-c.abandoned:
+		return false
+	}
+}

@@ -1,0 +1,172 @@
+package trace
+
+import (
+	"encoding/binary"
+	"fmt"
+	"math/rand/v2"
+	"strconv"
+	"strings"
+
+	"github.com/cilium/ebpf"
+	"github.com/cilium/ebpf/btf"
+
+	"github.com/ktrace/ktrace/bpf/diag"
+	"github.com/ktrace/ktrace/bpf/object"
+	"github.com/ktrace/ktrace/bpf/probe"
+	"github.com/ktrace/ktrace/runtime/internal/host"
+	"github.com/ktrace/ktrace/runtime/internal/ring"
+)
+
+// checkAssumptions refuses a kernel whose types differ from those that the object was compiled for.
+func (t *Tracer) checkAssumptions() error {
+	var mismatches diag.List
+	for i := range t.manifest.Assumptions {
+		assumption := &t.manifest.Assumptions[i]
+		if err := assumption.Check(t.finder.Kernel()); err != nil {
+			mismatches = append(mismatches, t.manifest.Sources.Errorf(assumption.Span, "%v", err).WithHint("compile the script again on this kernel"))
+		}
+	}
+	if mismatches != nil {
+		return mismatches
+	}
+	return nil
+}
+
+// setConstants sets what the programs know of this run and this kernel.
+func (t *Tracer) setConstants(spec *ebpf.CollectionSpec, cpus int) error {
+	constants := map[string]uint64{
+		object.VarCPUs:      uint64(cpus),
+		object.VarSlots:     uint64(t.slots(spec, cpus)),
+		object.VarStarted:   ring.Now(),
+		object.VarTAIOffset: uint64(readClock().TAI),
+		object.VarSeed:      rand.Uint64(),
+	}
+	if t.options.Follow || t.options.PID != 0 {
+		constants[object.VarFollow] = 1
+	}
+	if t.child != nil {
+		constants[object.VarChild] = uint64(t.child.PID)
+	}
+	var err error
+	if constants[object.VarPIDNamespace], err = host.PIDNamespace(); err != nil {
+		return err
+	}
+	for name, variable := range spec.Variables {
+		value, known := constants[name]
+		if !known {
+			value, known = t.kernelLayout(name)
+		}
+		if known {
+			if err := variable.Set(value); err != nil {
+				return fmt.Errorf("the object is damaged: %w", err)
+			}
+		}
+	}
+	for _, binding := range t.manifest.Bindings {
+		// clang drops a constant that only dead code reads.
+		if variable := spec.Variables[binding.Variable]; variable != nil {
+			if err := t.bind(binding, variable); err != nil {
+				return t.manifest.Sources.Errorf(binding.Span, "%v", err)
+			}
+		}
+	}
+	return nil
+}
+
+// kernelLayout gives the value of a constant whose name asks for an offset or a size.
+func (t *Tracer) kernelLayout(name string) (value uint64, isLayout bool) {
+	var bytes uint32
+	var found bool
+	if path, isOffset := strings.CutPrefix(name, object.OffsetPrefix); isOffset {
+		parts := splitPath(path)
+		bytes, found = t.finder.Kernel().Offset(parts[0], parts[1:]...)
+	} else if structName, isSize := strings.CutPrefix(name, object.SizePrefix); isSize {
+		bytes, found = t.finder.Kernel().Size(structName)
+	} else {
+		return 0, false
+	}
+	if !found {
+		return object.NoOffset, true
+	}
+	return uint64(bytes), true
+}
+
+// splitPath splits at each "__" that follows a name, so that a member's own leading underscores stay with it.
+func splitPath(path string) (parts []string) {
+	for {
+		bare := strings.TrimLeft(path, "_")
+		end := strings.Index(bare, "__")
+		if end < 0 {
+			return append(parts, path)
+		}
+		end += len(path) - len(bare)
+		parts, path = append(parts, path[:end]), path[end+2:]
+	}
+}
+
+func (t *Tracer) bind(binding object.Binding, variable *ebpf.VariableSpec) error {
+	variable.Value = make([]byte, variable.Size())
+	var number uint64
+	var err error
+	switch binding.Kind {
+	case object.BindOption:
+		return putText(variable, binding.Type, t.named[binding.Name], "option --"+binding.Name)
+	case object.BindParameter:
+		if binding.Name == "#" {
+			number = uint64(len(t.options.Parameters))
+		} else if n, _ := strconv.Atoi(binding.Name); n >= 1 && n <= len(t.options.Parameters) {
+			return putText(variable, binding.Type, t.options.Parameters[n-1], "parameter $"+binding.Name)
+		} else {
+			return nil
+		}
+	case object.BindEnumerator:
+		var found bool
+		if _, number, found = t.finder.Kernel().Enumerator(binding.Name); !found {
+			err = fmt.Errorf("this kernel has no enumerator %s", binding.Name)
+		}
+	case object.BindKernelSymbol:
+		number, err = t.finder.KernelSymbol(binding.Name)
+	case object.BindCgroup:
+		number, err = host.CgroupID(binding.Name)
+	case object.BindSyscallNames:
+		return putSyscallNames(variable)
+	default:
+		err = fmt.Errorf("this ktrace cannot bind a %s: upgrade it", binding.Kind)
+	}
+	if err != nil {
+		return err
+	}
+	return variable.Set(number)
+}
+
+// putText sets a constant from the text that the user gave for it.
+func putText(variable *ebpf.VariableSpec, t object.ValueType, text, what string) error {
+	if t == object.String {
+		if len(variable.Value) < object.BlobHeader+2 || !object.PutString(variable.Value, text) {
+			return fmt.Errorf("%s is %d bytes long, and the script has room for %d", what, len(text), len(variable.Value)-object.BlobHeader-2)
+		}
+		return nil
+	}
+	number, err := parseScalar(t, text)
+	if err != nil {
+		return fmt.Errorf("%s: %w", what, err)
+	}
+	variable.Value = binary.NativeEndian.AppendUint64(nil, number)[:min(len(variable.Value), 8)]
+	return nil
+}
+
+func putSyscallNames(variable *ebpf.VariableSpec) error {
+	var table *btf.Array
+	if variable.Type != nil {
+		table, _ = btf.As[*btf.Array](variable.Type.Type)
+	}
+	if table == nil || table.Nelems == 0 {
+		return fmt.Errorf("the object is damaged: %s is no array", variable.Name)
+	}
+	size := len(variable.Value) / int(table.Nelems)
+	names := probe.SyscallNames()
+	for number, name := range names[:min(len(names), int(table.Nelems))] {
+		object.PutString(variable.Value[number*size:][:size], name)
+	}
+	return nil
+}

@@ -1,0 +1,119 @@
+package trace
+
+import (
+	"encoding/binary"
+	"errors"
+
+	"github.com/ktrace/ktrace/bpf/object"
+	"github.com/ktrace/ktrace/runtime/event"
+)
+
+// A delivery turns the records of the rings into events, and does what the others ask of user space.
+type delivery struct {
+	*Tracer
+	sink  event.Sink
+	clock event.Clock
+	// record is reused for every event.
+	record event.Record
+	// counted is how many records count towards Options.Count.
+	counted uint64
+	// cutTold holds the cat statements that have warned of a long file.
+	cutTold map[int]bool
+}
+
+// round delivers what is ready.
+func (d *delivery) round() error {
+	if now := readClock(); clockWasSet(d.clock, now) {
+		d.clock = now
+		if err := d.sink.Write(&now); err != nil {
+			return err
+		}
+	}
+	if err := d.reader.Deliver(d.names.poll, d.take); err != nil {
+		return err
+	}
+	d.late.Store(d.reader.Late())
+	if err := d.sayPending(); err != nil {
+		return err
+	}
+	return d.sink.Flush()
+}
+
+// sayPending passes on the warnings that came up while names were looked up.
+func (d *delivery) sayPending() error {
+	for _, message := range d.names.takeMessages() {
+		if err := d.sink.Write(message); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+var errShortRecord = errors.New("the object is damaged: it sent a record that is shorter than its header says")
+
+func (d *delivery) take(cpu int, data []byte) error {
+	if len(data) < object.HeaderSize {
+		return errShortRecord
+	}
+	length := int(binary.LittleEndian.Uint16(data[object.HeaderLength:]))
+	if length < object.HeaderSize || length > len(data) {
+		return errShortRecord
+	}
+	site, index := binary.LittleEndian.Uint32(data[object.HeaderSite:]), binary.LittleEndian.Uint16(data[object.HeaderRecord:])
+	bound, err := d.schemas.record(int(site), int(index))
+	if err != nil {
+		return err
+	}
+	if limit := d.options.Count; limit > 0 && bound.counted {
+		if d.counted++; d.counted > limit {
+			return nil
+		}
+		if d.counted == limit {
+			d.Stop()
+		}
+	}
+	record := &d.record
+	record.Schema, record.CPU, record.Data, record.Maps = bound.schema, cpu, data[:length], nil
+
+	switch bound.schema.Action {
+	case object.PrintMap, object.ClearMap, object.ZeroMap:
+		return d.control(record, bound.mapFields[0])
+	case object.Cat:
+		return d.cat(record)
+	case object.System:
+		return d.system(record)
+	case object.Unwatch:
+		return d.probes.attached.Unwatch(record.Fields().Member(0).Uint())
+	}
+	for _, i := range bound.mapFields {
+		field := record.Fields().Member(i)
+		snapshot, err := d.snapshot(field.Type.Number, uint32(field.Uint()), record.Time())
+		if err != nil {
+			return err
+		}
+		record.Maps = append(record.Maps, snapshot)
+	}
+	return d.sink.Write(record)
+}
+
+// control prints, clears or zeroes a map.
+func (d *delivery) control(record *event.Record, mapField int) error {
+	fields := record.Fields()
+	index, generation := fields.Member(mapField).Type.Number, uint32(fields.Member(mapField).Uint())
+	switch record.Schema.Action {
+	case object.ClearMap:
+		return d.store.Clear(index, generation)
+	case object.ZeroMap:
+		return d.store.Zero(index, generation)
+	}
+	snapshot, err := d.snapshot(index, generation, record.Time())
+	if err != nil {
+		return err
+	}
+	for i, argument := range []*uint64{&snapshot.Top, &snapshot.Div} {
+		if field := mapField + 1 + i; field < len(fields.Type.Members) {
+			*argument = fields.Member(field).Uint()
+		}
+	}
+	return d.sink.Write(snapshot)
+}

@@ -1,0 +1,86 @@
+package trace
+
+import (
+	"errors"
+	"fmt"
+	"slices"
+	"sync/atomic"
+	"unsafe"
+
+	"github.com/cilium/ebpf"
+	"golang.org/x/sys/unix"
+
+	"github.com/ktrace/ktrace/bpf/object"
+)
+
+// globals are the variables that the programs share with user space. They are
+// mapped, since a map system call would make the kernel skip probes.
+type globals struct {
+	state, exitCode *atomic.Uint32
+	counters        []atomic.Uint64
+	generations     []atomic.Uint32
+
+	sections map[string][]byte
+}
+
+func mapGlobals(manifest *object.Manifest, spec *ebpf.CollectionSpec, maps map[string]*ebpf.Map) (*globals, error) {
+	g := &globals{sections: map[string][]byte{}}
+	var err error
+	find := func(name string) []byte {
+		variable := spec.Variables[name]
+		if variable == nil || err != nil {
+			return nil
+		}
+		if g.sections[variable.SectionName] == nil {
+			if g.sections[variable.SectionName], err = mapArray(maps[variable.SectionName]); err != nil {
+				return nil
+			}
+		}
+		return g.sections[variable.SectionName][variable.Offset:][:variable.Size()]
+	}
+	g.state = &view[atomic.Uint32](find(object.VarState), 1)[0]
+	g.exitCode = &view[atomic.Uint32](find(object.VarExitCode), 1)[0]
+	g.counters = view[atomic.Uint64](find(object.VarCounters), len(manifest.Counters))
+	g.generations = view[atomic.Uint32](find(object.VarGenerations), len(manifest.Maps))
+	if err != nil {
+		return nil, errors.Join(err, g.Close())
+	}
+	return g, nil
+}
+
+// view returns count words of memory. An object leaves out a variable that its
+// programs never change, and that reads as zeros.
+func view[Word atomic.Uint32 | atomic.Uint64](memory []byte, count int) []Word {
+	if count == 0 || len(memory) < count*int(unsafe.Sizeof(*new(Word))) {
+		return make([]Word, count)
+	}
+	return unsafe.Slice((*Word)(unsafe.Pointer(&memory[0])), count)
+}
+
+// mapArray maps an array of one element.
+func mapArray(array *ebpf.Map) ([]byte, error) {
+	memory, err := unix.Mmap(array.FD(), 0, int(array.ValueSize()), unix.PROT_READ|unix.PROT_WRITE, unix.MAP_SHARED)
+	if err != nil {
+		return nil, fmt.Errorf("map %v: %w", array, err)
+	}
+	return memory, nil
+}
+
+func (g *globals) exited() bool { return object.State(g.state.Load()) == object.Exited }
+
+func (g *globals) generation(index int) uint32 { return g.generations[index].Load() }
+
+// Close unmaps the variables. From then on they read as they last were.
+func (g *globals) Close() (err error) {
+	state, exitCode := g.state.Load(), g.exitCode.Load()
+	g.state, g.exitCode = new(atomic.Uint32), new(atomic.Uint32)
+	g.state.Store(state)
+	g.exitCode.Store(exitCode)
+	g.counters, g.generations = slices.Clone(g.counters), slices.Clone(g.generations)
+	for _, memory := range g.sections {
+		if memory != nil {
+			err = errors.Join(err, unix.Munmap(memory))
+		}
+	}
+	return err
+}

@@ -1,0 +1,155 @@
+package trace
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/ktrace/ktrace/bpf/object"
+	"github.com/ktrace/ktrace/runtime/event"
+)
+
+// The kinds of loss that user space counts.
+const (
+	probeMissed    object.CounterKind = "probe_missed"
+	probeSkipped   object.CounterKind = "probe_skipped"
+	intervalBehind object.CounterKind = "interval_behind"
+	outOfOrder     object.CounterKind = "out_of_order"
+	symbolsLost    object.CounterKind = "symbols_lost"
+)
+
+// A wording describes one kind of loss. In text, {n} is the count, {s} and
+// {were} agree with it, and {subject} is the map, probe or builtin.
+type wording struct{ text, remedy string }
+
+var wordings = map[object.CounterKind]wording{
+	object.RingFull: {
+		"{n} event{s} {were} lost, because the output did not keep up",
+		"print less (add a predicate, or count in a map), write to a file, or raise perf_rb_pages",
+	},
+	object.ControlFull: {
+		"{n} call{s} to print, clear or zero a map never reached user space; a clear still took effect",
+		"print and clear maps less often, such as from an interval probe",
+	},
+	object.NoScratch: {
+		"{n} firing{s} {were} skipped, because too many probes were under way on one CPU",
+		"probe fewer functions that call each other, or shorten the actions",
+	},
+	object.NoEntryArgs: {
+		"{n} return{s} {were} skipped, because the function's arguments had not been kept",
+		"calls that began before the trace have none; use fexit, or leave args out of the return probe",
+	},
+	object.MapFull: {
+		"{n} update{s} of {subject} {were} dropped, because the map was full",
+		"raise max_map_keys, as in config = { max_map_keys = … }, or delete the keys that are done with",
+	},
+	object.MapBusy: {
+		"{n} update{s} of {subject} {were} dropped, because the kernel could not add a key just then",
+		"declare the map, as in let {subject} = hash(…), which sets its memory aside at the start",
+	},
+	object.ReadFault: {
+		"{n} read{s} of memory failed; a string shows a fault marker there, and an integer is zero",
+		"check the pointer; a page that the program has not touched yet can be read when the call returns",
+	},
+	object.DivisionByZero: {"{n} division{s} by zero", "test the divisor first"},
+	object.IndexRange:     {"{n} array access{es} {were} out of range", "test the index first"},
+	object.LoopCut:        {"{n} loop{s} {were} cut short at the limit on iterations", "loop over less"},
+	object.HelperFailed:   {"{n} call{s} of {subject} failed", "see its entry in the reference for where it can be used"},
+	object.MissingKey:     {"{n} delete{s} from {subject} found no such key", "test with has_key, or use the result of delete"},
+	probeMissed: {
+		"{n} firing{s} of {subject} {were} missed by the kernel, which had no free return slot or was inside another probe",
+		"use fentry or fexit if the kernel has them, or probe fewer functions that call each other",
+	},
+	probeSkipped: {
+		"{n} firing{s} of {subject} {were} skipped by the kernel, because a BPF program or map call was running on that CPU",
+		"use fentry or rawtracepoint, which only skip themselves; firings that a predicate would refuse are counted too",
+	},
+	intervalBehind: {"{n} firing{s} of {subject} {were} skipped, because ktrace fell over a second behind", "use a longer interval"},
+	outOfOrder: {
+		"{n} event{s} {were} shown after a later event of another thread, because a CPU stalled while it wrote them",
+		"nothing is missing, and each thread's events are in order; sort by time if it matters",
+	},
+	symbolsLost: {
+		"{n} notice{s} of new code {were} lost, so some addresses may lack names or have stale ones",
+		"trace fewer processes, with -p or --follow",
+	},
+}
+
+// Losses returns each way in which the results so far fall short. It is empty if they are exact.
+func (t *Tracer) Losses() []*event.Loss {
+	var list lossList
+	for i, counter := range t.manifest.Counters {
+		if counter.Kind == object.MissingKey && !t.options.MissingKeys {
+			continue
+		}
+		var place string
+		if counter.Span != nil {
+			place = t.manifest.Sources.Place(*counter.Span).String()
+		}
+		list.add(counter.Kind, t.globals.counters[i].Load(), place, counter.Subject)
+	}
+	for i, m := range t.manifest.Maps {
+		list.add(object.MapFull, t.store.Uncarried(i), "", m.Name)
+	}
+	t.probes.addMisses(&list)
+	for _, s := range t.probes.sites {
+		list.add(intervalBehind, s.skipped.Load(), "", s.Name)
+	}
+	list.add(outOfOrder, t.late.Load(), "", "")
+	list.add(symbolsLost, t.names.lost.Load(), "", "")
+	for _, loss := range list {
+		t.word(loss)
+	}
+	return list
+}
+
+type lossList []*event.Loss
+
+// add joins losses that would read alike, such as those of a macro that is used twice.
+func (l *lossList) add(kind object.CounterKind, count uint64, place, subject string) {
+	if count == 0 {
+		return
+	}
+	i := slices.IndexFunc(*l, func(loss *event.Loss) bool {
+		return loss.Kind == string(kind) && loss.Place == place && loss.Subject == subject
+	})
+	if i >= 0 {
+		(*l)[i].Count += count
+		return
+	}
+	*l = append(*l, &event.Loss{Kind: string(kind), Count: count, Place: place, Subject: subject})
+}
+
+func (t *Tracer) word(loss *event.Loss) {
+	kind := object.CounterKind(loss.Kind)
+	words := cmp.Or(wordings[kind], wording{text: "{n} loss{es} of the kind " + loss.Kind})
+	if kind == object.MapFull || kind == object.MapBusy {
+		t.fitToMap(&words, kind, loss.Subject)
+	}
+	s, es, were := "s", "es", "were"
+	if loss.Count == 1 {
+		s, es, were = "", "", "was"
+	}
+	fill := strings.NewReplacer("{n}", fmt.Sprint(loss.Count), "{s}", s, "{es}", es, "{were}", were, "{subject}", cmp.Or(loss.Subject, "a map"))
+	loss.Text, loss.Remedy = fill.Replace(words.text), fill.Replace(words.remedy)
+}
+
+// fitToMap names the setting that sizes this map.
+func (t *Tracer) fitToMap(words *wording, kind object.CounterKind, name string) {
+	index := slices.IndexFunc(t.manifest.Maps, func(m object.Map) bool { return m.Name == name })
+	if index < 0 {
+		return
+	}
+	switch m := t.manifest.Maps[index]; {
+	case kind == object.MapBusy && (m.Declared || !m.Keyed):
+		words.remedy = "a probe interrupted another inside the same map; give each probe a map of its own"
+	case kind == object.MapBusy:
+	case m.Declared:
+		words.remedy = "raise the size in the map's declaration, or delete the keys that are done with"
+	case !m.Keyed:
+		words.remedy = "its cleared values wait to be printed: clear it less often, or read the output faster"
+	default:
+		words.remedy = fmt.Sprintf("raise max_map_keys, as in config = { max_map_keys = %d }, or delete the keys that are done with", 4*uint64(t.mapSizes[index]))
+	}
+}

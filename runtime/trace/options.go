@@ -1,0 +1,175 @@
+package trace
+
+import (
+	"errors"
+	"fmt"
+	"iter"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/ktrace/ktrace/bpf/diag"
+	"github.com/ktrace/ktrace/bpf/find"
+	"github.com/ktrace/ktrace/bpf/object"
+	"github.com/ktrace/ktrace/btf/decode"
+)
+
+// NoPointers is the Depth at which out follows no pointer.
+const NoPointers = -1
+
+// Options say how to run an object. The zero value traces the whole system until the script exits.
+type Options struct {
+	// Parameters are $1, $2, …, for an object that binds them when it is loaded.
+	Parameters []string
+	// Named holds values for the script's getopt calls. A name that the script lacks is an error.
+	Named map[string]string
+
+	// Command is a program and its arguments. It starts once every probe is live, and its exit ends the run.
+	Command []string
+	// PID limits the probes to one process, whose exit ends the run.
+	PID int
+	// Follow limits the probes to Command or PID, and its descendants.
+	Follow bool
+
+	// Duration and Count end the run after a time, or after so many records from probes other than begin and end.
+	Duration time.Duration
+	Count    uint64
+
+	// Depth is how many levels of pointers out follows: 1 if it is 0, or NoPointers.
+	Depth int
+	// Stacks is where user stacks come from: "auto" (the default), "lbr" or "fp".
+	Stacks string
+	// Vmlinux is a kernel image with debug info, and DebugDirs are further places for that of programs.
+	Vmlinux   string
+	DebugDirs []string
+	// Unsafe allows system, signal and override.
+	Unsafe bool
+	// MissingKeys adds to the losses each delete that found no key.
+	MissingKeys bool
+
+	// Getenv, if set, supplies config variables, as KTRACE_NAME or BPFTRACE_NAME.
+	Getenv func(string) string
+	// Finder, if set, is the one that compiled the script, which saves reading the kernel's types again.
+	Finder *find.Finder
+	// Warn takes the warnings of Load, and Log tells what was done. Progress
+	// counts the probes as they attach. Each may be nil.
+	Warn     func(*diag.Message)
+	Log      func(line string)
+	Progress func(done, total int)
+}
+
+// NewFinder returns a finder that looks for programs as the Command or PID sees them.
+func (o *Options) NewFinder() *find.Finder {
+	options := find.Options{PID: o.PID}
+	if len(o.Command) > 0 {
+		options.Command = o.Command[0]
+	}
+	return find.New(options)
+}
+
+func (o *Options) check(manifest *object.Manifest) error {
+	switch {
+	case len(o.Command) > 0 && o.PID != 0:
+		return errors.New("a run takes a command (-c) or a process (-p), not both")
+	case o.Follow && len(o.Command) == 0 && o.PID == 0:
+		return errors.New("--follow needs a command (-c) or a process (-p) to follow")
+	case o.Depth < NoPointers || o.Depth > decode.MaxDepth:
+		return fmt.Errorf("--depth must be from 0 to %d", decode.MaxDepth)
+	case o.Duration < 0:
+		return errors.New("--duration must not be negative")
+	case !slices.Contains([]string{"", "auto", "lbr", "fp"}, o.Stacks):
+		return fmt.Errorf("--stacks is auto, lbr or fp, not %q", o.Stacks)
+	case len(manifest.Unsafe) > 0 && !o.Unsafe:
+		return fmt.Errorf("the script calls %s, which can change the system: allow that with --unsafe", strings.Join(manifest.Unsafe, " and "))
+	}
+	return nil
+}
+
+func (o *Options) depth() int {
+	if o.Depth == 0 {
+		return 1
+	}
+	return max(o.Depth, 0)
+}
+
+func (o *Options) logf(format string, args ...any) {
+	if o.Log != nil {
+		o.Log(fmt.Sprintf(format, args...))
+	}
+}
+
+func (o *Options) warn(warning *diag.Message) {
+	if o.Warn != nil {
+		warning.Warning = true
+		o.Warn(warning)
+	}
+}
+
+// resolveNamed returns the value of every option that the script declares.
+func resolveNamed(declared []object.Option, given map[string]string) (map[string]string, error) {
+	values := map[string]string{}
+	for _, option := range declared {
+		value, isGiven := given[option.Name]
+		if !isGiven {
+			value = option.Default
+		} else if option.Type != object.String {
+			if _, err := parseScalar(option.Type, value); err != nil {
+				return nil, fmt.Errorf("option --%s: %w", option.Name, err)
+			}
+		}
+		values[option.Name] = value
+	}
+	var unknown []string
+	for name := range given {
+		if _, known := values[name]; !known {
+			unknown = append(unknown, name)
+		}
+	}
+	if len(unknown) == 0 {
+		return values, nil
+	}
+	name := slices.Min(unknown)
+	hint := diag.Suggest(name, optionNames(declared), 3)
+	if hint == "" && len(declared) > 0 {
+		hint = "it has --" + strings.Join(slices.Collect(optionNames(declared)), ", --")
+	}
+	return nil, &diag.Message{Text: "the script has no option --" + name, Hint: hint}
+}
+
+func optionNames(options []object.Option) iter.Seq[string] {
+	return func(yield func(string) bool) {
+		for _, option := range options {
+			if !yield(option.Name) {
+				return
+			}
+		}
+	}
+}
+
+// parseScalar reads the value of a bool or an integer as the u64 that holds it.
+func parseScalar(t object.ValueType, text string) (uint64, error) {
+	switch t {
+	case object.Bool:
+		on, err := strconv.ParseBool(text)
+		if err != nil {
+			return 0, fmt.Errorf("%q is neither true nor false", text)
+		}
+		if on {
+			return 1, nil
+		}
+		return 0, nil
+	case object.Uint:
+		n, err := strconv.ParseUint(text, 0, 64)
+		if err != nil {
+			return 0, fmt.Errorf("%q is not an unsigned 64-bit integer", text)
+		}
+		return n, nil
+	default:
+		n, err := strconv.ParseInt(text, 0, 64)
+		if err != nil {
+			return 0, fmt.Errorf("%q is not a signed 64-bit integer", text)
+		}
+		return uint64(n), nil
+	}
+}

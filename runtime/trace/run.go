@@ -1,0 +1,147 @@
+package trace
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"iter"
+	"slices"
+	"strings"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/ktrace/ktrace/runtime/event"
+)
+
+// Run runs the script and writes its events to sink, from the calling goroutine.
+//
+// The run ends at exit(), at Stop, when ctx is done, or at a limit of the
+// Options. In each case the probes are turned off, every record is delivered,
+// the end blocks run, and the maps and then the losses follow; none of these is
+// an error. An error from the sink ends the run at once. Run does not close the sink.
+func (t *Tracer) Run(ctx context.Context, sink event.Sink) error {
+	if t.started.Swap(true) || t.reader == nil {
+		return errors.New("a tracer runs only once")
+	}
+	defer context.AfterFunc(ctx, t.Stop)()
+	d := &delivery{Tracer: t, sink: sink, clock: readClock(), cutTold: map[int]bool{}}
+	if err := d.start(); err != nil {
+		return err
+	}
+
+	// The course of the run has a goroutine of its own, so that a sink that
+	// blocks holds up neither the timers nor the stop.
+	c := &conductor{Tracer: t, abandoned: make(chan struct{})}
+	finished := make(chan error)
+	go func() { finished <- c.conduct() }()
+	for {
+		select {
+		case <-t.reader.Next():
+			if err := d.round(); err != nil {
+				close(c.abandoned)
+				t.Stop()
+				<-finished
+				return err
+			}
+		case err := <-finished:
+			if err != nil {
+				return errors.Join(err, sink.Flush())
+			}
+			return d.finish(c.targetEnded)
+		}
+	}
+}
+
+// errBreak ends a run whose consumer has left the loop.
+var errBreak = errors.New("the consumer has stopped")
+
+// Events runs the script like Run, and yields its events. An event is valid
+// until the next. Leaving the loop ends the run at once, without the end
+// blocks; to have them, call Stop and read on.
+func (t *Tracer) Events(ctx context.Context) iter.Seq2[event.Event, error] {
+	return func(yield func(event.Event, error) bool) {
+		if err := t.Run(ctx, yieldSink(yield)); err != nil && !errors.Is(err, errBreak) {
+			yield(nil, err)
+		}
+	}
+}
+
+type yieldSink func(event.Event, error) bool
+
+func (yield yieldSink) Write(e event.Event) error {
+	if !yield(e, nil) {
+		return errBreak
+	}
+	return nil
+}
+
+func (yieldSink) Flush() error { return nil }
+func (yieldSink) Close() error { return nil }
+
+func (d *delivery) start() error {
+	clock := d.clock
+	if err := d.sink.Write(&clock); err != nil {
+		return err
+	}
+	return d.sink.Write(&event.Attached{Probes: d.Probes()})
+}
+
+// finish sends what follows the last record.
+func (d *delivery) finish(targetEnded bool) error {
+	if err := d.finalMaps(); err != nil {
+		return err
+	}
+	if err := d.sayPending(); err != nil {
+		return err
+	}
+	for _, loss := range d.Losses() {
+		if err := d.sink.Write(loss); err != nil {
+			return err
+		}
+	}
+	if targetEnded && d.child != nil {
+		if err := d.reportCommand(); err != nil {
+			return errors.Join(err, d.sink.Flush())
+		}
+	}
+	return d.sink.Flush()
+}
+
+func (d *delivery) finalMaps() error {
+	if !d.config.PrintMapsOnExit {
+		return nil
+	}
+	order := make([]int, len(d.manifest.Maps))
+	for i := range order {
+		order[i] = i
+	}
+	slices.SortFunc(order, func(a, b int) int { return strings.Compare(d.manifest.Maps[a].Name, d.manifest.Maps[b].Name) })
+	for _, index := range order {
+		snapshot, err := d.currentMap(index)
+		if err != nil {
+			return err
+		}
+		if snapshot.Final = true; len(snapshot.Entries) > 0 {
+			if err := d.sink.Write(snapshot); err != nil {
+				return err
+			}
+		}
+	}
+	return nil
+}
+
+// reportCommand tells how the command ended by itself. Its status is not the tracer's.
+func (d *delivery) reportCommand() error {
+	status, err := d.child.Result()
+	if err != nil {
+		return err
+	}
+	name := d.options.Command[0]
+	if signal := status.Signal(); status.Signaled() && signal != unix.SIGINT && signal != unix.SIGPIPE {
+		return d.sink.Write(&event.Message{Level: event.Note, Text: fmt.Sprintf("%s was ended by %s", name, unix.SignalName(signal))})
+	}
+	if status.Exited() {
+		d.options.logf("%s exited with status %d", name, status.ExitStatus())
+	}
+	return nil
+}

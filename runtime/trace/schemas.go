@@ -1,0 +1,106 @@
+package trace
+
+import (
+	"fmt"
+
+	"github.com/cilium/ebpf"
+
+	"github.com/ktrace/ktrace/bpf/object"
+	"github.com/ktrace/ktrace/btf/decode"
+	"github.com/ktrace/ktrace/runtime/event"
+)
+
+// schemas holds what decodes the records and the maps.
+type schemas struct {
+	binder  *event.Binder
+	sites   []*site
+	records int
+	// bySite holds, for each site, its records by index. Most are bound when they first arrive.
+	bySite [][]*boundRecord
+	maps   []*event.MapSchema
+}
+
+// A boundRecord is one statement's record at one site.
+type boundRecord struct {
+	schema *event.Schema
+	// mapFields lists the fields that stand for a map.
+	mapFields []int
+	// counted is set if it counts towards Options.Count.
+	counted bool
+}
+
+// bindSchemas binds the maps, and the records whose capture plans the kernel needs.
+func (t *Tracer) bindSchemas(obj *object.Object, spec *ebpf.CollectionSpec) (*schemas, error) {
+	s := &schemas{
+		binder: event.NewBinder(obj, t.finder.Kernel(), t.config, t.options.depth()),
+		sites:  t.probes.sites, records: len(t.manifest.Records), bySite: make([][]*boundRecord, len(t.probes.sites)),
+	}
+	for i := range t.manifest.Maps {
+		schema, err := s.binder.Map(i)
+		if err != nil {
+			return nil, err
+		}
+		s.maps = append(s.maps, schema)
+	}
+
+	var captures int
+	for _, record := range t.manifest.Records {
+		captures = max(captures, record.Capture)
+	}
+	plans := make([]*decode.Plan, len(s.sites)*captures)
+	for number, site := range s.sites {
+		for _, program := range site.Programs {
+			for _, index := range program.Records {
+				capture := t.manifest.Records[index].Capture
+				if capture == 0 {
+					continue
+				}
+				bound, err := s.record(number, index)
+				if err != nil {
+					return nil, err
+				}
+				plans[number*captures+capture-1] = bound.schema.Plan
+			}
+		}
+	}
+	decode.SetCaptures(spec, plans)
+	return s, nil
+}
+
+func (s *schemas) record(site, index int) (*boundRecord, error) {
+	if site < len(s.bySite) && index < len(s.bySite[site]) && s.bySite[site][index] != nil {
+		return s.bySite[site][index], nil
+	}
+	return s.bind(site, index)
+}
+
+func (s *schemas) bind(number, index int) (*boundRecord, error) {
+	if number >= len(s.sites) || index >= s.records {
+		return nil, fmt.Errorf("the object is damaged: it sent record %d from site %d", index, number)
+	}
+	site := s.sites[number]
+	schema, err := s.binder.Record(index, decode.Site{Name: site.Name, Kind: site.Kind, Func: site.Func, Signature: site.Signature})
+	if err != nil {
+		return nil, err
+	}
+	bound := &boundRecord{
+		schema:  schema,
+		counted: !site.once() && schema.Action != object.ClearMap && schema.Action != object.ZeroMap,
+	}
+	for i, member := range schema.Plan.Root.Members {
+		if member.Type.Kind == decode.Map {
+			if member.Type.Number >= len(s.maps) {
+				return nil, fmt.Errorf("the object is damaged: record %d names map %d", index, member.Type.Number)
+			}
+			bound.mapFields = append(bound.mapFields, i)
+		}
+	}
+	if isControl(schema.Action) && len(bound.mapFields) != 1 {
+		return nil, fmt.Errorf("the object is damaged: record %d names no map", index)
+	}
+	if missing := index + 1 - len(s.bySite[number]); missing > 0 {
+		s.bySite[number] = append(s.bySite[number], make([]*boundRecord, missing)...)
+	}
+	s.bySite[number][index] = bound
+	return bound, nil
+}
