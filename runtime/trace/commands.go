@@ -38,7 +38,7 @@ func readStart(path string, limit int) ([]byte, error) {
 	if err != nil {
 		return nil, err
 	}
-	defer unix.Close(fd) //nolint:errcheck // it was only read
+	defer unix.Close(fd)
 	var text []byte
 	for chunk := make([]byte, min(limit, 64<<10)); len(text) < limit; {
 		n, err := unix.Read(fd, chunk[:min(len(chunk), limit-len(text))])

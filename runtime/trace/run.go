@@ -40,8 +40,7 @@ func (t *Tracer) Run(ctx context.Context, sink event.Sink) error {
 			if err := d.round(); err != nil {
 				close(c.abandoned)
 				t.Stop()
-				<-finished
-				return err
+				return errors.Join(err, <-finished)
 			}
 		case err := <-finished:
 			if err != nil {

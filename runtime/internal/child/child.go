@@ -64,7 +64,7 @@ func Start(argv []string) (*Child, error) {
 	if err := unix.Pipe2(pipe[:], unix.O_CLOEXEC); err != nil {
 		return nil, errors.Join(fmt.Errorf("create a pipe for the command: %w", err), unix.Munmap(c.page))
 	}
-	defer unix.Close(pipe[0]) //nolint:errcheck // it is the child's end
+	defer unix.Close(pipe[0])
 	c.wake = pipe[1]
 	plan.shared, plan.sleep, plan.wake = c.shared, uintptr(pipe[0]), uintptr(pipe[1])
 

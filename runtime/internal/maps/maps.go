@@ -251,7 +251,7 @@ func (t *table) carry(elements []element, generation uint32) error {
 	zeroed := make([]element, len(elements))
 	for i, e := range elements {
 		zeroed[i] = element{slices.Clone(e.key), slices.Clone(e.value)}
-		binary.NativeEndian.PutUint32(t.layout.generation.of(zeroed[i].key), generation)
+		binary.NativeEndian.PutUint32(t.generation.of(zeroed[i].key), generation)
 		clear(t.value.of(zeroed[i].value))
 	}
 	if before(generation, t.taken) {
