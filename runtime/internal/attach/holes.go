@@ -73,6 +73,8 @@ func (f filler) fill(number int) (filling, error) {
 		return f.area(probe.AreaStackStart+hole.Index*8, nil, 0)
 	case object.HoleMember:
 		return f.member(hole)
+	case object.HoleTypedMember:
+		return f.typedMember(hole.Name)
 	case object.HoleReturn:
 		return f.reserved(holeResult)
 	case object.HoleRegister:
@@ -171,40 +173,6 @@ func (f filler) areaRegisters() uint64 {
 	return uint64(min(words, registersOf(f.site))) | isRow
 }
 
-// registersOf says how many words of a site's argument area come before its stack words.
-func registersOf(site *Site) int {
-	if site.Kind.Traits().Shape == probe.Typed {
-		return probe.AreaRegisters
-	}
-	return len(probe.Host().Arguments)
-}
-
-// wordAt returns the place in a row of the word at an offset in a site's argument area.
-func wordAt(site *Site, offset int) int {
-	if offset < probe.AreaStackStart {
-		return offset / 8
-	}
-	return registersOf(site) + (offset-probe.AreaStackStart)/8
-}
-
-// argumentWords counts the words of a site's arguments, and reports whether they form a row without gaps.
-func argumentWords(site *Site, signature *probe.Signature) (words int, inOrder bool) {
-	if signature == nil {
-		return 0, false
-	}
-	inOrder = len(signature.Unavailable) == 0
-	for _, member := range signature.Args.Members {
-		inOrder = inOrder && wordAt(site, int(member.Offset.Bytes())) == words
-		words += (sizeOf(member.Type) + 7) / 8
-	}
-	return words, inOrder
-}
-
-func sizeOf(t btf.Type) int {
-	size, _ := btf.Sizeof(t) // a signature has only sized types
-	return size
-}
-
 func (f filler) argument(index int) (filling, error) {
 	offset := index * 8
 	if count := registersOf(f.site); index >= count {
@@ -244,6 +212,15 @@ func (f filler) member(hole object.Hole) (filling, error) {
 		return location(fromMemory, offset, 0), nil
 	}
 	return f.area(offset, f.argumentRegisters(), sizeOf(member.Type))
+}
+
+// typedMember locates an argument for a plain load, which gives a pointer that the verifier knows the type of.
+func (f filler) typedMember(name string) (filling, error) {
+	member, err := f.lookUp(name)
+	if err == nil && f.layout != trampoline {
+		err = errors.New("the script needs a typed pointer, which only fentry and fexit give")
+	}
+	return location(fromContext, wordAt(f.site, int(member.Offset.Bytes()))*8, 0), err
 }
 
 // area locates the word at an offset in the argument area. size is that of the argument, or 0.
@@ -315,40 +292,4 @@ func (f filler) userSymbol(name string) (filling, error) {
 		return filling{}, errors.New("before Linux 6.6 a uretprobe cannot tell where its file is loaded; call uaddr() in a uprobe")
 	}
 	return constant(symbol.Address - f.site.Address), nil
-}
-
-// facts returns what kt_site_facts gives at a site: its number, its words of
-// arguments on the stack, and how to widen its result.
-func (p *Probes) facts(site *Site) uint64 {
-	const resultSigned, resultVoid = 1 << 48, 2 << 48
-	facts := uint64(site.Number)
-	if !p.usesHole(site, holeAreaRegisters) && !p.usesHole(site, holeResult) {
-		return facts // which spares most runs a look at the signature
-	}
-	stackWords := 0
-	for _, program := range site.Programs {
-		for _, hole := range program.Holes {
-			if hole.Kind == object.HoleStackArg {
-				stackWords = max(stackWords, hole.Index+1)
-			} else if hole.Kind == object.HoleArg {
-				stackWords = max(stackWords, hole.Index+1-registersOf(site))
-			}
-		}
-	}
-	if signature, _ := site.Signature(); signature != nil {
-		stackWords = max(stackWords, (int(signature.Args.Size)-probe.AreaStackStart)/8)
-		var signed bool
-		switch result := btf.UnderlyingType(signature.Return).(type) {
-		case *btf.Void:
-			facts |= resultVoid
-		case *btf.Int:
-			facts, signed = facts|uint64(64-8*min(result.Size, 8))<<40, result.Encoding == btf.Signed
-		case *btf.Enum:
-			facts, signed = facts|uint64(64-8*min(result.Size, 8))<<40, result.Signed
-		}
-		if signed {
-			facts |= resultSigned
-		}
-	}
-	return facts | uint64(stackWords&0xff)<<32
 }

@@ -1,0 +1,177 @@
+package find
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/cilium/ebpf/btf"
+
+	"github.com/ktrace/ktrace/bpf/diag"
+	"github.com/ktrace/ktrace/bpf/probe"
+	"github.com/ktrace/ktrace/btf/ktypes"
+)
+
+// An Entry is one result of a search: a probe or a type.
+type Entry struct {
+	Name string
+	// Details returns a probe's arguments, one a line, or a type's definition.
+	Details func() []string
+	// IsType is set when the details repeat the name.
+	IsType bool
+}
+
+// List searches for probes or types. It is more lenient than a script: it takes
+// "struct name", several patterns with commas between them, a pattern that
+// stops early, and a glob with no kind or with a wildcard in its kind.
+func (f *Finder) List(search string) (entries []Entry, err error) {
+	if words := strings.Fields(search); len(words) == 2 && slices.Contains([]string{"struct", "union", "enum", "typedef"}, words[0]) {
+		return f.listTypes(words[0], words[1])
+	}
+	var failure error
+	for _, text := range probe.Split(search, ',') {
+		sites, err := f.search(strings.TrimSpace(text))
+		if missing := (*MissingError)(nil); err != nil && !errors.As(err, &missing) {
+			return nil, err
+		}
+		failure = cmp.Or(failure, err)
+		for _, site := range sites {
+			entries = append(entries, Entry{Name: listedName(site), Details: func() []string { return describe(site) }})
+		}
+	}
+	if len(entries) == 0 {
+		return nil, failure
+	}
+	slices.SortStableFunc(entries, func(a, b Entry) int { return strings.Compare(a.Name, b.Name) })
+	return slices.CompactFunc(entries, func(a, b Entry) bool { return a.Name == b.Name }), nil
+}
+
+// listedName shows the module of a kprobe, which the probe builtin shows only if the script names it.
+func listedName(site *probe.Site) string {
+	if (site.Kind == probe.Kprobe || site.Kind == probe.Kretprobe) && site.Target != ktypes.Core && strings.Count(site.Name, ":") == 1 {
+		return strings.Replace(site.Name, ":", ":"+site.Target+":", 1)
+	}
+	return site.Name
+}
+
+func (f *Finder) search(text string) ([]*probe.Site, error) {
+	kindName, rest, _ := strings.Cut(text, ":")
+	kind, known := probe.LookupKind(kindName)
+	switch {
+	case !known && !probe.IsGlob(kindName) && rest != "":
+		_, err := probe.Parse(text)
+		return nil, err
+	case !known:
+		return f.searchNames(text, f.listedKinds())
+	case kind == probe.Tracepoint && probe.IsGlob(rest) && !strings.Contains(rest, ":"):
+		return f.searchNames("tracepoint:"+rest, []probe.Kind{kind})
+	}
+	pattern, err := probe.Parse(text)
+	for _, ending := range []string{"*", ":*"} {
+		if longer, longerErr := probe.Parse(strings.TrimSuffix(text, ":") + ":" + ending); err != nil && longerErr == nil {
+			pattern, err = longer, nil
+		}
+	}
+	if err != nil {
+		return nil, err
+	}
+	return f.Sites(pattern)
+}
+
+func (f *Finder) listedKinds() []probe.Kind {
+	kinds := []probe.Kind{probe.Fentry, probe.Hardware, probe.Iter, probe.Kprobe, probe.RawTracepoint, probe.Software, probe.Tracepoint}
+	if f.options.PID != 0 {
+		kinds = append(kinds, probe.Uprobe, probe.USDT)
+	}
+	return kinds
+}
+
+// searchNames matches a glob against whole names, and against each name's last parts.
+func (f *Finder) searchNames(glob string, kinds []probe.Kind) (found []*probe.Site, err error) {
+	for _, kind := range kinds {
+		everything := probe.Pattern{Kind: kind, Name: "*"}
+		if kind == probe.Tracepoint || kind.Traits().User {
+			everything.Target = "*"
+		}
+		sites, _ := f.Sites(everything) // a kind that this machine lacks has nothing to list
+		for _, site := range sites {
+			name := strings.TrimSuffix(listedName(site), ":")
+			prefix, rest, _ := strings.Cut(glob, ":")
+			if probe.Match(glob, name) || probe.Match("*:"+glob, name) || prefix == string(kind) && probe.Match(rest, site.Symbol) {
+				found = append(found, site)
+			}
+		}
+	}
+	if len(found) == 0 {
+		return nil, &MissingError{fmt.Sprintf("no probe matches %q", glob), func() string {
+			if probe.IsGlob(glob) {
+				return ""
+			}
+			return fmt.Sprintf("to search within names, try '*%s*'", glob)
+		}}
+	}
+	return found, nil
+}
+
+func describe(site *probe.Site) (lines []string) {
+	for i, operand := range site.Operands {
+		size, _, sized := strings.Cut(operand, "@")
+		types := map[string]string{"1": "uint8", "2": "uint16", "4": "uint32", "-1": "int8", "-2": "int16", "-4": "int32", "-8": "int64"}
+		if !sized || types[size] == "" {
+			types[size] = "uint64"
+		}
+		lines = append(lines, fmt.Sprintf("%s arg%d", types[size], i))
+	}
+	signature, _ := site.Signature() // a function without types is listed by its name alone
+	if signature == nil {
+		return lines
+	}
+	for _, member := range signature.Args.Members {
+		lines = append(lines, declaration(member.Type, member.Name))
+	}
+	var unavailable []string
+	for name, reason := range signature.Unavailable {
+		if site.Kind != probe.Tracepoint {
+			unavailable = append(unavailable, fmt.Sprintf("// no %s: %s", name, reason))
+		}
+	}
+	slices.Sort(unavailable)
+	lines = append(lines, unavailable...)
+	if _, void := signature.Return.(*btf.Void); !void && signature.Return != nil && (site.Kind.Traits().Returns || site.Kind == probe.Fentry) {
+		lines = append(lines, declaration(signature.Return, "retval"))
+	}
+	return lines
+}
+
+// declaration keeps a star apart from the name, as bpftrace's listings do.
+func declaration(t btf.Type, name string) string {
+	if typeName := ktypes.CName(t); strings.HasSuffix(typeName, "*") || strings.HasPrefix(typeName, probe.DataLocTypedef) {
+		return typeName + " " + name
+	}
+	return ktypes.Declare(t, name)
+}
+
+func (f *Finder) listTypes(kind, glob string) (entries []Entry, err error) {
+	if err := f.kernel.Check(); err != nil {
+		return nil, err
+	}
+	for _, name := range slices.Compact(slices.Sorted(f.kernel.Names(kind))) {
+		if !probe.Match(glob, name) {
+			continue
+		}
+		entries = append(entries, Entry{Name: kind + " " + name, IsType: true, Details: func() []string {
+			t, err := f.kernel.Type(kind, name)
+			if err != nil {
+				return []string{"// " + err.Error()}
+			}
+			return strings.Split(ktypes.Define(t), "\n")
+		}})
+	}
+	if len(entries) == 0 {
+		hint := func() string { return diag.Suggest(glob, f.kernel.Names(kind), 3) }
+		return nil, &MissingError{fmt.Sprintf("the kernel has no %s %s", kind, glob), hint}
+	}
+	return entries, nil
+}

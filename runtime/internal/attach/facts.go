@@ -1,0 +1,78 @@
+package attach
+
+import (
+	"github.com/cilium/ebpf/btf"
+
+	"github.com/ktrace/ktrace/bpf/object"
+	"github.com/ktrace/ktrace/bpf/probe"
+)
+
+// registersOf says how many words of a site's argument area come before its stack words.
+func registersOf(site *Site) int {
+	if site.Kind.Traits().Shape == probe.Typed {
+		return probe.AreaRegisters
+	}
+	return len(probe.Host().Arguments)
+}
+
+// wordAt returns the place in a row of the word at an offset in a site's argument area.
+func wordAt(site *Site, offset int) int {
+	if offset < probe.AreaStackStart {
+		return offset / 8
+	}
+	return registersOf(site) + (offset-probe.AreaStackStart)/8
+}
+
+// argumentWords counts the words of a site's arguments, and reports whether they form a row without gaps.
+func argumentWords(site *Site, signature *probe.Signature) (words int, inOrder bool) {
+	if signature == nil {
+		return 0, false
+	}
+	inOrder = len(signature.Unavailable) == 0
+	for _, member := range signature.Args.Members {
+		inOrder = inOrder && wordAt(site, int(member.Offset.Bytes())) == words
+		words += (sizeOf(member.Type) + 7) / 8
+	}
+	return words, inOrder
+}
+
+func sizeOf(t btf.Type) int {
+	size, _ := btf.Sizeof(t) // a signature has only sized types
+	return size
+}
+
+// facts returns what kt_site_facts gives at a site: its number, its words of
+// arguments on the stack, and how to widen its result.
+func (p *Probes) facts(site *Site) uint64 {
+	const resultSigned, resultVoid = 1 << 48, 2 << 48
+	facts := uint64(site.Number)
+	if !p.usesHole(site, holeAreaRegisters) && !p.usesHole(site, holeResult) {
+		return facts // which spares most runs a look at the signature
+	}
+	stackWords := 0
+	for _, program := range site.Programs {
+		for _, hole := range program.Holes {
+			if hole.Kind == object.HoleStackArg {
+				stackWords = max(stackWords, hole.Index+1)
+			} else if hole.Kind == object.HoleArg {
+				stackWords = max(stackWords, hole.Index+1-registersOf(site))
+			}
+		}
+	}
+	if signature, _ := site.Signature(); signature != nil {
+		stackWords = max(stackWords, (int(signature.Args.Size)-probe.AreaStackStart)/8)
+		var signed bool
+		switch result := btf.UnderlyingType(signature.Return).(type) {
+		case *btf.Void:
+			facts |= resultVoid
+		case *btf.Int:
+			facts, signed = facts|uint64(64-8*min(result.Size, 8))<<40, result.Encoding == btf.Signed
+		case *btf.Enum:
+			facts, signed = facts|uint64(64-8*min(result.Size, 8))<<40, result.Signed
+		}
+		if signed {
+			facts |= resultSigned
+		}
+	}
+	return facts | uint64(stackWords&0xff)<<32
+}
