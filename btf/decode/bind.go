@@ -90,12 +90,13 @@ type field struct {
 
 // Record returns the plan of a record at a site: a struct with a member for each field.
 func (b *Binder) Record(record *object.Record, site Site) (*Plan, error) {
-	layout, err := b.object.Spec.Types.AnyTypeByName(record.Type)
+	var layout *btf.Struct
+	err := b.object.Spec.Types.TypeByName(record.Type, &layout)
 	if err != nil {
 		return nil, fmt.Errorf("the layout of its record: %w", err)
 	}
-	root := &btf.Struct{}
-	for _, member := range object.Members(layout) {
+	root := &btf.Struct{Size: layout.Size}
+	for _, member := range layout.Members {
 		if member.Offset.Bytes() < object.HeaderSize || isPadding(member) {
 			continue
 		}
@@ -109,9 +110,7 @@ func (b *Binder) Record(record *object.Record, site Site) (*Plan, error) {
 		member.Name = label(f.Name, root.Members)
 		root.Members = append(root.Members, member)
 	}
-	size, err := btf.Sizeof(layout)
-	root.Size = uint32(size)
-	return b.plan(root, err)
+	return b.planner.plan(root)
 }
 
 func isPadding(member btf.Member) bool {

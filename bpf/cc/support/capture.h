@@ -63,7 +63,7 @@ KT_INLINE bool kt_capture_aim(const struct kt_capture_run *run, const struct kt_
 	u32 base = work->slots[op->parent % KT_CAPTURE_SLOTS], step = work->step;
 	work->step = 0;
 	if (op->parent && !base)
-		return false;
+		return 0;
 	work->from = base + op->offset;
 	work->address = kt_capture_word(run, work->from);
 	work->size = op->size;
@@ -72,10 +72,10 @@ KT_INLINE bool kt_capture_aim(const struct kt_capture_run *run, const struct kt_
 		u32 locator = work->address;
 		work->address = kt_capture_word(run, op->other) + (locator & 0xffff) + (op->code == KT_OP_REL_LOC ? op->offset + 4 : 0);
 		work->size = locator >> 16;
-		return true;
+		return 1;
 	}
 	if (work->address + 4095 <= 4095) // NULL, or an error code
-		return false;
+		return 0;
 
 	if (op->code == KT_OP_COUNTED) {
 		u32 unused_bits = (64 - 8 * op->width) & 63;
@@ -87,7 +87,7 @@ KT_INLINE bool kt_capture_aim(const struct kt_capture_run *run, const struct kt_
 	} else if (op->code == KT_OP_ARGV) {
 		u64 element = work->address + 8 * step;
 		if (step >= KT_CAPTURE_STRINGS)
-			return false;
+			return 0;
 		if (kt_read(&work->address, 8, element)) {
 			work->address = element; // reading it fails again, and is marked
 		} else if (work->address) {
@@ -101,15 +101,15 @@ KT_INLINE bool kt_capture_aim(const struct kt_capture_run *run, const struct kt_
 			kt_path_begin(&work->path, op->code == KT_OP_PATH ? kt_capture_word(run, base + op->other) : 0, work->address);
 		if (step < KT_PATH_MAX && kt_path_step(&work->path)) {
 			work->step = step + 1;
-			return false;
+			return 0;
 		}
 		if (work->path.mark == KT_FAULT)
-			return false;
+			return 0;
 		chunk->mark = work->path.mark;
 		work->size = (work->path.end - work->path.start) & (2 * KT_PATH_MAX - 1);
 		work->address = kt_path_end(&work->path, 0) - work->size;
 	}
-	return true;
+	return 1;
 }
 
 // kt_capture_read fills a chunk, and returns the length of its data or an error.

@@ -77,7 +77,7 @@ KT_INLINE bool kt_path_step(struct kt_path_work *work)
 {
 	u64 dentry = work->dentry, mount = work->mount;
 	if (!dentry)
-		return false;
+		return 0;
 	if (dentry == work->root_dentry && mount == work->root_mount)
 		goto top;
 	if (dentry == kt_peek(mount + kt_offsetof__vfsmount__mnt_root)) {
@@ -87,7 +87,7 @@ KT_INLINE bool kt_path_step(struct kt_path_work *work)
 			goto top;
 		work->dentry = kt_peek(mount + kt_offsetof__mount__mnt_mountpoint);
 		work->mount = above + kt_offsetof__mount__mnt;
-		return true;
+		return 1;
 	}
 	work->dentry = kt_peek(dentry + kt_offsetof__dentry__d_parent);
 	if (work->dentry == dentry)
@@ -99,18 +99,18 @@ KT_INLINE bool kt_path_step(struct kt_path_work *work)
 	KT_PIN(start);
 	if (!work->dentry || length > KT_NAME_MAX || start >= KT_PATH_MAX) {
 		work->mark = KT_CUT;
-		return false;
+		return 0;
 	}
 	work->start = start;
 	work->text[start] = '/';
 	bpf_probe_read_kernel(work->text + start + 1, length, kt_peek(dentry + kt_offsetof__dentry__d_name__name));
-	return true;
+	return 1;
 top:
 	if (work->start == KT_PATH_MAX) {
 		work->start = KT_PATH_MAX - 1;
 		work->text[KT_PATH_MAX - 1] = '/';
 	}
-	return false;
+	return 0;
 }
 
 // kt_path_end returns the address of the path's last length bytes.

@@ -25,13 +25,22 @@ func scale(part, whole uint64) int {
 	return int(width)
 }
 
-func (p *Printer) appendHistogram(dst []byte, s *event.MapSchema, row event.Entry) []byte {
-	p.buckets = s.Buckets(p.buckets[:0], row)
+// histogram returns a row's buckets with their counts divided, until it is next called.
+func (p *Printer) histogram(m *event.Map, row event.Entry) []event.Bucket {
+	p.buckets = m.Schema.Buckets(p.buckets[:0], row)
+	for i := range p.buckets {
+		p.buckets[i].Count = event.Divide(p.buckets[i].Count, m.Div, false)
+	}
+	return p.buckets
+}
+
+func (p *Printer) appendHistogram(dst []byte, m *event.Map, row event.Entry) []byte {
+	s, buckets := m.Schema, p.histogram(m, row)
 	var most uint64
-	for _, bucket := range p.buckets {
+	for _, bucket := range buckets {
 		most = max(most, bucket.Count)
 	}
-	for _, bucket := range p.buckets {
+	for _, bucket := range buckets {
 		start := len(dst)
 		dst = appendBucketLabel(dst, s, bucket)
 		dst = appendRepeated(dst, ' ', labelWidth-(len(dst)-start))
@@ -81,11 +90,10 @@ func appendBound(dst []byte, s *event.MapSchema, bound uint64) []byte {
 	return dst
 }
 
-func (p *Printer) appendHistogramJSON(dst []byte, s *event.MapSchema, row event.Entry) []byte {
-	p.buckets = s.Buckets(p.buckets[:0], row)
+func (p *Printer) appendHistogramJSON(dst []byte, m *event.Map, row event.Entry) []byte {
 	dst = append(dst, '[')
-	for i, bucket := range p.buckets {
-		signed := s.Aggregate == object.LHist || bucket.Below
+	for i, bucket := range p.histogram(m, row) {
+		signed := m.Schema.Aggregate == object.LHist || bucket.Below
 		dst = append(appendAfterFirst(dst, i, ", "), '{')
 		if !bucket.Below {
 			dst = append(appendNumber(append(dst, `"min": `...), bucket.Low, signed), ", "...)

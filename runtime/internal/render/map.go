@@ -111,7 +111,7 @@ func (p *Printer) AppendMap(dst []byte, m *event.Map) []byte {
 		case s.Aggregate == object.TSeries:
 			dst = p.appendSeries(append(dst, ":\n"...), s, s.Points(row))
 		case isChart(s):
-			dst = p.appendHistogram(append(dst, ":\n"...), s, row)
+			dst = p.appendHistogram(append(dst, ":\n"...), m, row)
 		case s.Aggregate == object.Stats:
 			dst = appendStats(dst, m, row, [...]string{": { .count = ", ", .average = ", ", .total = ", " }"})
 		case isNumber:
@@ -181,7 +181,7 @@ func (p *Printer) appendMapValueJSON(dst []byte, m *event.Map, row event.Entry) 
 		}
 		return append(dst, ']')
 	case isChart(s):
-		return p.appendHistogramJSON(dst, s, row)
+		return p.appendHistogramJSON(dst, m, row)
 	case s.Aggregate == object.Stats:
 		return appendStats(dst, m, row, [...]string{`{"count": `, `, "average": `, `, "total": `, "}"})
 	case isNumber:

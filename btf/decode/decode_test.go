@@ -1,0 +1,138 @@
+package decode
+
+import (
+	"math/big"
+	"slices"
+	"testing"
+
+	"github.com/cilium/ebpf/btf"
+	"pgregory.net/rapid"
+
+	"github.com/ktrace/ktrace/bpf/object"
+)
+
+var (
+	intType   = &btf.Int{Name: "int", Size: 4, Encoding: btf.Signed}
+	ulongType = &btf.Int{Name: "unsigned long", Size: 8}
+	charType  = &btf.Int{Name: "char", Size: 1}
+)
+
+func planForOut(t *testing.T, owner string, depth int, members ...btf.Member) *Plan {
+	t.Helper()
+	for i := range members {
+		members[i].Offset = btf.Bits(64 * i)
+	}
+	b := NewBinder(&object.Object{}, nil, Limits{String: 64})
+	bound, err := b.members(members, owner, context{out: true, kernel: true, depth: depth}, true)
+	plan, err := b.plan(&btf.Struct{Size: uint32(8 * len(members)), Members: bound}, err)
+	if err != nil {
+		t.Fatal(err)
+	}
+	return plan
+}
+
+func TestBitfields(t *testing.T) {
+	rapid.Check(t, func(t *rapid.T) {
+		data := rapid.SliceOfN(rapid.Byte(), 16, 16).Draw(t, "data")
+		offset, width := rapid.UintRange(0, 64).Draw(t, "offset"), rapid.UintRange(1, 64).Draw(t, "width")
+		integer := &btf.Int{Size: 8, Encoding: rapid.SampledFrom([]btf.IntEncoding{btf.Signed, btf.Unsigned}).Draw(t, "sign")}
+		plan, err := new(planner).plan(&btf.Struct{Size: 16, Members: []btf.Member{{Name: "x", Type: integer, Offset: btf.Bits(offset), BitfieldSize: btf.Bits(width)}}})
+		if err != nil {
+			t.Fatal(err)
+		}
+		got := plan.Value(data).Member(0).Uint()
+
+		slices.Reverse(data)
+		all := new(big.Int).SetBytes(data)
+		var want uint64
+		for i := range uint(64) {
+			if i < width || integer.Encoding == btf.Signed {
+				want |= uint64(all.Bit(int(offset+min(i, width-1)))) << i
+			}
+		}
+		if got != want {
+			t.Fatalf("got %#x, want %#x", got, want)
+		}
+	})
+}
+
+func TestStyles(t *testing.T) {
+	mode := &btf.Typedef{Name: "umode_t", Type: &btf.Int{Name: "unsigned short", Size: 2}}
+	for _, test := range []struct {
+		owner, member string
+		t             btf.Type
+		value         int64
+		want          string
+	}{
+		{"openat", "dfd", intType, -100, "AT_FDCWD"},
+		{"openat", "dfd", intType, 3, "3"},
+		{"openat", "flags", intType, 0o2000000, "O_RDONLY|O_CLOEXEC"},
+		{"file", "f_flags", intType, 0o4010102 | 1<<30, "O_RDWR|O_SYNC|O_CREAT|0x40000000"},
+		{"openat", "mode", mode, 0, "0"},
+		{"inode", "i_mode", mode, 0o100644, "S_IFREG|0644"},
+		{"mmap", "prot", ulongType, 0, "PROT_NONE"},
+		{"mmap", "prot", ulongType, 5, "PROT_READ|PROT_EXEC"},
+		{"mmap", "flags", ulongType, 0x100022, "MAP_PRIVATE|MAP_ANONYMOUS|MAP_FIXED_NOREPLACE"},
+		{"mmap", "ret", ulongType, 0x7000, "0x7000"},
+		{"mmap", "ret", ulongType, -12, "-ENOMEM"},
+		{"clone", "clone_flags", ulongType, 0x1200011, "SIGCHLD|CLONE_CHILD_CLEARTID|CLONE_CHILD_SETTID"},
+		{"kill", "sig", intType, 9, "SIGKILL"},
+		{"kill", "sig", intType, 0, "0"},
+		{"read", "retval", intType, -512, "-ERESTARTSYS"},
+		{"read", "retval", intType, -4000, "-4000"},
+		{"socket", "family", intType, 40, "AF_VSOCK"},
+		{"anything", "flags", intType, -1, "0xffffffff"},
+	} {
+		v := planForOut(t, test.owner, 0, btf.Member{Name: test.member, Type: test.t}).Value(le.AppendUint64(nil, uint64(test.value))).Member(0)
+		if v.Type.Style == nil {
+			t.Errorf("%s of %s has no style", test.member, test.owner)
+		} else if got, _ := v.Type.Style.Append(nil, v); string(got) != test.want {
+			t.Errorf("%s of %s is %s, want %s", test.member, test.owner, got, test.want)
+		}
+	}
+}
+
+func TestOnlyFullBuffersAreRead(t *testing.T) {
+	count := btf.Member{Name: "count", Type: ulongType}
+	written := planForOut(t, "write", 1, btf.Member{Name: "buf", Type: &btf.Pointer{Target: &btf.Const{Type: charType}}}, count)
+	if ops, want := written.Ops(), []Op{{Code: opCounted, Width: 8, Size: 64, Other: 8}}; !slices.Equal(ops, want) {
+		t.Errorf("write runs %+v", ops)
+	}
+	if ops := planForOut(t, "read", 1, btf.Member{Name: "buf", Type: &btf.Pointer{Target: charType}}, count).Ops(); len(ops) > 0 {
+		t.Errorf("read runs %+v", ops)
+	}
+}
+
+func TestNearerValuesAreCapturedFirst(t *testing.T) {
+	node := &btf.Struct{Name: "node", Size: 24}
+	pointer := &btf.Pointer{Target: node}
+	node.Members = []btf.Member{{Name: "left", Type: pointer}, {Name: "right", Type: pointer, Offset: 64}, {Name: "name", Type: &btf.Pointer{Target: charType}, Offset: 128}}
+	var codes []opCode
+	for _, op := range planForOut(t, "f", 2, btf.Member{Name: "a", Type: pointer}, btf.Member{Name: "b", Type: pointer}).Ops() {
+		codes = append(codes, op.Code)
+	}
+	want := []opCode{opRead, opRead, opString, opString, opRead, opRead, opRead, opRead, opString, opString, opString, opString}
+	if !slices.Equal(codes, want) {
+		t.Errorf("the operations are %v, want %v", codes, want)
+	}
+}
+
+func TestTypesThatWouldNeverEndAreRefused(t *testing.T) {
+	itself := &btf.Struct{Size: 8}
+	itself.Members = []btf.Member{{Name: "a", Type: itself}}
+	var doubling btf.Type = intType
+	for range 60 {
+		doubling = &btf.Union{Size: 4, Members: []btf.Member{{Name: "a", Type: doubling}, {Name: "b", Type: doubling}}}
+	}
+	followed := &btf.Pointer{Target: intType}
+	twoWays := &btf.Union{Size: 8, Members: []btf.Member{{Name: "a", Type: followed}, {Name: "b", Type: followed}}}
+	for name, bound := range map[string]btf.Type{"itself": itself, "doubling": doubling, "two ways": twoWays} {
+		data, err := (&Plan{bound: bound}).Marshal()
+		if err != nil {
+			t.Fatal(name, err)
+		}
+		if _, err := Unmarshal(data); err == nil {
+			t.Errorf("%s is accepted", name)
+		}
+	}
+}
