@@ -80,7 +80,6 @@ func TestKernelRejectionPointsAtTheScript(t *testing.T) {
 		t.Skip("loading a program needs root")
 	}
 	file, err := cc.Compile(t.Context(), cc.Support("args.h")+`
-char license[] SEC("license") = "GPL";
 SEC("kprobe") int block(void *ctx)
 {
 #line 2 "script0"
