@@ -80,6 +80,7 @@ func TestKernelRejectionPointsAtTheScript(t *testing.T) {
 		t.Skip("loading a program needs root")
 	}
 	file, err := cc.Compile(t.Context(), cc.Support("args.h")+`
+char terms[] SEC("license") = "GPL";
 SEC("kprobe") int block(void *ctx)
 {
 #line 2 "script0"

@@ -112,6 +112,8 @@ func (s *Site) needsEntryArgs() bool {
 
 func (p *Probes) kprobeMultiObstacle(site *Site) error {
 	switch {
+	case p.abilities().kprobeMulti != nil:
+		return p.abilities().kprobeMulti
 	case site.Inside || site.Address != 0:
 		return errNotEntry
 	case site.Homonyms:
@@ -119,7 +121,7 @@ func (p *Probes) kprobeMultiObstacle(site *Site) error {
 	case site.needsEntryArgs() && !p.abilities().returnsKeepStack:
 		return errors.New("on this kernel it cannot give a return probe its arguments")
 	}
-	return p.abilities().kprobeMulti
+	return nil
 }
 
 var errHomonyms = errors.New("several functions have this name")
