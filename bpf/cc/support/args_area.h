@@ -40,8 +40,10 @@ KT_INLINE void kt_gather_args(void *ctx, const struct kt_area *entry, struct kt_
 		stack = KT_FIELD(ctx, KT_HOLE_SP) + KT_HOLE(KT_HOLE_RETURN_ADDRESS_SIZE);
 	}
 	stack_size = (u8)(kt_site_facts(ctx) >> 32) * 8;
+	if (!stack_size)
+		return;
 	KT_PIN(stack_size);
-	if (stack_size && stack_size <= sizeof(dst->stack))
+	if (stack_size <= sizeof(dst->stack))
 		kt_read(dst->stack, stack_size, stack);
 }
 
