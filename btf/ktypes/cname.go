@@ -17,7 +17,7 @@ func Declare(t btf.Type, name string) string { return declare(t, name, CName) }
 
 // declare wraps declarator in t from the inside out. anonymous spells a struct or union without a name.
 func declare(t btf.Type, declarator string, anonymous func(btf.Type) string) string {
-	base := ""
+	var base string
 	switch t := t.(type) {
 	case nil, *btf.Void:
 		base = "void"

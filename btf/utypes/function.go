@@ -120,14 +120,15 @@ func (p *Program) prototype(offset dwarf.Offset) (*btf.FuncProto, error) {
 // optimized copy may leave some out or reorder them, so its origin is asked.
 func (p *Program) parameters(offset dwarf.Offset) (params []*dwarf.Entry) {
 	entry, _ := p.entry(offset)
-	if origin, ok := entry.Val(dwarf.AttrAbstractOrigin).(dwarf.Offset); ok && !isSpecialMember(p, entry) {
+	if origin, ok := entry.Val(dwarf.AttrAbstractOrigin).(dwarf.Offset); ok && !p.isSpecialMember(entry) {
 		offset = origin
 	}
 	for _, child := range p.children(offset) {
 		const gnuParameterPack = 0x4108
-		if child.Tag == dwarf.TagFormalParameter {
+		switch child.Tag {
+		case dwarf.TagFormalParameter:
 			params = append(params, child)
-		} else if child.Tag == gnuParameterPack {
+		case gnuParameterPack:
 			params = append(params, p.children(child.Offset)...)
 		}
 	}
@@ -136,7 +137,7 @@ func (p *Program) parameters(offset dwarf.Offset) (params []*dwarf.Entry) {
 
 // isSpecialMember reports whether entry is one form of a constructor or
 // destructor, whose origin has hidden parameters that this form may lack.
-func isSpecialMember(p *Program, entry *dwarf.Entry) bool {
+func (p *Program) isSpecialMember(entry *dwarf.Entry) bool {
 	return entry.AttrField(dwarf.AttrLinkageName) != nil && p.having(entry, dwarf.AttrSpecification) != entry
 }
 

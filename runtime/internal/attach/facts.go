@@ -52,9 +52,10 @@ func (p *Probes) facts(site *Site) uint64 {
 	stackWords := 0
 	for _, program := range site.Programs {
 		for _, hole := range program.Holes {
-			if hole.Kind == object.HoleStackArg {
+			switch hole.Kind {
+			case object.HoleStackArg:
 				stackWords = max(stackWords, hole.Index+1)
-			} else if hole.Kind == object.HoleArg {
+			case object.HoleArg:
 				stackWords = max(stackWords, hole.Index+1-registersOf(site))
 			}
 		}

@@ -181,7 +181,7 @@ func (p *Plan) judge() error {
 		policy := p.options.Config.MissingProbes
 		switch {
 		case r.failure == nil:
-		case !anyAlive, policy == "error", policy == "" && !(alive[r.block] && isAbsence(r.failure)):
+		case !anyAlive, policy == "error", policy == "" && (!alive[r.block] || !isAbsence(r.failure)):
 			failures = append(failures, p.message(r))
 		case policy != "ignore" && !r.reported:
 			tolerated = append(tolerated, r)
