@@ -65,6 +65,20 @@ func (s Sources) Place(span Span) Place {
 	}
 }
 
+// Line returns the span of the text on a line, which counts from 1.
+func (s Sources) Line(source, number int) Span {
+	span := Span{Source: source}
+	for line := range strings.Lines(s[source].Text) {
+		if number--; number <= 0 {
+			span.End = span.Start + len(strings.TrimRight(line, " \t\r\n"))
+			span.Start += len(line) - len(strings.TrimLeft(line, " \t"))
+			break
+		}
+		span.Start += len(line)
+	}
+	return span
+}
+
 // Errorf makes an error at span.
 func (s Sources) Errorf(span Span, format string, args ...any) *Message {
 	return &Message{Place: s.Place(span), Text: fmt.Sprintf(format, args...)}

@@ -36,6 +36,8 @@ const (
 	HoleFieldData HoleKind = "field_data" // the bytes of the tracepoint field Name
 	HoleUSDTForm  HoleKind = "usdt_form"  // how to read operand Index
 	HoleUSDTValue HoleKind = "usdt_value" // the constant or displacement of operand Index
+	// HoleTypedMember is the argument Name of a trampoline, as the load that follows, so that the verifier knows its type.
+	HoleTypedMember HoleKind = "typed_member"
 	// HoleUserSymbol is how far the symbol Name lies from the probed instruction.
 	HoleUserSymbol HoleKind = "user_symbol"
 )

@@ -9,6 +9,7 @@ typedef unsigned int u32;
 typedef long long s64;
 typedef unsigned long long u64;
 typedef _Bool bool;
+enum { false, true };
 
 #define SEC(name) __attribute__((section(name), used))
 #define KT_INLINE static inline __attribute__((always_inline, unused))
@@ -42,6 +43,7 @@ KT_HELPER(114, long, bpf_probe_read_user_str, void *dst, u32 size, u64 address);
 KT_HELPER(115, long, bpf_probe_read_kernel_str, void *dst, u32 size, u64 address);
 KT_HELPER(125, u64, bpf_ktime_get_boot_ns, void);
 KT_HELPER(181, long, bpf_loop, u32 times, void *callback, void *state, u64 flags);
+#define KT_MOST_ITERATIONS (1 << 23)
 
 // KT_HOLE is a value that the runtime fills in for each site; see bpf/object/holes.go.
 #define KT_HOLE(number)                                                                    \
@@ -69,6 +71,12 @@ enum { KT_DORMANT, KT_LIVE, KT_EXITED };
 volatile u32 kt_state;
 volatile u32 kt_exit_code;
 
+KT_INLINE void kt_exit(u32 code)
+{
+	kt_exit_code = code;
+	kt_state = KT_EXITED;
+}
+
 // A zero that the verifier cannot see through. Before 6.7 it checks a loop's
 // callback once, and would take a known starting value for the result.
 volatile u64 kt_unknown_zero;
@@ -92,9 +100,13 @@ KT_INLINE long kt_read(void *dst, u32 size, u64 address)
 	return kt_in_kernel(address) ? bpf_probe_read_kernel(dst, size, address) : bpf_probe_read_user(dst, size, address);
 }
 
+// kt_read_text gives the bytes written, with the NUL, or an error.
 KT_INLINE long kt_read_text(void *dst, u32 size, u64 address)
 {
-	return kt_in_kernel(address) ? bpf_probe_read_kernel_str(dst, size, address) : bpf_probe_read_user_str(dst, size, address);
+	if (kt_in_kernel(address))
+		return bpf_probe_read_kernel_str(dst, size, address);
+	// Before 6.15 an empty string counts as no bytes.
+	return bpf_probe_read_user_str(dst, size, address) ?: 1;
 }
 
 // kt_peek reads a word of the kernel's own, and gives 0 if it cannot.

@@ -1,0 +1,72 @@
+#include "args.h"
+#include "counters.h"
+#include "task.h"
+#include "values.h"
+
+KT_HELPER(25, long, kt_perf_event_output, void *ctx, void *map, u64 flags, void *data, u64 size);
+#define KT_THIS_CPU 0xffffffffULL
+
+// The runtime gives these an entry for each CPU.
+#define KT_RINGS(name)                             \
+	struct {                                   \
+		int (*type)[KT_PERF_EVENT_ARRAY];  \
+		int (*key_size)[sizeof(u32)];      \
+		int (*value_size)[sizeof(u32)];    \
+	} name SEC(".maps")
+
+// The start of every record; see bpf/object/layout.go.
+struct kt_header {
+	u64 time;
+	u32 site;
+	u16 record;
+	u16 length;
+	u32 pid;
+	u32 tid;
+	char comm[16];
+};
+
+// kt_length reads a record's length so far. Through memory, the verifier sees
+// one unknown length, and not one for each path that led here.
+KT_INLINE u64 kt_length(struct kt_header *header)
+{
+	return *(volatile u16 *)&header->length;
+}
+
+// kt_append adds the used part of a blob to a record, and gives its offset, or 0 if
+// the record would pass capacity. There is room for the whole blob after capacity.
+KT_STATIC u32 kt_append(struct kt_header *header, u64 capacity, const struct kt_blob *blob, u64 words)
+{
+	u64 at = kt_length(header), size = kt_blob_size(blob, words), end = at + size;
+	KT_PIN(end);
+	if (at > capacity || end > capacity)
+		return 0;
+	bpf_probe_read_kernel((char *)header + at, size, (u64)blob);
+	header->length = end;
+	return at;
+}
+
+KT_INLINE void kt_send(void *ctx, void *rings, struct kt_header *header, u16 record, u64 length, u32 lost)
+{
+	header->site = kt_site(ctx);
+	header->record = record;
+	header->length = length;
+	if (kt_pid_namespace) {
+		header->pid = kt_pid();
+		header->tid = kt_tid();
+	} else {
+		u64 ids = bpf_get_current_pid_tgid();
+		header->pid = ids >> 32;
+		header->tid = ids;
+	}
+	bpf_get_current_comm(header->comm, sizeof(header->comm));
+	// Last, so that the order of the times is as near as can be to the order in the ring.
+	header->time = bpf_ktime_get_boot_ns();
+	if (kt_perf_event_output(ctx, rings, KT_THIS_CPU, header, length))
+		kt_count(lost);
+}
+
+KT_INLINE u64 kt_at_most(u64 value, u64 limit)
+{
+	KT_PIN(value);
+	return value > limit ? limit : value;
+}

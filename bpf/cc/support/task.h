@@ -1,0 +1,50 @@
+#include "base.h"
+
+KT_CONSTANT kt_pid_namespace;
+KT_CONSTANT kt_offsetof__task_struct__group_leader;
+KT_CONSTANT kt_offsetof__task_struct__thread_pid;
+KT_CONSTANT kt_offsetof__pid__level;
+KT_CONSTANT kt_offsetof__pid__numbers;
+KT_CONSTANT kt_offsetof__upid__nr;
+KT_CONSTANT kt_offsetof__upid__ns;
+KT_CONSTANT kt_sizeof__upid;
+KT_CONSTANT kt_offsetof__pid_namespace__ns__inum;
+
+#define KT_PID_LEVELS 33
+
+// kt_upid finds a thread's struct upid in ktrace's pid namespace, or gives 0 if it has none there.
+// It is global so that the verifier checks its loop once.
+__attribute__((noinline)) u64 kt_upid(u64 task)
+{
+	u64 pid = kt_peek(task + kt_offsetof__task_struct__thread_pid);
+	u64 upid = pid + kt_offsetof__pid__numbers;
+	if (!kt_pid_namespace)
+		return pid ? upid : 0;
+	u32 levels = kt_peek(pid + kt_offsetof__pid__level);
+#pragma nounroll
+	for (u32 level = 0; level < KT_PID_LEVELS && level <= levels; level++, upid += kt_sizeof__upid)
+		if ((u32)kt_peek(kt_peek(upid + kt_offsetof__upid__ns) + kt_offsetof__pid_namespace__ns__inum) == kt_pid_namespace)
+			return upid;
+	return 0;
+}
+
+KT_INLINE u32 kt_task_tid(u64 task)
+{
+	u64 upid = kt_upid(task);
+	return upid ? kt_peek(upid + kt_offsetof__upid__nr) : 0;
+}
+
+KT_INLINE u32 kt_task_pid(u64 task)
+{
+	return kt_task_tid(kt_peek(task + kt_offsetof__task_struct__group_leader));
+}
+
+KT_INLINE u32 kt_pid(void)
+{
+	return kt_pid_namespace ? kt_task_pid(bpf_get_current_task()) : bpf_get_current_pid_tgid() >> 32;
+}
+
+KT_INLINE u32 kt_tid(void)
+{
+	return kt_pid_namespace ? kt_task_tid(bpf_get_current_task()) : (u32)bpf_get_current_pid_tgid();
+}

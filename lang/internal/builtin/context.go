@@ -1,0 +1,181 @@
+package builtin
+
+import (
+	"github.com/cilium/ebpf/btf"
+
+	"github.com/ktrace/ktrace/bpf/object"
+	"github.com/ktrace/ktrace/bpf/probe"
+	"github.com/ktrace/ktrace/lang/internal/ir"
+)
+
+var (
+	withArguments = &Context{"function probes, tracepoints and raw tracepoints", func(t probe.Traits) bool {
+		return t.Function || t.Shape == probe.Record || t.Shape == probe.Typed
+	}}
+	withNumberedArguments = &Context{"function probes, raw tracepoints and USDT probes", func(t probe.Traits) bool {
+		return t.Function || t.Shape == probe.Typed || t.Shape == probe.Operands
+	}}
+	inFunctions   = &Context{"function probes", func(t probe.Traits) bool { return t.Function }}
+	atEntry       = &Context{"kprobes and uprobes", func(t probe.Traits) bool { return t.Shape == probe.Registers && !t.Returns }}
+	onReturn      = &Context{"kretprobes, uretprobes and fexit", func(t probe.Traits) bool { return t.Returns }}
+	inIterators   = &Context{"iterators", func(t probe.Traits) bool { return t.Shape == probe.Cursor }}
+	withRegisters = &Context{"kprobes, uprobes, their return probes, USDT probes and perf events", hasRegisters}
+)
+
+func hasRegisters(t probe.Traits) bool {
+	return t.Shape == probe.Registers || t.Shape == probe.Operands || t.Shape == probe.Sample
+}
+
+var context = []Builtin{
+	{
+		Name: "args", Signatures: sigs("args", "args.name"), Where: withArguments, Lower: arguments,
+		Doc: "The arguments of a function, with the names and types of its BTF or DWARF prototype, or the fields of a tracepoint. " +
+			"In a return probe they are the values at entry. `ktrace -lv` lists them.",
+		Example: `tracepoint:syscalls:sys_enter_openat { print(str(args.filename)) }`,
+	},
+	{
+		Name: "ctx", Signatures: sigs("ctx.name"), Where: inIterators, Lower: arguments,
+		Doc: "The object that an iterator has reached.", Example: `iter:task { print(ctx.task.pid) }`,
+	},
+	{
+		Name: "argN", Signatures: sigs("uint64 arg0, arg1, ..."), Where: withNumberedArguments, Lower: numberedArgument,
+		Doc:     "An argument by position, as its raw register. A USDT probe's argument is an `int64`, extended by the sign that its note gives.",
+		Example: `uprobe:libc:malloc { @bytes = hist(arg0) }`,
+	},
+	{
+		Name: "sargN", Signatures: sigs("uint64 sarg0, sarg1, ..."), Where: atEntry, Lower: stackArgument,
+		Doc: "A word of the arguments that are passed on the stack.", Example: `uprobe:libc:getnameinfo { print(sarg0) }`,
+	},
+	{
+		Name: "retval", Signatures: sigs("retval"), Where: onReturn, Lower: returnValue, Whole: wholeReturnValue,
+		Doc: "The function's result, with the type of its prototype, so that `retval < 0` works. Without a prototype it is a `uint64`. " +
+			"In a kretprobe or uretprobe a pointer adds and prints as a number, as in bpftrace, and yet has its members.",
+		Example: `uretprobe:libc:malloc /retval == 0/ { @failed = count() }`,
+	},
+	{
+		Name: "reg", Signatures: sigs("uint64 reg(const string name)"), Least: 1, Most: 1, Where: withRegisters, Lower: register,
+		Doc: "A register, such as `ip`, `sp` or `ax`.", Example: `uprobe:libc:malloc { print(usym(reg("ip"))) }`,
+	},
+	{
+		Name: "func", Signatures: sigs("string func"), Where: inFunctions, Lower: siteName(object.MapFuncNames),
+		Doc: "The name of the probed function, in return probes too.", Example: `uprobe:libc:mall* { @[func] = count() }`,
+	},
+	{
+		Name: "probe", Signatures: sigs("string probe"), Lower: siteName(object.MapProbeNames),
+		Doc: "The full name of the probe that fired.", Example: `begin { print(probe); exit() }`, Output: "begin\n",
+	},
+	{
+		Name: "probetype", Signatures: sigs("const string probetype"), Lower: probeType,
+		Doc: "The kind of the probe, or `special` for `begin`, `end` and `self`.", Example: `begin { print(probetype); exit() }`, Output: "special\n",
+	},
+	{
+		Name: "usermode", Signatures: sigs("uint8 usermode"), Lower: userMode,
+		Doc: "1 if the probe fired in a program's own code, else 0.", Example: `profile:hz:99 { @[usermode] = count() }`,
+	},
+}
+
+func traits(c Call) probe.Traits { return c.Program().Kind.Traits() }
+
+func arguments(c Call) ir.Expr { return &ir.Arguments{Span: c.Span()} }
+
+// useArguments notes that a return probe wants the values at entry.
+func useArguments(c Call) {
+	c.Program().EntryArgs = traits(c).Returns
+}
+
+func wholeArguments(c Call) ir.Expr {
+	t := &ir.Type{Kind: ir.Marked, Mark: object.MarkArgs}
+	if shape := traits(c).Shape; shape == probe.Record || shape == probe.Cursor {
+		return ir.C(t, "args.h", "kt_address_of(ctx)")
+	}
+	useArguments(c)
+	return ir.C(t, "args_area.h", "(kt_gather_args(ctx, {entry}, {0}), kt_address_of({0}))", &ir.Work{C: "struct kt_area"})
+}
+
+const mostArguments = 24
+
+func numberedArgument(c Call) ir.Expr {
+	n := c.Number()
+	if traits(c).Shape == probe.Operands {
+		form, value := object.Hole{Kind: object.HoleUSDTForm, Index: n}, object.Hole{Kind: object.HoleUSDTValue, Index: n}
+		return ir.C(ir.Int64, "args.h", "kt_usdt_arg(ctx, KT_HOLE({0}), KT_HOLE({1}))", &ir.Hole{Hole: form}, &ir.Hole{Hole: value})
+	}
+	if n >= probe.AreaRegisters && traits(c).Shape == probe.Registers || n >= mostArguments {
+		c.Fail(Whole, "use args, or sarg0 and so on for arguments on the stack", "no argument %d is passed in a register", n)
+	}
+	useArguments(c)
+	return ir.Argument(object.Hole{Kind: object.HoleArg, Index: n})
+}
+
+func stackArgument(c Call) ir.Expr {
+	if c.Number() >= mostArguments {
+		c.Fail(Whole, "", "only the first %d words on the stack can be read so", mostArguments)
+	}
+	c.Program().Registers = true
+	return ir.Argument(object.Hole{Kind: object.HoleStackArg, Index: c.Number()})
+}
+
+func rawReturnValue() ir.Expr { return ir.Argument(object.Hole{Kind: object.HoleReturn}) }
+
+func wholeReturnValue(Call) ir.Expr {
+	return ir.As(&ir.Type{Kind: ir.Marked, Mark: object.MarkRetval}, rawReturnValue())
+}
+
+func returnValue(c Call) ir.Expr {
+	if c.Site() == nil {
+		return ir.C(ir.Int64, "args_area.h", "kt_site_retval(ctx)")
+	}
+	signature := c.Signature(object.NeedReturnClass)
+	if signature == nil || signature.Return == nil {
+		return rawReturnValue()
+	}
+	exact := func() *ir.Type { return c.TypeOf(signature.Return, c.Signature(object.NeedReturn)) }
+	var t *ir.Type
+	switch result := btf.UnderlyingType(signature.Return).(type) {
+	case *btf.Void:
+		c.Unfit("", "%s returns nothing, so it has no retval", c.Site().Func)
+	case *btf.Pointer:
+		t = &ir.Type{Kind: ir.Int, Size: 8, Pointee: exact}
+		if traits(c).Shape == probe.Typed {
+			t = exact()
+		}
+	case *btf.Enum:
+		t = ir.Integer(int(result.Size), result.Signed)
+	default:
+		if t = c.TypeOf(result, signature); !t.IsScalar() {
+			return rawReturnValue()
+		}
+	}
+	return &ir.From{X: ir.Extend(t, rawReturnValue()), Owner: "retval"}
+}
+
+func register(c Call) ir.Expr {
+	name := literal(c, 0)
+	if !probe.HasRegister(name) {
+		c.Fail(0, `"ip" and "sp" work on every CPU`, "this CPU has no register %q", name)
+	}
+	c.Program().Registers = true
+	return ir.Argument(object.Hole{Kind: object.HoleRegister, Name: name})
+}
+
+func siteName(table string) func(Call) ir.Expr {
+	return func(c Call) ir.Expr {
+		t := ir.StringOf(c.NameSize())
+		site := ir.C(ir.Uint32, "args.h", "kt_site(ctx)")
+		return codef(t, "helpers.h", list(&ir.Names{Map: table, Element: t}, site), "kt_name({dst}, %d, {0}, {1})", t.Words())
+	}
+}
+
+func probeType(c Call) ir.Expr {
+	if kind := c.Program().Kind; traits(c).Shape != probe.None || kind == probe.Interval {
+		return ir.Text(string(kind))
+	}
+	return ir.Text("special")
+}
+
+func userMode(c Call) ir.Expr {
+	if traits(c).Shape != probe.Sample {
+		return ir.As(ir.Uint8, ir.Truth(traits(c).User))
+	}
+	return ir.C(ir.Uint8, "", "!kt_in_kernel({0})", ir.Argument(object.Hole{Kind: object.HoleRegister, Name: "ip"}))
+}

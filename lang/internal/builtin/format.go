@@ -1,0 +1,84 @@
+package builtin
+
+import (
+	"fmt"
+	"regexp"
+	"strings"
+
+	"github.com/ktrace/ktrace/lang/internal/ir"
+)
+
+// A conversion's groups are its flags, width and precision, and then its letters.
+var conversion = regexp.MustCompile(`%([-+ #0]*[0-9]{0,6}(?:\.[0-9]{0,6})?)(?:hh|h|ll|l|j|z|t)?(rx|rh|gr|(?s:.)|$)`)
+
+// formatValues checks the arguments after a format against its conversions.
+func formatValues(c Call, format string) []ir.Expr {
+	var values []ir.Expr
+	for _, match := range conversion.FindAllStringSubmatch(format, -1) {
+		written, letters := match[0], match[2]
+		if written == "%%" {
+			continue
+		}
+		if !strings.Contains(" d i u o x X c p s r rx rh gr ", " "+letters+" ") || strings.TrimSpace(letters) == "" {
+			c.Fail(0, "the conversions are %d %i %u %o %x %X %c %p %s %r %rx %rh %gr, and %% is a percent sign", "bad conversion %q in this format", written)
+		}
+		i := len(values) + 1
+		if i == c.Len() {
+			c.Fail(0, "", "no value is given for %s, conversion %d of this format", written, i)
+		}
+		values = append(values, formatValue(c, i, written, letters))
+	}
+	if extra := len(values) + 1; extra < c.Len() {
+		c.Fail(extra, "", "the format has no conversion for this value")
+	}
+	return values
+}
+
+func formatValue(c Call, i int, written, letters string) ir.Expr {
+	if letters == "s" {
+		if e, isParameter := c.Parameter(i); isParameter {
+			return e
+		}
+	}
+	value := c.InPlace(i)
+	switch t := value.Type(); {
+	case letters[0] == 'r':
+		if t.Kind != ir.Buffer {
+			c.Fail(i, "make one with buf()", "%s takes a buffer, not %s", written, t)
+		}
+	case letters != "s":
+		if !t.IsNumber() {
+			c.Fail(i, "print it with %s", "%s takes a number, not %s", written, t)
+		}
+	case t.Kind == ir.Array && isBytes(t), t.Kind == ir.Pointer && t.Elem.Kind == ir.Int && t.Elem.Size == 1:
+		return readString(c, value, nil)
+	case t.Kind == ir.Pointer || t.Kind == ir.Int && t.Enum() == nil:
+		c.Fail(i, "print it with %d, or read a string at that address with str()", "%s takes a string, not %s", written, t)
+	}
+	return value
+}
+
+// formatConstants applies a format when the script is compiled.
+func formatConstants(c Call) string {
+	format := literal(c, 0)
+	values := formatValues(c, format)
+	next := 0
+	return conversion.ReplaceAllStringFunc(format, func(written string) string {
+		if written == "%%" {
+			return "%"
+		}
+		k, known := values[next].(*ir.Const)
+		if next++; !known {
+			c.Fail(next, "", "this must be a constant")
+		}
+		match := conversion.FindStringSubmatch(written)
+		verb := "%" + match[1] + strings.NewReplacer("i", "d", "u", "d", "p", "x", "gr", "x", "s", "v").Replace(match[2])
+		switch {
+		case k.T.Kind == ir.String:
+			return fmt.Sprintf(verb, k.Text)
+		case k.Negative():
+			return fmt.Sprintf(verb, int64(k.Bits))
+		}
+		return fmt.Sprintf(verb, k.Bits)
+	})
+}

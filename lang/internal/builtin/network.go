@@ -1,0 +1,114 @@
+package builtin
+
+import (
+	"encoding/binary"
+	"net/netip"
+	"slices"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/ktrace/ktrace/bpf/object"
+	"github.com/ktrace/ktrace/bpf/probe"
+	"github.com/ktrace/ktrace/lang/internal/ir"
+)
+
+var network = []Builtin{
+	{
+		Name: "ntop", Signatures: sigs("inet ntop(int64 family, address)", "inet ntop(address)"), Least: 1, Most: 2, Lower: ntop,
+		Doc:     "An IPv4 or IPv6 address, for printing. It is given in network order, as an integer or an array of 4 or 16 bytes.",
+		Example: `begin { print(ntop(0x0100007f)); exit() }`, Output: "127.0.0.1\n",
+	},
+	{
+		Name: "pton", Signatures: sigs("uint8[] pton(const string address)"), Least: 1, Most: 1, Lower: pton,
+		Doc: "The 4 or 16 bytes of an address.", Example: `begin { print(ntop(pton("2001:db8::1"))); exit() }`, Output: "2001:db8::1\n",
+	},
+	{
+		Name: "macaddr", Signatures: sigs("macaddr(uint8 address[6])"), Least: 1, Most: 1, Lower: macaddr,
+		Doc:     "An Ethernet address, for printing, from an array or a pointer.",
+		Example: `begin { $bytes = 0x0605040302ab; print(macaddr(&$bytes)); exit() }`, Output: "AB:02:03:04:05:06\n",
+	},
+	{
+		Name: "bswap", Signatures: sigs("bswap(integer)"), Least: 1, Most: 1, Lower: bswap,
+		Doc: "An integer with its bytes in reverse order, unsigned and of the same width.", Example: `begin { print(bswap((uint16)0x5000)); exit() }`, Output: "80\n",
+	},
+	{
+		Name: "socket_cookie", Signatures: sigs("uint64 socket_cookie(struct sock *)"), Least: 1, Most: 1, Lower: socketCookie,
+		Where:   &Context{"fentry and fexit", func(t probe.Traits) bool { return t.Shape == probe.Typed && t.Function }},
+		Doc:     "The number that the kernel keeps for a socket for all its life. The socket must be one of the function's arguments.",
+		Example: `fentry:tcp_connect { print(socket_cookie(args.sk)) }`,
+	},
+}
+
+func ntop(c Call) ir.Expr {
+	last := c.Len() - 1
+	source := c.InPlace(last)
+	t := source.Type()
+	family := ir.Expr(ir.Literal(unix.AF_INET))
+	var low, high ir.Expr = nil, ir.Literal(0)
+	load := func(t *ir.Type, offset int64) ir.Expr {
+		return &ir.Load{Typed: ir.Typed{T: t}, Address: ir.Add(ir.Address(source), ir.Literal(offset)), Span: c.Span()}
+	}
+	switch size := t.Sizeof(); {
+	case t.Kind == ir.Int:
+		low = ir.As(ir.Uint32, source)
+	case t.Kind != ir.Array && t.Kind != ir.String && t.Kind != ir.Struct || size != 4 && size != 16:
+		c.Fail(last, "", "expected an integer or an array of 4 or 16 bytes, found %s", t)
+	case size == 4:
+		low = load(ir.Uint32, 0)
+	default:
+		family, low, high = ir.Literal(unix.AF_INET6), load(ir.Uint64, 0), load(ir.Uint64, 8)
+	}
+	if last == 1 {
+		family = integer(c, 0)
+	}
+	return &ir.MakeWords{Typed: ir.Typed{T: ir.Inet}, Words: list(family, low, high)}
+}
+
+func pton(c Call) ir.Expr {
+	parsed, err := netip.ParseAddr(literal(c, 0))
+	if err != nil {
+		c.Fail(0, "", "this is neither an IPv4 nor an IPv6 address")
+	}
+	bytes := parsed.AsSlice()
+	array := &ir.MakeWords{Typed: ir.Typed{T: ir.ArrayOf(ir.Uint8, len(bytes))}}
+	for chunk := range slices.Chunk(bytes, 8) {
+		var word [8]byte
+		copy(word[:], chunk)
+		array.Words = append(array.Words, ir.Number(ir.Uint64, binary.LittleEndian.Uint64(word[:])))
+	}
+	return array
+}
+
+func macaddr(c Call) ir.Expr {
+	const size = 6
+	source := c.InPlace(0)
+	switch t := source.Type(); {
+	case isBytes(t) && t.Size >= size:
+		source = ir.Address(source)
+	case t.Kind != ir.Pointer && t.Kind != ir.Int:
+		c.Fail(0, "", "expected a pointer or an array of 6 bytes, found %s", t)
+	}
+	return &ir.Load{Typed: ir.Typed{T: &ir.Type{Kind: ir.Marked, Mark: object.MarkMAC, Size: size}}, Address: source, Span: c.Span()}
+}
+
+func bswap(c Call) ir.Expr {
+	x := integer(c, 0)
+	size := x.Type().Size
+	// A literal has the width of its digits: 0x80 is one byte, though it is no int8.
+	if k, known := x.(*ir.Const); known && k.T.Flexible && size > 1 && k.Bits>>(4*size) == 0 {
+		size /= 2
+	}
+	call := codef(ir.Integer(size, false), "", list(x), "(__builtin_bswap64({0}) >> %d)", 64-8*size)
+	call.Scratch = false
+	return call
+}
+
+// The helper wants a pointer whose type the verifier knows, which only a direct load from the context gives.
+func socketCookie(c Call) ir.Expr {
+	from, _ := c.Arg(0).(*ir.From)
+	if from == nil || from.Owner != "args" || from.Type().String() != "struct sock *" {
+		c.Fail(0, "write it as in socket_cookie(args.sk)", "expected a struct sock * that is one of the function's arguments")
+	}
+	hole := &ir.Hole{Hole: object.Hole{Kind: object.HoleTypedMember, Name: from.Member}}
+	return ir.C(ir.Uint64, "socket.h", "kt_socket_cookie((void *)KT_FIELD(ctx, {0}))", hole)
+}

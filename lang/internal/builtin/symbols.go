@@ -1,0 +1,111 @@
+package builtin
+
+import (
+	"github.com/ktrace/ktrace/bpf/object"
+	"github.com/ktrace/ktrace/bpf/probe"
+	"github.com/ktrace/ktrace/lang/internal/ir"
+)
+
+const (
+	defaultFrames = 127
+	mostFrames    = 1024
+)
+
+var symbols = []Builtin{
+	{
+		Name: "kstack", Signatures: sigs("kstack", "kstack(bpftrace | perf | raw, const int frames)"), Most: 2, Lower: kstack,
+		Doc:     "The kernel's stack, of up to 127 frames unless a limit is given. Both arguments are optional. See [stacks](stacks.md).",
+		Example: `profile:hz:99 { @[kstack(perf, 5)] = count() }`,
+	},
+	{
+		Name: "ustack", Signatures: sigs("ustack", "ustack(bpftrace | perf | raw | build_id, const int frames)"), Most: 2, Lower: ustack,
+		Doc:     "The current thread's own stack, from the CPU's branch records where they work, else from frame pointers.",
+		Example: `profile:hz:99 { @[ustack] = count() }`,
+	},
+	{
+		Name: "branches", Signatures: sigs("branches"), Lower: branches,
+		Doc:     "The last branches that the kernel took before the probe, taken ahead of the predicate. It is empty on a CPU without branch records.",
+		Example: `kretprobe:vfs_open /retval < 0/ < out(branches) >`,
+	},
+	{
+		Name: "ksym", Signatures: sigs("ksym(uint64 address)"), Least: 1, Most: 1, Lower: ksym,
+		Doc: "The name of a kernel address, for printing.", Example: `begin { print(ksym(kaddr("vfs_open"))); exit() }`, Output: "vfs_open\n",
+	},
+	{
+		Name: "usym", Signatures: sigs("usym(uint64 address)"), Least: 1, Most: 1, Lower: usym,
+		Doc: "The name of an address in the current process, for printing.", Example: `uprobe:libc:pthread_create { print(usym(arg2)) }`,
+	},
+	{
+		Name: "kaddr", Signatures: sigs("uint64 kaddr(const string name)"), Least: 1, Most: 1, Lower: bound(object.BindKernelSymbol),
+		Doc: "The address of a kernel symbol, which is looked up at the start.", Example: `interval:1s { print(*kaddr("avenrun") >> 11) }`,
+	},
+	{
+		Name: "uaddr", Signatures: sigs("T *uaddr(const string name)"), Least: 1, Most: 1, Lower: uaddr,
+		Where:   &Context{"uprobes, uretprobes and USDT probes", func(t probe.Traits) bool { return t.User }},
+		Doc:     "A pointer to a symbol of the probed file, wherever that is loaded. It points at an unsigned integer of the symbol's size, else at a `uint64`.",
+		Example: `uprobe:libc:getopt { print(*uaddr("optind")) }`,
+	},
+}
+
+func stackType(c Call, mark object.Mark) *ir.Type {
+	modes := []string{"bpftrace", "perf", "raw", "build_id"}
+	t := &ir.Type{Kind: ir.Marked, Mark: mark, Mode: c.Config().StackMode, Size: defaultFrames}
+	if mark == object.MarkKstack {
+		if modes = modes[:3]; t.Mode == "build_id" {
+			t.Mode = "bpftrace"
+		}
+	}
+	next := 0
+	if c.Len() == 2 || c.Len() == 1 && c.Word(0) != "" {
+		t.Mode = choice(c, 0, modes...)
+		next++
+	}
+	if next < c.Len() {
+		t.Size = int(constant(c, next, 1, mostFrames))
+	}
+	return t
+}
+
+func kstack(c Call) ir.Expr {
+	t := stackType(c, object.MarkKstack)
+	c.Program().Stacks |= object.UsesKernelAddresses
+	// Under a trampoline the stack would start with other frames than under a kprobe.
+	c.Program().Registers = c.Program().Registers || traits(c).Shape == probe.Registers
+	return codef(t, "stack_kernel.h", nil, "kt_kstack(ctx, {dst}, %d)", t.Size)
+}
+
+func ustack(c Call) ir.Expr {
+	t := stackType(c, object.MarkUstack)
+	c.Program().Stacks |= object.UsesUserAddresses | object.UsesUserStack
+	return codef(t, "stack_user.h", nil, "kt_ustack(ctx, {dst}, %d)", t.Size)
+}
+
+func branches(c Call) ir.Expr {
+	c.Program().Stacks |= object.UsesKernelAddresses | object.UsesBranches
+	return c.Early("branches", ir.C(&ir.Type{Kind: ir.Marked, Mark: object.MarkBranches}, "stack_branches.h", "kt_branches(ctx, {dst})"))
+}
+
+func ksym(c Call) ir.Expr {
+	c.Program().Stacks |= object.UsesKernelAddresses
+	return &ir.Convert{Typed: ir.Typed{T: &ir.Type{Kind: ir.Marked, Mark: object.MarkKsym}}, X: address(c, 0)}
+}
+
+func usym(c Call) ir.Expr {
+	c.Program().Stacks |= object.UsesUserAddresses
+	return ir.C(&ir.Type{Kind: ir.Marked, Mark: object.MarkUsym}, "stack_usym.h", "kt_usym({dst}, {0})", address(c, 0))
+}
+
+func uaddr(c Call) ir.Expr {
+	name, elem := literal(c, 0), ir.Uint64
+	if site := c.Site(); site != nil {
+		size, err := c.Finder().UserSymbolSize(site, name)
+		if err != nil {
+			c.Fail(0, "", "%v", err)
+		}
+		if size == 1 || size == 2 || size == 4 {
+			elem = ir.Integer(int(size), false)
+		}
+	}
+	hole := &ir.Hole{Hole: object.Hole{Kind: object.HoleUserSymbol, Name: name}}
+	return ir.C(ir.PointerTo(elem), "args.h", "kt_user_symbol(ctx, KT_HOLE({0}))", hole)
+}

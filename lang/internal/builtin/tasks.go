@@ -1,0 +1,120 @@
+package builtin
+
+import (
+	"github.com/ktrace/ktrace/bpf/object"
+	"github.com/ktrace/ktrace/lang/internal/ir"
+)
+
+const commSize = 16
+
+var tasks = []Builtin{
+	{
+		Name: "pid", Signatures: sigs("uint32 pid", "uint32 pid(curr_ns | init)", "uint32 pid(struct task_struct *task)"), Most: 1,
+		Lower:   taskID("pid", "(bpf_get_current_pid_tgid() >> 32)"),
+		Doc:     "The process id in ktrace's pid namespace, or 0 for a process outside it. `pid(init)` is the id in the first namespace.",
+		Example: `begin { print(pid > 0); exit() }`, Output: "true\n",
+	},
+	{
+		Name: "tid", Signatures: sigs("uint32 tid", "uint32 tid(curr_ns | init)", "uint32 tid(struct task_struct *task)"), Most: 1,
+		Lower: taskID("tid", "bpf_get_current_pid_tgid()"),
+		Doc:   "The thread id, in the same way as `pid`.", Example: `begin { print(tid(init) == curtask.pid); exit() }`, Output: "true\n",
+	},
+	{
+		Name: "comm", Signatures: sigs("string comm", "string comm(uint32 pid)"), Most: 1, Lower: comm,
+		Doc:     "The name of the current thread, or of the one with the given id.",
+		Example: `begin { print(comm(tid) == comm); exit() }`, Output: "true\n",
+	},
+	{
+		Name: "curtask", Signatures: sigs("struct task_struct *curtask"),
+		Lower: func(c Call) ir.Expr {
+			return ir.C(ir.PointerTo(c.KernelType("struct", "task_struct")), "", "bpf_get_current_task()")
+		},
+		Doc: "The current thread.", Example: `begin { print(curtask.comm == comm); exit() }`, Output: "true\n",
+	},
+	{
+		Name: "cpid", Signatures: sigs("uint32 cpid"), Lower: helper(ir.Uint32, "helpers.h", "kt_child"),
+		Doc: "The process id of the `-c` command, or 0 if there is none.", Example: `tracepoint:syscalls:sys_enter_read /pid == cpid/ { @ = count() }`,
+	},
+	{
+		Name: "uid", Signatures: sigs("uint64 uid"), Lower: helper(ir.Uint64, "helpers.h", "(u32)kt_uid_gid()"),
+		Doc: "The real user id, as the first user namespace sees it.", Example: `begin { print(uid); exit() }`, Output: "0\n",
+	},
+	{
+		Name: "gid", Signatures: sigs("uint64 gid"), Lower: helper(ir.Uint64, "helpers.h", "(kt_uid_gid() >> 32)"),
+		Doc: "The real group id, likewise.", Example: `begin { print(gid); exit() }`, Output: "0\n",
+	},
+	{
+		Name: "username", Signatures: sigs("username"), Lower: helper(&ir.Type{Kind: ir.Marked, Mark: object.MarkUsername}, "helpers.h", "(u32)kt_uid_gid()"),
+		Doc: "The name of `uid`, which is looked up when it is printed.", Example: `begin { print(username); exit() }`, Output: "root\n",
+	},
+	{
+		Name: "cpu", Signatures: sigs("uint32 cpu"), Lower: helper(ir.Uint32, "", "bpf_get_smp_processor_id()"),
+		Doc: "The CPU that the probe fired on.", Example: `begin { print(cpu < ncpus); exit() }`, Output: "true\n",
+	},
+	{
+		Name: "ncpus", Signatures: sigs("uint64 ncpus"), Lower: helper(ir.Uint64, "helpers.h", "kt_cpus"),
+		Doc: "The number of CPUs that the machine can have.", Example: `begin { print(ncpus > 0); exit() }`, Output: "true\n",
+	},
+	{
+		Name: "numaid", Signatures: sigs("uint32 numaid"), Lower: helper(ir.Uint32, "helpers.h", "kt_numa_node()"),
+		Doc: "The NUMA node that the probe fired on.", Example: `profile:hz:99 { @[numaid] = count() }`,
+	},
+	{
+		Name: "rand", Signatures: sigs("uint32 rand"), Lower: helper(ir.Uint32, "helpers.h", "kt_random()"),
+		Doc: "A pseudo-random number.", Example: `begin { print(rand % 10 < 10); exit() }`, Output: "true\n",
+	},
+	{
+		Name: "cgroup", Signatures: sigs("uint64 cgroup"), Lower: helper(ir.Uint64, "helpers.h", "kt_cgroup_id()"),
+		Doc: "The id of the current thread's version 2 cgroup.", Example: `profile:hz:99 { @[cgroup] = count() }`,
+	},
+	{
+		Name: "cgroupid", Signatures: sigs("uint64 cgroupid(const string path)"), Least: 1, Most: 1, Lower: bound(object.BindCgroup),
+		Doc:     "The id of the version 2 cgroup at a path, which is looked up at the start.",
+		Example: `profile:hz:99 /cgroup == cgroupid("/sys/fs/cgroup/system.slice")/ { @ = count() }`,
+	},
+	{
+		Name: "cgroup_path", Signatures: sigs("cgroup_path(uint64 id, const string filter = \"*\")"), Least: 1, Most: 2, Lower: cgroupPath,
+		Doc:     "The paths of a cgroup, which are looked up when it is printed. The filter is a wildcard on the hierarchies, of which version 2 is `unified`.",
+		Example: `profile:hz:99 { @[cgroup_path(cgroup, "unified")] = count() }`,
+	},
+}
+
+func taskID(id, first string) func(Call) ir.Expr {
+	return func(c Call) ir.Expr {
+		if c.Len() == 1 && (c.Word(0) == "" || c.Word(0) == "curtask") {
+			task := c.Arg(0)
+			if task.Type().String() != "struct task_struct *" {
+				c.Fail(0, "", "expected curr_ns, init or a struct task_struct *, found %s", task.Type())
+			}
+			return ir.C(ir.Uint32, "task.h", "kt_task_"+id+"({0})", task)
+		}
+		if c.Len() == 1 && choice(c, 0, "curr_ns", "init") == "init" {
+			return ir.C(ir.Uint32, "", first)
+		}
+		return ir.C(ir.Uint32, "task.h", "kt_"+id+"()")
+	}
+}
+
+func comm(c Call) ir.Expr {
+	t := ir.StringOf(commSize)
+	if c.Len() == 0 {
+		return ir.C(t, "comm.h", "kt_comm({dst})")
+	}
+	name := ir.C(ir.Uint64, "task_lookup.h", "kt_comm_address({0})", integer(c, 0))
+	return &ir.Load{Typed: ir.Typed{T: t}, Address: name, Span: c.Span()}
+}
+
+// bound is the lowering of a builtin whose literal argument the runtime looks up.
+func bound(kind object.BindingKind) func(Call) ir.Expr {
+	return func(c Call) ir.Expr {
+		return &ir.Bound{Typed: ir.Typed{T: ir.Uint64}, Binding: object.Binding{Kind: kind, Name: literal(c, 0), Type: object.Uint, Span: c.Span()}}
+	}
+}
+
+func cgroupPath(c Call) ir.Expr {
+	t := &ir.Type{Kind: ir.Marked, Mark: object.MarkCgroup, Text: "*"}
+	if c.Len() == 2 {
+		t.Text = literal(c, 1)
+	}
+	return &ir.Convert{Typed: ir.Typed{T: t}, X: integer(c, 0)}
+}

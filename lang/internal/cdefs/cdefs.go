@@ -1,0 +1,199 @@
+// Package cdefs gives a script its C: struct, union and enum definitions, and
+// headers. clang reads them, and they come back as BTF. A kernel header is not
+// read at all, since the kernel's BTF and a table of constants stand for it.
+package cdefs
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"regexp"
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/cilium/ebpf/btf"
+
+	"github.com/ktrace/ktrace/bpf/cc"
+	"github.com/ktrace/ktrace/bpf/diag"
+	"github.com/ktrace/ktrace/bpf/object"
+	"github.com/ktrace/ktrace/lang/internal/ir"
+	"github.com/ktrace/ktrace/lang/internal/syntax"
+)
+
+// Set collects a script's C as it is parsed.
+type Set struct {
+	ctx         context.Context
+	sources     *diag.Sources
+	kernel      object.Types
+	includeDirs []string
+
+	pieces        []piece
+	kernelHeaders []string
+	// own is set once the script defines a type, and headers once it includes one that clang must read.
+	own, headers bool
+
+	spec         *btf.Spec
+	compiled     bool
+	kernelMacros syntax.Defines
+}
+
+// piece is some C, and the place in the script that it came from.
+type piece struct {
+	text string
+	span diag.Span
+}
+
+// New returns an empty Set. sources may still grow.
+func New(ctx context.Context, sources *diag.Sources, kernel object.Types, includeDirs []string) *Set {
+	return &Set{ctx: ctx, sources: sources, kernel: kernel, includeDirs: includeDirs}
+}
+
+func (s *Set) textOf(span diag.Span) string {
+	return (*s.sources)[span.Source].Text[span.Start:span.End]
+}
+
+// Directive takes a preprocessor line.
+func (s *Set) Directive(line diag.Span) { s.pieces = append(s.pieces, piece{s.textOf(line), line}) }
+
+// Definition takes a type's definition, whose semicolon is optional.
+func (s *Set) Definition(text diag.Span) {
+	s.own = true
+	s.pieces = append(s.pieces, piece{s.textOf(text) + ";", text})
+}
+
+var includeLine = regexp.MustCompile(`^#\s*include\s*(?:<([^>\n]+)>|"([^"\n]+)")`)
+
+// Include takes an #include line, and returns the macros that it defines.
+func (s *Set) Include(line diag.Span) (string, error) {
+	match := includeLine.FindStringSubmatch(s.textOf(line))
+	if match == nil {
+		return "", errors.New("#include takes <header.h> or \"header.h\"")
+	}
+	if isKernelHeader(match[1]) {
+		s.kernelHeaders = append(s.kernelHeaders, strings.TrimPrefix(match[1], "uapi/"))
+		return kernelFunctionMacros(), nil
+	}
+	return s.Header(match[0], line)
+}
+
+// Header has clang read an #include directive, and returns the macros that are then defined.
+func (s *Set) Header(directive string, from diag.Span) (string, error) {
+	s.headers = true
+	s.pieces = append(s.pieces, piece{directive, from})
+	var directives []piece
+	for _, p := range s.pieces {
+		if strings.HasPrefix(p.text, "#") {
+			directives = append(directives, p)
+		}
+	}
+	macros, err := cc.Macros(s.ctx, s.join(directives), s.includeDirs)
+	if refusal, ok := errors.AsType[*cc.Error](err); ok {
+		return "", errors.New(refusal.Messages[0].Text)
+	}
+	return macros, err
+}
+
+// join names each piece as a file of its own, so that clang's messages lead back to it.
+func (s *Set) join(pieces []piece) string {
+	var c strings.Builder
+	for i, p := range pieces {
+		fmt.Fprintf(&c, "#line 1 \"piece%d\"\n%s\n", i, p.text)
+	}
+	return c.String()
+}
+
+// Compile has clang read the script's definitions. Headers alone wait until a type is looked for.
+func (s *Set) Compile() error {
+	if !s.own {
+		return nil
+	}
+	return s.compile()
+}
+
+// compile tries again as long as clang's complaints name types that the kernel has.
+func (s *Set) compile() error {
+	s.compiled = true
+	standIns := standIns{kernel: s.kernel}
+	if !s.headers {
+		standIns.text = commonTypedefs
+	}
+	for {
+		var err error
+		s.spec, err = cc.Types(s.ctx, standIns.text+s.join(s.pieces), s.includeDirs)
+		refusal, refused := errors.AsType[*cc.Error](err)
+		if !refused {
+			return err
+		}
+		if !standIns.addFor(refusal.Messages) {
+			return diag.List{s.locate(refusal.Messages[0])}
+		}
+	}
+}
+
+func (s *Set) locate(m cc.Message) *diag.Message {
+	i, err := strconv.Atoi(strings.TrimPrefix(m.File, "piece"))
+	if err != nil || i < 0 || i >= len(s.pieces) {
+		return s.sources.Errorf(s.pieces[0].span, "%s:%d: %s", m.File, m.Line, m.Text)
+	}
+	span := s.pieces[i].span
+	lines := slices.Collect(strings.Lines(s.pieces[i].text))
+	span.Start += len(strings.Join(lines[:min(max(m.Line-1, 0), len(lines))], "")) + max(m.Column-1, 0)
+	span.End = span.Start + 1
+	return s.sources.Errorf(span, "%s", m.Text)
+}
+
+func (s *Set) types() *btf.Spec {
+	if s.headers && !s.compiled {
+		_ = s.compile() // headers that cannot be compiled give no types, and the lookup says which is missing
+	}
+	return s.spec
+}
+
+// Type returns a struct, union, enum or typedef that the script or its headers define, or nil.
+func (s *Set) Type(kind, name string) btf.Type {
+	if s.types() == nil {
+		return nil
+	}
+	candidates, _ := s.spec.AnyTypesByName(name) // an error means that there are none
+	for _, t := range candidates {
+		if its, _, hollow := ir.Identify(t); its == kind && !hollow {
+			return t
+		}
+	}
+	return nil
+}
+
+// Enumerator finds a constant of the script's or its headers' enums.
+func (s *Set) Enumerator(name string) (*btf.Enum, uint64, bool) {
+	if s.types() == nil {
+		return nil, 0, false
+	}
+	for t := range s.spec.All() {
+		if enum, ok := t.(*btf.Enum); ok {
+			if i := slices.IndexFunc(enum.Values, func(v btf.EnumValue) bool { return v.Name == name }); i >= 0 {
+				return enum, enum.Values[i].Value, true
+			}
+		}
+	}
+	return nil, 0, false
+}
+
+// KernelMacro is the last resort for a constant: the user-space copies of the
+// kernel headers that the script includes, where they are installed. It returns nil if they lack it.
+func (s *Set) KernelMacro(name string, use diag.Span) syntax.Expr {
+	if s.kernelMacros == nil && len(s.kernelHeaders) > 0 {
+		source := ""
+		for _, header := range s.kernelHeaders {
+			source += fmt.Sprintf("#if __has_include(<%s>)\n#include <%[1]s>\n#endif\n", header)
+		}
+		lines, _ := cc.Macros(s.ctx, source, s.includeDirs) // without them the name is unknown, which the caller says
+		s.kernelMacros = syntax.Defines{}
+		s.kernelMacros.Read(lines, func(string) bool { return false })
+	}
+	e, err := s.kernelMacros.Expand(name, use)
+	if _, isName := e.(*syntax.Name); isName || err != nil {
+		return nil
+	}
+	return e
+}

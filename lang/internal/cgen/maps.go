@@ -1,0 +1,202 @@
+package cgen
+
+import (
+	"fmt"
+
+	"github.com/ktrace/ktrace/bpf/object"
+	"github.com/ktrace/ktrace/lang/internal/ir"
+)
+
+// access evaluates a key, and returns the call of one of the map's functions.
+// fill, if it is not nil, first stores the value that the call takes.
+func (g *generator) access(source *ir.Map, verb string, key ir.Expr, fill func(value string)) string {
+	m := g.maps[source]
+	keySize, entrySize := 8, m.valueSize
+	switch {
+	case m.digested:
+		keySize, entrySize, g.needsScratch = 16, entrySize+m.Key.Storage(), true
+	case m.Key != nil:
+		keySize += m.Key.Storage()
+	}
+	keyPlace, whole := g.reserve("struct "+m.entry.Symbol+"_key", "key", keySize), ""
+	if m.digested || fill != nil {
+		g.needsScratch = g.needsScratch || m.Value.HasLong()
+		whole = g.reserve("struct "+m.entry.Symbol+"_entry", "entry", entrySize)
+	}
+	if fill != nil {
+		fill(whole + ".value")
+	}
+	switch {
+	case m.digested:
+		g.store(whole+".key", m.Key, key)
+	case m.Key != nil:
+		g.store(keyPlace+".key", m.Key, key)
+	}
+	if whole == "" {
+		return fmt.Sprintf("%s(&%s, 0)", g.accessor(m, verb), keyPlace)
+	}
+	return fmt.Sprintf("%s(&%s, &%s)", g.accessor(m, verb), keyPlace, whole)
+}
+
+// entryOf names a pointer to a key's entry, which may be null.
+func (g *generator) entryOf(m *ir.Map, verb string, key ir.Expr) string {
+	call, name := g.access(m, verb, key, nil), g.name("e")
+	g.printf("struct %s_entry *%s = %s;", g.maps[m].entry.Symbol, name, call)
+	return name
+}
+
+func (g *generator) find(m *ir.Map, key ir.Expr) string { return g.entryOf(m, "find", key) }
+
+func (g *generator) mapScalar(e ir.Expr) string {
+	switch e := e.(type) {
+	case *ir.MapGet:
+		entry := g.find(e.Map, e.Key)
+		return g.hold(fmt.Sprintf("%s ? %s : 0", entry, g.reading(g.maps[e.Map], entry+"->value")))
+	case *ir.MapUpdate:
+		before := g.hold("0")
+		g.mapUpdate(e, before)
+		return before
+	case *ir.MapHas:
+		if e.Delete {
+			return g.hold(g.access(e.Map, "delete", e.Key, nil))
+		}
+		// Chosen by a branch: the verifier allows no arithmetic on a pointer that may be null.
+		found := g.hold("0")
+		g.branches(g.find(e.Map, e.Key), func() { g.printf("%s = 1 + kt_unknown_zero;", found) }, func() {})
+		return found
+	case *ir.MapLen:
+		return g.mapLen(g.maps[e.Map])
+	case *ir.MapGeneration:
+		if e.Advance {
+			return g.hold(fmt.Sprintf("__sync_fetch_and_add(&%s, 1)", g.maps[e.Map].generation()))
+		}
+		return g.hold(g.maps[e.Map].generation())
+	}
+	panic(fmt.Sprintf("cgen: no scalar code for %T", e))
+}
+
+// rank is what turns a value into one that max and min can both raise from zero, and back.
+func (m *bpfMap) rank(aggregate object.Aggregate, value string) string {
+	if m.entry.Signed {
+		value = "(" + value + " ^ KT_SIGN_BIT)"
+	}
+	if aggregate == object.Min {
+		return "~" + value
+	}
+	return value
+}
+
+// reading returns the number that an entry's value stands for.
+func (g *generator) reading(m *bpfMap, value string) string {
+	count, total := value+"[0]", value+"[1]"
+	switch aggregate := m.entry.Aggregate; aggregate {
+	case object.Plain:
+		return word(value)
+	case object.Count:
+		return count
+	case object.Avg:
+		g.include("integers.h")
+		return fmt.Sprintf("kt_quotient(%s, %s, %s, 0)", total, sign(total, ir.Integer(8, m.entry.Signed)), count)
+	case object.Min, object.Max:
+		g.include("aggregates.h")
+		return fmt.Sprintf("(%s ? %s : 0)", count, m.rank(aggregate, total))
+	}
+	return total
+}
+
+func (g *generator) mapSet(e *ir.MapSet) {
+	if e.Map.Value.Kind != ir.Aggregate {
+		g.printf("%s;", g.access(e.Map, "store", e.Key, func(value string) { g.store(value, e.Map.Value, e.Value) }))
+		return
+	}
+	g.include("aggregates.h")
+	sample := g.sample(e.Value)
+	entry := g.entryOf(e.Map, "slot", e.Key)
+	m := g.maps[e.Map]
+	g.branches(entry, func() { g.aggregate(m, m.entry.Aggregate, entry+"->value", sample) }, func() {})
+}
+
+// sample evaluates what an aggregate is given, which a macro may have wrapped in a block.
+func (g *generator) sample(e ir.Expr) string {
+	switch e := e.(type) {
+	case *ir.Block:
+		g.enter(e)
+		return g.sample(e.Result)
+	case *ir.At:
+		return g.sample(e.X)
+	case *ir.Sample:
+		return g.hold(g.scalar(e.X))
+	}
+	panic(fmt.Sprintf("cgen: %T is no sample", e))
+}
+
+func (g *generator) aggregate(m *bpfMap, aggregate object.Aggregate, value, sample string) {
+	switch a := m.entry.Aggregation; aggregate {
+	case object.Count:
+		g.printf("kt_add(%s, 1);", value)
+	case object.Min, object.Max:
+		g.printf("kt_raise(%s, %s, %d);", value, m.rank(aggregate, sample), m.counters)
+	case object.Hist:
+		g.printf("kt_hist(%s, %d, %s, %d);", value, a.Words(), sample, a.Bits)
+	case object.LHist:
+		g.printf("kt_lhist(%s, %d, %s, %s, %s, %s);", value, a.Words(), sample, number(uint64(a.Min)), number(uint64(a.Max)), number(uint64(a.Step)))
+	case object.TSeries:
+		g.printf("u64 *interval = kt_interval(%s, %d, %s);", value, a.Intervals, number(uint64(a.Interval)))
+		g.aggregate(m, a.Inner, "interval", sample)
+	case object.Plain:
+		g.printf("%s[1] = %s;", value, sample)
+		g.printf("kt_add(%s, 1);", value)
+	default:
+		g.printf("kt_sum(%s, %s);", value, sample)
+	}
+}
+
+// mapUpdate sets the variable before, unless that is "", to the value that it changed.
+func (g *generator) mapUpdate(e *ir.MapUpdate, before string) {
+	operand := g.hold(g.scalar(e.Value))
+	entry := g.entryOf(e.Map, "slot", e.Key)
+	operation := map[string]string{"+": "add", "&": "and", "|": "or", "^": "xor"}[e.Op]
+	if before != "" {
+		before += " = "
+	}
+	g.printf("if (%s)", entry)
+	g.printf("\t%s__sync_fetch_and_%s(&%s, %s);", before, operation, word(entry+"->value"), operand)
+}
+
+func (m *bpfMap) callbackParameters() string {
+	return fmt.Sprintf("void *map, struct %s_key *key, struct %[1]s_entry *entry", m.entry.Symbol)
+}
+
+func (g *generator) mapLen(m *bpfMap) string {
+	name := m.entry.Symbol + "_count"
+	g.declare("function "+name, func() (string, string) {
+		current := "1"
+		if m.Cleared {
+			current = "key->generation == " + m.generation()
+		}
+		return name, fmt.Sprintf("static long %s(%s, u64 *count)\n{\n\t*count += %s;\n\treturn 0;\n}\n", name, m.callbackParameters(), current)
+	})
+	count := g.hold("kt_unknown_zero")
+	g.printf("kt_for_each_map_elem(&%s, %s, &%s, 0);", m.entry.Symbol, name, count)
+	return count
+}
+
+func (g *generator) mapLoop(e *ir.Loop) {
+	m := g.maps[e.Map]
+	g.declareVar(e.Var)
+	pair, types := g.vars[e.Var], e.Var.Type.Fields
+	body := g.callback(m.callbackParameters(), func() {
+		if m.Cleared {
+			g.printf("if (key->generation != %s)", m.generation())
+			g.printf("\treturn KT_CONTINUE;")
+		}
+		g.copy(pair+"._0", types[0], map[bool]string{true: "entry->key", false: "key->key"}[m.digested], m.Key)
+		if types[1].IsScalar() {
+			g.printf("%s = %s;", word(pair+"._1"), g.reading(m, "entry->value"))
+		} else {
+			g.copy(pair+"._1", types[1], "entry->value", m.Value)
+		}
+		g.effect(e.Body)
+	})
+	g.printf("kt_for_each_map_elem(&%s, %s, %s, 0);", m.entry.Symbol, body, loopState)
+}

@@ -1,0 +1,156 @@
+package cgen
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/ktrace/ktrace/bpf/object"
+	"github.com/ktrace/ktrace/bpf/probe"
+	"github.com/ktrace/ktrace/lang/internal/ir"
+)
+
+// generator writes one program.
+type generator struct {
+	*unit
+	source *ir.Program
+	entry  object.Program
+	frame  string
+
+	out    []line
+	indent int
+	origin origin
+	names  map[string]int
+	vars   map[*ir.Var]string
+
+	region       *region
+	needsScratch bool
+	// entryArgs is a pointer to the function's kept arguments, or 0.
+	entryArgs string
+	// returned is the flag by which a return leaves the loops around it.
+	returned  string
+	loopDepth int
+	returns   int
+}
+
+func (g *generator) printf(format string, args ...any) {
+	const deepest = 20
+	g.out = append(g.out, line{strings.Repeat("\t", min(g.indent, deepest)) + fmt.Sprintf(format, args...), g.origin})
+}
+
+// capture returns the lines that write emits, one level further in, and leaves the output as it was.
+func (g *generator) capture(write func()) []line {
+	saved := g.out
+	g.out = nil
+	g.indent++
+	write()
+	captured := g.out
+	g.out = saved
+	g.indent--
+	return captured
+}
+
+// function adds a function to the file.
+func (g *generator) function(heading string, body []line) {
+	g.code = append(g.code, line{}, line{heading, g.origin}, line{"{", g.origin})
+	g.code = append(append(g.code, body...), line{"}", g.origin})
+}
+
+func (g *generator) hole(hole object.Hole) int {
+	if !slices.Contains(g.entry.Holes, hole) {
+		g.entry.Holes = append(g.entry.Holes, hole)
+	}
+	return object.FirstHole + slices.Index(g.entry.Holes, hole)
+}
+
+func (u *unit) program(source *ir.Program) {
+	block := &u.manifest.Blocks[source.Block]
+	name := fmt.Sprintf("%s_%d", source.Kind, u.serial("program"))
+	g := &generator{
+		unit: u, source: source, frame: name + "_frame", origin: u.lines.origin(block.Probes[0].Span),
+		names: map[string]int{}, vars: map[*ir.Var]string{}, region: &region{}, entryArgs: "0", needsScratch: source.Loops,
+		entry: object.Program{
+			Name: "kt_" + name, Kind: source.Kind, Needs: source.Needs, Registers: source.Registers,
+			EntryArgs: source.EntryArgs, Loops: source.Loops, Stacks: source.Stacks,
+		},
+	}
+	patterns := make([]string, len(block.Probes))
+	for i, p := range block.Probes {
+		patterns[i] = p.Pattern
+	}
+	u.code = append(u.code, line{}, line{text: fmt.Sprintf("// ---- line %d: %s ----", g.origin.line, comment(strings.Join(patterns, ", ")))})
+
+	body := g.capture(g.body)
+	size := g.region.total()
+	if size > mostFrame {
+		u.errorf(block.Probes[0].Span, "use fewer or shorter strings, or split the block", "this block needs %d bytes for its values, and the limit is %d", size, mostFrame)
+	}
+	g.needsScratch = g.needsScratch || size > mostStackFrame
+	g.declareFrame()
+	g.function(fmt.Sprintf("KT_INLINE void %s(void *ctx, struct %s *f)", name, g.frame), body)
+	g.function(fmt.Sprintf(`SEC("kprobe") int %s(void *ctx)`, g.entry.Name), g.capture(func() { g.entryPoint(name) }))
+	block.Programs = append(block.Programs, g.entry)
+}
+
+func (g *generator) body() {
+	for _, early := range g.source.Early {
+		g.vars[early.Var] = g.temporary(early.Var.Type, early.Var.Name)
+		g.store(g.vars[early.Var], early.Var.Type, early.Value)
+	}
+	if g.source.EntryArgs {
+		g.include("args_entry.h")
+		g.entryArgs = "&" + g.work("struct kt_area")
+		g.printf("if (!kt_entry_args(ctx, %s)) {", g.entryArgs)
+		g.printf("\tkt_count(%d);", g.counter(object.NoEntryArgs, nil, ""))
+		g.printf("\treturn;")
+		g.printf("}")
+	}
+	if g.source.Loops {
+		g.returned = g.reserve("u64", "returned", 8)
+		g.printf("%s = 0;", g.returned)
+	}
+	g.effect(g.source.Body)
+}
+
+func (g *generator) declareFrame() {
+	var c strings.Builder
+	fmt.Fprintf(&c, "struct %s {\n", g.frame)
+	if g.needsScratch {
+		c.WriteString("\tu64 busy;\n")
+		g.frames = append(g.frames, g.frame)
+	}
+	g.region.write(&c, "\t")
+	g.declarations = append(g.declarations, c.String()+"};\n")
+}
+
+func (g *generator) entryPoint(body string) {
+	// A tracepoint's program that returns 0 hides the event from perf's other users.
+	done := "return 0;"
+	if g.source.Kind.Traits().Shape == probe.Record {
+		done = "return 1;"
+	}
+	switch shape := g.source.Kind.Traits().Shape; {
+	case shape == probe.Cursor || shape == probe.None && g.source.Kind != probe.Begin && g.source.Kind != probe.End:
+		g.printf("if (kt_state != KT_LIVE)")
+		g.printf("\t%s", done)
+	case shape != probe.None:
+		g.include("follow.h")
+		g.printf("if (!kt_wanted())")
+		g.printf("\t%s", done)
+	}
+	if !g.needsScratch {
+		g.printf("struct %s frame = {};", g.frame)
+		g.printf("%s(ctx, &frame);", body)
+		g.printf("%s", done)
+		return
+	}
+	g.include("scratch.h")
+	g.printf("struct %s *frame = kt_claim(&%s);", g.frame, object.MapScratch)
+	g.printf("if (!frame) {")
+	g.printf("\tkt_count(%d);", g.counter(object.NoScratch, nil, ""))
+	g.printf("\t%s", done)
+	g.printf("}")
+	g.printf("%s(ctx, frame);", body)
+	g.printf("kt_release(frame);")
+	g.printf("%s", done)
+}

@@ -1,0 +1,122 @@
+package cgen
+
+import (
+	"fmt"
+	"strconv"
+	"strings"
+
+	"github.com/ktrace/ktrace/bpf/object"
+	"github.com/ktrace/ktrace/lang/internal/ir"
+)
+
+// detail says how much of a C type's meaning a declaration keeps.
+type detail bool
+
+const (
+	// plain is enough for variables, maps and printf: a pointer is an address, and a typedef is its number.
+	plain detail = false
+	// full is for out(), which follows pointers and names flags.
+	full detail = true
+)
+
+func integerName(t *ir.Type) string {
+	if t.Signed {
+		return "s" + strconv.Itoa(8*t.Size)
+	}
+	return "u" + strconv.Itoa(8*t.Size)
+}
+
+// typedef declares the typedef that carries a marker. In shape, %s is its name.
+func (u *unit) typedef(marker object.Marker, shape string) string {
+	name := marker.String()
+	return u.declare(name, func() (string, string) { return name, "typedef " + strings.Replace(shape, "%s", name, 1) + ";\n" })
+}
+
+// ctype returns the name of the C type that holds t. Its BTF is what user space decodes by.
+func (u *unit) ctype(t *ir.Type, d detail) string {
+	u.include("values.h")
+	switch t.Kind {
+	case ir.Bool:
+		return "bool"
+	case ir.Int:
+		if t.Enum() == nil && (t.C == nil || d == plain) {
+			return integerName(t)
+		}
+		return u.foreignType(object.MarkType, t, integerName(t)+" %s")
+	case ir.Pointer:
+		if d == plain {
+			t = ir.PointerTo(ir.VoidType)
+		}
+		return u.foreignType(object.MarkType, t, "u64 %s")
+	case ir.String:
+		return u.blobType(t, blobMarker(t), "char text[%d]", 8)
+	case ir.Buffer:
+		return u.blobType(t, blobMarker(t), "u8 bytes[%d]", 8)
+	case ir.Tuple:
+		return u.tupleType(t, d)
+	case ir.Marked:
+		return u.markedType(t)
+	case ir.Array:
+		if t.Elem.Kind == ir.Int && t.Elem.Enum() == nil {
+			name := fmt.Sprintf("%s_array_%d", integerName(t.Elem), t.Size)
+			return u.declare(name, func() (string, string) {
+				return name, fmt.Sprintf("typedef %s %s[%d];\n", integerName(t.Elem), name, t.Size)
+			})
+		}
+	}
+	return u.foreignType(object.MarkType, t, fmt.Sprintf("u8 %%s[%d]", max(t.Sizeof(), 1)))
+}
+
+func (u *unit) foreignType(mark object.Mark, t *ir.Type, shape string) string {
+	return u.typedef(object.Marker{Mark: mark, Number: u.foreign.number(t, u.script.Kernel)}, shape)
+}
+
+func blobMarker(t *ir.Type) object.Marker {
+	mark := map[ir.Kind]object.Mark{ir.String: object.MarkString, ir.Buffer: object.MarkBuffer, ir.Marked: t.Mark}[t.Kind]
+	return object.Marker{Mark: mark, Mode: t.Mode, Number: t.Size}
+}
+
+func (u *unit) blobType(t *ir.Type, marker object.Marker, content string, perWord int) string {
+	return u.typedef(marker, "struct {\n\tu32 length, mark;\n\t"+fmt.Sprintf(content, perWord*t.Words())+" KT_ALIGNED;\n} %s")
+}
+
+func (u *unit) markedType(t *ir.Type) string {
+	marker := object.Marker{Mark: t.Mark, Mode: t.Mode}
+	switch {
+	case t.IsBlob():
+		return u.blobType(t, blobMarker(t), "u64 words[%d]", 1)
+	case t.Mark == object.MarkAt:
+		return u.foreignType(t.Mark, t.Elem, "u64 %s")
+	case t.Mark == object.MarkInet:
+		return u.typedef(marker, "struct {\n\tu64 family;\n\tu8 address[16];\n} %s")
+	case !t.IsScalar():
+		return u.typedef(marker, fmt.Sprintf("u8 %%s[%d]", t.Size))
+	case t.Mark == object.MarkTime || t.Mark == object.MarkCgroup:
+		marker.Number = u.text(t.Text)
+	}
+	return u.typedef(marker, "u64 %s")
+}
+
+func fieldName(t *ir.Type, i int) string {
+	if t.Labels != nil {
+		return "f_" + t.Labels[i]
+	}
+	return "_" + strconv.Itoa(i)
+}
+
+func (u *unit) tupleType(t *ir.Type, d detail) string {
+	members := ""
+	for i, field := range t.Fields {
+		members += fmt.Sprintf("\t%s %s KT_ALIGNED;\n", u.ctype(field, d), fieldName(t, i))
+	}
+	if members == "" {
+		members = "\tu64 pad;\n"
+	}
+	return u.declare(members, func() (string, string) {
+		marker := object.Marker{Mark: object.MarkTuple, Number: u.serial("tuple")}
+		if t.Labels != nil {
+			marker.Mark = object.MarkFields
+		}
+		return marker.String(), fmt.Sprintf("typedef struct {\n%s} %s;\n", members, marker)
+	})
+}
