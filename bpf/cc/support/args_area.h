@@ -17,13 +17,14 @@ KT_INLINE bool kt_context_is_row(void)
 	if (i < count) \
 	dst->registers[i] = KT_FIELD(ctx, KT_HOLE_REGISTER_0 + i)
 
-KT_INLINE void kt_gather_args(void *ctx, const struct kt_area *entry, struct kt_area *dst)
+// kt_gather_args fills dst, and returns its address.
+KT_INLINE u64 kt_gather_args(void *ctx, const struct kt_area *entry, struct kt_area *dst)
 {
 	u64 count = (u8)KT_HOLE(KT_HOLE_AREA_REGISTERS), stack, stack_size;
 
 	if (entry) {
 		bpf_probe_read_kernel(dst, sizeof(*dst), kt_address_of(entry));
-		return;
+		return kt_address_of(dst);
 	}
 	if (kt_context_is_row()) {
 		bpf_probe_read_kernel(dst->registers, count * 8, kt_address_of(ctx));
@@ -41,10 +42,11 @@ KT_INLINE void kt_gather_args(void *ctx, const struct kt_area *entry, struct kt_
 	}
 	stack_size = (u8)(kt_site_facts(ctx) >> 32) * 8;
 	if (!stack_size)
-		return;
+		return kt_address_of(dst);
 	KT_PIN(stack_size);
 	if (stack_size <= sizeof(dst->stack))
 		kt_read(dst->stack, stack_size, stack);
+	return kt_address_of(dst);
 }
 
 enum { KT_RESULT_SIGNED = 1, KT_RESULT_VOID = 2 };
