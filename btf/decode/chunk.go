@@ -59,12 +59,26 @@ func chunkAt(record []byte, offset int32) (chunk, bool) {
 
 // find returns the chunk that an operation made from the pointer at from.
 func (v Value) find(from int32, code opCode) (chunk, bool) {
-	for c, ok := chunkAt(v.data, v.chunks); ok; c, ok = chunkAt(v.data, c.next) {
-		if c.from == from && c.code == code {
-			return c, true
+	record, offset := v.record(), firstChunk(v.record())
+	for offset != 0 && int(offset)+chunkHeader <= len(record) {
+		header := le.Uint64(record[offset:])
+		if int32(uint16(header)) == from && opCode(header>>32) == code {
+			return chunkAt(record, offset)
 		}
+		offset += chunkHeader + (int32(uint16(header>>16))+7)&^7
 	}
 	return chunk{}, false
+}
+
+// origin returns where the pointer is that leads to this very value, or -1.
+func (v Value) origin() int32 {
+	record := v.record()
+	for c, ok := chunkAt(record, firstChunk(record)); ok; c, ok = chunkAt(record, c.next) {
+		if c.start == v.off {
+			return c.from
+		}
+	}
+	return -1
 }
 
 func (c chunk) content(record []byte) Bytes {
@@ -97,7 +111,7 @@ func (v Value) captured() (chunk, Bytes) {
 	if !ok {
 		return chunk{}, Bytes{State: Omitted, Address: address}
 	}
-	content := found.content(v.data)
+	content := found.content(v.record())
 	if code == opArgv && (content.State != Fault || content.Address != address) {
 		return found, Bytes{} // the chunk is the first element
 	}
@@ -113,8 +127,8 @@ func (v Value) capturedStrings(yield func(Bytes) bool) {
 	if content.State != Whole {
 		return
 	}
-	for ok := true; ok && c.from == v.off && c.code == opArgv; c, ok = chunkAt(v.data, c.next) {
-		if c.mark == chunkLast || !yield(c.content(v.data)) {
+	for ok := true; ok && c.from == v.off && c.code == opArgv; c, ok = chunkAt(v.record(), c.next) {
+		if c.mark == chunkLast || !yield(c.content(v.record())) {
 			return
 		}
 	}

@@ -160,7 +160,7 @@ func (v Value) Meaning(scratch []byte) (Meaning, bool) {
 	case knownFile, knownPath:
 		return v.capturedPath(part(0).off, opPath)
 	case knownDentry:
-		return v.capturedPath(v.origin, opDentry)
+		return v.capturedPath(v.origin(), opDentry)
 	case knownFilename:
 		result = Meaning{Bytes: part(0).Bytes(), Path: true}
 	case knownTask:
@@ -169,7 +169,7 @@ func (v Value) Meaning(scratch []byte) (Meaning, bool) {
 	case knownSocket:
 		result.Data = appendSocket(scratch[:0], part, len(m.parts))
 	case knownAddress:
-		result.Data, result.Complete = appendAddress(scratch[:0], v.data[v.off:min(v.end, v.off+longestAddress)])
+		result.Data, result.Complete = appendAddress(scratch[:0], v.record()[v.off:min(v.end, v.off+longestAddress)])
 	}
 	return result, len(result.Data) > 0
 }
@@ -179,7 +179,7 @@ func (v Value) capturedPath(from int32, code opCode) (Meaning, bool) {
 	if !ok || found.mark == chunkFault {
 		return Meaning{}, false
 	}
-	return Meaning{Bytes: found.content(v.data), Path: true}, true
+	return Meaning{Bytes: found.content(v.record()), Path: true}, true
 }
 
 func appendSocket(dst []byte, part func(int) Value, parts int) []byte {

@@ -213,7 +213,7 @@ func (p *planner) noted(t Type, name string) (Type, error) {
 	case v == noteSize && !t.captures:
 		t.Size = min(max(n[0], 0), t.Size)
 	case v == noteSize:
-	case v == noteAbsent:
+	case v == noteAbsent && t.Kind == Void:
 		t.Text = arguments
 	case v == noteStyle && t.Kind == Int:
 		if p.styles[arguments] == nil {

@@ -113,10 +113,4 @@ type Plan struct {
 }
 
 // Value returns the value that data holds. It is safe on any data: what is not there reads as cut.
-func (p *Plan) Value(data []byte) Value {
-	v := Value{Type: p.Root, data: data, end: int32(len(data))}
-	if p.Root.captures {
-		v.chunks = firstChunk(data)
-	}
-	return v
-}
+func (p *Plan) Value(data []byte) Value { return newValue(p.Root, data) }

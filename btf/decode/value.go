@@ -6,6 +6,7 @@ import (
 	"iter"
 	"math"
 	"net/netip"
+	"unsafe"
 
 	"github.com/ktrace/ktrace/bpf/object"
 )
@@ -16,11 +17,17 @@ var le = binary.LittleEndian
 type Value struct {
 	Type *Type
 
-	data     []byte // the whole record
-	off, end int32  // where the value starts, and where the bytes that it may use end
-	chunks   int32  // the first chunk that can hold what its pointers lead to, or 0
-	origin   int32  // where the pointer is that led to this very value, or 0
+	// The record is kept as a string only to save a word: at four, the compiler
+	// keeps a Value in registers, which halves the cost of printing.
+	whole    string
+	off, end int32 // where the value starts, and where the bytes that it may use end
 }
+
+func newValue(t *Type, record []byte) Value {
+	return Value{Type: t, whole: unsafe.String(unsafe.SliceData(record), len(record)), end: int32(len(record))}
+}
+
+func (v Value) record() []byte { return unsafe.Slice(unsafe.StringData(v.whole), len(v.whole)) }
 
 // State says how much of a value was read.
 type State uint8
@@ -60,20 +67,22 @@ func (v Value) raw() []byte {
 	if v.off >= v.end {
 		return nil
 	}
-	return v.data[v.off:min(int(v.end), int(v.off)+v.Type.Size)]
+	return v.record()[v.off:min(int(v.end), int(v.off)+v.Type.Size)]
 }
 
 // Uint returns a scalar, extended to 64 bits by its own sign.
 func (v Value) Uint() uint64 {
 	t := v.Type
-	if t.Size == 8 && t.Bits == 0 && v.off+8 <= v.end {
-		return le.Uint64(v.data[v.off:])
+	word, width := uint64(0), min(8*t.Size, 64)
+	if t.Bits == 0 && int(v.off)+t.Size <= int(v.end) && int(v.off)+8 <= len(v.whole) {
+		word = le.Uint64(v.record()[v.off:])
+	} else {
+		var padded [16]byte
+		copy(padded[:], v.raw())
+		word = le.Uint64(padded[:])>>t.shift | uint64(padded[8])<<(64-t.shift)
 	}
-	var padded [16]byte
-	copy(padded[:], v.raw())
-	word, width := le.Uint64(padded[:]), min(8*t.Size, 64)
 	if t.Bits > 0 {
-		word, width = word>>t.shift|uint64(padded[8])<<(64-t.shift), t.Bits
+		width = t.Bits
 	}
 	if t.Signed {
 		return uint64(int64(word<<(64-width)) >> (64 - width))
@@ -131,7 +140,7 @@ func (v Value) Lookup(name string) (Value, bool) {
 }
 
 func (v Value) at(t *Type, offset int) Value {
-	v.Type, v.off, v.origin = t, int32(min(int(v.off)+offset, int(v.end))), 0
+	v.Type, v.off = t, int32(min(int(v.off)+offset, int(v.end)))
 	return v
 }
 
@@ -180,11 +189,11 @@ func (v Value) Bytes() Bytes {
 	case blob:
 		return readBlob(v.raw())
 	case tail:
-		offset := int(v.Uint())
-		if offset == 0 || offset >= len(v.data) {
+		offset := v.Uint()
+		if offset == 0 || offset >= uint64(len(v.record())) {
 			return Bytes{State: Omitted}
 		}
-		return readBlob(v.data[offset:])
+		return readBlob(v.record()[offset:])
 	case captured:
 		found, content := v.captured()
 		if found.end != 0 && v.Type.Kind == String && v.Type.capture.Code != opString {
@@ -231,7 +240,7 @@ func readBlob(data []byte) Bytes {
 // the state is Whole or Cut; Bytes tells the address otherwise.
 func (v Value) Follow() (Value, State) {
 	found, content := v.captured()
-	return Value{Type: v.Type.Elem, data: v.data, off: found.start, end: found.end, chunks: found.next, origin: v.off}, content.State
+	return Value{Type: v.Type.Elem, whole: v.whole, off: found.start, end: found.end}, content.State
 }
 
 // Strings yields the elements of an Argv. If they are not all there, the last

@@ -5,6 +5,7 @@ import (
 	_ "embed"
 	"encoding/binary"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"net"
 	"os"
@@ -64,7 +65,9 @@ func newRig(t *testing.T) *rig {
 	spec.Maps[decode.MapCaptures].MaxEntries = 5000
 	r.loaded, err = ebpf.NewCollection(spec)
 	if err != nil {
-		t.Fatalf("%+20v", err)
+		var rejected *ebpf.VerifierError
+		errors.As(err, &rejected)
+		t.Fatalf("%v\n%-30v", err, rejected)
 	}
 	t.Cleanup(r.loaded.Close)
 	record := object.Record{Action: object.Out, Type: "record", Fields: []object.Field{{Name: "args"}}, Capture: 1}

@@ -39,7 +39,7 @@ func anyType(t *rapid.T, depth int) btf.Type {
 		marks := strings.Fields("string tail_string buffer argv ustack usym ksym inet macaddr time cgroup username map branches")
 		return &btf.Typedef{Name: "@mark kt_" + rapid.SampledFrom(marks).Draw(t, "mark") + "_0_t %H", Type: anyType(t, depth-1)}
 	case 7:
-		return &btf.Typedef{Name: rapid.SampledFrom([]string{"@size 0", "@size 3", "@size 40", "@absent \x1b"}).Draw(t, "note"), Type: anyType(t, depth-1)}
+		return &btf.Typedef{Name: rapid.SampledFrom([]string{"@size 0", "@size 3", "@size 40"}).Draw(t, "note"), Type: anyType(t, depth-1)}
 	}
 	note := rapid.SampledFrom([]string{"@tuple", "@known task", "@known sockaddr", "@known path", "@known dentry", "@known filename"}).Draw(t, "note")
 	return &btf.Typedef{Name: note, Type: anyStruct(t, depth-1)}

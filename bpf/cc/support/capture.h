@@ -128,7 +128,7 @@ KT_INLINE long kt_capture_read(struct kt_capture_work *work, const struct kt_cap
 			return -1;
 		long read = kt_read_text(chunk->data, size, work->address);
 		if (read != size)
-			return read - 1;
+			return read > 0 ? read - 1 : read; // older kernels do not count the NUL of an empty string
 		chunk->mark = KT_CUT;
 		return read - 2;
 	}
@@ -143,9 +143,8 @@ KT_INLINE long kt_capture_read(struct kt_capture_work *work, const struct kt_cap
 		return -1;
 	if (!kt_read(chunk->data, size, work->address))
 		return size;
-	u64 shorter = (u32)op->other;
-	KT_PIN(shorter);
-	if (op->code != KT_OP_READ || !shorter || shorter > KT_NAME_MAX || shorter > room)
+	u64 shorter = (u8)op->other;
+	if (op->code != KT_OP_READ || !shorter || shorter > room)
 		return -1;
 	return kt_read(chunk->data, shorter, work->address) ? -1 : shorter;
 }

@@ -31,6 +31,10 @@ func (p *Printer) paint(dst []byte, start int, c color) []byte {
 	if !p.Color {
 		return dst
 	}
+	return c.apply(dst, start)
+}
+
+func (c color) apply(dst []byte, start int) []byte {
 	return append(slices.Insert(dst, start, []byte(c)...), colorOff...)
 }
 
@@ -40,15 +44,15 @@ func (p *Printer) AppendOut(dst []byte, r *event.Record) []byte {
 	dst = p.second.appendTimestamp(dst, p.Clock.Time(r.Time()), p.zone(), "15:04:05", 6)
 	dst = append(p.paint(dst, line, colorQuiet), ' ')
 	start := len(dst)
-	dst = strconv.AppendUint(append(appendWord(dst, r.Comm()), '/'), uint64(r.PID()), 10)
+	dst = appendNumber(append(appendWord(dst, r.Comm()), '/'), uint64(r.PID()), false)
 	dst = append(p.paint(dst, start, colorProcess), ' ')
 	dst = p.paint(append(dst, l.probe...), len(dst), colorProbe)
 
 	heading, fields := len(dst), r.Fields()
-	eachField(fields, func(field part) { dst = p.appendPart(append(dst, ' '), &field) })
+	eachField(fields, func(name string, v decode.Value) { dst = p.appendShown(p.appendName(append(dst, ' '), name), v, false) })
 	if p.Width > 0 && displayWidth(dst[line:]) > p.Width {
 		var parts []part
-		eachField(fields, func(field part) { parts = append(parts, field) })
+		eachField(fields, func(name string, v decode.Value) { parts = append(parts, part{name: name, value: v}) })
 		dst = p.appendTree(dst[:heading], parts, "")
 	}
 	dst = append(dst, '\n')
@@ -84,17 +88,19 @@ type part struct {
 var missing = &decode.Bytes{State: decode.Omitted}
 
 // eachField visits a record's fields, with args spread into its members.
-func eachField(fields decode.Value, visit func(part)) {
+func eachField(fields decode.Value, visit func(name string, v decode.Value)) {
 	for i := range fields.Type.Members {
 		field := fields.Member(i)
 		name := fields.Type.Members[i].Name
 		if field.Type.Args && name == "args" {
 			if args, state := field.Follow(); isRead(state) {
-				eachPart(args, false, visit)
+				for j := range args.Type.Members {
+					visit(args.Type.Members[j].Name, args.Member(j))
+				}
 				continue
 			}
 		}
-		visit(part{name: name, value: field})
+		visit(name, field)
 	}
 }
 
@@ -200,6 +206,10 @@ func (p *Printer) appendStyled(dst []byte, v decode.Value) []byte {
 
 func (p *Printer) appendText(dst []byte, t *decode.Type, content decode.Bytes) []byte {
 	start := len(dst)
+	if content.State == decode.ErrPtr && p.record.Schema.Kind.Traits().User {
+		// Only the kernel keeps errors in pointers: a program's -1 is MAP_FAILED, not EPERM.
+		return p.paint(appendHex(dst, content.Address), start, colorQuiet)
+	}
 	switch content.State {
 	case decode.Null:
 		return p.paint(appendUnread(dst, content), start, colorQuiet)
@@ -228,7 +238,7 @@ func (p *Printer) appendPointer(dst []byte, v decode.Value, sparse bool) []byte 
 	case v.Type.Kind == decode.Function:
 		if frame := p.scope.Symbol(v); frame.Symbol != "" {
 			if dst = AppendEscaped(dst, frame.Symbol); frame.Offset != 0 {
-				dst = strconv.AppendUint(append(dst, '+'), frame.Offset, 10)
+				dst = appendNumber(append(dst, '+'), frame.Offset, false)
 			}
 			return p.paint(dst, start, colorSymbol)
 		}

@@ -1,7 +1,6 @@
 package render
 
 import (
-	"strconv"
 	"time"
 
 	"github.com/ktrace/ktrace/btf/decode"
@@ -13,10 +12,10 @@ func (p *Printer) AppendOutJSON(dst []byte, r *event.Record) []byte {
 	l := p.begin(r)
 	dst = append(dst, `{"type":"record","time":"`...)
 	dst = p.second.appendTimestamp(dst, p.Clock.Time(r.Time()), time.UTC, "2006-01-02T15:04:05", 9)
-	dst = strconv.AppendUint(append(dst, `Z","nsecs":`...), r.Time(), 10)
-	dst = strconv.AppendInt(append(dst, `,"cpu":`...), int64(r.CPU), 10)
-	dst = strconv.AppendUint(append(dst, `,"pid":`...), uint64(r.PID()), 10)
-	dst = strconv.AppendUint(append(dst, `,"tid":`...), uint64(r.TID()), 10)
+	dst = appendNumber(append(dst, `Z","nsecs":`...), r.Time(), false)
+	dst = appendNumber(append(dst, `,"cpu":`...), uint64(r.CPU), true)
+	dst = appendNumber(append(dst, `,"pid":`...), uint64(r.PID()), false)
+	dst = appendNumber(append(dst, `,"tid":`...), uint64(r.TID()), false)
 	dst = AppendJSONString(append(dst, `,"comm":`...), r.Comm())
 	dst = append(append(dst, `,"probe":`...), l.probeJSON...)
 	return append(p.appendTyped(append(dst, `,"data":`...), r.Fields()), "}\n"...)

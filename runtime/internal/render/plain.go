@@ -139,15 +139,6 @@ func appendAfterFirst(dst []byte, index int, separator string) []byte {
 	return append(dst, separator...)
 }
 
-func appendHex(dst []byte, n uint64) []byte { return strconv.AppendUint(append(dst, "0x"...), n, 16) }
-
-func appendNumber(dst []byte, n uint64, signed bool) []byte {
-	if signed {
-		return strconv.AppendInt(dst, int64(n), 10)
-	}
-	return strconv.AppendUint(dst, n, 10)
-}
-
 func appendInteger(dst []byte, v decode.Value) []byte {
 	if v.Type.Size <= 8 || v.Type.Bits > 0 {
 		return appendNumber(dst, v.Uint(), v.Type.Signed)

@@ -20,9 +20,9 @@ type directive struct {
 	// verb is the conversion's letter or one of those below, or 0 at the end of the format.
 	verb                         byte
 	left, zero, sharp, decorated bool
-	sign                         byte // '+', ' ' or 0
-	width, precision             int  // precision is -1 if there is none
-	unusedBits                   int  // of 64, by the length modifier
+	sign                         byte  // '+', ' ' or 0
+	width, precision             int   // precision is -1 if there is none
+	unusedBits                   uint8 // of 64, by the length modifier
 }
 
 // bpftrace's conversions of two letters.
@@ -88,8 +88,11 @@ func parseConversion(s string) (d directive, rest string) {
 	case rest != "" && strings.IndexByte("diuoxXpcsrfFeEgG", rest[0]) >= 0:
 		d.verb, rest = rest[0], rest[1:]
 	}
-	if d.verb == 'p' {
+	switch d.verb {
+	case 'p':
 		d.unusedBits = 0
+	case 'i':
+		d.verb = 'd'
 	}
 	return d, rest
 }
@@ -104,7 +107,7 @@ func cutNumber(s string) (n int, rest string) {
 // base returns the base of a conversion of integers, and 0 for any other.
 func (d *directive) base() int {
 	switch d.verb {
-	case 'd', 'i', 'u':
+	case 'd', 'u':
 		return 10
 	case 'x', 'X', 'p':
 		return 16
@@ -134,9 +137,19 @@ func (p *Printer) AppendMessage(dst []byte, r *event.Record) []byte {
 	}
 	for i := range directives {
 		d := &directives[i]
-		dst = append(dst, d.literal...)
-		if d.verb != 0 && i < count {
-			dst = p.appendDirective(dst, d, fields.Member(i))
+		if len(d.literal) == 1 { // the usual case, which needs no call
+			dst = append(dst, d.literal[0])
+		} else if d.literal != "" {
+			dst = append(dst, d.literal...)
+		}
+		if d.verb == 0 || i >= count {
+			continue
+		}
+		switch v := fields.Member(i); {
+		case d.decorated || v.Type.Kind != decode.Int || d.verb != 'd' && d.verb != 'u':
+			dst = p.appendDirective(dst, d, v)
+		default:
+			dst = appendNumber(dst, d.convert(v.Uint()), d.verb == 'd')
 		}
 	}
 	return dst
@@ -160,8 +173,6 @@ func (p *Printer) appendDirective(dst []byte, d *directive, v decode.Value) []by
 	}
 	number, start := isNumber(v.Type), len(dst)
 	switch {
-	case number && d.verb == 'd' && !d.decorated:
-		return strconv.AppendInt(dst, v.Int()<<d.unusedBits>>d.unusedBits, 10)
 	case number && d.base() != 0:
 		return d.appendInteger(dst, v.Uint())
 	case number && d.verb == 'c':
@@ -221,14 +232,20 @@ func insertRepeated(dst []byte, at int, b byte, n int) []byte {
 	return dst
 }
 
-// appendInteger formats as C does: the value is first converted to the type that the length modifier names.
+// convert casts a value, as C does, to the type that the conversion and its length modifier name.
+func (d *directive) convert(value uint64) uint64 {
+	if d.verb == 'd' {
+		return uint64(int64(value) << d.unusedBits >> d.unusedBits)
+	}
+	return value << d.unusedBits >> d.unusedBits
+}
+
 func (d *directive) appendInteger(dst []byte, value uint64) []byte {
-	start := len(dst)
-	magnitude := value << d.unusedBits >> d.unusedBits
-	switch signed := int64(value) << d.unusedBits >> d.unusedBits; {
-	case (d.verb == 'd' || d.verb == 'i') && signed < 0:
-		dst, magnitude = append(dst, '-'), -uint64(signed)
-	case (d.verb == 'd' || d.verb == 'i') && d.sign != 0:
+	start, magnitude := len(dst), d.convert(value)
+	switch {
+	case d.verb == 'd' && int64(magnitude) < 0:
+		dst, magnitude = append(dst, '-'), -magnitude
+	case d.verb == 'd' && d.sign != 0:
 		dst = append(dst, d.sign)
 	case d.verb == 'p':
 		dst = append(dst, "0x"...)

@@ -103,18 +103,6 @@ func Command(r *event.Record, names event.Names, clock event.Clock) *shell.Line 
 	return &line
 }
 
-// Message returns what a record of any action but out prints.
-func Message(r *event.Record, names event.Names, clock event.Clock) string {
-	p := Printer{Names: names, Clock: clock}
-	return string(p.AppendMessage(nil, r))
-}
-
-// AppendFields appends a record's values as a JSON object, as out shows them.
-func AppendFields(dst []byte, r *event.Record, names event.Names, clock event.Clock) []byte {
-	p := Printer{Names: names, Clock: clock}
-	return p.AppendFields(dst, r)
-}
-
 // AppendFields appends a record's values as a JSON object, as out shows them.
 func (p *Printer) AppendFields(dst []byte, r *event.Record) []byte {
 	p.begin(r)

@@ -76,3 +76,16 @@ func TestStrftime(t *testing.T) {
 		}
 	}
 }
+
+func TestNumbersAgreeWithStrconv(t *testing.T) {
+	nearPower := rapid.Custom(func(t *rapid.T) uint64 {
+		return rapid.SampledFrom(powersOfTen[:]).Draw(t, "power") - rapid.Uint64Range(0, 1).Draw(t, "less")
+	})
+	rapid.Check(t, func(t *rapid.T) {
+		n := rapid.OneOf(rapid.Uint64(), nearPower).Draw(t, "n")
+		got := string(appendHex(appendNumber(appendNumber(nil, n, false), n, true), n))
+		if want := strconv.FormatUint(n, 10) + strconv.FormatInt(int64(n), 10) + "0x" + strconv.FormatUint(n, 16); got != want {
+			t.Fatalf("got %s, want %s", got, want)
+		}
+	})
+}

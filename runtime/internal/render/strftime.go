@@ -126,7 +126,7 @@ func (c *secondCache) appendTimestamp(dst []byte, t time.Time, zone *time.Locati
 	dst = append(dst, c.text...)
 	// The leading 1 keeps the zeros, and then makes way for the point.
 	point := len(dst)
-	dst = strconv.AppendInt(dst, 1e9+int64(t.Nanosecond()), 10)
+	dst = appendNumber(dst, 1e9+uint64(t.Nanosecond()), false)
 	dst[point] = '.'
 	return dst[:point+1+digits]
 }
