@@ -2,9 +2,9 @@ package decode
 
 import (
 	"bytes"
-	"cmp"
 	"errors"
 	"fmt"
+	"maps"
 	"slices"
 	"strconv"
 	"strings"
@@ -252,6 +252,11 @@ func (b *Binder) fieldOf(t btf.Type, f field, c context) (btf.Type, error) {
 	case f.Owner != "" && f.out && b.kernel != nil:
 		_, err := b.kernel.Type("struct", from.owner)
 		from.kernel = err == nil
+	case f.Owner == "" && !hasWord("res result", f.Name):
+		// A value that was kept in a variable or a map gets its meaning back from
+		// the name that the script gives it, unless that is as good for a plain number.
+		traits := f.site.Kind.Traits()
+		from = origin{owner: siteOwner(f.site), member: f.Name, kernel: !traits.User && traits.Shape != probe.None}
 	}
 	return b.member(t, from, c)
 }
@@ -266,9 +271,8 @@ func (b *Binder) args(f field) (btf.Type, error) {
 	if f.out {
 		c.out, c.depth = true, b.limits.Depth
 	}
-	members := slices.DeleteFunc(slices.Clone(signature.Args.Members), func(m btf.Member) bool {
-		return f.site.Kind == probe.Tracepoint && isTracepointPlumbing(m.Name)
-	})
+	hidden := func(m btf.Member) bool { return f.site.Kind == probe.Tracepoint && isTracepointPlumbing(m.Name) }
+	members := slices.DeleteFunc(slices.Clone(signature.Args.Members), hidden)
 	bound, err := b.members(members, siteOwner(f.site), c, true)
 	if err != nil {
 		return nil, err
@@ -282,11 +286,11 @@ func (b *Binder) args(f field) (btf.Type, error) {
 		}
 		args.Size = max(args.Size, member.Offset.Bytes()+uint32(size))
 	}
-	absent := len(args.Members)
-	for name := range signature.Unavailable {
-		args.Members = append(args.Members, btf.Member{Name: name, Type: note(&btf.Void{}, noteAbsent, "unavailable")})
+	for _, name := range slices.Sorted(maps.Keys(signature.Unavailable)) {
+		if !hidden(btf.Member{Name: name}) {
+			args.Members = append(args.Members, btf.Member{Name: name, Type: note(&btf.Void{}, noteAbsent, "unavailable")})
+		}
 	}
-	slices.SortFunc(args.Members[absent:], func(a, b btf.Member) int { return cmp.Compare(a.Name, b.Name) })
 	return note(&btf.Pointer{Target: args}, noteArgs), nil
 }
 
@@ -294,7 +298,7 @@ func (b *Binder) args(f field) (btf.Type, error) {
 // those declared. Since 6.18 it adds __NAME_val to system calls, for its own
 // copy of a string, which is not filled in for BPF.
 func isTracepointPlumbing(name string) bool {
-	return strings.HasPrefix(name, "common_") || name == "__syscall_nr" ||
+	return strings.HasPrefix(name, "common_") || name == probe.SyscallNumberField ||
 		strings.HasPrefix(name, "__") && strings.HasSuffix(name, "_val")
 }
 

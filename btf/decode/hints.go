@@ -46,7 +46,7 @@ type hint struct {
 const styleOpenHere = styleOpen + "-" + runtime.GOARCH
 
 var hints = []hint{
-	{"open openat open_by_handle_at mq_open do_sys_open filp_open dentry_open file_open_name file_open_root open_how", "flags oflag", styleOpenHere},
+	{"open openat openat2 open_by_handle_at mq_open do_sys_open filp_open dentry_open file_open_name file_open_root open_how", "flags oflag", styleOpenHere},
 	{"file open_flags", "f_flags open_flag", styleOpenHere},
 	{"pipe2 dup3", "flags", styleDescriptor},
 	{"mmap mmap_pgoff do_mmap vm_mmap vm_mmap_pgoff security_mmap_file", "flags flag", styleMmap},

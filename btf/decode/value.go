@@ -73,7 +73,8 @@ func (v Value) raw() []byte {
 // Uint returns a scalar, extended to 64 bits by its own sign.
 func (v Value) Uint() uint64 {
 	t := v.Type
-	word, width := uint64(0), min(8*t.Size, 64)
+	var word uint64
+	width := min(8*t.Size, 64)
 	if t.Bits == 0 && int(v.off)+t.Size <= int(v.end) && int(v.off)+8 <= len(v.whole) {
 		word = le.Uint64(v.record()[v.off:])
 	} else {
