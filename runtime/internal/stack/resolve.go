@@ -1,0 +1,131 @@
+package stack
+
+import (
+	"encoding/binary"
+	"slices"
+	"strings"
+
+	"github.com/ktrace/ktrace/bpf/object"
+	"github.com/ktrace/ktrace/runtime/event"
+	"github.com/ktrace/ktrace/runtime/internal/symbol"
+)
+
+// The remarks that stand among frames.
+const (
+	markerNoCode  = "[not code]"
+	markerMissing = "[frames missing]"
+)
+
+// blob is a captured value; see bpf/object/stacks.go.
+type blob []byte
+
+func (b blob) words() int { return len(b) / 8 }
+
+func (b blob) word(i int) uint64 {
+	if i >= b.words() {
+		return 0
+	}
+	return binary.NativeEndian.Uint64(b[8*i:])
+}
+
+func (b blob) time() uint64           { return b.word(object.StackTimeWord) }
+func (b blob) info() object.StackInfo { return object.StackInfo(b.word(object.StackInfoWord)) }
+
+// split returns what follows a header of so many words.
+func (b blob) split(header int) (branches []branch, addresses []uint64) {
+	i := header
+	for ; len(branches) < b.info().Branches() && i+1 < b.words(); i += 2 {
+		branches = append(branches, branch{b.word(i), b.word(i + 1)})
+	}
+	addresses = make([]uint64, 0, max(b.words()-i, 0))
+	for ; i < b.words(); i++ {
+		addresses = append(addresses, b.word(i))
+	}
+	return branches, addresses
+}
+
+// Stack resolves a kernel or user stack.
+func (r *Resolver) Stack(mark object.Mark, data []byte) *event.Stack {
+	if mark == object.MarkKstack {
+		return r.kernelStack(data)
+	}
+	return r.userStack(data)
+}
+
+// kindAt tells the running instruction from the return addresses after it.
+func kindAt(depth int) symbol.Kind {
+	if depth == 0 {
+		return symbol.Exact
+	}
+	return symbol.Return
+}
+
+func (r *Resolver) kernelStack(b blob) *event.Stack {
+	_, addresses := b.split(object.KernelStackHeader)
+	stack := &event.Stack{Source: event.SourceKernel, Frames: make([]event.Frame, 0, len(addresses))}
+	for i, address := range addresses {
+		stack.Frames = r.kernel.AppendFrames(stack.Frames, address, kindAt(i), b.time())
+	}
+	stack.Truncated = len(addresses) > 0 && len(addresses) == b.info().Limit()
+	return stack
+}
+
+func (r *Resolver) userStack(b blob) *event.Stack {
+	calls, walked := b.split(object.UserStackHeader)
+	if len(walked) == 0 {
+		return &event.Stack{Source: event.SourceFP}
+	}
+	memory := r.processes.Memory(b.info().PID(), b.time(), walked[0])
+	joined := splice(&memory, calls, walked, b.time()&object.StackBroken != 0)
+	joined.limit(b.info().Limit())
+
+	stack := &event.Stack{Source: joined.source, Truncated: joined.truncated, Frames: make([]event.Frame, 0, len(joined.addresses)+1)}
+	for i, address := range joined.addresses {
+		if i == joined.gap && i > 0 {
+			stack.Frames = append(stack.Frames, event.Frame{Marker: markerMissing})
+		}
+		stack.Frames = memory.AppendFrames(stack.Frames, address, kindAt(i))
+	}
+	// The C library calls main and a thread's function with junk in the frame pointer, which is no news.
+	if last := stack.Frames[max(len(stack.Frames)-2, 0):]; joined.broken && !slices.ContainsFunc(last, isStart) {
+		stack.Frames, stack.Truncated = append(stack.Frames, event.Frame{Marker: markerNoCode}), true
+	}
+	return stack
+}
+
+func isStart(frame event.Frame) bool {
+	return frame.Symbol == "main" || frame.Symbol == "start_thread" || strings.HasPrefix(frame.Symbol, "__libc_start_")
+}
+
+// UserSymbol resolves the value of usym.
+func (r *Resolver) UserSymbol(data []byte) event.Frame {
+	b := blob(data)
+	return r.userSymbol(b.info().PID(), b.word(object.UserStackHeader), b.time())
+}
+
+func (r *Resolver) userSymbol(pid uint32, address, time uint64) event.Frame {
+	memory := r.processes.Memory(pid, time, address)
+	return outermost(memory.AppendVariable(make([]event.Frame, 0, 1), address))
+}
+
+// Symbol resolves an address as of a boot time: in the kernel if pid is 0, else in that process.
+func (r *Resolver) Symbol(pid uint32, address, time uint64) event.Frame {
+	if pid != 0 {
+		return r.userSymbol(pid, address, time)
+	}
+	return outermost(r.kernel.AppendFrames(make([]event.Frame, 0, 1), address, symbol.Exact, time))
+}
+
+// outermost returns the real function among those at one address.
+func outermost(frames []event.Frame) event.Frame { return frames[len(frames)-1] }
+
+// Branches resolves the kernel's last branches, without those that the probe took itself.
+func (r *Resolver) Branches(data []byte) []event.Branch {
+	b := blob(data)
+	taken, _ := b.split(object.KernelStackHeader)
+	branches := make([]event.Branch, len(taken))
+	for i, t := range taken {
+		branches[i] = event.Branch{From: r.Symbol(0, t.from, b.time()), To: r.Symbol(0, t.to, b.time())}
+	}
+	return trimProbe(branches)
+}

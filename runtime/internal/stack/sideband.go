@@ -1,0 +1,173 @@
+package stack
+
+import (
+	"bytes"
+	"cmp"
+	"errors"
+	"fmt"
+	"os"
+	"slices"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/ktrace/ktrace/bpf/object"
+	"github.com/ktrace/ktrace/runtime/internal/ring"
+	"github.com/ktrace/ktrace/runtime/internal/symbol"
+)
+
+// sideband reads the kernel's notices of new code and processes. A goroutine of
+// its own does so at once, since a file is best opened while its process lives.
+type sideband struct {
+	kernel    *symbol.Kernel
+	processes *symbol.Processes
+	lost      atomic.Uint64
+
+	perThread events
+	stop      int // an eventfd
+	stopped   chan struct{}
+
+	mu      sync.Mutex
+	rings   []*ring.Ring
+	pending []notice
+}
+
+// Bits of perf_event_attr that x/sys does not name.
+const (
+	bitKsymbol  = 1 << 29
+	bitBPFEvent = 1 << 30
+)
+
+func noticesFor(use object.StackUse) (bits uint64) {
+	if use&(object.UsesKernelAddresses|object.UsesBranches) != 0 {
+		bits |= bitKsymbol | bitBPFEvent
+	}
+	if use&(object.UsesUserAddresses|object.UsesUserStack) != 0 {
+		bits |= unix.PerfBitMmap | unix.PerfBitMmap2 | unix.PerfBitComm | unix.PerfBitCommExec | unix.PerfBitTask
+	}
+	return bits
+}
+
+func sidebandAttr(bits uint64) unix.PerfEventAttr {
+	return unix.PerfEventAttr{
+		Type: unix.PERF_TYPE_SOFTWARE, Config: unix.PERF_COUNT_SW_DUMMY, Sample_type: unix.PERF_SAMPLE_TIME,
+		Bits:    bits | unix.PerfBitSampleIDAll | unix.PerfBitUseClockID | unix.PerfBitWatermark,
+		Clockid: unix.CLOCK_BOOTTIME, Wakeup: 1,
+	}
+}
+
+func openSideband(use object.StackUse, pid int, kernel *symbol.Kernel, processes *symbol.Processes) (_ *sideband, err error) {
+	s := &sideband{kernel: kernel, processes: processes}
+	notices := noticesFor(use)
+	if err = s.openEvents(notices, pid); err == nil {
+		s.stop, err = unix.Eventfd(0, unix.EFD_CLOEXEC)
+	}
+	if err != nil {
+		return nil, errors.Join(fmt.Errorf("cannot follow new code and processes: %w", err), s.release())
+	}
+	// Only changes are announced, so what is there already is read after the events are open.
+	if notices&unix.PerfBitMmap != 0 {
+		for _, process := range processesIn(pid) {
+			processes.Scan(uint32(process))
+		}
+	}
+	s.stopped = make(chan struct{})
+	go s.listen()
+	return s, nil
+}
+
+func (s *sideband) openEvents(notices uint64, pid int) error {
+	cpus, err := ring.OnlineCPUs()
+	if err != nil {
+		return err
+	}
+	// To follow one process, the rings belong to events that report nothing, and each thread's events write to them.
+	attr, owner := sidebandAttr(notices), -1
+	if pid != 0 {
+		attr, owner = sidebandAttr(0), os.Getpid()
+	}
+	size := 512 << 10
+	if len(cpus) > 16 {
+		size = 128 << 10
+	}
+	for _, cpu := range cpus {
+		r, err := ring.Open(&attr, owner, cpu, max(size/os.Getpagesize(), 1))
+		if err != nil {
+			return err
+		}
+		s.rings = append(s.rings, r)
+	}
+	if pid == 0 {
+		return nil
+	}
+	return eachThread(pid, func(tid int) error {
+		for i, cpu := range cpus {
+			fd, err := s.perThread.open(sidebandAttr(notices|unix.PerfBitInherit), tid, cpu)
+			if err == nil {
+				err = unix.IoctlSetInt(fd, unix.PERF_EVENT_IOC_SET_OUTPUT, s.rings[i].FD())
+			}
+			if err != nil {
+				return err
+			}
+		}
+		return nil
+	})
+}
+
+func (s *sideband) listen() {
+	const pause = time.Millisecond // lets the notices of one exec gather
+	defer close(s.stopped)
+	waits := []unix.PollFd{{Fd: int32(s.stop), Events: unix.POLLIN}}
+	for _, r := range s.rings {
+		waits = append(waits, unix.PollFd{Fd: int32(r.FD()), Events: unix.POLLIN})
+	}
+	for timeout := -1; waits[0].Revents == 0; time.Sleep(pause) {
+		if _, err := unix.Poll(waits, timeout); err != nil && !errors.Is(err, unix.EINTR) {
+			return // Poll goes on draining
+		}
+		if timeout = -1; s.drain() {
+			timeout = 0
+		}
+	}
+}
+
+// drain applies the notices in time order, and reports whether some have to wait.
+// Those newer than its start do, since another CPU may yet give an older one.
+func (s *sideband) drain() (waiting bool) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	horizon := ring.Now()
+	for _, r := range s.rings {
+		r.Read(func(kind uint32, misc uint16, body []byte) {
+			s.pending = append(s.pending, newNotice(kind, misc, bytes.Clone(body)))
+		})
+	}
+	slices.SortStableFunc(s.pending, func(a, b notice) int { return cmp.Compare(a.time, b.time) })
+	applied := 0
+	for ; applied < len(s.pending) && s.pending[applied].time <= horizon; applied++ {
+		s.apply(s.pending[applied])
+	}
+	s.pending = slices.Delete(s.pending, 0, applied)
+	return len(s.pending) > 0
+}
+
+func (s *sideband) close() error {
+	_, err := unix.Write(s.stop, []byte{1, 0, 0, 0, 0, 0, 0, 0})
+	if err == nil {
+		<-s.stopped
+	}
+	return errors.Join(err, unix.Close(s.stop), s.release())
+}
+
+func (s *sideband) release() (err error) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.perThread.close()
+	for _, r := range s.rings {
+		err = errors.Join(err, r.Close())
+	}
+	s.rings = nil
+	return err
+}

@@ -1,0 +1,158 @@
+// Package stack turns the stacks that BPF programs capture into named frames.
+//
+// A Resolver does three things for a run. It turns on the CPU's branch records
+// (LBR) where a self-test shows that they work. It listens to the kernel's
+// notices of new code and processes, the sideband, to keep package symbol
+// current. And it makes one stack of what a program captured: the LBR's calls,
+// as far as they make sense, and then the walk by frame pointers.
+package stack
+
+import (
+	"errors"
+	"fmt"
+	"sync"
+	"time"
+
+	"github.com/cilium/ebpf"
+
+	"github.com/ktrace/ktrace/bpf/object"
+	"github.com/ktrace/ktrace/btf/ktypes"
+	"github.com/ktrace/ktrace/runtime/event"
+	"github.com/ktrace/ktrace/runtime/internal/symbol"
+)
+
+// Options describe a run.
+type Options struct {
+	// Use is all that the run's programs capture.
+	Use object.StackUse
+	// Mode is where user stacks come from: "auto" (or ""), "lbr" or "fp".
+	Mode string
+	// PID is the process that is followed, with its descendants. If it is 0, the whole system is.
+	PID int
+
+	Vmlinux   string
+	DebugDirs []string
+	Demangle  bool
+	DebugInfo bool
+
+	Kernel *ktypes.Kernel
+	// Warn and Log may be nil, and are called from any goroutine.
+	Warn, Log func(string)
+}
+
+func say(to func(string), format string, args ...any) {
+	if to != nil {
+		to(fmt.Sprintf(format, args...))
+	}
+}
+
+// Resolver is the half of event.Names that deals in addresses. It is safe for concurrent use.
+type Resolver struct {
+	kernel    *symbol.Kernel
+	processes *symbol.Processes
+	sideband  *sideband // nil if the programs capture no address
+	lbr       *lbr      // nil if it is off
+
+	closing chan struct{}
+	closed  sync.Once
+}
+
+// Open starts to follow the code that the run will see, and sets the constants
+// of spec that choose the source of user stacks. Call it before any probe is live.
+func Open(spec *ebpf.CollectionSpec, options Options) (_ *Resolver, err error) {
+	symbols := symbol.Options{
+		Vmlinux: options.Vmlinux, DebugDirs: options.DebugDirs,
+		Demangle: options.Demangle, DebugInfo: options.DebugInfo, Warn: options.Warn,
+	}
+	r := &Resolver{processes: symbol.NewProcesses(symbols), closing: make(chan struct{})}
+	if r.kernel, err = symbol.NewKernel(symbols); err != nil {
+		return nil, err
+	}
+	if r.lbr, err = chooseLBR(&options, r.kernel); err == nil && r.lbr != nil {
+		err = r.lbr.configure(spec)
+	}
+	if err == nil && options.Use != 0 {
+		r.sideband, err = openSideband(options.Use, options.PID, r.kernel, r.processes)
+	}
+	if err != nil {
+		return nil, errors.Join(err, r.Close())
+	}
+	if options.Use&(object.UsesKernelAddresses|object.UsesBranches) != 0 {
+		go r.watchModules()
+	}
+	return r, nil
+}
+
+// watchModules reads the kernel's symbols while the run starts, and again when its modules change.
+func (r *Resolver) watchModules() {
+	ticker := time.NewTicker(500 * time.Millisecond)
+	defer ticker.Stop()
+	for {
+		r.kernel.Refresh()
+		select {
+		case <-r.closing:
+			return
+		case <-ticker.C:
+		}
+	}
+}
+
+// BranchSample returns the branch_sample_type that a hardware event needs for its samples to hold the LBR, or 0.
+func (r *Resolver) BranchSample() uint64 {
+	if r.lbr == nil {
+		return 0
+	}
+	return r.lbr.filter
+}
+
+// Poll takes in every change so far. Call it before asking about events that are newer than the last call.
+func (r *Resolver) Poll() {
+	if r.sideband != nil {
+		r.sideband.drain()
+	}
+}
+
+// Lost returns the number of the kernel's notices that did not fit their rings.
+func (r *Resolver) Lost() uint64 {
+	if r.sideband == nil {
+		return 0
+	}
+	return r.sideband.lost.Load()
+}
+
+// Programs describes the BPF programs that have been seen so far, oldest first.
+func (r *Resolver) Programs() []*event.Program { return r.kernel.Programs() }
+
+// Crowded reports whether enough processes have come and gone to call Prune.
+func (r *Resolver) Crowded() bool { return r.processes.Crowded() }
+
+// Prune forgets the processes that ended before the boot time delivered, up to
+// which all events have been printed. First it calls walk, which must pass to
+// keep every user stack and user symbol that a map still holds.
+func (r *Resolver) Prune(delivered uint64, walk func(keep func(blob []byte)) error) error {
+	err := walk(func(data []byte) {
+		if b := blob(data); b.words() > object.UserStackHeader {
+			r.processes.Keep(b.info().PID(), b.time())
+		}
+	})
+	if err == nil {
+		r.processes.Prune(delivered)
+	}
+	return err
+}
+
+// Close releases the events and the files.
+func (r *Resolver) Close() (err error) {
+	r.closed.Do(func() {
+		close(r.closing)
+		if r.lbr != nil {
+			r.lbr.close()
+		}
+		if r.sideband != nil {
+			err = r.sideband.close()
+		}
+		r.processes.Close()
+		go r.kernel.Close() // it may be in the middle of reading kallsyms
+	})
+	return err
+}

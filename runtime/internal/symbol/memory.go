@@ -1,0 +1,130 @@
+package symbol
+
+import (
+	"slices"
+	"time"
+
+	"github.com/ktrace/ktrace/runtime/event"
+	"github.com/ktrace/ktrace/runtime/internal/ring"
+)
+
+// Memory is the code of one process at one time.
+type Memory struct {
+	library  *library
+	time     uint64
+	mappings []mapping
+	unlisted bool
+	perfMap  *perfMap
+}
+
+// Memory returns what a process had mapped at a boot time. If the address hint is in
+// none of it, the process is read from /proc again, should it still be there.
+func (p *Processes) Memory(pid uint32, when, hint uint64) Memory {
+	const rescanAfter = uint64(time.Second)
+	memory := Memory{library: &p.library, time: when, unlisted: true}
+	if pid == 0 { // outside ktrace's pid namespace
+		return memory
+	}
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	s := p.at(pid, when)
+	if s == nil && p.byPID[pid] == nil {
+		s = p.scan(pid, 0)
+	} else if s == nil {
+		return memory
+	}
+	memory.mappings = s.mappings
+	missed := memory.find(hint) == nil && when > s.scanned && ring.Now()-s.scanned > rescanAfter
+	if s.until == forever && (missed || s.doubted > s.scanned) {
+		p.rescan(s, max(min(s.doubted, when), s.from))
+		memory.mappings = s.mappings
+	}
+	// Inside execve, the registers are still those of the program before.
+	if before := s.earlier; memory.find(hint) == nil && before != nil && before.until == s.from {
+		if old := (Memory{time: when, mappings: before.mappings}); old.find(hint) != nil {
+			s, memory.mappings = before, before.mappings
+		}
+	}
+	memory.unlisted, memory.perfMap = s.unlisted || s.doubted != 0 || len(s.mappings) == 0, s.perfMap
+	return memory
+}
+
+func (m *Memory) find(address uint64) *mapping {
+	for i := range slices.Backward(m.mappings) {
+		if found := &m.mappings[i]; found.start <= address && address < found.end && found.from <= m.time {
+			return found
+		}
+	}
+	return nil
+}
+
+// MayBeCode is false if the address is known to be outside executable memory.
+func (m *Memory) MayBeCode(address uint64) bool { return m.unlisted || m.find(address) != nil }
+
+// AppendFrames appends the functions inlined at an address, and then the one that holds it.
+func (m *Memory) AppendFrames(frames []event.Frame, address uint64, kind Kind) []event.Frame {
+	m.library.mu.Lock()
+	defer m.library.mu.Unlock()
+	frame, inside := event.Frame{Address: address}, address-uint64(kind)
+	d := &description{}
+	found := m.find(inside)
+	if found != nil && found.file != nil {
+		frame.Object, frame.FileOffset = found.file.path, address-found.start+found.offset
+		d = m.library.describe(found.file, frame.FileOffset-uint64(kind))
+		frame.BuildID = found.file.buildID
+	}
+	if m.perfMap != nil && d.symbol == "" && (found == nil || found.file == nil || found.file.isMemory()) {
+		if m.time >= m.perfMap.checked {
+			m.perfMap.update(&m.library.warner)
+		}
+		if jitted := m.perfMap.find(inside); jitted.symbol != "" {
+			d, frame = &jitted, event.Frame{Address: address, Object: m.perfMap.path}
+		}
+		m.library.weigh(m.perfMap)
+	}
+	return d.appendFrames(frames, frame, kind)
+}
+
+// AppendVariable is AppendFrames for an address that may be data. Only code is
+// announced, so it assumes that the file whose code lies nearest below was loaded whole.
+func (m *Memory) AppendVariable(frames []event.Frame, address uint64) []event.Frame {
+	if m.find(address) != nil {
+		return m.AppendFrames(frames, address, Exact)
+	}
+	var nearest *mapping
+	for i := range m.mappings {
+		if c := &m.mappings[i]; c.file != nil && c.from <= m.time && c.end <= address && (nearest == nil || c.end >= nearest.end) {
+			nearest = c
+		}
+	}
+	m.library.mu.Lock()
+	defer m.library.mu.Unlock()
+	frame := event.Frame{Address: address}
+	if place, ok := m.locateIn(nearest, address); ok {
+		if s, ok := place.file.image.Symbol(place.address); ok {
+			frame.Symbol, frame.Offset, frame.Object = m.library.spell(s.Name), place.address-s.Start, place.file.path
+		}
+	}
+	return append(frames, frame)
+}
+
+// location is a link-time address in a file whose image is loaded.
+type location struct {
+	file    *file
+	address uint64
+}
+
+func (m *Memory) locate(address uint64) (location, bool) { return m.locateIn(m.find(address), address) }
+
+func (m *Memory) locateIn(found *mapping, address uint64) (location, bool) {
+	if found == nil || found.file == nil || m.library.image(found.file) == nil {
+		return location{}, false
+	}
+	// A mapping starts at a page, which may be before its segment does, and likewise ends after it.
+	for _, anchor := range []uint64{address, found.start, found.start + (found.end-found.start)/2} {
+		if linked, ok := found.file.image.Address(anchor - found.start + found.offset); ok && anchor < found.end {
+			return location{found.file, linked + address - anchor}, true
+		}
+	}
+	return location{}, false
+}

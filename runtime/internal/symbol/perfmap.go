@@ -1,0 +1,134 @@
+package symbol
+
+import (
+	"bytes"
+	"cmp"
+	"fmt"
+	"os"
+	"slices"
+	"sort"
+	"strconv"
+	"strings"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/ktrace/ktrace/runtime/internal/ring"
+)
+
+// perfMap is the file in which a JIT lists its code, one "start size name" a line. The JIT only appends.
+type perfMap struct {
+	root  *os.File // nil for ktrace's own
+	path  string
+	owner int // -1 if the process was gone too soon
+
+	checked uint64 // the boot time of the last look at the file
+	read    int64  // how much of it
+	// entries is sorted by address up to sorted, and after that in the file's order.
+	entries []perfMapEntry
+	sorted  int
+}
+
+type perfMapEntry struct {
+	extent
+	order int64
+	name  string
+}
+
+const (
+	mostPerfMap = 64 << 20
+	// An entry takes more memory than the shortest line.
+	mostPerfMapEntries = 1 << 20
+)
+
+// locatePerfMap notes where the map will be, while the process is there to ask.
+func locatePerfMap(pid uint32) *perfMap {
+	m := &perfMap{owner: -1}
+	ownPID := uint64(pid)
+	status, _ := os.ReadFile(procPath(pid, "status"))
+	for line := range strings.Lines(string(status)) {
+		if fields := strings.Fields(line); len(fields) >= 2 && fields[0] == "NSpid:" {
+			ownPID, _ = strconv.ParseUint(fields[len(fields)-1], 10, 32)
+		} else if len(fields) == 5 && fields[0] == "Uid:" {
+			m.owner, _ = strconv.Atoi(fields[4])
+		}
+	}
+	m.path = fmt.Sprintf("/tmp/perf-%d.map", ownPID)
+	ours, _ := os.Readlink("/proc/self/ns/mnt")
+	if theirs, err := os.Readlink(procPath(pid, "ns/mnt")); err == nil && theirs != ours {
+		m.root = containerRoot([]uint32{pid}) // closed when it is collected
+	}
+	return m
+}
+
+func (m *perfMap) weight() int { return int(m.read) + 48*len(m.entries) }
+
+func (m *perfMap) unload() { m.checked, m.read, m.entries, m.sorted = 0, 0, nil, 0 }
+
+// update reads the lines that have been added.
+func (m *perfMap) update(warner *warner) {
+	m.checked = ring.Now()
+	s, _ := patiently(openTime, func() (*source, error) { return openIn(m.root, m.path), nil })
+	if s == nil {
+		return
+	}
+	defer s.close()
+	var stat unix.Stat_t
+	if unix.Fstat(int(s.Fd()), &stat) != nil || m.owner >= 0 && stat.Uid != 0 && int(stat.Uid) != m.owner {
+		warner.warnf("%q is not used, because it belongs to another user than its process", m.path)
+		return
+	}
+	if s.size < m.read {
+		m.unload()
+	}
+	if s.size > mostPerfMap || len(m.entries) >= mostPerfMapEntries {
+		warner.warnf("only the start of %q is used: the limits are %d MiB and %d lines", m.path, mostPerfMap>>20, mostPerfMapEntries)
+	}
+	if m.read >= min(s.size, mostPerfMap) {
+		return
+	}
+	text := make([]byte, min(s.size, mostPerfMap)-m.read)
+	n, _ := s.reader().ReadAt(text, m.read)
+	whole := bytes.LastIndexByte(text[:n], '\n') + 1
+	m.parse(text[:whole])
+	const longestLine = 64 << 10
+	if n-whole > longestLine || s.size > mostPerfMap {
+		m.read += int64(n - whole) // no line will come of it
+	}
+}
+
+func (m *perfMap) parse(text []byte) {
+	const longestName, mostUnsorted = 4096, 256
+	hex := func(field []byte) uint64 {
+		n, _ := strconv.ParseUint(string(bytes.TrimPrefix(field[:min(len(field), 19)], []byte("0x"))), 16, 64)
+		return n
+	}
+	for line := range bytes.Lines(text) {
+		m.read += int64(len(line))
+		start, rest, _ := bytes.Cut(bytes.TrimSpace(line), []byte(" "))
+		size, name, _ := bytes.Cut(rest, []byte(" "))
+		if len(name) > 0 && len(m.entries) < mostPerfMapEntries {
+			m.entries = append(m.entries, perfMapEntry{extent{hex(start), hex(size)}, m.read, string(name[:min(len(name), longestName)])})
+		}
+	}
+	if len(m.entries)-m.sorted > mostUnsorted+m.sorted/256 {
+		slices.SortFunc(m.entries, func(a, b perfMapEntry) int {
+			return cmp.Or(cmp.Compare(a.start, b.start), cmp.Compare(a.order, b.order))
+		})
+		m.sorted = len(m.entries)
+	}
+}
+
+// find returns the last line that covers an address, since a JIT uses memory again.
+func (m *perfMap) find(address uint64) (d description) {
+	const neighbours = 32
+	end := sort.Search(m.sorted, func(i int) bool { return m.entries[i].start > address })
+	var latest int64
+	for _, part := range [][]perfMapEntry{m.entries[max(end-neighbours, 0):end], m.entries[m.sorted:]} {
+		for _, e := range part {
+			if address >= e.start && address-e.start < e.size && e.order > latest {
+				latest, d = e.order, description{symbol: e.name, offset: address - e.start}
+			}
+		}
+	}
+	return d
+}

@@ -1,0 +1,290 @@
+package symbol
+
+import (
+	"bufio"
+	"errors"
+	"os"
+	"slices"
+	"strconv"
+	"strings"
+	"sync"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/ktrace/ktrace/runtime/internal/ring"
+)
+
+// Processes names the addresses of user processes, living or dead. It is safe
+// for concurrent use. Changes must be reported in the order of their boot times.
+type Processes struct {
+	// mu guards the history. It is never held while a file's tables are read.
+	mu     sync.Mutex
+	byPID  map[uint32]*space
+	spaces int
+	// crowd is the number of spaces at which a Prune is worth its cost.
+	crowd int
+	files files
+
+	library library
+}
+
+// space is the memory of one process, from its fork or exec to the next exec or its exit.
+type space struct {
+	pid, parent uint32
+	from, until uint64
+	// mappings is only ever appended to or replaced, so a copy of the slice stays valid.
+	mappings []mapping
+	// unlisted is set when there were too many anonymous mappings to keep.
+	unlisted bool
+	// scanned is when the mappings were last read from /proc, and doubted when notices were last lost.
+	scanned, doubted uint64
+	perfMap          *perfMap
+	earlier          *space
+	kept             bool
+}
+
+// mapping is executable memory. The kernel tells of no unmapping, so a later mapping hides an earlier one.
+type mapping struct {
+	start, end, offset uint64
+	from               uint64
+	file               *file // nil if anonymous
+}
+
+// Mapping is a notice of executable memory, as PERF_RECORD_MMAP2 gives it.
+type Mapping struct {
+	Start, End, Offset uint64
+	Device, Inode      uint64
+	Generation         uint32
+	Path               string
+}
+
+const (
+	mostMappings = 4096
+	leastCrowd   = 2048
+)
+
+// NewProcesses returns a history that is empty.
+func NewProcesses(options Options) *Processes {
+	return &Processes{
+		byPID: map[uint32]*space{}, crowd: leastCrowd, files: files{open: map[fileID]*file{}},
+		library: library{options: options, warner: warner{warn: options.Warn}},
+	}
+}
+
+func (p *Processes) begin(pid uint32, time uint64) *space {
+	s := &space{pid: pid, from: time, until: forever, earlier: p.byPID[pid]}
+	if s.earlier != nil {
+		s.earlier.until = min(s.earlier.until, time)
+	}
+	p.byPID[pid] = s
+	p.spaces++
+	return s
+}
+
+// Fork records that a new process has a copy of its parent's memory.
+func (p *Processes) Fork(parent, child uint32, time uint64) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	origin := p.byPID[parent]
+	if origin == nil {
+		origin = p.scan(parent, 0)
+	}
+	s := p.begin(child, time)
+	s.parent, s.mappings, s.unlisted, s.doubted = parent, slices.Clip(origin.mappings), origin.unlisted, origin.doubted
+}
+
+// Exec records that a process has dropped its memory to run another program.
+func (p *Processes) Exec(pid uint32, time uint64) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if s := p.begin(pid, time); s.earlier != nil {
+		s.parent = s.earlier.parent
+	}
+}
+
+// Exit records that a process's first thread has ended. Others may go on, which Prune checks.
+func (p *Processes) Exit(pid uint32, time uint64) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if s := p.byPID[pid]; s != nil {
+		s.until = time
+	}
+}
+
+// Map records new executable memory, and opens its file while that is still to be found.
+func (p *Processes) Map(pid uint32, m Mapping, time uint64) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	s := p.byPID[pid]
+	if s == nil {
+		s = p.scan(pid, 0)
+	}
+	p.add(s, m, time)
+}
+
+func (p *Processes) add(s *space, m Mapping, time uint64) {
+	added := mapping{start: m.Start, end: m.End, offset: m.Offset, from: time, file: p.files.find(m, p.lineage(s), time)}
+	if (added.file == nil || added.file.isMemory()) && s.perfMap == nil {
+		s.perfMap = locatePerfMap(s.pid)
+	}
+	for _, old := range slices.Backward(s.mappings) {
+		if old.start >= added.end || added.start >= old.end {
+			continue
+		}
+		samePlace := added.file == nil || old.start-old.offset == added.start-added.offset
+		if old.file == added.file && samePlace && old.start <= added.start && added.end <= old.end {
+			return // a JIT has only changed the protection
+		}
+		break
+	}
+	if len(s.mappings) >= mostMappings {
+		// The first mappings are the program and its libraries, and the last are in use.
+		named := slices.DeleteFunc(slices.Clone(s.mappings), func(m mapping) bool { return m.file == nil })
+		if len(named) > mostMappings*3/4 {
+			named = slices.Delete(named, mostMappings/4, len(named)-mostMappings/2)
+		}
+		s.mappings, s.unlisted = named, true
+	}
+	s.mappings = append(s.mappings, added)
+}
+
+// lineage lists a process and its nearest ancestors, of which one may still be in its container.
+func (p *Processes) lineage(s *space) []uint32 {
+	const generations = 4
+	pids := make([]uint32, 0, generations)
+	for ; s != nil && len(pids) < generations; s = p.byPID[s.parent] {
+		pids = append(pids, s.pid)
+	}
+	return pids
+}
+
+// Doubt records that notices were lost. A process is read from /proc again when it is next asked about.
+func (p *Processes) Doubt(time uint64) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	for _, s := range p.byPID {
+		s.doubted = time
+	}
+}
+
+// Scan reads the memory of a process that was there before the notices began.
+func (p *Processes) Scan(pid uint32) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if p.byPID[pid] == nil {
+		p.scan(pid, 0)
+	}
+}
+
+func (p *Processes) scan(pid uint32, from uint64) *space {
+	s := p.begin(pid, from)
+	p.rescan(s, from)
+	return s
+}
+
+func (p *Processes) rescan(s *space, from uint64) {
+	s.scanned = ring.Now()
+	maps, err := os.Open(procPath(s.pid, "maps"))
+	if err != nil {
+		return
+	}
+	defer maps.Close()
+	for lines := bufio.NewScanner(maps); lines.Scan(); {
+		if m, executable := parseMapsLine(lines.Text()); executable {
+			p.add(s, m, from)
+		}
+	}
+}
+
+func procPath(pid uint32, name string) string {
+	return "/proc/" + strconv.FormatUint(uint64(pid), 10) + "/" + name
+}
+
+// parseMapsLine reads "start-end perms offset major:minor inode path".
+func parseMapsLine(line string) (m Mapping, executable bool) {
+	fields := strings.SplitN(line, " ", 6)
+	if len(fields) < 5 || !strings.Contains(fields[1], "x") {
+		return m, false
+	}
+	hex := func(text string) uint64 { n, _ := strconv.ParseUint(text, 16, 64); return n }
+	start, end, _ := strings.Cut(fields[0], "-")
+	major, minor, _ := strings.Cut(fields[3], ":")
+	m = Mapping{Start: hex(start), End: hex(end), Offset: hex(fields[2]), Device: unix.Mkdev(uint32(hex(major)), uint32(hex(minor)))}
+	m.Inode, _ = strconv.ParseUint(fields[4], 10, 64)
+	if len(fields) == 6 {
+		m.Path = strings.TrimLeft(fields[5], " ")
+	}
+	return m, true
+}
+
+// at returns the space that a process had at a time, or nil.
+func (p *Processes) at(pid uint32, time uint64) *space {
+	s := p.byPID[pid]
+	for s != nil && s.from > time {
+		s = s.earlier
+	}
+	return s
+}
+
+// Crowded reports whether enough processes have come and gone to call Prune.
+func (p *Processes) Crowded() bool {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	return p.spaces >= p.crowd || p.files.crowded()
+}
+
+// Keep saves from the next Prune the memory that a process had at a time.
+func (p *Processes) Keep(pid uint32, time uint64) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if s := p.at(pid, time); s != nil {
+		s.kept = true
+	}
+}
+
+// Prune forgets the processes that ended before a time and were not kept, and closes the files that only they used.
+func (p *Processes) Prune(before uint64) {
+	p.library.mu.Lock()
+	defer p.library.mu.Unlock()
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	now, kept, used := ring.Now(), 0, map[*file]bool{}
+	for pid, newest := range p.byPID {
+		alive := !errors.Is(unix.Kill(int(pid), 0), unix.ESRCH)
+		if !alive && newest.until == forever {
+			newest.until = now // its notice was lost
+		}
+		for link := &newest; *link != nil; {
+			s := *link
+			if s.until < before && !s.kept && (s != p.byPID[pid] || !alive) {
+				p.library.drop(s.perfMap)
+				*link = s.earlier
+				p.spaces--
+				continue
+			}
+			for _, m := range s.mappings {
+				used[m.file] = true
+			}
+			if s.kept {
+				kept++
+			}
+			s.kept, link = false, &s.earlier
+		}
+		if p.byPID[pid] = newest; newest == nil {
+			delete(p.byPID, pid)
+		}
+	}
+	p.crowd = p.spaces + max(leastCrowd, kept/2)
+	p.files.prune(used, &p.library)
+}
+
+// Close forgets everything, and closes every file.
+func (p *Processes) Close() {
+	p.library.mu.Lock()
+	defer p.library.mu.Unlock()
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	clear(p.byPID)
+	p.spaces = 0
+	p.files.prune(nil, &p.library)
+}
