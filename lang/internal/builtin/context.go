@@ -15,11 +15,11 @@ var (
 	withNumberedArguments = &Context{"function probes, raw tracepoints and USDT probes", func(t probe.Traits) bool {
 		return t.Function || t.Shape == probe.Typed || t.Shape == probe.Operands
 	}}
-	inFunctions   = &Context{"function probes", func(t probe.Traits) bool { return t.Function }}
-	atEntry       = &Context{"kprobes and uprobes", func(t probe.Traits) bool { return t.Shape == probe.Registers && !t.Returns }}
-	onReturn      = &Context{"kretprobes, uretprobes and fexit", func(t probe.Traits) bool { return t.Returns }}
-	inIterators   = &Context{"iterators", func(t probe.Traits) bool { return t.Shape == probe.Cursor }}
-	withRegisters = &Context{"kprobes, uprobes, their return probes, USDT probes and perf events", hasRegisters}
+	inFunctions    = &Context{"function probes", func(t probe.Traits) bool { return t.Function }}
+	atEntry        = &Context{"kprobes and uprobes", func(t probe.Traits) bool { return t.Shape == probe.Registers && !t.Returns }}
+	onReturn       = &Context{"kretprobes, uretprobes and fexit", func(t probe.Traits) bool { return t.Returns }}
+	outsideSamples = &Context{"every probe but perf events, which have reg()", func(t probe.Traits) bool { return t.Shape != probe.Sample }}
+	withRegisters  = &Context{"kprobes, uprobes, their return probes, USDT probes and perf events", hasRegisters}
 )
 
 func hasRegisters(t probe.Traits) bool {
@@ -34,8 +34,8 @@ var context = []Builtin{
 		Example: `tracepoint:syscalls:sys_enter_openat { print(str(args.filename)) }`,
 	},
 	{
-		Name: "ctx", Signatures: sigs("ctx.name"), Where: inIterators, Lower: arguments,
-		Doc: "The object that an iterator has reached.", Example: `iter:task { print(ctx.task.pid) }`,
+		Name: "ctx", Signatures: sigs("ctx.name", "ctx"), Where: outsideSamples, Lower: rawContext,
+		Doc: "In an iterator, the object that it has reached. In a kprobe or uprobe, the `struct pt_regs *`. Elsewhere, the address of the probe's raw context.", Example: `iter:task { print(ctx.task.pid) }`,
 	},
 	{
 		Name: "argN", Signatures: sigs("uint64 arg0, arg1, ..."), Where: withNumberedArguments, Lower: numberedArgument,
@@ -69,6 +69,16 @@ var context = []Builtin{
 		Doc: "The kind of the probe, or `special` for `begin`, `end` and `self`.", Example: `begin { print(probetype); exit() }`, Output: "special\n",
 	},
 	{
+		Name: "any_task", Signatures: sigs("bool any_task"),
+		Lower: func(c Call) ir.Expr {
+			c.Program().AnyTask = true
+			return ir.Truth(true)
+		},
+		Doc: "True. A block that uses it is not filtered by `--follow` or `-p`. It is for the second half of an event, " +
+			"such as a wake-up or an I/O completion, which happens while some other task runs.",
+		Example: `tracepoint:sched:sched_switch { @off[tid] = nsecs } tracepoint:sched:sched_wakeup /any_task && @off[args.pid]/ { @ = hist(nsecs - @off[args.pid]) }`,
+	},
+	{
 		Name: "usermode", Signatures: sigs("uint8 usermode"), Lower: userMode,
 		Doc: "1 if the probe fired in a program's own code, else 0.", Example: `profile:hz:99 { @[usermode] = count() }`,
 	},
@@ -77,6 +87,17 @@ var context = []Builtin{
 func traits(c Call) probe.Traits { return c.Program().Kind.Traits() }
 
 func arguments(c Call) ir.Expr { return &ir.Arguments{Span: c.Span()} }
+
+func rawContext(c Call) ir.Expr {
+	target := ir.VoidType
+	switch traits(c).Shape {
+	case probe.Cursor:
+		return arguments(c)
+	case probe.Registers, probe.Operands:
+		c.Program().Registers, target = true, c.KernelType("struct", "pt_regs")
+	}
+	return ir.C(ir.PointerTo(target), "args.h", "kt_address_of(ctx)")
+}
 
 // useArguments notes that a return probe wants the values at entry.
 func useArguments(c Call) {
@@ -89,7 +110,7 @@ func wholeArguments(c Call) ir.Expr {
 		return ir.C(t, "args.h", "kt_address_of(ctx)")
 	}
 	useArguments(c)
-	return ir.C(t, "args_area.h", "(kt_gather_args(ctx, {entry}, {0}), kt_address_of({0}))", &ir.Work{C: "struct kt_area"})
+	return ir.C(t, "args_area.h", "kt_gather_args(ctx, {entry}, {0})", &ir.Work{C: "struct kt_area"})
 }
 
 const mostArguments = 24

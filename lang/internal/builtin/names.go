@@ -1,6 +1,7 @@
 package builtin
 
 import (
+	"strconv"
 	"strings"
 
 	"golang.org/x/sys/unix"
@@ -11,58 +12,78 @@ import (
 
 var numberNames = []Builtin{
 	{
-		Name: "strerror", Signatures: sigs("string strerror(int errno)"), Least: 1, Most: 1, Lower: lookup(errorTexts),
+		Name: "strerror", Signatures: sigs("string strerror(int errno)"), Least: 1, Most: 1, Lower: strerror,
 		Doc: "What an error number means.", Example: `begin { print(strerror(ENOENT)); exit() }`, Output: "No such file or directory\n",
 	},
 	{
-		Name: "signal_name", Signatures: sigs("string signal_name(int signal)"), Least: 1, Most: 1, Lower: lookup(signalNames),
-		Doc: "The name of a signal.", Example: `begin { print(signal_name(9)); exit() }`, Output: "SIGKILL\n",
+		Name: "signal_name", Signatures: sigs("string signal_name(int signal)"), Least: 1, Most: 1, Lower: signalName,
+		Doc: "What a signal means, as strsignal(3) words it, or `N/A` for a number past the last.", Example: `begin { print(signal_name(9)); exit() }`, Output: "Killed\n",
 	},
 	{
 		Name: "syscall_name", Signatures: sigs("string syscall_name(int number)"), Least: 1, Most: 1, Lower: syscallName,
-		Doc: "The name of one of this CPU's system calls.", Example: `begin { print(syscall_name(435)); exit() }`, Output: "clone3\n",
+		Doc: "The name of one of this CPU's system calls, or `syscall_` and the number.", Example: `begin { print(syscall_name(435)); exit() }`, Output: "clone3\n",
 	},
 }
 
+// capitalized gives back the C library's wording, which Go starts in lower case.
+func capitalized(text string) string { return strings.ToUpper(text[:1]) + text[1:] }
+
 func errorTexts() []string {
-	const unknown = "Unknown error"
-	texts := []string{"Success"}
+	texts := make([]string, unix.EHWPOISON+1)
+	texts[0] = "Success"
 	for errno := unix.Errno(1); errno <= unix.EHWPOISON; errno++ {
-		text := unknown
 		if unix.ErrnoName(errno) != "" {
-			text = strings.ToUpper(errno.Error()[:1]) + errno.Error()[1:]
+			texts[errno] = capitalized(errno.Error())
 		}
-		texts = append(texts, text)
 	}
-	return append(texts, unknown)
+	return texts
 }
 
-func signalNames() []string {
-	const unknown = "Unknown signal"
-	names := []string{unknown}
-	for signal := unix.Signal(1); signal <= unix.SIGSYS; signal++ {
-		names = append(names, unix.SignalName(signal))
+func signalName(c Call) ir.Expr {
+	const firstRealTime, lastRealTime = 34, 64
+	var texts []string
+	for signal := range unix.Signal(lastRealTime + 1) {
+		switch {
+		case unix.SignalName(signal) != "":
+			texts = append(texts, capitalized(signal.String()))
+		case signal >= firstRealTime:
+			texts = append(texts, "Real-time signal "+strconv.Itoa(int(signal-firstRealTime)))
+		default:
+			texts = append(texts, "Unknown signal "+strconv.Itoa(int(signal)))
+		}
 	}
-	return append(names, unknown)
+	index := codef(ir.Uint64, "", list(integer(c, 0)), "({0} < %d ? {0} : %[1]d)", len(texts))
+	return &ir.Lookup{Typed: ir.Typed{T: nameType}, Texts: append(texts, "N/A"), Index: index}
 }
 
-// lookup is the lowering of a table whose last text stands for every other number.
-func lookup(table func() []string) func(Call) ir.Expr {
-	return func(c Call) ir.Expr {
-		texts, index, longest := table(), integer(c, 0), 0
-		if k, known := index.(*ir.Const); known {
-			return ir.Text(texts[min(k.Bits, uint64(len(texts)-1))])
-		}
-		for _, text := range texts {
-			longest = max(longest, len(text))
-		}
-		return &ir.Lookup{Typed: ir.Typed{T: ir.StringOf(longest + 1)}, Texts: texts, Index: index}
+// nameType holds every text of the tables, and a prefix with any number after it.
+var nameType = ir.StringOf(56)
+
+// orNumber gives name(number) or, if that is empty, the prefix and the number, so that no two numbers look alike.
+func orNumber(number ir.Expr, prefix string, name func(number ir.Expr) ir.Expr) ir.Expr {
+	v := &ir.Var{Name: "number", Type: ir.Int64}
+	held := &ir.Get{Var: v}
+	return &ir.Block{
+		Typed: ir.Typed{T: nameType}, Vars: []*ir.Var{v}, Statements: list(&ir.Assign{Var: v, Value: number}),
+		Result: codef(nameType, "numbers.h", list(name(held), ir.As(nameType, ir.Text(prefix)), held), "kt_name_or_number({dst}, %d, {0}, {1}, {2})", nameType.Words()),
 	}
+}
+
+func strerror(c Call) ir.Expr {
+	texts, number := errorTexts(), integer(c, 0)
+	if k, known := number.(*ir.Const); known && k.Bits < uint64(len(texts)) && texts[k.Bits] != "" {
+		return ir.Text(texts[k.Bits])
+	}
+	return orNumber(number, "Unknown error ", func(index ir.Expr) ir.Expr {
+		return &ir.Lookup{Typed: ir.Typed{T: nameType}, Texts: texts, Index: index}
+	})
 }
 
 // The table is filled at load, since an object may run on another CPU.
 func syscallName(c Call) ir.Expr {
-	const longest, most = 31, 600
+	const most = 600
 	binding := object.Binding{Kind: object.BindSyscallNames, Type: object.String, Span: c.Span()}
-	return &ir.Bound{Typed: ir.Typed{T: ir.StringOf(longest)}, Binding: binding, Index: integer(c, 0), Length: most}
+	return orNumber(integer(c, 0), "syscall_", func(index ir.Expr) ir.Expr {
+		return &ir.Bound{Typed: ir.Typed{T: nameType}, Binding: binding, Index: index, Length: most}
+	})
 }

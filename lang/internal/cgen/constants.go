@@ -50,7 +50,7 @@ func (g *generator) boundPlace(e *ir.Bound) string {
 	if e.Index == nil {
 		return g.pointTo(e.T, "kt_hide(&"+variable+")")
 	}
-	return g.element(e.T, variable, e.Index, e.Length, g.literal(&ir.Const{Typed: e.Typed}))
+	return g.element(e.T, variable, e.Index, e.Length)
 }
 
 func (g *generator) lookup(e *ir.Lookup) string {
@@ -63,15 +63,14 @@ func (g *generator) lookup(e *ir.Lookup) string {
 		name := fmt.Sprintf("table_%d", g.serial("table"))
 		return name, fmt.Sprintf("static const %s %s[] %s = {\n%s};\n", ctype, name, readOnly, rows)
 	})
-	last := len(e.Texts) - 1
-	return g.element(e.T, table, e.Index, last, fmt.Sprintf("%s[%d]", table, last))
+	return g.element(e.T, table, e.Index, len(e.Texts))
 }
 
-// element returns the place of table[index], or fallback if the index is not below length.
-func (g *generator) element(t *ir.Type, table string, index ir.Expr, length int, fallback string) string {
+// element returns the place of table[index], or of "" if the index is not below length.
+func (g *generator) element(t *ir.Type, table string, index ir.Expr, length int) string {
 	i := g.hold(g.scalar(index))
 	g.printf("KT_PIN(%s);", i)
-	return g.pointTo(t, fmt.Sprintf("%s < %d ? kt_hide(&%s[%s]) : kt_hide(&%s)", i, length, table, i, fallback))
+	return g.pointTo(t, fmt.Sprintf("%s < %d ? kt_hide(&%s[%s]) : kt_hide(&%s)", i, length, table, i, g.literal(&ir.Const{Typed: ir.Typed{T: t}})))
 }
 
 func (g *generator) pointTo(t *ir.Type, address string) string {

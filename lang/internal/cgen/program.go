@@ -129,12 +129,17 @@ func (g *generator) entryPoint(body string) {
 	if g.source.Kind.Traits().Shape == probe.Record {
 		done = "return 1;"
 	}
-	switch shape := g.source.Kind.Traits().Shape; {
-	case shape == probe.Cursor || shape == probe.None && g.source.Kind != probe.Begin && g.source.Kind != probe.End:
+	shape := g.source.Kind.Traits().Shape
+	inTask := shape != probe.None && shape != probe.Cursor
+	if inTask {
+		g.include("follow.h")
+	}
+	switch {
+	case g.source.Kind == probe.Begin || g.source.Kind == probe.End:
+	case !inTask || g.source.AnyTask:
 		g.printf("if (kt_state != KT_LIVE)")
 		g.printf("\t%s", done)
-	case shape != probe.None:
-		g.include("follow.h")
+	default:
 		g.printf("if (!kt_wanted())")
 		g.printf("\t%s", done)
 	}

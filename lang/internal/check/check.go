@@ -23,7 +23,7 @@ const (
 	// MaxNodes bounds the expressions in a script after macros and unroll.
 	MaxNodes      = 100_000
 	MaxMacroDepth = 100
-	MaxUnroll     = 1000
+	MaxUnroll     = 100
 	// MaxLoopDepth comes from the kernel's limit of 8 nested calls.
 	MaxLoopDepth = 4
 

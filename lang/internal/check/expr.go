@@ -105,8 +105,9 @@ func (c *checker) text(e *syntax.String) ir.Expr {
 }
 
 // condition checks an expression that is tested for truth.
-func (c *checker) condition(e syntax.Expr) ir.Expr {
-	x := c.value(e)
+func (c *checker) condition(e syntax.Expr) ir.Expr { return c.truth(c.value(e), e) }
+
+func (c *checker) truth(x ir.Expr, e syntax.Expr) ir.Expr {
 	if x.Type().Kind == ir.String {
 		if k, known := x.(*ir.Const); known {
 			return ir.Truth(k.CString() != "")

@@ -110,6 +110,9 @@ func isComptime(e syntax.Expr) bool {
 }
 
 func (c *checker) ifElse(e *syntax.If, u use) ir.Expr {
+	if e.Then == nil {
+		return c.orElse(e)
+	}
 	var condition ir.Expr
 	if u == used || isComptime(e.Condition) {
 		condition = c.condition(e.Condition)
@@ -144,6 +147,16 @@ func (c *checker) ifElse(e *syntax.If, u use) ir.Expr {
 		x.T = ir.NeverType
 	}
 	return x
+}
+
+// orElse checks a ?: b, which evaluates a once.
+func (c *checker) orElse(e *syntax.If) ir.Expr {
+	block := &ir.Block{}
+	first := c.hidden(block, "first", c.value(e.Condition))
+	x := &ir.If{Condition: c.truth(first, e.Condition), Then: first, Else: c.expr(e.Else, used)}
+	c.joinBranches(x, e)
+	block.T, block.Result = x.T, x
+	return block
 }
 
 func (c *checker) joinBranches(x *ir.If, e *syntax.If) {

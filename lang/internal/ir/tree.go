@@ -25,8 +25,10 @@ type Program struct {
 	Registers bool
 	EntryArgs bool
 	Stacks    object.StackUse
-	Loops     bool
-	Vars      int
+	// AnyTask is set if the program runs whatever process is being followed.
+	AnyTask bool
+	Loops   bool
+	Vars    int
 	// Early runs before the predicate, which is part of Body.
 	Early []*Assign
 	Body  Expr
@@ -190,7 +192,7 @@ type (
 		Index   Expr
 		Length  int
 	}
-	// Lookup is Texts[Index], or the last of Texts if there is no such element.
+	// Lookup is Texts[Index], or "" if there is no such element.
 	Lookup struct {
 		Typed
 		Texts []string

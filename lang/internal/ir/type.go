@@ -149,7 +149,7 @@ var Inet = &Type{Kind: Marked, Mark: object.MarkInet, Size: 24}
 
 // IsScalar reports whether a value is held in 64 bits, extended by its sign.
 func (t *Type) IsScalar() bool {
-	return t.Kind == Bool || t.Kind == Int || t.Kind == Pointer || t.Kind == Marked && t.Size == 0
+	return t.Kind == Bool || t.Kind == Int || t.Kind == Pointer || t.Kind == Marked && t.Size == 0 && !t.IsBlob()
 }
 
 // IsNumber reports whether arithmetic and conditions take the type.

@@ -1,5 +1,7 @@
 package syntax
 
+import "cmp"
+
 // evaluate works out the condition of an #if, where an unknown name is 0.
 func evaluate(e Expr) int64 {
 	switch e := e.(type) {
@@ -9,7 +11,7 @@ func evaluate(e Expr) int64 {
 		return 0
 	case *If:
 		if evaluate(e.Condition) != 0 {
-			return evaluate(e.Then)
+			return evaluate(cmp.Or(e.Then, e.Condition))
 		}
 		if e.Else != nil {
 			return evaluate(e.Else)

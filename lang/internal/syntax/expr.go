@@ -89,7 +89,10 @@ func (p *parser) expression() Expr {
 	if !p.accept("?") {
 		return condition
 	}
-	e := &If{Condition: condition, Then: p.expression()}
+	e := &If{Condition: condition}
+	if !p.at(":") {
+		e.Then = p.expression()
+	}
 	p.expect(":")
 	e.Else = p.expression()
 	e.span = p.from(first)

@@ -91,7 +91,7 @@ type (
 		Type *Type
 		X    Expr
 	}
-	// If is if/else or ?:. Else may be nil.
+	// If is if/else or ?:. Else may be nil, and Then is nil in a ?: b.
 	If struct {
 		node
 		Condition, Then, Else Expr
