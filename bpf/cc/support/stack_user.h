@@ -22,7 +22,7 @@ _Static_assert(sizeof(union kt_stack_work) <= 16 * 8, "object.StackWords leaves 
 // kt_uprobe_state is not 0 once a uprobe has stepped the thread or replaced a return address.
 KT_INLINE u64 kt_uprobe_state(void *task)
 {
-	if (kt_offsetof__task_struct__utask == KT_NO_MEMBER || !KT_MEMBER(void *, task, task_struct__utask))
+	if (kt_offsetof__task_struct__utask == KT_NO_MEMBER || !KT_TYPED(void *, task, task_struct__utask))
 		return 0;
 	return kt_peek((u64)task + kt_offsetof__task_struct__utask);
 }
@@ -48,12 +48,12 @@ KT_INLINE u64 kt_walk_user(void *ctx, struct kt_walker *walker)
 	const u16 user64_cs = 0x33;
 	struct kt_walk *w = (void *)walker->decoder;
 	void *task = kt_stack_task(), *regs = kt_task_pt_regs(task);
-	if (kt_offsetof__pt_regs__bp == KT_NO_MEMBER || KT_MEMBER(u16, regs, pt_regs__cs) != user64_cs)
+	if (kt_offsetof__pt_regs__bp == KT_NO_MEMBER || KT_TYPED(u16, regs, pt_regs__cs) != user64_cs)
 		return kt_walk_in_kernel(ctx, regs, walker->frames, walker->limit);
 
-	walker->frames[0] = w->pc = KT_MEMBER(u64, regs, pt_regs__ip);
-	w->sp = KT_MEMBER(u64, regs, pt_regs__sp);
-	w->bp = KT_MEMBER(u64, regs, pt_regs__bp);
+	walker->frames[0] = w->pc = KT_TYPED(u64, regs, pt_regs__ip);
+	w->sp = KT_TYPED(u64, regs, pt_regs__sp);
+	w->bp = KT_TYPED(u64, regs, pt_regs__bp);
 	w->hijacked = kt_uprobe_state(task);
 	if (w->hijacked)
 		w->hijacked = kt_peek(w->hijacked + kt_offsetof__uprobe_task__return_instances);
@@ -73,7 +73,7 @@ KT_STATIC void kt_ustack(void *ctx, struct kt_blob *dst, u32 frames)
 	u64 *pairs = dst->words + KT_USER_HEADER;
 	u64 room = frames > KT_MOST_BRANCHES ? frames : KT_MOST_BRANCHES;
 	union kt_stack_work *work = (void *)(pairs + 2 * KT_MOST_BRANCHES + room + 1);
-	if (!frames || !KT_MEMBER(void *, task, task_struct__mm) || KT_MEMBER(u32, task, task_struct__flags) & kernel_thread) {
+	if (!frames || !KT_TYPED(void *, task, task_struct__mm) || KT_TYPED(u32, task, task_struct__flags) & kernel_thread) {
 		kt_stack_seal(dst, KT_KERNEL_HEADER, 0, frames, 0);
 		return;
 	}

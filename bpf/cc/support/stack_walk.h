@@ -41,7 +41,7 @@ struct kt_walk {
 };
 
 struct kt_walker {
-	struct kt_decoder *decoder; // first, as kt_search_step expects; it is the start of a kt_walk
+	struct kt_decoder *decoder; // first, as kt_exit_step expects; it is the start of a kt_walk
 	struct kt_memo *memo;
 	u64 process;
 	u64 *frames;
@@ -113,7 +113,7 @@ KT_STATIC u32 kt_find_exit(struct kt_walker *walker)
 	struct kt_exit_search *s = &w->decoder.search;
 	*s = (struct kt_exit_search){.pc = w->pc, .saved_bp = -1, .called = !innermost};
 	s->on_probe = innermost && KT_CONTEXT & KT_IN_USER_CODE;
-	bpf_loop(KT_MOST_INSTRUCTIONS, kt_search_step, walker, 0);
+	bpf_loop(KT_MOST_INSTRUCTIONS, kt_exit_step, walker, 0);
 
 	// The stack is aligned at a call. If it would not be, the search has run
 	// past a call that never returns, into another function.

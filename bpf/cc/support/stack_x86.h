@@ -102,24 +102,24 @@ KT_INLINE s32 kt_decode_immediate(struct kt_decoder *d)
 	return value;
 }
 
-KT_INLINE long kt_search_ends(struct kt_exit_search *s, u8 outcome)
+KT_INLINE long kt_exit_is(struct kt_exit_search *s, u8 outcome)
 {
 	s->outcome = outcome;
 	return 1;
 }
 
-KT_INLINE long kt_search_elsewhere(struct kt_exit_search *s)
+KT_INLINE long kt_try_other_path(struct kt_exit_search *s)
 {
 	if (!s->other_pc)
-		return kt_search_ends(s, KT_EXIT_UNKNOWN);
+		return kt_exit_is(s, KT_EXIT_UNKNOWN);
 	s->pc = s->other_pc;
 	s->depth = s->other_depth;
 	s->other_pc = 0;
 	return 0;
 }
 
-// kt_follow_operands tracks an instruction that names the stack pointer.
-KT_INLINE long kt_follow_operands(struct kt_decoder *d, s32 value)
+// kt_emulate_operands tracks an instruction that names the stack pointer.
+KT_INLINE long kt_emulate_operands(struct kt_decoder *d, s32 value)
 {
 	struct kt_exit_search *s = &d->search;
 	u32 opcode = d->instruction.opcode, modrm = d->instruction.modrm, rex = d->instruction.rex;
@@ -130,17 +130,17 @@ KT_INLINE long kt_follow_operands(struct kt_decoder *d, s32 value)
 		bpf_probe_read_user(s->code, 1, s->pc - 4);
 		if (s->pushed_bp || s->code[0] == 0x55) {
 			s->depth += 8;
-			return kt_search_ends(s, KT_EXIT_FOUND);
+			return kt_exit_is(s, KT_EXIT_FOUND);
 		}
 	} else if (rex & 8 && opcode < 0x100 && (opcode | 2) != 0x3b) {
 		if (rm_is_sp ? opcode != 0x8b : reg_is_sp && (opcode == 0x8b || opcode == 0x8d))
-			return kt_search_ends(s, KT_EXIT_UNKNOWN);
+			return kt_exit_is(s, KT_EXIT_UNKNOWN);
 	}
 	return 0;
 }
 
-// kt_follow does to the search what the instruction would do to the thread.
-KT_INLINE long kt_follow(struct kt_decoder *d, s32 value)
+// kt_emulate does to the search what the instruction would do to the thread.
+KT_INLINE long kt_emulate(struct kt_decoder *d, s32 value)
 {
 	struct kt_exit_search *s = &d->search;
 	u32 opcode = d->instruction.opcode, form = d->instruction.form;
@@ -174,32 +174,32 @@ KT_INLINE long kt_follow(struct kt_decoder *d, s32 value)
 	case 'g':
 	case 'G':
 		if (value < 0 && s->other_pc >= s->pc)
-			return kt_search_elsewhere(s);
+			return kt_try_other_path(s);
 		s->pc += value;
 		return 0;
 	case 'r':
-		return kt_search_ends(s, KT_EXIT_FOUND);
+		return kt_exit_is(s, KT_EXIT_FOUND);
 	case 'f':
-		return kt_search_ends(s, KT_EXIT_UNKNOWN);
+		return kt_exit_is(s, KT_EXIT_UNKNOWN);
 	case 'x':
-		return kt_search_elsewhere(s);
+		return kt_try_other_path(s);
 	}
-	return kt_follow_operands(d, value);
+	return kt_emulate_operands(d, value);
 }
 
-static long kt_search_step(u64 step, struct kt_decoder **state)
+static long kt_exit_step(u64 step, struct kt_decoder **state)
 {
 	struct kt_decoder *d = *state;
 	struct kt_exit_search *s = &d->search;
 	// The next page may be absent although this instruction is whole.
 	if (bpf_probe_read_user(s->code, 16, s->pc) && bpf_probe_read_user(s->code, -s->pc & 15, s->pc) | !(-s->pc & 15))
-		return kt_search_ends(s, KT_EXIT_UNKNOWN);
+		return kt_exit_is(s, KT_EXIT_UNKNOWN);
 	if (s->on_probe && s->code[0] == 0xcc) // the breakpoint stands for a USDT site's nop
 		s->code[0] = 0x90;
 	s->on_probe = 0;
 	kt_decode_opcode(d);
 	kt_decode_modrm(d);
-	return kt_follow(d, kt_decode_immediate(d));
+	return kt_emulate(d, kt_decode_immediate(d));
 }
 
 // kt_ends_in_call reports whether the 8 bytes before an address end in a call instruction.
