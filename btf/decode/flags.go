@@ -111,9 +111,10 @@ func gfpStyle() *Style {
 		{kernel | sum, "GFP_KERNEL_ACCOUNT"}, {kernel, "GFP_KERNEL"}, {kernel &^ fs, "GFP_NOFS"},
 		{high | kswapd | atomic, "GFP_ATOMIC"}, // until 6.3
 		{high | kswapd, "GFP_ATOMIC"}, {direct | kswapd, "GFP_NOIO"}, {kswapd | nowarn, "GFP_NOWAIT"},
+		{1 << 0, "GFP_DMA"}, {1 << 2, "GFP_DMA32"},
 	}
 	return &Style{base: 16, flags: append(flags, bitsFrom(0, "__GFP_",
-		"DMA HIGHMEM DMA32 MOVABLE RECLAIMABLE HIGH IO FS ZERO - DIRECT_RECLAIM KSWAPD_RECLAIM WRITE NOWARN "+
+		"- HIGHMEM - MOVABLE RECLAIMABLE HIGH IO FS ZERO - DIRECT_RECLAIM KSWAPD_RECLAIM WRITE NOWARN "+
 			"RETRY_MAYFAIL NOFAIL NORETRY MEMALLOC COMP NOMEMALLOC HARDWALL THISNODE ACCOUNT ZEROTAGS")...)}
 }
 

@@ -36,6 +36,8 @@ type Place struct {
 	Line      int    `json:"line"`
 	Column    int    `json:"column"`
 	EndColumn int    `json:"end_column"`
+	// Source is the statement's first line, for warnf and errorf.
+	Source string `json:"source,omitempty"`
 }
 
 // Wording is what the script has to say about how its strings are shown.
@@ -196,12 +198,20 @@ func (b *Binder) Record(index int, site decode.Site) (*Schema, error) {
 	if err != nil {
 		return nil, b.manifest.Sources.Errorf(record.Span, "cannot decode this at %s: %v", site.Name, err)
 	}
-	start := b.manifest.Sources.Place(record.Span)
-	place := Place{File: start.File, Line: start.Line, Column: start.Column, EndColumn: start.Column + record.Span.End - record.Span.Start}
 	return &Schema{
 		Record: index, Type: record.Type, Action: record.Action, Probe: site.Name, Kind: site.Kind, Func: site.Func,
-		Place: place, Format: Text(record.Format), Wording: b.wording, Plan: plan,
+		Place: b.place(record), Format: Text(record.Format), Wording: b.wording, Plan: plan,
 	}, nil
+}
+
+func (b *Binder) place(record *object.Record) Place {
+	start := b.manifest.Sources.Place(record.Span)
+	place := Place{File: start.File, Line: start.Line, Column: start.Column, EndColumn: start.Column + record.Span.End - record.Span.Start}
+	if start.Line > 0 && (record.Action == object.Warnf || record.Action == object.Errorf) {
+		lines := strings.SplitN(b.manifest.Sources[record.Span.Source].Text, "\n", start.Line+1)
+		place.Source = strings.TrimSuffix(lines[start.Line-1], "\r")
+	}
+	return place
 }
 
 // Map returns the schema of Manifest.Maps[index].

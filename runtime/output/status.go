@@ -81,7 +81,23 @@ func (s *statusSink) describeRemark(r *event.Record) []byte {
 	}
 	place := r.Schema.Place
 	line := fmt.Appendf(render.AppendEscaped(nil, place.File), ":%d:%d-%d: %s: ", place.Line, place.Column, place.EndColumn, level)
-	return append(bytes.TrimSuffix(s.printer.AppendMessage(line, r), []byte("\n")), '\n')
+	line = append(bytes.TrimSuffix(s.printer.AppendMessage(line, r), []byte("\n")), '\n')
+	if place.Source == "" {
+		return line
+	}
+	line = append(render.AppendEscaped(line, place.Source), '\n')
+	for i, character := range []rune(place.Source) {
+		switch column := i + 1; {
+		case column >= place.EndColumn:
+		case column >= place.Column:
+			line = append(line, '~')
+		case character == '\t':
+			line = append(line, '\t')
+		default:
+			line = append(line, ' ')
+		}
+	}
+	return append(line, '\n')
 }
 
 func diagnostic(place string, level event.Level, text, hint string) []byte {

@@ -118,16 +118,18 @@ func TestOutWrapsAsATree(t *testing.T) {
 }
 
 func TestStatusGoesToStandardError(t *testing.T) {
+	warning := recordOf(t, object.Warnf, "odd %d\n", signed(1))
+	warning.Schema.Place.Source = "\t{warn()}"
 	events := []event.Event{
 		&event.Attached{Probes: 2},
-		recordOf(t, object.Warnf, "odd %d\n", signed(1)),
+		warning,
 		recordOf(t, object.Errorf, "bad"),
 		&event.Loss{Kind: string(object.RingFull), Count: 3, Text: "lost 3 events", Remedy: "print less"},
 	}
 	const always = "a.kt:2:3-9: ERROR: bad\nktrace: warning: lost 3 events\n    print less\n"
 	var stderr bytes.Buffer
 	same(t, printed(t, "text", Options{Stderr: &stderr}, events...), "")
-	same(t, stderr.String(), "Attached 2 probes\na.kt:2:3-9: WARNING: odd 1\n"+always)
+	same(t, stderr.String(), "Attached 2 probes\na.kt:2:3-9: WARNING: odd 1\n\t{warn()}\n\t ~~~~~~\n"+always)
 
 	stderr.Reset()
 	printed(t, "text", Options{Stderr: &stderr, Quiet: true, NoWarnings: true}, events...)
