@@ -37,7 +37,7 @@ var aggregates = []Builtin{
 	},
 	{
 		Name: "stats", Signatures: sigs("@map = stats(int64 n)"), Least: 1, Most: 1, Lower: simple(object.Stats),
-		Doc: "Keeps the count, the mean and the total.", Example: `begin { @ = stats(2); @ = stats(4); exit() }`, Output: "@: count 2, average 3, total 6\n",
+		Doc: "Keeps the count, the mean and the total.", Example: `begin { @ = stats(2); @ = stats(4); exit() }`, Output: "@: { .count = 2, .average = 3, .total = 6 }\n",
 	},
 	{
 		Name: "hist", Signatures: sigs("@map = hist(int64 n, const int bits = 0)"), Least: 1, Most: 2, Lower: hist,

@@ -24,7 +24,7 @@ var printing = []Builtin{
 		Name: "print", Signatures: sigs("void print(value)", "void print(@map, uint64 top, uint64 div)"), Least: 1, Most: 3, Lower: printValue,
 		Doc: "Prints a value, or a map as it is when user space gets to it. `top` keeps the greatest values, and `div` divides them. " +
 			"`print(@m); clear(@m)` neither drops nor repeats an update.",
-		Example: `begin { print((1, "a")); @m[1] = 30; @m[2] = 10; print(@m, 1, 10); clear(@m); exit() }`, Output: "(1, \"a\")\n@m[1]: 3\n",
+		Example: `begin { print((1, "a")); @m[1] = 30; @m[2] = 10; print(@m, 1, 10); clear(@m); exit() }`, Output: "(1, a)\n@m[1]: 3\n",
 	},
 	{
 		Name: "warnf", Signatures: sigs("void warnf(const string format, ...)"), Least: 1, Most: Many, Lower: formatted(object.Warnf),
