@@ -152,9 +152,23 @@ func programFor(block *object.Block, site *probe.Site) (*object.Program, error) 
 		if err == nil {
 			return program, nil
 		}
-		firstErr = cmp.Or(firstErr, unknown, err)
+		firstErr = cmp.Or(firstErr, unknown, lacking(program, signature), err)
 	}
 	return nil, cmp.Or(firstErr, errors.New("the script was compiled where this probe does not exist; compile it again here"))
+}
+
+// lacking names an argument that a program reads and a site does not have, if there is one.
+func lacking(program *object.Program, signature *probe.Signature) error {
+	for _, need := range program.Needs {
+		if _, has := signature.Arg(need.Name); has || signature == nil || need.Name == object.NeedReturn || need.Name == object.NeedReturnClass {
+			continue
+		}
+		if reason := signature.Unavailable[need.Name]; reason != "" {
+			return fmt.Errorf("args.%s is not available: %s", need.Name, reason)
+		}
+		return fmt.Errorf("it has no args.%s", need.Name)
+	}
+	return nil
 }
 
 // siteAt returns the one site of a place. What ktrace runs itself is a site of its own each time.
@@ -274,8 +288,10 @@ type refusal struct {
 	absent bool
 }
 
-func (r *refusal) Error() string { return "cannot attach " + r.site + ": " + r.reason }
-func (r *refusal) Hint() string  { return r.hint }
+func (r *refusal) Error() string {
+	return "cannot attach " + strings.TrimSuffix(r.site, ":") + ": " + r.reason
+}
+func (r *refusal) Hint() string { return r.hint }
 
 // refused names the site in the reason for its failure.
 func refused(site *Site, err error) error {
