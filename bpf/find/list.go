@@ -133,9 +133,7 @@ func describe(site *probe.Site) (lines []string) {
 	}
 	var unavailable []string
 	for name, reason := range signature.Unavailable {
-		if site.Kind != probe.Tracepoint {
-			unavailable = append(unavailable, fmt.Sprintf("// no %s: %s", name, reason))
-		}
+		unavailable = append(unavailable, fmt.Sprintf("// no %s: %s", name, reason))
 	}
 	slices.Sort(unavailable)
 	lines = append(lines, unavailable...)

@@ -60,16 +60,13 @@ func (k *Kernel) recordOf(event Event, fields []field) *probe.Signature {
 	signature := &probe.Signature{Args: &btf.Struct{}}
 	isSyscall := event.Category == syscallCategory
 	for _, f := range fields {
-		switch {
-		case f.offset < commonSize:
-			signature.LeaveOut(f.name, "the kernel hides a record's common fields from BPF; use the builtins, such as tid")
-		case isSyscall && strings.HasPrefix(f.typeName, probe.DataLocTypedef):
-			signature.LeaveOut(f.name, "the kernel does not fill it in for BPF; read the argument that points to it")
-		default:
-			member := btf.Member{Name: f.name, Type: k.fieldType(f, isSyscall), Offset: btf.Bits(f.offset * 8)}
-			signature.Args.Members = append(signature.Args.Members, member)
-			signature.Args.Size = max(signature.Args.Size, f.offset+f.size)
+		// The strings that newer kernels add to a system call's record are not filled in for BPF.
+		if f.offset < commonSize || isSyscall && strings.HasPrefix(f.typeName, probe.DataLocTypedef) {
+			continue
 		}
+		member := btf.Member{Name: f.name, Type: k.fieldType(f, isSyscall), Offset: btf.Bits(f.offset * 8)}
+		signature.Args.Members = append(signature.Args.Members, member)
+		signature.Args.Size = max(signature.Args.Size, f.offset+f.size)
 	}
 	return signature
 }

@@ -131,6 +131,7 @@ func (f filler) context() (flags uint64) {
 		object.ContextReturn:     traits.Returns,
 		object.ContextTrampoline: f.layout == trampoline,
 		object.ContextSample:     f.layout == sample,
+		object.ContextRaw:        f.layout == row || f.layout == noContext,
 		object.ContextHardware:   f.site.Kind == probe.Hardware,
 	} {
 		if applies {
