@@ -98,7 +98,11 @@ func (b *Binder) member(t btf.Type, from origin, c context) (btf.Type, error) {
 			return note(t, noteStyle, style), nil
 		}
 	case *btf.Pointer:
-		if c.reads() && b.isStrings(t) {
+		// File systems keep names as unsigned char.
+		if c.reads() && c.kernel && from.member == "name" && isByte(btf.UnderlyingType(t.Target)) {
+			return noteNumbers(voidPointer(), noteString, b.limits.String), nil
+		}
+		if c.reads() && isStrings(t) {
 			switch from.member {
 			case "argv", "__argv":
 				return noteNumbers(voidPointer(), noteArgv, b.limits.String), nil
@@ -111,7 +115,7 @@ func (b *Binder) member(t btf.Type, from origin, c context) (btf.Type, error) {
 	return b.bind(r.t, c)
 }
 
-func (b *Binder) isStrings(t *btf.Pointer) bool {
+func isStrings(t *btf.Pointer) bool {
 	inner, ok := btf.UnderlyingType(t.Target).(*btf.Pointer)
 	return ok && object.IsChar(inner.Target)
 }

@@ -81,6 +81,10 @@ func TestStyles(t *testing.T) {
 		{"read", "retval", intType, -512, "-ERESTARTSYS"},
 		{"read", "retval", intType, -4000, "-4000"},
 		{"socket", "family", intType, 40, "AF_VSOCK"},
+		{"sock_common", "skc_dport", &btf.Typedef{Name: "__be16", Type: mode.Type}, 0x5000, "80"},
+		{"iphdr", "saddr", &btf.Typedef{Name: "__be32", Type: intType}, 0x0100007f, "127.0.0.1"},
+		{"linux_binprm", "p", ulongType, 0x7ffc95111890, "0x7ffc95111890"},
+		{"linux_binprm", "p", ulongType, 4096, "4096"},
 		{"anything", "flags", intType, -1, "0xffffffff"},
 	} {
 		v := planForOut(t, test.owner, 0, btf.Member{Name: test.member, Type: test.t}).Value(le.AppendUint64(nil, uint64(test.value))).Member(0)

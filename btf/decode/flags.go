@@ -9,6 +9,7 @@ const (
 
 	styleHex        = "hex"
 	styleAddress    = "address"
+	styleWord       = "word"
 	styleResult     = "result"
 	styleOpen       = "open"
 	styleDescriptor = "descriptor"
@@ -25,6 +26,9 @@ const (
 	styleFamily     = "family"
 	styleSocket     = "socket"
 	styleTCP        = "tcp"
+	styleFileMode   = "fmode"
+	stylePort       = "port"
+	styleInet       = "inet"
 )
 
 // StyleNamed returns a style, or nil if there is none of that name.
@@ -34,6 +38,8 @@ func StyleNamed(name string) *Style {
 		return &Style{base: 16}
 	case styleAddress:
 		return &Style{base: 16, errno: true}
+	case styleWord:
+		return &Style{base: 10, addressFrom: 1 << 44}
 	case styleResult:
 		return &Style{base: 10, errno: true}
 	case styleOpen + "-amd64":
@@ -77,6 +83,10 @@ func StyleNamed(name string) *Style {
 	case styleTCP:
 		return &Style{base: 10, choices: countFrom(1, "TCP_",
 			"ESTABLISHED SYN_SENT SYN_RECV FIN_WAIT1 FIN_WAIT2 TIME_WAIT CLOSE CLOSE_WAIT LAST_ACK LISTEN CLOSING NEW_SYN_RECV")}
+	case styleFileMode:
+		return &Style{base: 16, flags: bitsFrom(0, "FMODE_", "READ WRITE LSEEK PREAD PWRITE EXEC")}
+	case stylePort, styleInet:
+		return &Style{base: 10, network: true}
 	case StyleGFP:
 		return gfpStyle()
 	}
@@ -91,8 +101,8 @@ var families = countFrom(0, "AF_",
 // openStyle takes the names of the four bits that differ between CPUs.
 func openStyle(fromBit14 string, directory uint64) *Style {
 	flags := []flag{{1<<20 | 1<<12, "O_SYNC"}, {1<<22 | directory, "O_TMPFILE"}}
-	return &Style{base: 16, mask: 3, choices: countFrom(0, "O_", "RDONLY WRONLY RDWR"),
-		flags: append(flags, bitsFrom(6, "O_", "CREAT EXCL NOCTTY TRUNC APPEND NONBLOCK DSYNC ASYNC "+fromBit14+" NOATIME CLOEXEC - PATH")...)}
+	flags = append(flags, bitsFrom(6, "O_", "CREAT EXCL NOCTTY TRUNC APPEND NONBLOCK DSYNC ASYNC "+fromBit14+" NOATIME CLOEXEC - PATH")...)
+	return &Style{base: 16, mask: 3, choices: countFrom(0, "O_", "RDONLY WRONLY RDWR"), flags: append(flags, flag{1 << 5, "__FMODE_EXEC"})}
 }
 
 func gfpStyle() *Style {

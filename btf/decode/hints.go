@@ -68,7 +68,7 @@ var hints = []hint{
 	{"", "retval ret rc err error errno res result", styleResult},
 }
 
-var typedefStyles = map[string]string{"umode_t": styleMode, "mode_t": styleMode, "gfp_t": StyleGFP, "fmode_t": styleHex}
+var typedefStyles = map[string]string{"umode_t": styleMode, "mode_t": styleMode, "gfp_t": StyleGFP, "fmode_t": styleFileMode}
 
 func hasWord(words, word string) bool {
 	for w := range strings.FieldsSeq(words) {
@@ -92,6 +92,12 @@ func styleOf(t *btf.Int, typedefs []string, from origin) string {
 	if !from.kernel || from.member == "" {
 		return ""
 	}
+	if slices.Contains(typedefs, "__be16") && (strings.HasSuffix(from.member, "port") || hasWord("source dest", from.member)) {
+		return stylePort
+	}
+	if slices.Contains(typedefs, "__be32") && strings.HasSuffix(from.member, "addr") {
+		return styleInet
+	}
 	if hasWord("ret retval", from.member) && hasWord("mmap mremap brk shmat do_mmap vm_mmap_pgoff", from.owner) {
 		return styleAddress
 	}
@@ -108,6 +114,8 @@ func styleOf(t *btf.Int, typedefs []string, from origin) string {
 		return styleHex
 	case t.Size == 8 && t.Encoding != btf.Signed && (hasWord("addr address ip sp brk", last) || hasWord("call_site vm_start vm_end newsp tls", from.member)):
 		return styleAddress
+	case len(typedefs) == 0 && (t.Name == "unsigned long" || t.Name == "long unsigned int"):
+		return styleWord
 	}
 	return ""
 }

@@ -21,6 +21,7 @@ const (
 	knownTask     = "task"
 	knownSocket   = "sock"
 	knownAddress  = "sockaddr"
+	knownInet6    = "in6_addr"
 )
 
 const (
@@ -39,6 +40,8 @@ func knownAs(t *btf.Struct, c context) string {
 		return ""
 	case hasWord("sockaddr sockaddr_unsized sockaddr_in sockaddr_in6 sockaddr_un sockaddr_storage __kernel_sockaddr_storage", t.Name):
 		return knownAddress
+	case t.Name == knownInet6:
+		return knownInet6
 	case !c.kernel:
 		return ""
 	case t.Name == "task_struct":
@@ -96,7 +99,7 @@ func meaningOf(name string, t *Type) *meaning {
 		}
 		needed = []string{"skc_family", "skc_num", "skc_dport", "skc_rcv_saddr", "skc_daddr"}
 		optional = []string{"skc_v6_rcv_saddr", "skc_v6_daddr"}
-	case knownAddress, knownDentry:
+	case knownAddress, knownInet6, knownDentry:
 	default:
 		return nil
 	}
@@ -168,6 +171,9 @@ func (v Value) Meaning(scratch []byte) (Meaning, bool) {
 		result.Data = strconv.AppendInt(text, part(1).Int(), 10)
 	case knownSocket:
 		result.Data = appendSocket(scratch[:0], part, len(m.parts))
+	case knownInet6:
+		address, _ := netip.AddrFromSlice(v.raw()) // one that was cut has no text
+		result.Data, result.Complete = address.AppendTo(scratch[:0]), address.IsValid()
 	case knownAddress:
 		result.Data, result.Complete = appendAddress(scratch[:0], v.record()[v.off:min(v.end, v.off+longestAddress)])
 	}

@@ -1,6 +1,8 @@
 package decode
 
 import (
+	"encoding/binary"
+	"net/netip"
 	"strconv"
 	"syscall"
 
@@ -15,9 +17,12 @@ type Style struct {
 	// flags are tried in order, so that a combination comes before its parts.
 	flags []flag
 	// base is that of the bits that are left over.
-	base   int
-	errno  bool
-	signal bool // the masked value is a signal
+	base    int
+	errno   bool
+	signal  bool // the masked value is a signal
+	network bool // the value is a port or an IPv4 address, in the byte order of the network
+	// addressFrom, if not 0, is where values stop being counts and start being addresses.
+	addressFrom uint64
 }
 
 type flag struct {
@@ -32,12 +37,20 @@ func (s *Style) Append(dst []byte, v Value) (text []byte, named bool) {
 			return append(append(dst, '-'), name...), true
 		}
 	}
+	if raw := v.raw(); s.network && len(raw) == 2 {
+		return strconv.AppendUint(dst, uint64(binary.BigEndian.Uint16(raw)), 10), false
+	} else if s.network && len(raw) == 4 {
+		return netip.AddrFrom4([4]byte(raw)).AppendTo(dst), false
+	}
 	width := min(8*v.Type.Size, 64)
 	if v.Type.Bits > 0 {
 		width = v.Type.Bits
 	}
 	if s.base != 10 {
 		return s.AppendBits(dst, v.Uint()<<(64-width)>>(64-width))
+	}
+	if s.addressFrom != 0 && v.Uint() >= s.addressFrom {
+		return strconv.AppendUint(append(dst, "0x"...), v.Uint(), 16), false
 	}
 	value := v.Int()
 	if v.Type.Size == 8 && value>>32 == 0 {

@@ -102,7 +102,7 @@ func (p *Printer) branch(name string, v decode.Value, sparse bool, flat twig) tw
 	} else {
 		text = bytes.TrimSuffix(text, []byte("="))
 	}
-	if v.Type.Name != "" {
+	if v.Type.Name != "" && v.Type.Name != name {
 		text = p.paint(append(AppendEscaped(append(text, " ("...), v.Type.Name), ')'), len(text), colorQuiet)
 	}
 	branch := twig{text: text}
