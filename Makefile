@@ -14,7 +14,7 @@ bin/ktrace:
 	go build -trimpath -o $@ ./cmd/ktrace
 
 demo: bin/ktrace ## trace the files that a command opens; needs only Go
-	$(SUDO) bin/ktrace tool opens --follow -c 'cat /etc/hostname /no/such/file' || test $$? -eq 1
+	$(SUDO) bin/ktrace tool opens --follow -c 'cat /etc/hostname /no/such/file'
 
 setup: ## install the packages that the tests need
 	@scripts/setup test
@@ -42,6 +42,9 @@ bench: bin/ktrace ## time ktrace against bpftrace, or PEER=PATH; ROWS picks rows
 	@scripts/setup compile
 	go build -o bin/bench ./test/bench
 	$(SUDO) bin/bench -ktrace bin/ktrace -peer "$(PEER)" -rows "$(ROWS)"
+
+sweep: setup ## put out(args) on every tracepoint and 500 functions of the 6.12 guest
+	KTRACE_SWEEP=1 KTRACE_TEST_LOG=1 go test -count=1 -v -timeout 60m ./test -run TestSweep
 
 dist: ## build the .deb and the tarballs in dist/
 	scripts/dist

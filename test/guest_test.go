@@ -3,6 +3,7 @@ package test
 import (
 	"bytes"
 	"context"
+	"errors"
 	"io/fs"
 	"os"
 	"path/filepath"
@@ -69,22 +70,32 @@ func (l *lazyGuest) close() {
 	}
 }
 
-// runTests runs some tests of a Go test binary in the guest, and takes on their result.
-func (l *lazyGuest) runTests(t *testing.T, binary, dir, pattern string, env ...string) {
+func (l *lazyGuest) run(t *testing.T, request relay.Request) (relay.Reply, error) {
 	machine := l.get(t)
-	dir, err := filepath.Abs(dir)
-	must(t, err)
 	ctx, cancel := context.WithTimeout(t.Context(), scriptTimeout+time.Minute)
 	defer cancel()
-	reply, err := machine.Run(ctx, relay.Request{
+	reply, err := machine.Run(ctx, request)
+	if err != nil {
+		l.close()
+	}
+	return reply, err
+}
+
+// runTests runs some tests of a Go test binary in the guest, and takes on their result.
+func (l *lazyGuest) runTests(t *testing.T, binary, dir, pattern string, env ...string) {
+	dir, err := filepath.Abs(dir)
+	must(t, err)
+	request := relay.Request{
 		Args: []string{binary, "-test.v", "-test.run", pattern},
 		Dir:  dir,
 		Env:  append(env, binVariable+"="+binDir(t), "CI="+os.Getenv("CI"), "KTRACE_LBR_DATA="+os.Getenv("KTRACE_LBR_DATA")),
-	})
-	if err != nil {
-		l.close()
-		t.Fatal(err)
 	}
+	reply, err := l.run(t, request)
+	for retries := 2; retries > 0 && errors.Is(err, guest.ErrStaleBreakpoint); retries-- {
+		t.Log("booting again, since", guest.ErrStaleBreakpoint)
+		reply, err = l.run(t, request)
+	}
+	must(t, err)
 	output := string(reply.Stdout) + string(reply.Stderr)
 	// The margin keeps tools that read go test's output from counting these lines.
 	log := "\n| " + strings.ReplaceAll(strings.TrimSpace(output), "\n", "\n| ")

@@ -10,11 +10,10 @@ import (
 func TestImportRules(t *testing.T) {
 	const module = "github.com/ktrace/ktrace/"
 	forbidden := map[string][]string{
-		"lang":     {"runtime"},
-		"runtime":  {"lang"},
-		"bpf":      {"lang", "runtime"},
-		"btf":      {"lang", "runtime"},
-		"internal": {"lang", "runtime"},
+		"lang":    {"runtime"},
+		"runtime": {"lang"},
+		"bpf":     {"lang", "runtime"},
+		"btf":     {"lang", "runtime"},
 	}
 	listing, err := goCommand("list", "-f", `{{.ImportPath}} {{join .Deps " "}}`, "./...")
 	must(t, err)

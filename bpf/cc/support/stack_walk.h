@@ -115,11 +115,8 @@ KT_STATIC u32 kt_find_exit(struct kt_walker *walker)
 	s->on_probe = innermost && KT_CONTEXT & KT_IN_USER_CODE;
 	bpf_loop(KT_MOST_INSTRUCTIONS, kt_exit_step, walker, 0);
 
-	// The stack is aligned at a call. If it would not be, the search has run
-	// past a call that never returns, into another function.
-	bool aligned = !s->called || ((s->depth - s->call_depth) & 15) == 8;
 	answer = KT_FRAMED;
-	if (s->outcome == KT_EXIT_FOUND && aligned && (u32)s->depth < 8 * KT_SLOT_MASK && s->saved_bp < s->depth)
+	if (s->outcome == KT_EXIT_FOUND && (u32)s->depth < 8 * KT_SLOT_MASK && s->saved_bp < s->depth)
 		answer = KT_FRAMELESS | (u32)s->depth / 8 | (s->saved_bp < 0 ? 0 : (u32)s->saved_bp / 8 + 1) << KT_SLOT_BITS;
 	else if (s->outcome == KT_EXIT_ENDLESS && !s->called)
 		answer = KT_ENDLESS;

@@ -118,6 +118,13 @@ KT_INLINE long kt_try_other_path(struct kt_exit_search *s)
 	return 0;
 }
 
+// The stack is aligned to 16 bytes at each call. If it would not be, the search
+// has run past a call that never returns, into another function.
+KT_INLINE bool kt_is_aligned(const struct kt_exit_search *s, s32 remainder)
+{
+	return !s->called || ((s->depth - s->call_depth) & 15) == remainder;
+}
+
 // kt_emulate_operands tracks an instruction that names the stack pointer.
 KT_INLINE long kt_emulate_operands(struct kt_decoder *d, s32 value)
 {
@@ -130,7 +137,7 @@ KT_INLINE long kt_emulate_operands(struct kt_decoder *d, s32 value)
 		bpf_probe_read_user(s->code, 1, s->pc - 4);
 		if (s->pushed_bp || s->code[0] == 0x55) {
 			s->depth += 8;
-			return kt_exit_is(s, KT_EXIT_FOUND);
+			return kt_exit_is(s, kt_is_aligned(s, 8) ? KT_EXIT_FOUND : KT_EXIT_UNKNOWN);
 		}
 	} else if (rex & 8 && opcode < 0x100 && (opcode | 2) != 0x3b) {
 		if (rm_is_sp ? opcode != 0x8b : reg_is_sp && (opcode == 0x8b || opcode == 0x8d))
@@ -162,6 +169,8 @@ KT_INLINE long kt_emulate(struct kt_decoder *d, s32 value)
 		s->depth += 8;
 		return 0;
 	case 'c':
+		if (!kt_is_aligned(s, 0))
+			return kt_try_other_path(s);
 		s->called = 1;
 		s->call_depth = s->depth;
 		return 0;
@@ -178,7 +187,7 @@ KT_INLINE long kt_emulate(struct kt_decoder *d, s32 value)
 		s->pc += value;
 		return 0;
 	case 'r':
-		return kt_exit_is(s, KT_EXIT_FOUND);
+		return kt_is_aligned(s, 8) ? kt_exit_is(s, KT_EXIT_FOUND) : kt_try_other_path(s);
 	case 'f':
 		return kt_exit_is(s, KT_EXIT_UNKNOWN);
 	case 'x':

@@ -39,6 +39,10 @@ const (
 
 const bootTimeout = 3 * time.Minute
 
+// ErrStaleBreakpoint is a fault of the emulator. The kernel patches its code by way
+// of a breakpoint, and now and then another emulated CPU runs that after it is gone.
+var ErrStaleBreakpoint = errors.New("QEMU ran a breakpoint that the kernel had removed, and the guest panicked")
+
 // Config describes a guest.
 type Config struct {
 	Kernel string
@@ -137,6 +141,9 @@ func (g *Guest) Run(ctx context.Context, request relay.Request) (relay.Reply, er
 	reply, err := relay.Call(ctx, g.shared(toGuest), request)
 	if err != nil {
 		console, _ := os.ReadFile(filepath.Join(g.dir, "console"))
+		if bytes.Contains(console, []byte("int3: 0000")) {
+			err = ErrStaleBreakpoint
+		}
 		return reply, fmt.Errorf("%w; the console ends with:\n%s", err, bytes.TrimSpace(console[max(len(console)-4000, 0):]))
 	}
 	return reply, nil

@@ -1,0 +1,86 @@
+package main
+
+import (
+	"errors"
+	"fmt"
+	"os"
+	"slices"
+	"strings"
+
+	"github.com/spf13/pflag"
+	"golang.org/x/sys/unix"
+	"golang.org/x/term"
+
+	"github.com/ktrace/ktrace/runtime/event"
+	"github.com/ktrace/ktrace/runtime/output"
+	"github.com/ktrace/ktrace/runtime/trace"
+)
+
+// printFlags say how and where events are printed.
+type printFlags struct {
+	format, file, buffering string
+}
+
+var bufferings = map[string]output.Buffering{"line": output.BufferBatch, "none": output.BufferNone, "full": output.BufferFull}
+
+func formatNames() (names []string) {
+	for _, format := range output.Formats() {
+		names = append(names, format.Name)
+	}
+	return names
+}
+
+func (f *printFlags) register(flags *pflag.FlagSet) {
+	flags.StringVarP(&f.format, "format", "f", "text", "print as `FORMAT`: "+strings.Join(formatNames(), ", "))
+	flags.StringVarP(&f.file, "output", "o", "", "write the data to `FILE`, not to standard output")
+	flags.StringVarP(&f.buffering, "buffering", "B", "line", "buffer the output by `MODE`: none, line or full")
+}
+
+// check finds the mistakes in these flags before any work is done.
+func (f *printFlags) check() error {
+	index := slices.Index(formatNames(), f.format)
+	if index < 0 {
+		return fmt.Errorf("there is no output format %q: use one of %s", f.format, strings.Join(formatNames(), ", "))
+	}
+	if _, known := bufferings[f.buffering]; !known {
+		return fmt.Errorf("-B is none, line or full, not %q", f.buffering)
+	}
+	if output.Formats()[index].Binary && f.file == "" && term.IsTerminal(unix.Stdout) {
+		return fmt.Errorf("the %s format is not for a terminal: name a file with -o", f.format)
+	}
+	return nil
+}
+
+// open is the sinkOpener of a run that prints.
+func (f *printFlags) open(tracer *trace.Tracer, options output.Options) (event.Sink, error) {
+	if f.file == "" {
+		whenUnread(unix.Stdout, tracer.Stop)
+	}
+	return f.newSink(options)
+}
+
+// newSink returns a sink that prints as the flags say. Closing it closes the file of -o.
+func (f *printFlags) newSink(options output.Options) (event.Sink, error) {
+	options.Buffering = bufferings[f.buffering]
+	if f.file == "" {
+		options.FitTerminal(os.Stdout, os.Getenv)
+		return output.New(f.format, os.Stdout, options)
+	}
+	file, err := os.OpenFile(f.file, os.O_WRONLY|os.O_CREATE|os.O_TRUNC, 0o666)
+	if err != nil {
+		return nil, fmt.Errorf("cannot write the output: %w", err)
+	}
+	options.FitTerminal(file, os.Getenv)
+	sink, err := output.New(f.format, file, options)
+	if err != nil {
+		return nil, errors.Join(err, file.Close())
+	}
+	return fileSink{sink, file}, nil
+}
+
+type fileSink struct {
+	event.Sink
+	file *os.File
+}
+
+func (s fileSink) Close() error { return errors.Join(s.Sink.Close(), s.file.Close()) }

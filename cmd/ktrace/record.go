@@ -1,0 +1,113 @@
+package main
+
+import (
+	"errors"
+	"os"
+
+	"github.com/spf13/cobra"
+	"golang.org/x/sys/unix"
+	"golang.org/x/term"
+
+	"github.com/ktrace/ktrace/bpf/diag"
+	"github.com/ktrace/ktrace/runtime/event"
+	"github.com/ktrace/ktrace/runtime/output"
+	"github.com/ktrace/ktrace/runtime/recording"
+	"github.com/ktrace/ktrace/runtime/trace"
+)
+
+const recordExamples = `  # Every open on the system, with its stacks, until Ctrl-C
+  ktrace record -o opens.ktr -e 'kprobe:vfs_open < out(args, kstack, ustack) >'
+
+  # A CPU profile of one command
+  ktrace record -o cpu.ktr -e 'profile:hz:999 { @[kstack, ustack] = count() }' --follow -c ./server`
+
+type recordFlags struct {
+	script scriptFlags
+	run    runFlags
+	print  printFlags // its format is "" unless the events are printed too
+	file   string
+}
+
+func newRecordCommand() *cobra.Command {
+	var f recordFlags
+	cmd := &cobra.Command{
+		Use:   "record -o FILE.ktr [flags] (-e SCRIPT | FILE | -) [PARAMETER...] [-- --name=value...]",
+		Short: "Trace into a file, which report reads anywhere",
+		Long: `Trace as usual, into a file that holds all that is needed to read it: the
+events, their types and the names of their addresses. "ktrace report" prints it.`,
+		Example: recordExamples,
+		RunE:    f.execute,
+	}
+	flags := cmd.Flags()
+	flags.SortFlags = false
+	flags.StringVarP(&f.file, "output", "o", "", "write the recording to `FILE`")
+	f.script.register(flags)
+	f.run.register(flags)
+	flags.StringVarP(&f.print.format, "format", "f", "", "also print the events, as `FORMAT`")
+	flags.StringVarP(&f.print.buffering, "buffering", "B", "line", "buffer what -f prints by `MODE`: none, line or full")
+	return cmd
+}
+
+func (f *recordFlags) check() error {
+	switch {
+	case f.file == "" && !f.script.emitC && !f.run.dryRun:
+		return &diag.Message{Text: "there is no file to record into", Hint: "name one with -o, such as -o trace.ktr"}
+	case f.file == "-" && (f.run.command != "" || f.print.format != "" || term.IsTerminal(unix.Stdout)):
+		return &diag.Message{Text: "a recording cannot share standard output with a terminal, -c or -f", Hint: "name a file with -o"}
+	case f.print.format != "":
+		return f.print.check()
+	}
+	return nil
+}
+
+func (f *recordFlags) execute(cmd *cobra.Command, args []string) error {
+	if err := f.check(); err != nil {
+		return err
+	}
+	p, err := f.script.compile(cmd, args, &f.run)
+	if p == nil {
+		return err
+	}
+	var r *recorder
+	err = f.run.run(cmd, p, func(tracer *trace.Tracer, options output.Options) (_ event.Sink, err error) {
+		r, err = f.startRecorder(tracer, options, describeRun(p))
+		return r, err
+	})
+	if r == nil {
+		return err
+	}
+	return r.finish(err)
+}
+
+func describeRun(p *program) recording.Header {
+	header := recording.NewHeader()
+	header.Tracer, header.Command = "ktrace "+buildVersion(), os.Args
+	for _, source := range p.object.Manifest.Sources {
+		header.Sources = append(header.Sources, recording.Source{Name: source.Name, Text: source.Text})
+	}
+	return header
+}
+
+func (f *recordFlags) startRecorder(tracer *trace.Tracer, options output.Options, header recording.Header) (_ *recorder, err error) {
+	printsToo := f.print.format != ""
+	status := &statusLine{out: options.Stderr, quiet: options.Quiet, live: !printsToo && term.IsTerminal(unix.Stderr)}
+	r := &recorder{tracer: tracer, path: f.file, status: status}
+	if f.file == "-" {
+		r.file = recording.Stream(os.Stdout)
+	} else if r.file, err = recording.Create(f.file); err != nil {
+		return nil, err
+	}
+	options.Stderr = status
+	r.writer, err = recording.NewWriter(r.file, header, options.Names)
+	r.Sink = output.NewStatus(r.writer, options)
+	if err == nil && printsToo {
+		var printer event.Sink
+		printer, err = f.print.newSink(options)
+		r.Sink = tee{r.writer, printer}
+	}
+	if err != nil {
+		return nil, errors.Join(err, r.file.Close())
+	}
+	r.start()
+	return r, nil
+}

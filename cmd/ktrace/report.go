@@ -1,0 +1,169 @@
+package main
+
+import (
+	"bytes"
+	"cmp"
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"os"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"github.com/ktrace/ktrace/bpf/diag"
+	"github.com/ktrace/ktrace/runtime/output"
+	"github.com/ktrace/ktrace/runtime/recording"
+)
+
+const reportExamples = `  # What the live run would have printed
+  ktrace report opens.ktr
+
+  # One program's records, in two seconds of the run
+  ktrace report opens.ktr --comm nginx --since 10s --until 12s
+
+  # A flame graph, and a timeline for Perfetto
+  ktrace report cpu.ktr -f flame -o cpu.html
+  ktrace report calls.ktr -f perfetto -o calls.json`
+
+type reportFlags struct {
+	print             printFlags
+	header            bool
+	probes, comms     []string
+	pids              []uint
+	since, until      string
+	quiet, noWarnings bool
+}
+
+func newReportCommand() *cobra.Command {
+	var f reportFlags
+	cmd := &cobra.Command{
+		Use:   "report [flags] (FILE.ktr | -)",
+		Short: "Print a recording, or make a flame graph, profile or timeline of it",
+		Long: `Print what "ktrace record" recorded. This needs no root, no clang, and neither
+the kernel nor the programs that were traced.
+
+A TIME is a span since the start (1.5s), a time of day as the report shows it
+(10:42:07.3), or a date and time (2026-01-05T10:42:07Z).`,
+		Example: reportExamples,
+		RunE:    f.execute,
+	}
+	flags := cmd.Flags()
+	flags.SortFlags = false
+	f.print.register(flags)
+	flags.BoolVar(&f.header, "header", false, "describe the file: its host, script, contents and BPF programs")
+	flags.StringArrayVar(&f.probes, "probe", nil, "keep the records of probes that match `PATTERN`; may be repeated")
+	flags.UintSliceVarP(&f.pids, "pid", "p", nil, "keep the records of the processes `PID[,PID]`")
+	flags.Lookup("pid").DefValue = ""
+	flags.StringArrayVar(&f.comms, "comm", nil, "keep the records of threads whose name matches `PATTERN`; may be repeated")
+	flags.StringVar(&f.since, "since", "", "keep the events from `TIME` on")
+	flags.StringVar(&f.until, "until", "", "keep the events before `TIME`")
+	flags.BoolVarP(&f.quiet, "quiet", "q", false, "leave out status lines")
+	flags.BoolVar(&f.noWarnings, "no-warnings", false, "leave out warnings; losses are still told")
+	return cmd
+}
+
+func (f *reportFlags) execute(cmd *cobra.Command, args []string) error {
+	if len(args) != 1 {
+		return &diag.Message{Text: "report takes one recording", Hint: `make one with "ktrace record -o trace.ktr …"`}
+	}
+	if err := f.print.check(); err != nil {
+		return err
+	}
+	file, err := f.open(args[0])
+	if err != nil {
+		return err
+	}
+	defer file.Close()
+	// Closing the file also ends a read that waits for a pipe.
+	defer context.AfterFunc(cmd.Context(), func() { file.Close() })()
+
+	reader, err := recording.NewReader(file)
+	switch {
+	case err != nil:
+		err = fmt.Errorf("%s: %w", args[0], err)
+	case f.header:
+		err = f.describe(cmd, reader, args[0])
+	default:
+		err = f.replay(cmd, reader, args[0])
+	}
+	return cmp.Or(cmd.Context().Err(), err)
+}
+
+func (f *reportFlags) open(path string) (*os.File, error) {
+	if path == "-" {
+		return os.Stdin, nil
+	}
+	in, inErr := os.Stat(path)
+	if out, outErr := os.Stat(f.print.file); inErr == nil && outErr == nil && os.SameFile(in, out) {
+		return nil, fmt.Errorf("-o names the recording itself, %s: choose another file", path)
+	}
+	return os.Open(path)
+}
+
+func (f *reportFlags) describe(cmd *cobra.Command, reader *recording.Reader, path string) error {
+	if f.print.format != "text" && f.print.format != "json" {
+		return fmt.Errorf("--header prints as text or json, not as %s", f.print.format)
+	}
+	summary, err := reader.Summarize()
+	if err != nil {
+		return fmt.Errorf("%s: %w", path, err)
+	}
+	var text bytes.Buffer
+	if f.print.format == "json" {
+		err = json.NewEncoder(&text).Encode(summary)
+	} else {
+		err = summary.WriteText(&text)
+	}
+	switch {
+	case err != nil:
+	case f.print.file != "":
+		err = os.WriteFile(f.print.file, text.Bytes(), 0o666)
+	default:
+		_, err = text.WriteTo(cmd.OutOrStdout())
+	}
+	return err
+}
+
+func (f *reportFlags) filter(header recording.Header) (filter recording.Filter, err error) {
+	filter = recording.Filter{Probes: f.probes, Comms: f.comms}
+	for _, pid := range f.pids {
+		if pid != uint(uint32(pid)) {
+			return filter, fmt.Errorf("there is no process %d", pid)
+		}
+		filter.PIDs = append(filter.PIDs, uint32(pid))
+	}
+	parse := func(flag, text string) (at time.Time) {
+		if text != "" && err == nil {
+			if at, err = header.ParseTime(text); err != nil {
+				err = fmt.Errorf("%s: %w", flag, err)
+			}
+		}
+		return at
+	}
+	filter.Since, filter.Until = parse("--since", f.since), parse("--until", f.until)
+	if err == nil && f.until != "" && !filter.Since.Before(filter.Until) {
+		err = errors.New("--since must be earlier than --until")
+	}
+	return filter, err
+}
+
+func (f *reportFlags) replay(cmd *cobra.Command, reader *recording.Reader, path string) error {
+	filter, err := f.filter(reader.Header())
+	if err != nil {
+		return err
+	}
+	sink, err := f.print.newSink(output.Options{
+		Names: reader.Names(), Zone: reader.Header().Zone.Location(),
+		Stderr: cmd.ErrOrStderr(), Quiet: f.quiet, NoWarnings: f.noWarnings,
+	})
+	if err != nil {
+		return err
+	}
+	err = reader.Replay(sink, filter)
+	if errors.Is(err, recording.ErrDamaged) {
+		err = fmt.Errorf("%s: %w; the output ends there", path, err)
+	}
+	return cmp.Or(err, sink.Close())
+}

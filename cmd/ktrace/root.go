@@ -1,0 +1,128 @@
+package main
+
+import (
+	"errors"
+	"fmt"
+	"runtime/debug"
+	"slices"
+	"strings"
+
+	"github.com/spf13/cobra"
+	"github.com/spf13/pflag"
+
+	"github.com/ktrace/ktrace/bpf/diag"
+)
+
+// version is set by the linker in a release.
+var version string
+
+const rootHelp = `ktrace traces the Linux kernel and the programs that it runs. It takes scripts in
+bpftrace's language, and adds out(), which prints any value by its type.
+
+A script comes from -e, from FILE, or from standard input if FILE is "-".
+Parameters after it are $1, $2, …, and "-- --name=value" sets an option that
+the script reads with getopt; "-- --help" lists those.`
+
+const rootExamples = `  # The files that a command opens, with the flags by name
+  ktrace -e 'tracepoint:syscalls:sys_enter_openat < out(args) >' --follow -c 'cat /etc/hostname'
+
+  # The opens that fail, and why
+  ktrace -e 'kretprobe:do_sys_openat2 /retval < 0/ < out(args.filename, retval) >'
+
+  # System calls by process, for ten seconds
+  ktrace -e 'tracepoint:raw_syscalls:sys_enter { @[comm] = count() }' --duration 10s
+
+  # A flame graph of one process
+  ktrace -e 'profile:hz:99 { @[kstack, ustack] = count() }' -p 4121 -f flame -o cpu.html
+
+  # What can be probed, with its arguments
+  ktrace -lv 'tracepoint:syscalls:sys_enter_open*'`
+
+func subcommands() []*cobra.Command {
+	return []*cobra.Command{newRecordCommand(), newReportCommand()}
+}
+
+type rootFlags struct {
+	script     scriptFlags
+	run        runFlags
+	print      printFlags
+	list, info bool
+}
+
+// newRootCommand returns the command that parses args.
+func newRootCommand(args []string) *cobra.Command {
+	var f rootFlags
+	root := &cobra.Command{
+		Use:     "ktrace [flags] (-e SCRIPT | FILE | -) [PARAMETER...] [-- --name=value...]",
+		Short:   "Trace the Linux kernel and its programs",
+		Long:    rootHelp,
+		Example: rootExamples,
+		Version: buildVersion(),
+		Args:    cobra.ArbitraryArgs,
+		RunE:    f.execute,
+	}
+	root.SetVersionTemplate("ktrace {{.Version}}\n")
+	flags := root.Flags()
+	flags.SortFlags = false
+	f.script.register(flags)
+	f.run.register(flags)
+	f.print.register(flags)
+	flags.BoolVarP(&f.list, "list", "l", false, "list the probes that match a pattern, or those of a script; with -v, their arguments too")
+	flags.BoolVar(&f.info, "info", false, "say what this kernel, CPU and clang allow")
+	flags.BoolP("version", "V", false, "print the version")
+
+	// After -e, a word such as "report" is the script's parameter.
+	if i := slices.Index(args, "-e"); i < 0 || !strings.HasPrefix(args[0], "-") {
+		root.AddCommand(subcommands()...)
+	} else {
+		root.CompletionOptions.DisableDefaultCmd = true
+	}
+	return root
+}
+
+func (f *rootFlags) execute(cmd *cobra.Command, args []string) error {
+	switch {
+	case f.info:
+		return printInfo(cmd.Context(), cmd.OutOrStdout(), &f.run)
+	case f.list:
+		return f.listProbes(cmd, args)
+	case len(args) == 0 && cmd.Flags().NFlag() == 0:
+		cmd.SetOut(cmd.ErrOrStderr())
+		return errors.Join(cmd.Help(), exitStatus(1))
+	}
+	if err := f.print.check(); err != nil {
+		return err
+	}
+	p, err := f.script.compile(cmd, args, &f.run)
+	if p == nil {
+		return err
+	}
+	return f.run.run(cmd, p, f.print.open)
+}
+
+func buildVersion() string {
+	if version != "" {
+		return version
+	}
+	if info, ok := debug.ReadBuildInfo(); ok && strings.HasPrefix(info.Main.Version, "v") {
+		return info.Main.Version
+	}
+	return "(development)"
+}
+
+// explainFlagError adds what to try to a mistake in the flags.
+func explainFlagError(cmd *cobra.Command, err error) error {
+	hint := fmt.Sprintf("%q lists the flags", cmd.CommandPath()+" --help")
+	var unknown *pflag.NotExistError
+	if errors.As(err, &unknown) && unknown.GetSpecifiedShortnames() == "" {
+		var names []string
+		cmd.Flags().VisitAll(func(flag *pflag.Flag) { names = append(names, "--"+flag.Name) })
+		name := "--" + unknown.GetSpecifiedName()
+		if near := diag.Suggest(name, slices.Values(names), 2); near != "" {
+			hint = near
+		} else {
+			hint += fmt.Sprintf("; a script's own options come after two dashes: -- %s", name)
+		}
+	}
+	return &diag.Message{Text: err.Error(), Hint: hint}
+}

@@ -1,0 +1,196 @@
+package main
+
+import (
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+	"strconv"
+	"time"
+
+	"github.com/spf13/cobra"
+	"github.com/spf13/pflag"
+	"golang.org/x/term"
+
+	"github.com/ktrace/ktrace/bpf/diag"
+	"github.com/ktrace/ktrace/bpf/find"
+	"github.com/ktrace/ktrace/bpf/object"
+	"github.com/ktrace/ktrace/btf/decode"
+	"github.com/ktrace/ktrace/runtime/event"
+	"github.com/ktrace/ktrace/runtime/output"
+	"github.com/ktrace/ktrace/runtime/trace"
+)
+
+// A program is an object, and what the command line has for it.
+type program struct {
+	object *object.Object
+	arguments
+	// finder is the one that compiled the object, or nil.
+	finder *find.Finder
+}
+
+// A sinkOpener makes the sink of a run. It is called when every probe is
+// attached, so a run that fails to start touches no file. The options hold the
+// names, standard error and the flags for messages. run closes the sink.
+type sinkOpener func(tracer *trace.Tracer, options output.Options) (event.Sink, error)
+
+// runFlags are the flags of everything that traces.
+type runFlags struct {
+	command   string
+	pid       int
+	follow    bool
+	duration  seconds
+	count     uint64
+	depth     int
+	stacks    string
+	vmlinux   string
+	debugDirs []string
+
+	unsafe, dryRun, missingKeys bool
+	quiet, verbose, noWarnings  bool
+}
+
+func (f *runFlags) register(flags *pflag.FlagSet) {
+	flags.StringVarP(&f.command, "command", "c", "", "run `COMMAND` once every probe is live, and stop when it exits")
+	flags.IntVarP(&f.pid, "pid", "p", 0, "trace only the process `PID`, and stop when it exits")
+	flags.BoolVar(&f.follow, "follow", false, "trace only the -c command or -p process, and its descendants")
+	flags.Var(&f.duration, "duration", "stop after `TIME`, such as 10s or 500ms")
+	flags.Uint64Var(&f.count, "count", 0, "stop after `N` records")
+	flags.IntVar(&f.depth, "depth", 1, "let out() follow `N` levels of pointers")
+	flags.StringVar(&f.stacks, "stacks", "auto", "take user stacks from `SOURCE`: auto, lbr or fp")
+	flags.StringVar(&f.vmlinux, "vmlinux", "", "read the kernel's lines and inlined frames from `FILE`")
+	flags.StringArrayVar(&f.debugDirs, "debuginfo", nil, "also look for programs' debug files in `DIR[:DIR]`")
+	flags.BoolVar(&f.unsafe, "unsafe", false, "allow system(), signal() and override()")
+	flags.BoolVar(&f.dryRun, "dry-run", false, "load and attach the probes, and stop")
+	flags.BoolVarP(&f.missingKeys, "missing-keys", "k", false, "also report each delete() that finds no key")
+	flags.BoolVarP(&f.quiet, "quiet", "q", false, "leave out status lines")
+	flags.BoolVarP(&f.verbose, "verbose", "v", false, "say how each probe is attached, and show the verifier's log")
+	flags.BoolVar(&f.noWarnings, "no-warnings", false, "leave out warnings; losses are still told")
+}
+
+func (f *runFlags) newFinder() *find.Finder {
+	command, _ := splitCommand(f.command) // traceOptions reports a mistake in it
+	return (&trace.Options{PID: f.pid, Command: command}).NewFinder()
+}
+
+func (f *runFlags) allDebugDirs() (dirs []string) {
+	for _, list := range f.debugDirs {
+		dirs = append(dirs, filepath.SplitList(list)...)
+	}
+	return dirs
+}
+
+func (f *runFlags) warn(cmd *cobra.Command, warning *diag.Message) {
+	if !f.noWarnings {
+		cmd.PrintErrln(warning)
+	}
+}
+
+func (f *runFlags) traceOptions(cmd *cobra.Command, p *program) (options trace.Options, err error) {
+	options = trace.Options{
+		Parameters: p.parameters, Named: p.named, Finder: p.finder, Getenv: os.Getenv,
+		PID: f.pid, Follow: f.follow, Duration: time.Duration(f.duration), Count: f.count,
+		Depth: f.depth, Stacks: f.stacks, Vmlinux: f.vmlinux, DebugDirs: f.allDebugDirs(),
+		Unsafe: f.unsafe, MissingKeys: f.missingKeys,
+		Warn: func(warning *diag.Message) { f.warn(cmd, warning) },
+	}
+	given := cmd.Flags().Changed
+	switch {
+	case f.depth < 0:
+		return options, fmt.Errorf("--depth must be from 0 to %d", decode.MaxDepth)
+	case given("pid") && f.pid <= 0:
+		return options, fmt.Errorf("there is no process %d", f.pid)
+	case given("count") && f.count == 0:
+		return options, errors.New("--count must be at least 1")
+	case f.depth == 0:
+		options.Depth = trace.NoPointers
+	}
+	if f.verbose {
+		options.Log = func(line string) { cmd.PrintErrln(line) }
+	} else if !f.quiet && term.IsTerminal(int(os.Stderr.Fd())) {
+		options.Progress = showProgress(cmd)
+	}
+	if given("command") {
+		options.Command, err = splitCommand(f.command)
+	}
+	return options, errors.Join(err, p.checkBare(p.object.Manifest.Options))
+}
+
+// showProgress counts the probes on a line that it then erases, once attaching has taken a while.
+func showProgress(cmd *cobra.Command) func(done, total int) {
+	next, shown := time.Now().Add(time.Second), false
+	return func(done, total int) {
+		switch {
+		case done == total && shown:
+			cmd.PrintErr("\r\x1b[K")
+		case done < total && time.Now().After(next):
+			next, shown = time.Now().Add(time.Second/10), true
+			cmd.PrintErrf("Attaching %d of %d probes\x1b[K\r", done, total)
+		}
+	}
+}
+
+// run loads a program and runs it into the sink that open makes.
+func (f *runFlags) run(cmd *cobra.Command, p *program, open sinkOpener) (err error) {
+	if p.wantsHelp() {
+		return printOptions(cmd.OutOrStdout(), p.object.Manifest.Options)
+	}
+	options, err := f.traceOptions(cmd, p)
+	if err != nil {
+		return err
+	}
+	tracer, err := trace.Load(cmd.Context(), p.object, options)
+	if err != nil {
+		return err
+	}
+	defer func() { err = errors.Join(err, tracer.Close()) }()
+
+	messages := output.Options{Names: tracer.Names(), Stderr: cmd.ErrOrStderr(), Quiet: f.quiet, NoWarnings: f.noWarnings}
+	if f.dryRun {
+		return reportAttached(tracer, messages)
+	}
+	sink, err := open(tracer, messages)
+	if err != nil {
+		return err
+	}
+	err = tracer.Run(cmd.Context(), sink)
+	if closeErr := sink.Close(); err == nil {
+		err = closeErr // after a failed write it only repeats the cause
+	}
+	if err == nil && tracer.ExitCode() != 0 {
+		return exitStatus(tracer.ExitCode())
+	}
+	return err
+}
+
+func reportAttached(tracer *trace.Tracer, options output.Options) error {
+	sink, err := output.New("text", os.Stdout, options)
+	if err != nil {
+		return err
+	}
+	return errors.Join(sink.Write(&event.Attached{Probes: tracer.Probes()}), sink.Close())
+}
+
+// seconds is a duration whose flag also takes a bare number, as seconds.
+type seconds time.Duration
+
+func (s *seconds) Set(text string) error {
+	if _, err := strconv.ParseFloat(text, 64); err == nil {
+		text += "s"
+	}
+	duration, err := time.ParseDuration(text)
+	if err != nil || duration <= 0 {
+		return errors.New("give a time above zero, such as 10s, 500ms or 2m")
+	}
+	*s = seconds(duration)
+	return nil
+}
+
+func (s *seconds) String() string {
+	if *s == 0 {
+		return ""
+	}
+	return time.Duration(*s).String()
+}
+
+func (*seconds) Type() string { return "duration" }

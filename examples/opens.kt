@@ -1,0 +1,39 @@
+#!/usr/bin/env ktrace
+// opens: the files that processes open, with the flags and the result
+//
+//   ktrace tool opens --follow -c 'git status'
+//   ktrace tool opens --failed --path=/etc/
+
+// arm64 has no open().
+config = { missing_probes = "ignore" }
+
+tracepoint:syscalls:sys_enter_open,
+tracepoint:syscalls:sys_enter_openat
+{
+	@call[tid] = ((uint64)args.filename, (uint32)args.flags);
+}
+
+tracepoint:syscalls:sys_enter_openat2
+{
+	@call[tid] = ((uint64)args.filename, (uint32)*(uint64 *)args.how);
+}
+
+// The name is read here, once the kernel has paged it in.
+tracepoint:syscalls:sys_exit_open,
+tracepoint:syscalls:sys_exit_openat,
+tracepoint:syscalls:sys_exit_openat2
+/has_key(@call, tid)/
+{
+	$call = @call[tid];
+	delete(@call, tid);
+	if (args.ret >= 0 && getopt("failed", false, "show only the opens that fail")) {
+		return;
+	}
+	$path = str($call.0);
+	$wanted = getopt("path", "", "show only the paths that contain this text");
+	if ($wanted == "" || strcontains($path, $wanted)) {
+		out(path = $path, flags = $call.1, ret = args.ret);
+	}
+}
+
+end { clear(@call) }

@@ -1,0 +1,13 @@
+#!/usr/bin/env ktrace
+// profile: where the CPUs spend their time, by sampling stacks
+//
+//   ktrace tool profile --duration 10s -f flame -o cpu.html
+//   ktrace tool profile --hz=999 --follow -c ./server -f pprof -o cpu.pb.gz
+
+begin { assert(getopt("hz", 99, "samples a second on each CPU") > 0, "--hz must be above 0") }
+
+profile:hz:${hz}
+/curtask.pid != 0 || getopt("idle", false, "also count the CPUs that are idle")/
+{
+	@samples[comm, kstack, ustack] = count();
+}

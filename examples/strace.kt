@@ -1,0 +1,13 @@
+#!/usr/bin/env ktrace
+// strace: the system calls of a command, decoded, without ever stopping it
+//
+//   ktrace tool strace --follow -c 'cat /etc/hostname'
+//   ktrace tool strace --calls='open*,connect' -p 4121
+
+begin { assert(getopt("calls", "*", "the system calls to show: names or globs, with commas between") != "", "--calls is empty") }
+
+tracepoint:syscalls:sys_enter_${calls} < out(args) >
+
+tracepoint:syscalls:sys_exit_${calls}
+/getopt("results", true, "show what each call returns")/
+< out(args) >
