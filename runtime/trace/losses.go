@@ -97,7 +97,7 @@ func (t *Tracer) Losses() []*event.Loss {
 		list.add(intervalBehind, s.skipped.Load(), "", s.Name)
 	}
 	list.add(outOfOrder, t.late.Load(), "", "")
-	list.add(symbolsLost, t.names.lost.Load(), "", "")
+	list.add(symbolsLost, t.names.Lost(), "", "")
 	for _, loss := range list {
 		t.word(loss)
 	}

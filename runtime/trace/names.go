@@ -1,27 +1,108 @@
 package trace
 
 import (
-	"sync/atomic"
+	"slices"
+	"sync"
 
 	"github.com/cilium/ebpf"
 
+	"github.com/ktrace/ktrace/bpf/diag"
 	"github.com/ktrace/ktrace/bpf/object"
+	"github.com/ktrace/ktrace/btf/decode"
 	"github.com/ktrace/ktrace/runtime/event"
 	"github.com/ktrace/ktrace/runtime/internal/host"
+	"github.com/ktrace/ktrace/runtime/internal/stack"
 )
 
+// names is the event.Names of a live run.
 type names struct {
 	host.Names
-	lost atomic.Uint64
+	*stack.Resolver
+
+	tracer *Tracer
+	// delivered is the time up to which the rounds before this one have passed on their records.
+	delivered uint64
+
+	mu       sync.Mutex
+	messages []*event.Message
 }
 
-func (t *Tracer) openNames(*ebpf.CollectionSpec) (*names, error) {
-	_ = t.probes.stackUse()
-	return &names{}, nil
+func (t *Tracer) openNames(spec *ebpf.CollectionSpec) (_ *names, err error) {
+	n := &names{tracer: t}
+	options := stack.Options{
+		Use: t.probes.stackUse() | t.functionPointerUse(), Mode: t.options.Stacks,
+		Vmlinux: t.options.Vmlinux, DebugDirs: t.options.DebugDirs, Demangle: t.config.Demangle, DebugInfo: t.config.ShowDebugInfo,
+		Kernel: t.finder.Kernel(), Warn: n.warn, Log: t.options.Log,
+	}
+	if t.options.Follow || t.options.PID != 0 {
+		options.PID = t.target
+	}
+	if n.Resolver, err = stack.Open(spec, options); err != nil {
+		return nil, err
+	}
+	t.onClose(n.Resolver)
+	t.probes.plan.BranchSample = n.BranchSample()
+	if t.options.Warn != nil {
+		for _, message := range n.takeMessages() {
+			t.options.warn(&diag.Message{Text: message.Text})
+		}
+	}
+	return n, nil
 }
-func (n *names) poll()                                    {}
-func (n *names) takeMessages() []*event.Message           { return nil }
-func (n *names) Stack(object.Mark, []byte) *event.Stack   { return &event.Stack{} }
-func (n *names) Branches([]byte) []event.Branch           { return nil }
-func (n *names) UserSymbol([]byte) event.Frame            { return event.Frame{} }
-func (n *names) Symbol(_ uint32, a, _ uint64) event.Frame { return event.Frame{Address: a} }
+
+// functionPointerUse tells whether a program's own function pointers are
+// captured, which only the types of its sites show. The kernel's can be looked up at any time.
+func (t *Tracer) functionPointerUse() object.StackUse {
+	for number, records := range t.schemas.bySite {
+		symbolic := func(r *boundRecord) bool { return r != nil && r.schema.Plan.Root.Symbolic }
+		if t.probes.sites[number].Kind.Traits().User && slices.ContainsFunc(records, symbolic) {
+			return object.UsesUserAddresses
+		}
+	}
+	return 0
+}
+
+func (n *names) warn(text string) {
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	n.messages = append(n.messages, &event.Message{Level: event.Warning, Text: text})
+}
+
+// takeMessages returns the warnings since the last call.
+func (n *names) takeMessages() []*event.Message {
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	messages := n.messages
+	n.messages = nil
+	return messages
+}
+
+// poll comes before each round of records.
+func (n *names) poll() {
+	n.Poll()
+	n.Tidy(n.delivered, n.visitHeld)
+	n.delivered = n.tracer.reader.Horizon()
+}
+
+// visitHeld visits the user stacks and symbols that the script's maps hold.
+func (n *names) visitHeld(visit func(blob []byte)) error {
+	held := func(v decode.Value) {
+		if v.Type.Kind == decode.Usym || v.Type.Mark == object.MarkUstack {
+			visit(v.Bytes().Data)
+		}
+	}
+	for index, schema := range n.tracer.schemas.maps {
+		if !schema.Key.Root.Symbolic && !schema.Value.Root.Symbolic {
+			continue
+		}
+		entries, err := n.tracer.store.Current(index)
+		if err != nil {
+			return err
+		}
+		for _, entry := range entries {
+			schema.Key.Value(entry.Key).Walk(held)
+			schema.Value.Value(entry.Value).Walk(held)
+		}
+	}
+	return nil
+}

@@ -100,6 +100,9 @@ func (r *Reader) Deliver(prepare func(), visit Visitor) error {
 // Late counts the records that were passed on after a later one. It is for the consumer.
 func (r *Reader) Late() uint64 { return r.merger.late }
 
+// Horizon returns the time up to which the latest Deliver passes on records. It is for the consumer.
+func (r *Reader) Horizon() uint64 { return r.taken.horizon }
+
 // Kick starts a round now.
 func (r *Reader) Kick() {
 	_, _ = unix.Write(r.wake, binary.NativeEndian.AppendUint64(nil, 1)) // fails only when a round is due anyway

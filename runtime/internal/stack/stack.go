@@ -18,6 +18,7 @@ import (
 	"github.com/ktrace/ktrace/bpf/object"
 	"github.com/ktrace/ktrace/btf/ktypes"
 	"github.com/ktrace/ktrace/runtime/event"
+	"github.com/ktrace/ktrace/runtime/internal/ring"
 	"github.com/ktrace/ktrace/runtime/internal/symbol"
 )
 
@@ -52,6 +53,9 @@ type Resolver struct {
 	processes *symbol.Processes
 	sideband  *sideband // nil if the programs capture no address
 	lbr       *lbr      // nil if it is off
+
+	// Tidy's last marking began and ended at these boot times. marked is 0 once it is swept.
+	markStart, marked uint64
 
 	closing chan struct{}
 	closed  sync.Once
@@ -123,22 +127,27 @@ func (r *Resolver) Lost() uint64 {
 // Programs describes the BPF programs that have been seen so far, oldest first.
 func (r *Resolver) Programs() []*event.Program { return r.kernel.Programs() }
 
-// Crowded reports whether enough processes have come and gone to call Prune.
-func (r *Resolver) Crowded() bool { return r.processes.Crowded() }
-
-// Prune forgets the processes that ended before the boot time delivered, up to
-// which all events have been printed. First it calls walk, which must pass to
-// keep every user stack and user symbol that a map still holds.
-func (r *Resolver) Prune(delivered uint64, walk func(keep func(blob []byte)) error) error {
-	err := walk(func(data []byte) {
-		if b := blob(data); b.words() > object.UserStackHeader {
-			r.processes.Keep(b.info().PID(), b.time())
+// Tidy forgets the processes that nothing refers to any more, once there are
+// many. All events up to the boot time delivered have been printed, and held
+// visits every user stack and user symbol that a map holds.
+//
+// A map that was cleared is out of held's sight until its print is delivered,
+// so the processes are marked in one call and swept in a later one.
+func (r *Resolver) Tidy(delivered uint64, held func(visit func(blob []byte)) error) {
+	if r.marked == 0 && r.processes.Crowded() {
+		start := ring.Now()
+		err := held(func(data []byte) {
+			if b := blob(data); b.words() > object.UserStackHeader {
+				r.processes.Keep(b.info().PID(), b.time())
+			}
+		})
+		if err == nil { // otherwise printing the map will say what is wrong with it
+			r.markStart, r.marked = start, ring.Now()
 		}
-	})
-	if err == nil {
-		r.processes.Prune(delivered)
+	} else if r.marked != 0 && delivered > r.marked {
+		r.processes.Prune(r.markStart)
+		r.marked = 0
 	}
-	return err
 }
 
 // Close releases the events and the files.
