@@ -1,8 +1,10 @@
 #!/usr/bin/env ktrace
 // strace: the system calls of a command, decoded, without ever stopping it
 //
-//   ktrace tool strace --follow -c 'cat /etc/hostname'
+//   ktrace tool strace -c 'cat /etc/hostname'
 //   ktrace tool strace --calls='open*,connect' -p 4121
+//
+// As a built-in tool it needs -c or -p, and -c implies --follow.
 
 begin { assert(getopt("calls", "*", "the system calls to show: names or globs, with commas between") != "", "--calls is empty") }
 

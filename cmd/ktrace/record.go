@@ -5,6 +5,7 @@ import (
 	"os"
 
 	"github.com/spf13/cobra"
+	"github.com/spf13/pflag"
 	"golang.org/x/sys/unix"
 	"golang.org/x/term"
 
@@ -40,12 +41,17 @@ events, their types and the names of their addresses. "ktrace report" prints it.
 	}
 	flags := cmd.Flags()
 	flags.SortFlags = false
-	flags.StringVarP(&f.file, "output", "o", "", "write the recording to `FILE`")
 	f.script.register(flags)
+	f.register(flags)
+	return cmd
+}
+
+// register adds the flags that do not depend on where the program comes from.
+func (f *recordFlags) register(flags *pflag.FlagSet) {
+	flags.StringVarP(&f.file, "output", "o", "", "write the recording to `FILE`")
 	f.run.register(flags)
 	flags.StringVarP(&f.print.format, "format", "f", "", "also print the events, as `FORMAT`")
 	flags.StringVarP(&f.print.buffering, "buffering", "B", "line", "buffer what -f prints by `MODE`: none, line or full")
-	return cmd
 }
 
 func (f *recordFlags) check() error {
@@ -68,8 +74,12 @@ func (f *recordFlags) execute(cmd *cobra.Command, args []string) error {
 	if p == nil {
 		return err
 	}
+	return f.record(cmd, p)
+}
+
+func (f *recordFlags) record(cmd *cobra.Command, p *program) error {
 	var r *recorder
-	err = f.run.run(cmd, p, func(tracer *trace.Tracer, options output.Options) (_ event.Sink, err error) {
+	err := f.run.run(cmd, p, func(tracer *trace.Tracer, options output.Options) (_ event.Sink, err error) {
 		r, err = f.startRecorder(tracer, options, describeRun(p))
 		return r, err
 	})

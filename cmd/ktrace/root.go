@@ -11,6 +11,7 @@ import (
 	"github.com/spf13/pflag"
 
 	"github.com/ktrace/ktrace/bpf/diag"
+	"github.com/ktrace/ktrace/internal/bundle"
 )
 
 // version is set by the linker in a release.
@@ -38,8 +39,15 @@ const rootExamples = `  # The files that a command opens, with the flags by name
   # What can be probed, with its arguments
   ktrace -lv 'tracepoint:syscalls:sys_enter_open*'`
 
-func subcommands() []*cobra.Command {
-	return []*cobra.Command{newRecordCommand(), newReportCommand()}
+func subcommands(args []string) []*cobra.Command {
+	record := newRecordCommand()
+	if !slices.Contains(args, "-e") {
+		record.AddCommand(newToolCommand(args, (*compiled).recordIn))
+	}
+	return []*cobra.Command{
+		record, newReportCommand(), newToolCommand(args, (*compiled).printOrRecordIn),
+		newBuildCommand(), newGenCommand(), newCompletionCommand(), newManCommand(),
+	}
 }
 
 type rootFlags struct {
@@ -51,6 +59,9 @@ type rootFlags struct {
 
 // newRootCommand returns the command that parses args.
 func newRootCommand(args []string) *cobra.Command {
+	if bundle.Attached() {
+		return newStandaloneCommand()
+	}
 	var f rootFlags
 	root := &cobra.Command{
 		Use:     "ktrace [flags] (-e SCRIPT | FILE | -) [PARAMETER...] [-- --name=value...]",
@@ -73,9 +84,12 @@ func newRootCommand(args []string) *cobra.Command {
 
 	// After -e, a word such as "report" is the script's parameter.
 	if i := slices.Index(args, "-e"); i < 0 || !strings.HasPrefix(args[0], "-") {
-		root.AddCommand(subcommands()...)
+		root.AddCommand(subcommands(args)...)
 	} else {
 		root.CompletionOptions.DisableDefaultCmd = true
+	}
+	if len(args) > 0 && strings.HasPrefix(args[0], cobra.ShellCompRequestCmd) {
+		addCompletions(root)
 	}
 	return root
 }

@@ -1,0 +1,166 @@
+package main
+
+import (
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+
+	"github.com/spf13/cobra"
+
+	"github.com/ktrace/ktrace/bpf/diag"
+	"github.com/ktrace/ktrace/bpf/find"
+	"github.com/ktrace/ktrace/bpf/object"
+	"github.com/ktrace/ktrace/internal/bundle"
+	"github.com/ktrace/ktrace/lang"
+)
+
+const buildHelp = `Write one executable that runs the script with no clang, Go or headers, on other
+kernels too. It takes ktrace's flags, and the script's parameters and options.
+Where a kernel differs from what the script needs, it says so and does not run.
+
+Building needs no root.`
+
+const buildExamples = `  ktrace build opens.kt -o opens
+  scp opens server: && ssh -t server sudo ./opens --duration 10s`
+
+// portableFlags say how to compile a script for other kernels too.
+type portableFlags struct {
+	script scriptFlags
+	unsafe bool
+}
+
+func (f *portableFlags) register(cmd *cobra.Command) {
+	flags := cmd.Flags()
+	f.script.register(flags)
+	flags.Lookup("script").Usage = "compile `SCRIPT`, not a file"
+	flags.BoolVar(&f.unsafe, "unsafe", false, "allow system(), signal() and override(), which a run must allow too")
+}
+
+// compile reads and compiles the script. With --emit-c it prints the C, and returns no result.
+func (f *portableFlags) compile(cmd *cobra.Command, args []string, finder *find.Finder) (*lang.Result, error) {
+	a := arguments{parameters: args}
+	script, err := f.script.read(cmd, &a)
+	if err != nil {
+		return nil, err
+	}
+	if len(a.parameters) > 0 {
+		return nil, &diag.Message{Text: fmt.Sprintf("there is no use for %q here", a.parameters[0]), Hint: "a script's parameters and options are given when it runs"}
+	}
+	options := f.script.options()
+	options.Portable, options.Unsafe, options.Finder = true, f.unsafe, finder
+	build := lang.Compile
+	if f.script.emitC {
+		build = lang.Translate
+	}
+	result, err := build(cmd.Context(), script, options)
+	if err != nil {
+		return nil, err
+	}
+	for _, warning := range result.Warnings {
+		cmd.PrintErrln(warning)
+	}
+	if f.script.emitC {
+		_, err := fmt.Fprint(cmd.OutOrStdout(), result.C)
+		return nil, err
+	}
+	return result, nil
+}
+
+type buildFlags struct {
+	portableFlags
+	file string
+}
+
+func newBuildCommand() *cobra.Command {
+	var f buildFlags
+	cmd := &cobra.Command{
+		Use:     "build -o EXE [flags] (-e SCRIPT | FILE | -)",
+		Short:   "Make a standalone tracer of a script",
+		Long:    buildHelp,
+		Example: buildExamples,
+		RunE:    f.execute,
+	}
+	cmd.Flags().SortFlags = false
+	cmd.Flags().StringVarP(&f.file, "output", "o", "", "write the executable to `EXE`")
+	f.register(cmd)
+	return cmd
+}
+
+func (f *buildFlags) execute(cmd *cobra.Command, args []string) error {
+	if f.file == "" && !f.script.emitC {
+		return &diag.Message{Text: "there is no executable to write", Hint: "name one with -o"}
+	}
+	if len(args) > 0 && sameFile(args[0], f.file) {
+		return &diag.Message{Text: f.file + " is the script itself", Hint: "give -o another name"}
+	}
+	result, err := f.compile(cmd, args, find.New(find.Options{}))
+	if result == nil {
+		return err
+	}
+	executable, err := bundle.Self()
+	if err != nil {
+		return err
+	}
+	if !bundle.IsStatic(executable) {
+		cmd.PrintErrln(&diag.Message{
+			Warning: true, Text: "this ktrace is linked to the C library, and so is " + f.file,
+			Hint: "for a static executable, build ktrace with make, or with CGO_ENABLED=0",
+		})
+	}
+	if executable, err = bundle.Attach(executable, result.Object.ELF); err != nil {
+		return err
+	}
+	if err := writeExecutable(f.file, executable); err != nil {
+		for errors.Unwrap(err) != nil {
+			err = errors.Unwrap(err) // the outer ones name the temporary file
+		}
+		return fmt.Errorf("cannot write %s: %w", f.file, err)
+	}
+	return nil
+}
+
+func sameFile(a, b string) bool {
+	first, firstErr := os.Stat(a)
+	second, secondErr := os.Stat(b)
+	return firstErr == nil && secondErr == nil && os.SameFile(first, second)
+}
+
+// writeExecutable renames a whole file into place, so an earlier one may be running, and survives a failure.
+func writeExecutable(path string, content []byte) error {
+	if info, err := os.Stat(path); err == nil && !info.Mode().IsRegular() {
+		return os.WriteFile(path, content, 0) // a rename would replace /dev/null
+	}
+	dir, err := os.MkdirTemp(filepath.Dir(path), ".ktrace-")
+	if err != nil {
+		return err
+	}
+	defer os.RemoveAll(dir)
+	draft := filepath.Join(dir, "new")
+	if err := os.WriteFile(draft, content, fs.ModePerm); err != nil {
+		return err
+	}
+	return os.Rename(draft, path)
+}
+
+// newStandaloneCommand returns the root command of an executable that "ktrace build" wrote.
+func newStandaloneCommand() *cobra.Command {
+	root := &cobra.Command{Use: filepath.Base(os.Args[0]) + " [flags] [PARAMETER...] [-- --name=value...]", Version: buildVersion()}
+	root.CompletionOptions.DisableDefaultCmd = true
+	elf, err := bundle.Own()
+	var script *object.Object
+	if err == nil {
+		script, err = object.Load(elf)
+	}
+	if err != nil {
+		root.DisableFlagParsing, root.RunE = true, func(*cobra.Command, []string) error { return err }
+		return root
+	}
+	root.Long = fmt.Sprintf("A tracer that \"ktrace build\" made of the script %q.", filepath.Base(script.Manifest.Sources[0].Name))
+	root.SetVersionTemplate("ktrace {{.Version}}\n")
+	(&compiled{object: script}).printOrRecordIn(root)
+	root.Flags().BoolP("version", "V", false, "print the version of ktrace that built this")
+	root.AddCommand(newReportCommand())
+	return root
+}

@@ -1,0 +1,140 @@
+package main
+
+import (
+	"fmt"
+	"io"
+	"slices"
+	"strings"
+	"text/tabwriter"
+
+	"github.com/spf13/cobra"
+
+	"github.com/ktrace/ktrace/bpf/diag"
+	"github.com/ktrace/ktrace/bpf/object"
+	"github.com/ktrace/ktrace/examples"
+)
+
+const toolHelp = `The tools are scripts that are built into ktrace, already compiled, so they run
+where there is no clang. Without a name, this lists them.
+
+"ktrace tool NAME --help" shows a tool's options, and "ktrace tool NAME --source"
+prints its script, to start one of your own from.`
+
+const toolExamples = `  # The files that a command fails to open
+  ktrace tool opens --failed --follow -c 'git status'
+
+  # Ten seconds of CPU samples, kept for "ktrace report"
+  ktrace record -o cpu.ktr tool profile --duration 10s`
+
+// newToolCommand returns the tool command, with one below it for each tool, which serve sets up.
+// Reading a tool's options takes time, so that is done only for those that args name.
+func newToolCommand(args []string, serve func(*compiled, *cobra.Command)) *cobra.Command {
+	parent := &cobra.Command{
+		Use:     "tool [NAME [flags]]",
+		Short:   "List or run the built-in tools, which need no clang",
+		Long:    toolHelp,
+		Example: toolExamples,
+		Args:    cobra.ArbitraryArgs,
+		// The flags are a tool's, so they are no mistake while its name is one.
+		DisableFlagParsing: true,
+		RunE:               listTools,
+		ValidArgsFunction:  cobra.NoFileCompletions,
+	}
+	if !slices.Contains(args, "tool") {
+		return parent
+	}
+	for _, tool := range examples.Tools() {
+		cmd := &cobra.Command{Use: tool.Name, Short: tool.Summary, Run: func(*cobra.Command, []string) {}}
+		if slices.Contains(args, tool.Name) {
+			setUpTool(cmd, tool, serve)
+		}
+		parent.AddCommand(cmd)
+	}
+	return parent
+}
+
+func listTools(cmd *cobra.Command, args []string) error {
+	if len(args) == 0 {
+		return printTools(cmd.OutOrStdout())
+	}
+	if args[0] == "-h" || args[0] == "--help" {
+		return cmd.Help()
+	}
+	if strings.HasPrefix(args[0], "-") {
+		return &diag.Message{Text: "a tool's name comes before its flags", Hint: `"ktrace tool" lists the tools`}
+	}
+	var names []string
+	for _, tool := range examples.Tools() {
+		names = append(names, tool.Name)
+	}
+	hint := diag.Suggest(args[0], slices.Values(names), 2)
+	if hint == "" {
+		hint = "there are " + strings.Join(names, ", ")
+	}
+	return &diag.Message{Text: fmt.Sprintf("there is no tool %q", args[0]), Hint: hint}
+}
+
+func printTools(w io.Writer) error {
+	table := tabwriter.NewWriter(w, 0, 0, 2, ' ', 0)
+	for _, tool := range examples.Tools() {
+		fmt.Fprintf(table, "%s\t%s\n", tool.Name, tool.Summary)
+	}
+	return table.Flush()
+}
+
+func setUpTool(cmd *cobra.Command, tool examples.Tool, serve func(*compiled, *cobra.Command)) {
+	compiledTool, err := tool.Object()
+	if err != nil {
+		cmd.DisableFlagParsing, cmd.RunE = true, func(*cobra.Command, []string) error { return err }
+		return
+	}
+	operands := requiredOptions(compiledTool.Manifest)
+	cmd.Use = strings.TrimSpace(tool.Name + " [flags] " + strings.ToUpper(strings.Join(operands, " ")))
+	cmd.Long = strings.TrimSpace(tool.Name + ": " + tool.Summary + "\n\n" + tool.Notes)
+	cmd.Example, cmd.ValidArgsFunction = tool.Examples, completeOperands(operands)
+	serve(&compiled{object: compiledTool, prepare: func(a *arguments, run *runFlags) error {
+		if tool.NeedsTarget && run.pid == 0 {
+			if run.command == "" && !run.dryRun {
+				return &diag.Message{Text: tool.Name + " needs a command (-c) or a process (-p)", Hint: firstExample(tool)}
+			}
+			run.follow = run.command != ""
+		}
+		return takeOperands(tool, operands, a)
+	}}, cmd)
+}
+
+// requiredOptions lists the options that are part of a probe's name, and have no default.
+func requiredOptions(manifest *object.Manifest) (names []string) {
+	for _, option := range manifest.Options {
+		mentions := func(p object.Probe) bool { return strings.Contains(p.Pattern, "${"+option.Name+"}") }
+		if option.Default == "" && slices.ContainsFunc(manifest.Blocks, func(b object.Block) bool { return slices.ContainsFunc(b.Probes, mentions) }) {
+			names = append(names, option.Name)
+		}
+	}
+	return names
+}
+
+// takeOperands gives the words of the command line to the required options that no flag has set.
+// The last option takes all that are left, as a list.
+func takeOperands(tool examples.Tool, operands []string, a *arguments) error {
+	for i, name := range operands {
+		switch {
+		case a.named[name] != "":
+		case len(a.parameters) == 0:
+			return &diag.Message{Text: tool.Name + " needs --" + name, Hint: firstExample(tool)}
+		case i == len(operands)-1:
+			a.named[name], a.parameters = strings.Join(a.parameters, ","), nil
+		default:
+			a.named[name], a.parameters = a.parameters[0], a.parameters[1:]
+		}
+	}
+	if len(a.parameters) > 0 {
+		return &diag.Message{Text: fmt.Sprintf("%s has no use for %q", tool.Name, a.parameters[0]), Hint: firstExample(tool)}
+	}
+	return nil
+}
+
+func firstExample(tool examples.Tool) string {
+	line, _, _ := strings.Cut(tool.Examples, "\n")
+	return "for example: " + strings.TrimSpace(line)
+}
