@@ -38,7 +38,7 @@ const (
 // Op is one step of a capture plan: struct kt_capture_op.
 type Op struct {
 	Code opCode
-	// Width is the size of an opCounted's count.
+	// Width is the size of an opCounted's count. On an opRead, 1 makes NULL a fault.
 	Width uint8
 	// Parent is the slot of the chunk that holds the pointer; slot 0 is the record itself.
 	Parent uint16

@@ -9,7 +9,11 @@ package decode
 //	u8  mark     a chunkMark
 //	u16 unused
 //
-// The record's last 8 bytes hold trailerMagic and the offset of the first chunk.
+// The record's last 8 bytes are its trailer:
+//
+//	u32 trailerMagic
+//	u16 first    where the first chunk is
+//	u16 faults   how many chunks could not be read
 const (
 	chunkHeader  = 8
 	trailerSize  = 8
@@ -18,7 +22,7 @@ const (
 
 const (
 	chunkWhole = iota
-	chunkFault // the data is the address
+	chunkFault // the data is the address, and may go on to be an Origin
 	chunkCut
 	chunkLast // no data: the end of an argv
 )
@@ -37,7 +41,7 @@ func firstChunk(record []byte) int32 {
 		return 0
 	}
 	trailer := record[len(record)-trailerSize:]
-	first := le.Uint32(trailer[4:])
+	first := le.Uint16(trailer[4:])
 	if le.Uint32(trailer) != trailerMagic || int(first) > len(record) {
 		return 0
 	}

@@ -1,6 +1,7 @@
 package decode
 
 import (
+	"encoding/binary"
 	"math/big"
 	"slices"
 	"testing"
@@ -139,4 +140,37 @@ func TestTypesThatWouldNeverEndAreRefused(t *testing.T) {
 			t.Errorf("%s is accepted", name)
 		}
 	}
+}
+
+func TestMendingMovesLaterPointers(t *testing.T) {
+	text := &btf.Pointer{Target: charType}
+	holder := &btf.Struct{Name: "holder", Size: 8, Members: []btf.Member{{Name: "text", Type: text}}}
+	header := slices.Repeat([]btf.Member{{Type: ulongType}}, object.HeaderSize/8)
+	plan := planForOut(t, "f", 1, append(header, btf.Member{Name: "cold", Type: text}, btf.Member{Name: "holder", Type: &btf.Pointer{Target: holder}})...)
+	rapid.Check(t, func(t *rapid.T) {
+		file := rapid.SliceOfN(rapid.ByteRange(1, 255), 0, 80).Draw(t, "file")
+		record := le.AppendUint64(le.AppendUint64(make([]byte, object.HeaderSize), 0x1000), 0x2000)
+		first := len(record)
+		add := func(from int, code opCode, mark uint8, data []byte) (start int) {
+			record = append(le.AppendUint16(le.AppendUint16(record, uint16(from)), uint16(len(data))), byte(code), mark, 0, 0)
+			record = append(record, data...)
+			return len(record) - len(data)
+		}
+		origin, _ := binary.Append(nil, le, Origin{Address: 0x1000, Size: 64})
+		add(object.HeaderSize, opString, chunkFault, origin)
+		add(add(object.HeaderSize+8, opRead, chunkWhole, le.AppendUint64(nil, 0x3000)), opString, chunkWhole, []byte("resident"))
+		record = le.AppendUint16(le.AppendUint16(le.AppendUint32(record, trailerMagic), uint16(first)), 1)
+
+		if unread := Mend(record, func(*Origin, int) []byte { return nil }); !slices.Equal(unread, record) || Faults(unread) != 1 {
+			t.Fatal("a file that cannot be read changes the record")
+		}
+		mended := Mend(record, func(_ *Origin, size int) []byte { return append(slices.Clone(file), 0)[:min(size, len(file)+1)] })
+		cold := plan.Value(mended).Member(0).Bytes()
+		if string(cold.Data) != string(file[:min(len(file), 63)]) || (cold.State == Cut) != (len(file) > 63) || Faults(mended) != 0 {
+			t.Fatalf("got %+v", cold)
+		}
+		if target, _ := plan.Value(mended).Member(1).Follow(); string(target.Member(0).Bytes().Data) != "resident" {
+			t.Fatal("the string behind the next pointer is lost")
+		}
+	})
 }

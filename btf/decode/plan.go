@@ -234,7 +234,7 @@ func (p *planner) noted(t Type, name string) (Type, error) {
 			t = capturedAs(Buffer, op)
 		}
 	case (v == noteAt || v == noteArgs) && isFollowed:
-		t.Implicit, t.Args = true, v == noteArgs
+		t.Implicit, t.Args, t.capture.Width = true, v == noteArgs, 1
 	case v == noteAt && (isPointer || t.Kind == Function):
 	case (v == noteDataLoc || v == noteRelLoc) && isFollowed:
 		t = locatedType(t, v)

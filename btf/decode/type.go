@@ -115,5 +115,8 @@ type Plan struct {
 // Value returns the value that data holds. It is safe on any data: what is not there reads as cut.
 func (p *Plan) Value(data []byte) Value { return newValue(p.Root, data) }
 
+// Captures reports whether the kernel has operations to run for this plan.
+func (p *Plan) Captures() bool { return p.Root.captures }
+
 // HasMeaning reports whether Value.Meaning can have an answer for this type.
 func (t *Type) HasMeaning() bool { return t.meaning != nil }

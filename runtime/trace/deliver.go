@@ -5,6 +5,7 @@ import (
 	"errors"
 
 	"github.com/ktrace/ktrace/bpf/object"
+	"github.com/ktrace/ktrace/btf/decode"
 	"github.com/ktrace/ktrace/runtime/event"
 )
 
@@ -23,6 +24,7 @@ type delivery struct {
 
 // round delivers what is ready.
 func (d *delivery) round() error {
+	defer d.faults.release()
 	if now := readClock(); clockWasSet(d.clock, now) {
 		d.clock = now
 		if err := d.sink.Write(&now); err != nil {
@@ -74,6 +76,9 @@ func (d *delivery) take(cpu int, data []byte) error {
 	}
 	record := &d.record
 	record.Schema, record.CPU, record.Data, record.Maps = bound.schema, cpu, data[:length], nil
+	if bound.captures && decode.Faults(record.Data) > 0 {
+		d.faults.settle(record, d.clock)
+	}
 
 	switch bound.schema.Action {
 	case object.PrintMap, object.ClearMap, object.ZeroMap:

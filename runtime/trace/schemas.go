@@ -27,6 +27,8 @@ type boundRecord struct {
 	mapFields []int
 	// counted is set if it counts towards Options.Count.
 	counted bool
+	// captures is set if it has a capture plan.
+	captures bool
 }
 
 // bindSchemas binds the maps, and the records whose capture plans the kernel needs.
@@ -84,7 +86,7 @@ func (s *schemas) bind(number, index int) (*boundRecord, error) {
 		return nil, err
 	}
 	bound := &boundRecord{
-		schema:  schema,
+		schema: schema, captures: schema.Plan.Captures(),
 		counted: !site.once() && schema.Action != object.ClearMap && schema.Action != object.ZeroMap,
 	}
 	for i, member := range schema.Plan.Root.Members {

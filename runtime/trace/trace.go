@@ -55,6 +55,7 @@ type Tracer struct {
 	schemas *schemas
 	names   *names
 	globals *globals
+	faults  faults
 	fence   scriptmaps.Fence
 	store   *scriptmaps.Store
 	reader  *ring.Reader

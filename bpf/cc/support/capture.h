@@ -1,4 +1,5 @@
 #include "base.h"
+#include "origin.h"
 #include "path.h"
 
 // out() follows pointers by running a plan that user space derives from the
@@ -39,6 +40,7 @@ struct kt_capture_work {
 	u32 next; // the operation to run
 	u32 step; // how far it has got, if it takes many turns
 	u32 used, from;
+	u64 faults;
 	u64 address, size; // what it reads
 	u16 slots[KT_CAPTURE_SLOTS]; // where chunks' data is in the record, or 0
 	struct kt_path_work path;
@@ -75,7 +77,7 @@ KT_INLINE bool kt_capture_aim(const struct kt_capture_run *run, const struct kt_
 		return 1;
 	}
 	if (work->address + 4095 <= 4095) // NULL, or an error code
-		return 0;
+		return op->code == KT_OP_READ && op->width;
 
 	if (op->code == KT_OP_COUNTED) {
 		u32 unused_bits = (64 - 8 * op->width) & 63;
@@ -149,6 +151,24 @@ KT_INLINE long kt_capture_read(struct kt_capture_work *work, const struct kt_cap
 	return kt_read(chunk->data, shorter, work->address) ? -1 : shorter;
 }
 
+// kt_capture_fault fills a chunk that could not be read, and returns the length of its data.
+KT_INLINE u64 kt_capture_fault(const struct kt_capture_run *run, const struct kt_capture_op *op, struct kt_chunk *chunk)
+{
+	struct kt_capture_work *work = run->work;
+	struct kt_origin *origin = (struct kt_origin *)chunk->data;
+	origin->address = work->address;
+	origin->size = work->size;
+	origin->mark = chunk->mark;
+	chunk->mark = KT_FAULT;
+	work->faults++;
+
+	// User space can fill in a value, but cannot follow the pointers in it.
+	bool has_pointers = op->slot || (op->code == KT_OP_ARGV && !work->step);
+	if (has_pointers || work->used + sizeof(*chunk) + sizeof(*origin) + 8 > run->capacity || !kt_origin_find(origin))
+		return sizeof(origin->address);
+	return sizeof(*origin);
+}
+
 // KT_CAPTURE_FORGET makes clang load values again, so that the verifier's paths before and after it do not multiply.
 #define KT_CAPTURE_FORGET() asm volatile("" ::: "memory")
 
@@ -175,9 +195,7 @@ KT_STATIC long kt_capture_turn(u32 index, const struct kt_capture_run *run)
 		u64 length = kt_capture_read(work, op, chunk, (run->capacity - work->used - 2 * 8) & ~7ull);
 		KT_PIN(length);
 		if (length > KT_CAPTURE_READ) {
-			chunk->mark = KT_FAULT;
-			*(u64 *)chunk->data = work->address;
-			length = 8;
+			length = kt_capture_fault(run, op, chunk);
 		} else {
 			*(u64 *)(chunk->data + length) = 0;
 			kept = work->used + sizeof(*chunk);
@@ -196,12 +214,13 @@ KT_STATIC long kt_capture_turn(u32 index, const struct kt_capture_run *run)
 }
 
 // kt_capture runs a plan on a record of which used bytes are filled, and returns
-// the new length. It ends the record with the offset of the first chunk.
+// the new length. It ends the record with the offset of the first chunk and the number of faults.
 KT_INLINE u32 kt_capture(struct kt_capture_work *work, void *record, u32 capacity, u32 used, u32 plan)
 {
 	struct kt_capture_run run = { work, record, capacity };
 	work->next = plan;
 	work->step = 0;
+	work->faults = 0;
 	work->used = used;
 	work->slots[0] = 0;
 	u64 trailer = KT_CAPTURE_MAGIC | (u64)used << 32;
@@ -211,6 +230,6 @@ KT_INLINE u32 kt_capture(struct kt_capture_work *work, void *record, u32 capacit
 	KT_PIN(end);
 	if (end > capacity - 8)
 		return capacity;
-	*(u64 *)((u8 *)record + end) = trailer;
+	*(u64 *)((u8 *)record + end) = trailer | work->faults << 48;
 	return end + 8;
 }

@@ -1,0 +1,94 @@
+package trace
+
+import (
+	"fmt"
+	"maps"
+	"os"
+	"slices"
+	"sync"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/ktrace/ktrace/bpf/object"
+	"github.com/ktrace/ktrace/btf/decode"
+	"github.com/ktrace/ktrace/runtime/event"
+	"github.com/ktrace/ktrace/runtime/internal/inode"
+)
+
+// faults deals with the reads that fail in capture plans. It takes from their
+// files the values that were only not resident, and counts the rest.
+type faults struct {
+	mu       sync.Mutex
+	byRecord map[int]uint64
+
+	// file is the last that was needed, or nil if it could not be opened.
+	file *os.File
+	id   inode.ID
+}
+
+// settle mends a record whose Faults are above 0.
+func (f *faults) settle(record *event.Record, clock event.Clock) {
+	fired := clock.Time(record.Time())
+	record.Data = decode.Mend(record.Data, func(origin *decode.Origin, size int) []byte { return f.read(origin, size, fired) })
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	if f.byRecord == nil {
+		f.byRecord = map[int]uint64{}
+	}
+	f.byRecord[record.Schema.Record] += uint64(decode.Faults(record.Data))
+}
+
+// read returns what a mapping held when the probe fired.
+func (f *faults) read(origin *decode.Origin, size int, fired time.Time) []byte {
+	const minorBits = 20
+	device := unix.Mkdev(origin.Device>>minorBits, origin.Device&(1<<minorBits-1))
+	if id := (inode.ID{Device: device, Inode: origin.Inode, Generation: origin.Generation}); id != f.id {
+		f.release()
+		f.id, f.file = id, openRegular(id)
+	}
+	if f.file == nil {
+		return nil
+	}
+	data := make([]byte, min(uint64(size), origin.End-origin.Address))
+	n, _ := f.file.ReadAt(data, int64(origin.Page*uint64(os.Getpagesize())+origin.Address-origin.Start)) // what is short stays a fault
+
+	// A file's times lag by up to a tick of the kernel's clock.
+	const longestTick = 10 * time.Millisecond
+	var stat unix.Stat_t
+	if unix.Fstat(int(f.file.Fd()), &stat) != nil || !time.Unix(stat.Ctim.Unix()).Add(longestTick).Before(fired) {
+		return nil
+	}
+	return data[:n]
+}
+
+// openRegular opens only a regular file, since a device may act on being opened.
+func openRegular(id inode.ID) *os.File {
+	path, err := inode.Open(id)
+	if err != nil {
+		return nil
+	}
+	defer unix.Close(path)
+	var stat unix.Stat_t
+	if unix.Fstat(path, &stat) != nil || stat.Mode&unix.S_IFMT != unix.S_IFREG {
+		return nil
+	}
+	file, _ := os.OpenFile(fmt.Sprintf("/proc/self/fd/%d", path), os.O_RDONLY|unix.O_NONBLOCK, 0) // nil on failure
+	return file
+}
+
+// release ends a round. A file that stayed open would keep its file system from being unmounted.
+func (f *faults) release() {
+	if f.file != nil {
+		f.file.Close()
+	}
+	f.file, f.id = nil, inode.ID{}
+}
+
+func (f *faults) addLosses(list *lossList, manifest *object.Manifest) {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	for _, i := range slices.Sorted(maps.Keys(f.byRecord)) {
+		list.add(object.ReadFault, f.byRecord[i], manifest.Sources.Place(manifest.Records[i].Span).String(), "")
+	}
+}
