@@ -1,14 +1,15 @@
 // Package ktypes answers questions about the running kernel's types: its
 // structs and enums, the prototypes of its functions, and its tracepoints' records.
 //
-// Decoding all of the kernel's BTF takes longer than the rest of a short run.
-// So names, offsets and scalar types come from a scan of the raw bytes, and
-// the full decoder starts only when a struct is asked for.
+// The BPF library takes longer to index the kernel's BTF than the rest of a
+// short run takes. So names and offsets come from the raw bytes, and a type is
+// decoded from them when it is asked for. A test holds the result to the library's.
 package ktypes
 
 import (
 	"errors"
 	"fmt"
+	"io"
 	"io/fs"
 	"iter"
 	"os"
@@ -16,6 +17,7 @@ import (
 	"sync"
 
 	"github.com/cilium/ebpf/btf"
+	"golang.org/x/sys/unix"
 )
 
 const btfDir = "/sys/kernel/btf"
@@ -30,7 +32,7 @@ var ErrNoBTF = errors.New("this kernel has no BTF (" + btfDir + "/vmlinux is mis
 // Kernel is the running kernel's types. It reads nothing until it is asked, and is safe for concurrent use.
 type Kernel struct {
 	cache   *btf.Cache
-	core    func() (*rawBTF, error)
+	decoder decoder
 	modules func() []*rawBTF
 	tracefs func() (string, error)
 	events  func() ([]Event, error)
@@ -39,20 +41,41 @@ type Kernel struct {
 // New returns the types of the running kernel.
 func New() *Kernel {
 	k := &Kernel{cache: btf.NewCache(), tracefs: sync.OnceValues(mountTracefs)}
-	k.core = sync.OnceValues(func() (*rawBTF, error) {
-		raw, err := readRaw(Core, nil)
-		if errors.Is(err, fs.ErrNotExist) {
-			return nil, ErrNoBTF
-		}
-		return raw, err
-	})
 	k.modules = sync.OnceValue(k.readModules)
 	k.events = sync.OnceValues(k.readEvents)
 	return k
 }
 
+// readCore is shared by every Kernel, as the core's BTF never changes.
+var readCore = sync.OnceValues(func() (*rawBTF, error) {
+	raw, err := readRaw(Core, nil)
+	if errors.Is(err, fs.ErrNotExist) {
+		return nil, ErrNoBTF
+	}
+	return raw, err
+})
+
+// readFile maps a file for good where the kernel allows it (the core's, from 6.16): sysfs reads a page at a time.
+func readFile(path string) ([]byte, error) {
+	file, err := os.Open(path)
+	if err != nil {
+		return nil, err
+	}
+	defer file.Close()
+	info, err := file.Stat()
+	if err != nil {
+		return nil, err
+	}
+	if data, err := unix.Mmap(int(file.Fd()), 0, int(info.Size()), unix.PROT_READ, unix.MAP_PRIVATE); err == nil {
+		return data, nil
+	}
+	data := make([]byte, info.Size())
+	_, err = io.ReadFull(file, data)
+	return data, err
+}
+
 func readRaw(module string, base *rawBTF) (*rawBTF, error) {
-	data, err := os.ReadFile(filepath.Join(btfDir, module))
+	data, err := readFile(filepath.Join(btfDir, module))
 	if err != nil {
 		return nil, err
 	}
@@ -65,7 +88,7 @@ func readRaw(module string, base *rawBTF) (*rawBTF, error) {
 
 // readModules leaves out a module that cannot be read, as it may just have been unloaded.
 func (k *Kernel) readModules() []*rawBTF {
-	core, err := k.core()
+	core, err := readCore()
 	if err != nil {
 		return nil
 	}
@@ -84,7 +107,7 @@ func (k *Kernel) readModules() []*rawBTF {
 
 // each yields the core kernel's BTF and then, if the caller goes on, that of each module.
 func (k *Kernel) each(yield func(*rawBTF) bool) {
-	core, err := k.core()
+	core, err := readCore()
 	if err != nil || !yield(core) {
 		return
 	}
@@ -97,31 +120,37 @@ func (k *Kernel) each(yield func(*rawBTF) bool) {
 
 // Check returns ErrNoBTF, or another reason why the kernel's types cannot be read.
 func (k *Kernel) Check() error {
-	_, err := k.core()
+	_, err := readCore()
 	return err
 }
 
-// Cache returns the decoded BTF, for loading programs.
+// Cache returns the library's view of the BTF, which it needs to load a program onto a function or an iterator.
 func (k *Kernel) Cache() *btf.Cache { return k.cache }
 
-// Spec returns the decoded types of the core kernel. They are shared: do not change them.
-func (k *Kernel) Spec() (*btf.Spec, error) {
-	spec, err := k.cache.Kernel()
-	if errors.Is(err, btf.ErrNotSupported) {
-		return nil, ErrNoBTF
-	}
-	return spec, err
+// InCore reports whether a type came from this Kernel, and is the core kernel's.
+func (k *Kernel) InCore(t btf.Type) bool {
+	owner := k.decoder.ownerOf(t)
+	return owner != nil && owner.module == Core
 }
 
-func (k *Kernel) decode(raw *rawBTF, id uint32) (btf.Type, error) {
-	spec, err := k.Spec()
-	if err == nil && raw.module != Core {
-		spec, err = k.cache.Module(raw.module)
+// Layouts returns the types with these names, without what their pointers point to. That is all that a relocation needs.
+func (k *Kernel) Layouts(names []string) (*btf.Spec, error) {
+	if err := k.Check(); err != nil {
+		return nil, err
 	}
+	var types []btf.Type
+	shallow := decoder{opaque: true}
+	for _, name := range names {
+		raw, ids := k.lookup("", compositeKinds|1<<kindTypedef, name)
+		for _, id := range ids {
+			types = append(types, shallow.decode(raw, id))
+		}
+	}
+	builder, err := btf.NewBuilder(types, nil)
 	if err != nil {
 		return nil, err
 	}
-	return spec.TypeByID(btf.TypeID(id))
+	return builder.Spec()
 }
 
 func kindsNamed(kind string) kindSet {
@@ -153,10 +182,7 @@ func (k *Kernel) Type(kind, name string) (btf.Type, error) {
 	if len(ids) == 0 {
 		return nil, fmt.Errorf("%s %s: %w", kind, name, btf.ErrNotFound)
 	}
-	if scalar, ok := raw.scalar(ids[0]); ok {
-		return scalar, nil
-	}
-	return k.decode(raw, ids[0])
+	return k.decoder.decode(raw, ids[0]), nil
 }
 
 // Ambiguous reports whether the kernel has several types of this kind and name. Type returns the first.
@@ -185,7 +211,8 @@ func (k *Kernel) Names(kind string) iter.Seq[string] {
 // Enumerator finds the enum that has a constant, and the constant's value.
 func (k *Kernel) Enumerator(name string) (*btf.Enum, uint64, bool) {
 	for raw := range k.each {
-		if enum, index := raw.enumWith(name); enum != nil {
+		id, index := raw.enumWith(name)
+		if enum, found := k.decoder.decode(raw, id).(*btf.Enum); found {
 			return enum, enum.Values[index].Value, true
 		}
 	}
@@ -236,12 +263,11 @@ func (k *Kernel) Prototype(module, name string) (*btf.FuncProto, error) {
 	if len(ids) == 0 {
 		return nil, fmt.Errorf("function %s: %w", name, btf.ErrNotFound)
 	}
-	t, err := k.decode(raw, raw.record(ids[0]).sizeOrType())
-	proto, ok := t.(*btf.FuncProto)
-	if err == nil && !ok {
-		err = fmt.Errorf("the BTF of function %s is no prototype", name)
+	proto, ok := k.decoder.decode(raw, raw.record(ids[0]).sizeOrType()).(*btf.FuncProto)
+	if !ok {
+		return nil, fmt.Errorf("the BTF of function %s is no prototype", name)
 	}
-	return proto, err
+	return proto, nil
 }
 
 // Funcs yields the module and the name of each function that BTF describes.

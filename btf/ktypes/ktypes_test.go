@@ -3,6 +3,7 @@ package ktypes
 import (
 	"fmt"
 	"os"
+	"slices"
 	"strings"
 	"testing"
 
@@ -48,19 +49,67 @@ func TestRawScanAgreesWithTheDecoder(t *testing.T) {
 		}
 		check(decoded)
 	}
-	spec, _ := k.Spec()
-	for kind, name := range map[string]string{"enum": "pid_type", "typedef": "pid_t"} {
-		got, _ := k.Type(kind, name)
-		want, _ := spec.AnyTypeByName(name)
-		if diff := cmp.Diff(want, got); diff != "" {
-			t.Errorf("%s %s:\n%s", kind, name, diff)
-		}
-	}
 	if enum, value, ok := k.Enumerator("PIDTYPE_TGID"); !ok || enum.Name != "pid_type" || value != 1 {
 		t.Errorf("PIDTYPE_TGID is %d in %v", value, enum)
 	}
 	if _, ok := k.Offset("task_struct", "no_such_member"); ok || k.HasFunc("no_such_function") || !k.HasFunc("vfs_read") {
 		t.Error("a name is found that is not there, or the other way round")
+	}
+}
+
+// outline describes a type, and names the types that it refers to.
+func outline(t btf.Type) string {
+	text := fmt.Sprintf("%1v", t)
+	switch t := t.(type) {
+	case *btf.Enum:
+		text += fmt.Sprint(t.Signed, t.Values)
+	case *btf.FuncProto:
+		text += fmt.Sprint(t.Params)
+	}
+	for _, member := range object.Members(t) {
+		text += fmt.Sprintf(" %s %v %d %d", member.Name, member.Type, member.Offset, member.BitfieldSize)
+	}
+	return text
+}
+
+func TestTypesAgreeWithTheLibrary(t *testing.T) {
+	k := kernelWithBTF(t)
+	spec, err := k.Cache().Kernel()
+	if err != nil {
+		t.Fatal(err)
+	}
+	core, _ := readCore()
+	const step = 7 // a sample, for speed
+	for id := core.firstID; int(id) <= len(core.starts); id += step {
+		want, err := spec.TypeByID(btf.TypeID(id))
+		if err != nil {
+			t.Fatal(err)
+		}
+		if r := core.record(id); r.is(searchedKinds) && r.nameOffset() != 0 && !slices.Contains(core.find(searchedKinds, want.TypeName()), id) {
+			t.Fatalf("%v is not found by its name", want)
+		}
+		if core.record(id).is(1<<kindFunc | 1<<kindVar | 1<<kindSection | 1<<kindDeclTag) {
+			continue
+		}
+		if diff := cmp.Diff(outline(want), outline(k.decoder.decode(core, id))); diff != "" {
+			t.Fatalf("type %d:\n%s", id, diff)
+		}
+	}
+}
+
+func TestLayoutsStopAtPointers(t *testing.T) {
+	k := kernelWithBTF(t)
+	spec, err := k.Layouts([]string{"task_struct", "no_such_type"})
+	if err != nil {
+		t.Fatal(err)
+	}
+	var task *btf.Struct
+	if err := spec.TypeByName("task_struct", &task); err != nil {
+		t.Fatal(err)
+	}
+	member, _ := object.FindMember(task, "mm")
+	if want, _ := k.Offset("task_struct", "mm"); member.Offset.Bytes() != want || object.Shape(member.Type) != "void *" {
+		t.Errorf("task_struct.mm is %v, and should be a bare pointer at %d", member, want)
 	}
 }
 
@@ -82,7 +131,7 @@ func TestDamagedBTFIsHarmless(t *testing.T) {
 		if raw, err := parseRaw(Core, data, nil); err == nil {
 			for id := range uint32(5) {
 				raw.offset(id, []string{"m"})
-				raw.scalar(id)
+				new(decoder).decode(raw, id)
 			}
 			raw.enumWith("A")
 			raw.index()

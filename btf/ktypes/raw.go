@@ -5,7 +5,6 @@ import (
 	"encoding/binary"
 	"errors"
 	"iter"
-	"slices"
 	"strings"
 	"sync"
 	"sync/atomic"
@@ -46,7 +45,12 @@ const (
 // A record is one type as BTF stores it: three words, then its items.
 type record []byte
 
-const recordHeader = 12
+const (
+	recordHeader = 12
+	// In a struct with the flag, a member's offset shares its word with the size of a bitfield.
+	offsetBits = 24
+	offsetMask = 1<<offsetBits - 1
+)
 
 func (r record) word(i int) uint32     { return binary.LittleEndian.Uint32(r[i*4:]) }
 func (r record) nameOffset() uint32    { return r.word(0) }
@@ -89,8 +93,7 @@ type rawBTF struct {
 	firstID, firstString uint32
 
 	searches atomic.Int32
-	byName   func() map[string][]uint32
-	scalars  sync.Map // id → btf.Type
+	byName   func() *nameIndex
 }
 
 func parseRaw(module string, data []byte, base *rawBTF) (*rawBTF, error) {
@@ -115,11 +118,12 @@ func parseRaw(module string, data []byte, base *rawBTF) (*rawBTF, error) {
 		r.firstID, r.firstString = base.firstID+uint32(len(base.starts)), uint32(len(base.strings))
 	}
 	r.starts = make([]uint32, 0, len(types)/20)
-	for at := 0; at < len(types); at += record(types[at:]).length() {
-		if rest := record(types[at:]); len(rest) < recordHeader || len(rest) < rest.length() {
-			return nil, errors.New("a type is cut short")
-		}
+	at := 0
+	for ; at+recordHeader <= len(types); at += record(types[at:]).length() {
 		r.starts = append(r.starts, uint32(at))
+	}
+	if at != len(types) {
+		return nil, errors.New("a type is cut short")
 	}
 	r.byName = sync.OnceValue(r.index)
 	return r, nil
@@ -140,8 +144,8 @@ func (r *rawBTF) text(offset uint32) string {
 	if offset < r.firstString {
 		return r.base.text(offset)
 	}
-	text, _, _ := strings.Cut(r.strings[min(int(offset-r.firstString), len(r.strings)):], "\x00")
-	return text
+	text := r.strings[min(int(offset-r.firstString), len(r.strings)):]
+	return text[:max(strings.IndexByte(text, 0), 0)]
 }
 
 // spells reports whether the string at offset is name, without looking for its end.
@@ -162,42 +166,6 @@ func (r *rawBTF) all(kinds kindSet) iter.Seq2[uint32, record] {
 			}
 		}
 	}
-}
-
-func (r *rawBTF) names(kinds kindSet) iter.Seq[string] {
-	return func(yield func(string) bool) {
-		for _, t := range r.all(kinds) {
-			if t.nameOffset() != 0 && !yield(r.text(t.nameOffset())) {
-				return
-			}
-		}
-	}
-}
-
-const searchedKinds = enumKinds | compositeKinds | 1<<kindTypedef | 1<<kindFunc
-
-func (r *rawBTF) index() map[string][]uint32 {
-	index := make(map[string][]uint32, len(r.starts)/2)
-	for id, t := range r.all(searchedKinds) {
-		if name := r.text(t.nameOffset()); name != "" {
-			index[name] = append(index[name], id)
-		}
-	}
-	return index
-}
-
-// find scans for a name, until there have been so many scans that an index is cheaper.
-func (r *rawBTF) find(kinds kindSet, name string) (ids []uint32) {
-	const scansWorthAnIndex = 40
-	if r.searches.Add(1) > scansWorthAnIndex {
-		return slices.DeleteFunc(slices.Clone(r.byName()[name]), func(id uint32) bool { return !r.record(id).is(kinds) })
-	}
-	for id, t := range r.all(kinds) {
-		if name != "" && r.spells(t.nameOffset(), name) {
-			ids = append(ids, id)
-		}
-	}
-	return ids
 }
 
 // deepest bounds how types may nest, in case they form a loop.
@@ -232,7 +200,7 @@ func (r *rawBTF) member(id uint32, name string, depth int) (memberType, bits uin
 		member := t.item(i)
 		offset := member.word(2)
 		if t.flag() {
-			offset &= 1<<24 - 1
+			offset &= offsetMask
 		}
 		if r.spells(member.nameOffset(), name) {
 			return member.word(1), offset, true

@@ -109,12 +109,7 @@ func (c *checker) namedType(kind, name string, span diag.Span) *ir.Type {
 
 // isRelocatable reports whether CO-RE can find a type again: it knows the kernel proper, and goes by name.
 func (c *checker) isRelocatable(root *ir.Root) bool {
-	spec, err := c.Finder.Kernel().Spec()
-	if err != nil {
-		return false
-	}
-	_, err = spec.TypeID(root.Type)
-	return err == nil && !c.Finder.Kernel().Ambiguous(root.Kind, root.Name)
+	return c.Finder.Kernel().InCore(root.Type) && !c.Finder.Kernel().Ambiguous(root.Kind, root.Name)
 }
 
 // assume notes a fact about a kernel type for the runtime to check.

@@ -42,9 +42,9 @@ func (p *Probes) load(m *mechanism, parts []part, site *Site) (*ebpf.Program, er
 	}
 	kernel := p.options.Finder.Kernel()
 	options := ebpf.CollectionOptions{Cache: kernel.Cache(), Programs: ebpf.ProgramOptions{LogSizeStart: uint32(p.options.Config.LogSize)}}
-	// Without KernelTypes a relocation reads the BTF of every module.
-	if needsRelocation(spec.Instructions) && !p.usesModuleTypes() {
-		if options.Programs.KernelTypes, err = kernel.Spec(); err != nil {
+	// Without KernelTypes a relocation indexes the BTF of the kernel and of every module.
+	if needsRelocation(spec.Instructions) {
+		if options.Programs.KernelTypes, err = p.layouts(); err != nil {
 			return nil, err
 		}
 	}
@@ -61,14 +61,21 @@ func (p *Probes) load(m *mechanism, parts []part, site *Site) (*ebpf.Program, er
 	return nil, explain(err)
 }
 
-// findModuleTypes reports whether the script reads members of a type that only a module has.
-func (p *Probes) findModuleTypes() bool {
-	for _, assumption := range p.manifest.Assumptions {
-		if _, inCore := p.options.Finder.Kernel().Size(assumption.Name); !inCore && !assumption.Placed {
-			return true
+// stubSuffix ends the name of a type that stands for one of the kernel's, to be relocated.
+const stubSuffix = "___kt"
+
+// relocationTargets returns the kernel's layouts of the types that the object has stubs of.
+func (p *Probes) relocationTargets() (*btf.Spec, error) {
+	var names []string
+	for t, err := range p.spec.Types.All() {
+		if err != nil {
+			return nil, fmt.Errorf("the object's BTF is damaged: %w", err)
+		}
+		if name, isStub := strings.CutSuffix(t.TypeName(), stubSuffix); isStub {
+			names = append(names, name)
 		}
 	}
-	return false
+	return p.options.Finder.Kernel().Layouts(names)
 }
 
 // rejected is the verifier's refusal of a program.

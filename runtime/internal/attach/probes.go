@@ -7,6 +7,7 @@ import (
 	"sync"
 
 	"github.com/cilium/ebpf"
+	"github.com/cilium/ebpf/btf"
 	"github.com/cilium/ebpf/link"
 	"golang.org/x/sync/errgroup"
 )
@@ -15,11 +16,11 @@ import (
 type Probes struct {
 	*Plan
 
-	spec            *ebpf.CollectionSpec
-	maps            map[string]*ebpf.Map
-	holes           map[string][]int // by program
-	abilities       func() abilities
-	usesModuleTypes func() bool
+	spec      *ebpf.CollectionSpec
+	maps      map[string]*ebpf.Map
+	holes     map[string][]int // by program
+	abilities func() abilities
+	layouts   func() (*btf.Spec, error)
 
 	// mu guards what follows, the sites' failures, and calls of the options' functions.
 	mu    sync.Mutex
