@@ -23,6 +23,10 @@ const (
 	// so it must stay out of the key.
 	StackBroken = 1
 
+	// StackExact is a bit of a user stack's frame that is no return address:
+	// the return from a signal handler, or the code that the signal interrupted.
+	StackExact = 1 << 63
+
 	// MostBranches is the depth of the deepest LBR.
 	MostBranches = 32
 )
@@ -30,6 +34,10 @@ const (
 // ContextRaw is the Context flag of a program that runs as a raw tracepoint,
 // where the kernel's stack starts with the program's own frames.
 const ContextRaw = 1 << 8
+
+// OnlyInCommand is the member of a StackUse which says that the program's
+// predicate holds only in the -c command, so that no other process needs names.
+const OnlyInCommand StackUse = 1 << 8
 
 // StackInfo is word 1 of a stack.
 type StackInfo uint64
@@ -51,7 +59,7 @@ func StackWords(mark Mark, frames int) int {
 		terminator = 1
 		ownFrames  = 8                // KT_OWN_FRAMES
 		snapshot   = 3 * MostBranches // as the kernel writes it
-		walk       = 16               // struct kt_walk
+		walk       = 20               // struct kt_walk
 	)
 	switch mark {
 	case MarkKstack:

@@ -4,6 +4,7 @@ import (
 	"github.com/ktrace/ktrace/bpf/find"
 	"github.com/ktrace/ktrace/runtime/internal/attach"
 	"github.com/ktrace/ktrace/runtime/internal/host"
+	"github.com/ktrace/ktrace/runtime/internal/stack"
 )
 
 // Feature is something that tracing can use.
@@ -30,5 +31,9 @@ func Features(finder *find.Finder) []Feature {
 	for _, mechanism := range attach.Features(kernel) {
 		tried(mechanism.Name, "", mechanism.Missing)
 	}
+	symbols, stacks, branches := stack.SelfTest(kernel)
+	tried("kernel symbols", symbols.Detail, symbols.Missing)
+	tried("LBR stacks", stacks.Detail, stacks.Missing)
+	tried("LBR branches", branches.Detail, branches.Missing)
 	return features
 }

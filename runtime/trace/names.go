@@ -34,7 +34,7 @@ func (t *Tracer) openNames(spec *ebpf.CollectionSpec) (_ *names, err error) {
 		Vmlinux: t.options.Vmlinux, DebugDirs: t.options.DebugDirs, Demangle: t.config.Demangle, DebugInfo: t.config.ShowDebugInfo,
 		Kernel: t.finder.Kernel(), Warn: n.warn, Log: t.options.Log,
 	}
-	if t.options.Follow || t.options.PID != 0 {
+	if t.options.Follow || t.options.PID != 0 || t.child != nil && t.namesOnlyCommand() {
 		options.PID = t.target
 	}
 	if n.Resolver, err = stack.Open(spec, options); err != nil {
@@ -50,6 +50,14 @@ func (t *Tracer) openNames(spec *ebpf.CollectionSpec) (_ *names, err error) {
 	return n, nil
 }
 
+// namesOnlyCommand reports whether the -c command is the only process whose addresses are captured.
+func (t *Tracer) namesOnlyCommand() bool {
+	elsewhere := func(p *object.Program) bool {
+		return p.Stacks&(object.UsesUserAddresses|object.UsesBranches) != 0 && p.Stacks&object.OnlyInCommand == 0
+	}
+	return t.functionPointerUse() == 0 && !slices.ContainsFunc(t.probes.sites, func(s *site) bool { return slices.ContainsFunc(s.Programs, elsewhere) })
+}
+
 // functionPointerUse tells whether a program's own function pointers are
 // captured, which only the types of its sites show. The kernel's can be looked up at any time.
 func (t *Tracer) functionPointerUse() object.StackUse {
@@ -61,6 +69,10 @@ func (t *Tracer) functionPointerUse() object.StackUse {
 	}
 	return 0
 }
+
+// Programs describes the BPF programs that have been seen in the kernel so far,
+// oldest first. Each call looks for new ones. It may be called from any goroutine.
+func (t *Tracer) Programs() []*event.Program { return t.names.Programs() }
 
 func (n *names) warn(text string) {
 	n.mu.Lock()

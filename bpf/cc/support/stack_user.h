@@ -17,7 +17,7 @@ union kt_stack_work {
 	struct kt_replay replay;
 	struct kt_walk walk;
 };
-_Static_assert(sizeof(union kt_stack_work) <= 16 * 8, "object.StackWords leaves 16 words");
+_Static_assert(sizeof(union kt_stack_work) <= 20 * 8, "object.StackWords leaves 20 words");
 
 // kt_uprobe_state is not 0 once a uprobe has stepped the thread or replaced a return address.
 KT_INLINE u64 kt_uprobe_state(void *task)
@@ -57,12 +57,14 @@ KT_INLINE u64 kt_walk_user(void *ctx, struct kt_walker *walker)
 	w->hijacked = kt_uprobe_state(task);
 	if (w->hijacked)
 		w->hijacked = kt_peek(w->hijacked + kt_offsetof__uprobe_task__return_instances);
-	w->count = w->framed = 0;
+	w->count = 0;
+	w->way = KT_BY_CODE;
+	w->interrupted = 1;
 	walker->memo = bpf_map_lookup_elem(&kt_code_memo, &w->count);
 	if (!w->pc || !walker->memo) // io_uring's workers have memory, and no user code
 		return 0;
 	w->count = 1;
-	bpf_loop(walker->limit - 1, kt_walk_step, walker, 0);
+	bpf_loop(3 * walker->limit, kt_walk_step, walker, 0);
 	return w->count;
 }
 

@@ -3,7 +3,8 @@
 
 // The walk of an x86-64 user stack. It steps out of frameless functions by
 // reading their code, and from the first real frame on it follows frame
-// pointers. It stores only addresses of code, so one stack is always the same bytes.
+// pointers. Where those lead nowhere, it reads code again. It stores only
+// addresses of code, so one stack is always the same bytes.
 
 KT_HELPER(180, long, kt_find_vma, void *task, u64 address, void *callback, void *state, u64 flags);
 
@@ -14,19 +15,24 @@ KT_CONSTANT kt_offsetof__return_instance__next;
 
 // What has been learnt about addresses. An entry is one word, so that CPUs
 // need no lock: 40 bits of a hash of the question, then the answer.
-enum { KT_MEMO_BITS = 13, KT_ANSWER_BITS = 24, KT_ANSWER_MASK = (1 << KT_ANSWER_BITS) - 1 };
+enum { KT_MEMO_BITS = 15, KT_ANSWER_BITS = 24, KT_ANSWER_MASK = (1 << KT_ANSWER_BITS) - 1 };
 struct kt_memo {
 	u64 entries[1 << KT_MEMO_BITS];
 };
 KT_MAP(kt_code_memo, KT_ARRAY, u32, struct kt_memo, 1, 0);
 
-// The answers to "what is at this address?". KT_MAYBE_CODE could not be read.
-enum { KT_NO_CODE = 1, KT_CODE, KT_MAYBE_CODE, KT_AFTER_CALL };
+// The answers to "can a function return to this address?", from no to surely. KT_MAYBE_CODE could not be read.
+enum { KT_NO_CODE = 1, KT_CODE, KT_MAYBE_CODE, KT_AFTER_CALL, KT_SIGNAL_RETURN };
 // The answers to "where is the return address?". From KT_FRAMELESS on, the low
 // bits count words from the stack pointer: to it, and to the saved frame pointer plus one.
 enum { KT_FRAMED = 1, KT_ENDLESS, KT_FRAMELESS = 1 << 22, KT_SLOT_BITS = 11, KT_SLOT_MASK = (1 << KT_SLOT_BITS) - 1 };
 
-enum { KT_MOST_FRAMELESS = 16, KT_MOST_INSTRUCTIONS = 256, KT_LOWEST_ADDRESS = 4096, KT_LARGEST_FRAME = 16 << 20 };
+// How the next caller is to be found. KT_RESCUE is KT_BY_CODE after KT_BY_FRAME has failed.
+enum { KT_BY_CODE, KT_BY_FRAME, KT_RESCUE, KT_BY_SIGNAL };
+
+#define KT_EXACT (1ULL << 63) // object.StackExact
+
+enum { KT_MOST_INSTRUCTIONS = 256, KT_LOWEST_ADDRESS = 4096, KT_LARGEST_FRAME = 16 << 20 };
 
 // The state of a walk. It lives in the stack's blob, past the last frame.
 struct kt_walk {
@@ -37,7 +43,9 @@ struct kt_walk {
 		u64 bp, pc;
 	} caller;
 	u32 count;
-	u8 framed, broken, executable;
+	u8 way, broken, executable;
+	u8 caller_kind; // what kt_classify said
+	u8 interrupted; // pc is no return address
 };
 
 struct kt_walker {
@@ -79,40 +87,46 @@ static long kt_note_executable(void *task, void *vma, struct kt_walk **state)
 	return 0;
 }
 
-// kt_classify says what is at the caller's address.
-KT_STATIC u32 kt_classify(struct kt_walker *walker)
+KT_STATIC u32 kt_inspect_caller(struct kt_walker *walker, u64 question)
 {
 	const long busy = -16;
+	const u64 sigreturn = 0x0f0000000fc0c748; // mov $15, %rax; syscall
 	struct kt_walk *w = (void *)walker->decoder;
-	u64 address = w->caller.pc, question = kt_question(walker, address, 0);
-	u32 answer = kt_recall(walker, question);
-	if (answer)
-		return answer;
+	u64 address = w->caller.pc, *code = (u64 *)w->decoder.search.code;
 	if (address < KT_LOWEST_ADDRESS || address >> 56)
 		return KT_NO_CODE;
-	u64 *before = (u64 *)w->decoder.search.code;
-	bool read = !bpf_probe_read_user(before, 8, address - 8);
-	if (read && kt_ends_in_call(*before))
+	if (!bpf_probe_read_user(code, 8, address) && *code == sigreturn)
+		return kt_remember(walker, question, KT_SIGNAL_RETURN);
+	bool read = !bpf_probe_read_user(code, 8, address - 8);
+	if (read && kt_ends_in_call(*code))
 		return kt_remember(walker, question, KT_AFTER_CALL);
-	// Signal handlers and goroutines return to code that follows no call.
+	// Goroutines return to code that follows no call. But where a function starts, this is a stray pointer to it.
+	if (read && (!(address & 15) || *code >> 56 == 0xc3))
+		return kt_remember(walker, question, KT_NO_CODE);
 	w->executable = 0;
 	if (kt_find_vma(kt_stack_task(), address, kt_note_executable, walker, 0) == busy)
 		return read ? KT_CODE : KT_MAYBE_CODE;
 	return kt_remember(walker, question, !w->executable ? KT_NO_CODE : read ? KT_CODE : KT_MAYBE_CODE);
 }
 
+// kt_classify says what is at the caller's address.
+KT_INLINE u32 kt_classify(struct kt_walker *walker, struct kt_walk *w)
+{
+	u64 question = kt_question(walker, w->caller.pc, 0);
+	return w->caller_kind = kt_recall(walker, question) ?: kt_inspect_caller(walker, question);
+}
+
 // kt_find_exit says where the return address of the current function is.
 KT_STATIC u32 kt_find_exit(struct kt_walker *walker)
 {
 	struct kt_walk *w = (void *)walker->decoder;
-	bool innermost = w->count == 1;
-	u64 question = kt_question(walker, w->pc, 1 + innermost);
+	u64 question = kt_question(walker, w->pc, 1 + w->interrupted);
 	u32 answer = kt_recall(walker, question);
 	if (answer)
 		return answer;
 	struct kt_exit_search *s = &w->decoder.search;
-	*s = (struct kt_exit_search){.pc = w->pc, .saved_bp = -1, .called = !innermost};
-	s->on_probe = innermost && KT_CONTEXT & KT_IN_USER_CODE;
+	*s = (struct kt_exit_search){.pc = w->pc, .saved_bp = -1, .called = !w->interrupted};
+	s->on_probe = w->count == 1 && KT_CONTEXT & KT_IN_USER_CODE;
 	bpf_loop(KT_MOST_INSTRUCTIONS, kt_exit_step, walker, 0);
 
 	answer = KT_FRAMED;
@@ -159,7 +173,7 @@ KT_INLINE u64 kt_leave_frameless(struct kt_walker *walker, struct kt_walk *w)
 		return 0;
 	if (w->hijacked)
 		kt_restore_return(w, slot);
-	if (kt_classify(walker) < (at_entry ? KT_CODE : KT_MAYBE_CODE) || (exit == KT_ENDLESS && !kt_calls_loop(w)))
+	if (kt_classify(walker, w) < (at_entry ? KT_CODE : KT_MAYBE_CODE) || (exit == KT_ENDLESS && !kt_calls_loop(w)))
 		return 0;
 	w->caller.bp = w->bp;
 	if (saved_bp)
@@ -172,37 +186,54 @@ KT_INLINE u64 kt_leave_frame(struct kt_walker *walker, struct kt_walk *w)
 {
 	// A chain ends in 0, or in a small number that the C library left. Reading there would cost a page fault.
 	u64 bp = w->bp;
-	if (bp < KT_LOWEST_ADDRESS)
-		return 0;
-	w->broken = 1;
-	if (bp & 7 || bp >> 56 || bp + 16 == w->sp || bpf_probe_read_user(&w->caller, 16, bp))
+	w->broken = bp != 0;
+	if (bp < KT_LOWEST_ADDRESS || bp & 7 || bp >> 56 || bp + 16 == w->sp || bpf_probe_read_user(&w->caller, 16, bp))
 		return 0;
 	if (w->hijacked)
 		kt_restore_return(w, bp + 8);
 	// A frame on another stack is rare, and must prove itself.
-	if (kt_classify(walker) < (w->bp - w->sp < KT_LARGEST_FRAME ? KT_CODE : KT_MAYBE_CODE))
+	if (kt_classify(walker, w) < (w->bp - w->sp < KT_LARGEST_FRAME ? KT_CODE : KT_MAYBE_CODE))
 		return 0;
-	w->broken = 0;
 	return w->bp + 16;
+}
+
+// kt_leave_signal finds the code that a signal interrupted, and returns its stack pointer, or 0.
+KT_INLINE u64 kt_leave_signal(struct kt_walk *w)
+{
+	const u64 saved_bp = 120, saved_sp = 160; // in ucontext_t, where the pc follows the sp
+	u64 *registers = (u64 *)w->decoder.search.code;
+	if (bpf_probe_read_user(&w->caller.bp, 8, w->sp + saved_bp) || bpf_probe_read_user(registers, 16, w->sp + saved_sp))
+		return 0;
+	w->caller.pc = registers[1];
+	w->caller_kind = KT_CODE;
+	return registers[0];
 }
 
 static long kt_walk_step(u64 step, struct kt_walker *walker)
 {
 	struct kt_walk *w = (void *)walker->decoder;
-	u64 sp = 0;
-	if (!w->framed && w->count <= KT_MOST_FRAMELESS)
-		sp = kt_leave_frameless(walker, w);
+	u32 way = w->way;
+	u64 sp = way == KT_BY_FRAME ? kt_leave_frame(walker, w) : way == KT_BY_SIGNAL ? kt_leave_signal(w) : kt_leave_frameless(walker, w);
+	// Reading the way again spares the verifier a path for each.
+	way = *(volatile u8 *)&w->way;
 	if (!sp) {
-		w->framed = 1;
-		sp = kt_leave_frame(walker, w);
+		if (way > KT_BY_FRAME)
+			return 1;
+		w->way = way + 1;
+		return 0;
 	}
 	u64 count = w->count;
 	KT_PIN(count);
-	if (!sp || count >= walker->limit)
+	if (count >= walker->limit)
 		return 1;
+	bool signal = w->caller_kind == KT_SIGNAL_RETURN;
 	w->sp = sp;
 	w->bp = w->caller.bp;
-	walker->frames[count] = w->pc = w->caller.pc;
+	w->pc = w->caller.pc;
+	w->broken = 0;
+	w->interrupted = way == KT_BY_SIGNAL;
+	w->way = signal ? KT_BY_SIGNAL : way == KT_BY_FRAME ? KT_BY_FRAME : KT_BY_CODE;
+	walker->frames[count] = w->pc | (signal | w->interrupted ? KT_EXACT : 0);
 	w->count = count + 1;
 	return 0;
 }

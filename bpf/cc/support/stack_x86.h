@@ -7,6 +7,7 @@
 // A search for the way out of one function. Depths are bytes above the first stack pointer.
 struct kt_exit_search {
 	u64 pc, other_pc; // other_pc is a branch not taken, to try when this path leads nowhere
+	u64 turns[2];     // a bit for each hash of a branch's address: whether to take it next
 	u8 code[24];
 	s32 depth, other_depth;
 	s32 call_depth; // the depth at the last call, if called
@@ -118,6 +119,18 @@ KT_INLINE long kt_try_other_path(struct kt_exit_search *s)
 	return 0;
 }
 
+// kt_pass_branch passes a branch the first time and takes it the next, which leads out of every loop that has a way out.
+KT_INLINE void kt_pass_branch(struct kt_exit_search *s, s32 distance)
+{
+	u32 hash = (u32)(s->pc & 0xfff) * 0x9e3779b1 >> 25; // the same wherever the file is loaded
+	u64 *turns = &s->turns[hash >> 6];
+	s64 taken = -(*turns >> (hash & 63) & 1);
+	*turns ^= 1ULL << (hash & 63);
+	s->other_pc = s->pc + (distance & ~taken);
+	s->other_depth = s->depth;
+	s->pc += distance & taken;
+}
+
 // The stack is aligned to 16 bytes at each call. If it would not be, the search
 // has run past a call that never returns, into another function.
 KT_INLINE bool kt_is_aligned(const struct kt_exit_search *s, s32 remainder)
@@ -176,14 +189,10 @@ KT_INLINE long kt_emulate(struct kt_decoder *d, s32 value)
 		return 0;
 	case 'j':
 	case 'J':
-		// The farthest branch is the likeliest to leave a loop.
-		if (value > 0 && (s->pc + value > s->other_pc || s->other_pc <= s->pc))
-			s->other_pc = s->pc + value, s->other_depth = s->depth;
+		kt_pass_branch(s, value);
 		return 0;
 	case 'g':
 	case 'G':
-		if (value < 0 && s->other_pc >= s->pc)
-			return kt_try_other_path(s);
 		s->pc += value;
 		return 0;
 	case 'r':

@@ -18,7 +18,7 @@ import (
 // With the LBR forced on, the programs load, call the real helper, and fall back, since no event is open.
 func TestKernelRealHelperFallsBack(t *testing.T) {
 	needRoot(t)
-	account, err := findAccount(ktypes.New(), must(symbol.NewKernel(symbol.Options{}))(t))
+	account, err := findAccount(ktypes.New(), symbol.NewKernel(symbol.Options{}))
 	if os.Getenv("KTRACE_GUEST") != "" {
 		check(t, err) // Debian's kernels show it, even without a PMU
 	}
@@ -53,7 +53,7 @@ func TestKernelRealHelperFallsBack(t *testing.T) {
 	}
 
 	// The self-test's program loads too, and tells that there is nothing to read.
-	if _, err := SelfTest(ktypes.New()); err != nil && account != nil {
+	if _, stacks, _ := SelfTest(ktypes.New()); stacks.Missing != nil && account != nil {
 		camera := must(newCamera(account))(t)
 		defer camera.close()
 		if taken, err := camera.take(); err == nil && taken.check(object.LBRCallStack, camera.chain[:]) == nil {

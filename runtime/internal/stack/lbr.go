@@ -41,7 +41,7 @@ func chooseLBR(options *Options, symbols *symbol.Kernel) (*lbr, error) {
 		if wantsStacks && options.Mode == "lbr" {
 			return nil, errors.New("--stacks lbr cannot serve a script that uses branches: the CPU records either calls or branches")
 		}
-		l, err := openKernelLBR(options, symbols)
+		l, err := openKernelLBR(options.PID, options.Kernel, symbols)
 		if err != nil {
 			say(options.Warn, "branches is empty: %v", err)
 		} else if wantsStacks {
@@ -70,12 +70,12 @@ func chooseLBR(options *Options, symbols *symbol.Kernel) (*lbr, error) {
 	}
 }
 
-func openKernelLBR(options *Options, symbols *symbol.Kernel) (_ *lbr, err error) {
+func openKernelLBR(pid int, types *ktypes.Kernel, symbols *symbol.Kernel) (_ *lbr, err error) {
 	l := &lbr{mode: object.LBRKernel, filter: filterKernel}
-	if err = l.open(options.PID, true); err != nil {
+	if err = l.open(pid, true); err != nil {
 		return nil, err
 	}
-	if l.account, err = findAccount(options.Kernel, symbols); err == nil {
+	if l.account, err = findAccount(types, symbols); err == nil {
 		err = l.checkHelper()
 	}
 	if err != nil {

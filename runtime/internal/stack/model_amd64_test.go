@@ -27,31 +27,32 @@ var scenes = map[object.LBRMode][]string{
 		`lbr plain main \S* __libc_start_main _start $`,
 		`lbr tail_callee main \S* __libc_start_main _start $`,
 		`lbr compare (\S* )+sorter main \S* __libc_start_main _start $`,
-		`lbr\+fp (recurse_framed ){41}`,
-		`lbr (recurse ){31}truncated$`,
+		`lbr\+fp (recurse_framed ){41}main `,
+		`lbr\+fp (recurse ){41}main `,
 		`lbr(\+fp)? catcher `,
 	},
 	object.LBRReplay: {
 		`lbr(\+fp)? plain main `,
-		`lbr\+fp tail_callee main `,
-		`lbr\+fp compare (\S* )+sorter main `,
-		`lbr\+fp (recurse_framed ){41}`,
-		`lbr\+fp (recurse ){15}`,
+		`lbr(\+fp)? tail_callee main `,
+		`lbr(\+fp)? compare (\S* )+sorter main `,
+		`lbr\+fp (recurse_framed ){41}main `,
+		`lbr\+fp (recurse ){41}main `,
 		`lbr\+fp catcher main `,
 	},
 	object.LBROff: {
 		`fp plain main `,
 		`fp tail_callee main `,
 		`fp compare (\S* )+sorter main `,
-		`fp (recurse_framed ){41}`,
-		`fp (recurse ){15}`,
+		`fp (recurse_framed ){41}main `,
+		`fp (recurse ){41}main `,
 		`fp catcher main `,
 	},
 }
 
 // A real program is stepped through one instruction at a time, to fill a model
 // of the LBR and to know its true stack. After each step the shipped code takes
-// a stack, which must hold no frame that the true one lacks.
+// a stack, which must hold no frame that the true one lacks. Only a walk that
+// starts inside the C library is excused, since that code differs between machines.
 func TestKernelLBRModel(t *testing.T) {
 	needRoot(t)
 	program, spec := buildCalls(t), compileRig(t, true)
@@ -91,7 +92,8 @@ func TestKernelLBRModel(t *testing.T) {
 		for mode, r := range rigs {
 			got := r.result(t)
 			stack := resolver.Stack(object.MarkUstack, got.blob)
-			if got.number <= captures[mode] || !isSubsequence(addresses(stack), thread.trueStack()) {
+			excused := stack.Source != event.SourceLBR && !atCheckpoint && stack.Frames[0].Object != program
+			if got.number <= captures[mode] || !excused && !isSubsequence(addresses(stack), thread.trueStack()) {
 				t.Errorf("mode %d, step %d, capture %d: got %s %q at %x, and the true stack is %x",
 					mode, steps, got.number, stack.Source, names(stack), addresses(stack), thread.trueStack())
 			}

@@ -2,6 +2,7 @@ package stack
 
 import (
 	"encoding/binary"
+	"path"
 	"slices"
 	"strings"
 
@@ -84,17 +85,28 @@ func (r *Resolver) userStack(b blob) *event.Stack {
 		if i == joined.gap && i > 0 {
 			stack.Frames = append(stack.Frames, event.Frame{Marker: markerMissing})
 		}
-		stack.Frames = memory.AppendFrames(stack.Frames, address, kindAt(i))
+		kind := kindAt(i)
+		if address&object.StackExact != 0 {
+			kind = symbol.Exact
+		}
+		stack.Frames = memory.AppendFrames(stack.Frames, address&^object.StackExact, kind)
 	}
-	// The C library calls main and a thread's function with junk in the frame pointer, which is no news.
-	if last := stack.Frames[max(len(stack.Frames)-2, 0):]; joined.broken && !slices.ContainsFunc(last, isStart) {
+	if joined.broken && !endsAtStart(stack.Frames) {
 		stack.Frames, stack.Truncated = append(stack.Frames, event.Frame{Marker: markerNoCode}), true
 	}
 	return stack
 }
 
-func isStart(frame event.Frame) bool {
-	return frame.Symbol == "main" || frame.Symbol == "start_thread" || strings.HasPrefix(frame.Symbol, "__libc_start_")
+// endsAtStart reports whether the last frame is where the C library calls main or a
+// thread's function. It does so with junk in the frame pointer, which is no news.
+func endsAtStart(frames []event.Frame) bool {
+	last := frames[len(frames)-1]
+	if last.Symbol == "" { // those functions are not exported
+		name := path.Base(last.Object)
+		return len(frames) > 1 && (frames[len(frames)-2].Symbol == "main" || strings.HasPrefix(name, "libc.so") || strings.HasPrefix(name, "ld-musl"))
+	}
+	return slices.Contains([]string{"main", "_start", "start_thread", "clone", "clone3", "__clone", "__clone3", "libc_start_main_stage2"}, last.Symbol) ||
+		strings.HasPrefix(last.Symbol, "__libc_start_")
 }
 
 // UserSymbol resolves the value of usym.

@@ -4,6 +4,7 @@ import (
 	"encoding/binary"
 	"errors"
 	"fmt"
+	"os"
 	"runtime"
 	"syscall"
 	"unsafe"
@@ -17,17 +18,26 @@ import (
 	"github.com/ktrace/ktrace/runtime/internal/symbol"
 )
 
-// SelfTest runs a known chain of calls under the LBR. It returns what user stacks can come from, or why they cannot.
-func SelfTest(kernel *ktypes.Kernel) (string, error) {
-	symbols, err := symbol.NewKernel(symbol.Options{})
-	if err != nil {
-		return "", err
+// Finding is the outcome of one part of SelfTest: what there is, or why it is missing.
+type Finding struct {
+	Detail  string
+	Missing error
+}
+
+// SelfTest reads the kernel's symbols, runs a known chain of calls under the
+// LBR, and turns on the kernel's branch records, all in this process alone.
+func SelfTest(types *ktypes.Kernel) (symbols, stacks, branches Finding) {
+	kernel := symbol.NewKernel(symbol.Options{DebugInfo: true})
+	defer kernel.Close()
+	symbols.Detail, symbols.Missing = kernel.Sources()
+	l, err := testedLBR(types, kernel)
+	if stacks.Missing = err; err == nil {
+		stacks.Detail = "the self-test found its known calls in " + l.String()
 	}
-	l, err := testedLBR(kernel, symbols)
-	if err != nil {
-		return "", err
+	if l, branches.Missing = openKernelLBR(os.Getpid(), types, kernel); l != nil {
+		l.close()
 	}
-	return l.String(), nil
+	return symbols, stacks, branches
 }
 
 // testedLBR returns the best mode for user stacks that passes the self-test, with no event open.

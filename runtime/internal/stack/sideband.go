@@ -38,11 +38,13 @@ type sideband struct {
 const (
 	bitKsymbol  = 1 << 29
 	bitBPFEvent = 1 << 30
+
+	kernelNotices = bitKsymbol | bitBPFEvent
 )
 
 func noticesFor(use object.StackUse) (bits uint64) {
 	if use&(object.UsesKernelAddresses|object.UsesBranches) != 0 {
-		bits |= bitKsymbol | bitBPFEvent
+		bits |= kernelNotices
 	}
 	if use&(object.UsesUserAddresses|object.UsesUserStack) != 0 {
 		bits |= unix.PerfBitMmap | unix.PerfBitMmap2 | unix.PerfBitComm | unix.PerfBitCommExec | unix.PerfBitTask
@@ -83,10 +85,14 @@ func (s *sideband) openEvents(notices uint64, pid int) error {
 	if err != nil {
 		return err
 	}
-	// To follow one process, the rings belong to events that report nothing, and each thread's events write to them.
-	attr, owner := sidebandAttr(notices), -1
+	// To follow one process, each thread gets events that write to these rings. The
+	// kernel's code is another matter: it can be in a stack whoever has loaded it.
+	attr, owner, perThread := sidebandAttr(notices), -1, notices&^kernelNotices
 	if pid != 0 {
-		attr, owner = sidebandAttr(0), os.Getpid()
+		attr = sidebandAttr(notices & kernelNotices)
+		if notices == perThread {
+			owner = os.Getpid()
+		}
 	}
 	size := 512 << 10
 	if len(cpus) > 16 {
@@ -99,12 +105,12 @@ func (s *sideband) openEvents(notices uint64, pid int) error {
 		}
 		s.rings = append(s.rings, r)
 	}
-	if pid == 0 {
+	if pid == 0 || perThread == 0 {
 		return nil
 	}
 	return eachThread(pid, func(tid int) error {
 		for i, cpu := range cpus {
-			fd, err := s.perThread.open(sidebandAttr(notices|unix.PerfBitInherit), tid, cpu)
+			fd, err := s.perThread.open(sidebandAttr(perThread|unix.PerfBitInherit), tid, cpu)
 			if err == nil {
 				err = unix.IoctlSetInt(fd, unix.PERF_EVENT_IOC_SET_OUTPUT, s.rings[i].FD())
 			}

@@ -3,6 +3,7 @@ package stack
 import (
 	"slices"
 
+	"github.com/ktrace/ktrace/bpf/object"
 	"github.com/ktrace/ktrace/runtime/event"
 )
 
@@ -32,7 +33,7 @@ type chain struct {
 // splice joins the LBR's open calls to the addresses of the walk, both innermost first.
 // The LBR is exact but short, and the walk may skip frames but reaches farther.
 func splice(code code, calls []branch, walked []uint64, broken bool) chain {
-	if end := slices.IndexFunc(walked[1:], func(address uint64) bool { return !code.MayBeCode(address) }); end >= 0 {
+	if end := slices.IndexFunc(walked[1:], func(address uint64) bool { return !code.MayBeCode(address &^ object.StackExact) }); end >= 0 {
 		walked, broken = walked[:1+end], true
 	}
 	returns, complete := checkCalls(code, calls, walked)
@@ -43,14 +44,12 @@ func splice(code code, calls []branch, walked []uint64, broken bool) chain {
 	if complete {
 		return c
 	}
-	// Pass over the walk's frames that the LBR has too. Matching in order keeps recursion right.
+	// Pass over the walk up to the last frame that the LBR has too. Matching in order keeps recursion right.
 	rest, unmatched := walked[1:], returns
-	for len(rest) > 0 {
-		i := slices.Index(unmatched, rest[0])
-		if i < 0 {
-			break
+	for depth := 1; depth < len(walked) && len(unmatched) > 0; depth++ {
+		if i := slices.Index(unmatched, walked[depth]); i >= 0 {
+			rest, unmatched = walked[depth+1:], unmatched[i+1:]
 		}
-		rest, unmatched = rest[1:], unmatched[i+1:]
 	}
 	if len(rest) == 0 {
 		// If both end at one frame, it is as whole as a stack by frame pointers is.

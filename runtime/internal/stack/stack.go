@@ -65,12 +65,13 @@ type Resolver struct {
 // of spec that choose the source of user stacks. Call it before any probe is live.
 func Open(spec *ebpf.CollectionSpec, options Options) (_ *Resolver, err error) {
 	symbols := symbol.Options{
-		Vmlinux: options.Vmlinux, DebugDirs: options.DebugDirs,
-		Demangle: options.Demangle, DebugInfo: options.DebugInfo, Warn: options.Warn,
+		DebugDirs: options.DebugDirs, Demangle: options.Demangle, DebugInfo: options.DebugInfo, Warn: options.Warn,
 	}
-	r := &Resolver{processes: symbol.NewProcesses(symbols), closing: make(chan struct{})}
-	if r.kernel, err = symbol.NewKernel(symbols); err != nil {
-		return nil, err
+	r := &Resolver{kernel: symbol.NewKernel(symbols), processes: symbol.NewProcesses(symbols), closing: make(chan struct{})}
+	if options.Vmlinux != "" {
+		if err := r.kernel.UseVmlinux(options.Vmlinux); err != nil {
+			return nil, err
+		}
 	}
 	if r.lbr, err = chooseLBR(&options, r.kernel); err == nil && r.lbr != nil {
 		err = r.lbr.configure(spec)

@@ -12,6 +12,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/ktrace/ktrace/runtime/internal/inode"
 	"github.com/ktrace/ktrace/runtime/internal/ring"
 )
 
@@ -155,7 +156,7 @@ func openMapped(id fileID, m Mapping, lineage []uint32, time uint64) *source {
 	s := reopen(unix.Open(procPath(lineage[0], fmt.Sprintf("map_files/%x-%x", m.Start, m.End)), unix.O_PATH|unix.O_CLOEXEC, 0))
 	if !accept(s) {
 		if s = openIn(root, id.path); !accept(s) {
-			if s = openByInode(id, m.Generation); !accept(s) {
+			if s = reopen(inode.Open(inode.ID{Device: id.device, Inode: id.inode, Generation: m.Generation})); !accept(s) {
 				root.Close()
 				return nil
 			}

@@ -1,6 +1,8 @@
 package symbol
 
 import (
+	"errors"
+	"fmt"
 	"io"
 	"maps"
 	"os"
@@ -52,14 +54,32 @@ type reading struct {
 	lastProgram uint32
 }
 
-// NewKernel reads nothing yet, but for the header of a vmlinux that the options name.
-func NewKernel(options Options) (*Kernel, error) {
-	k := &Kernel{options: options, warner: warner{warn: options.Warn}, described: map[uint64]*description{}}
-	var err error
-	if options.Vmlinux != "" {
-		k.vmlinux, err = openVmlinux(options.Vmlinux, runningBuildID())
+// NewKernel reads nothing yet.
+func NewKernel(options Options) *Kernel {
+	return &Kernel{options: options, warner: warner{warn: options.Warn}, described: map[uint64]*description{}}
+}
+
+// UseVmlinux names the kernel's image with debug info, if it is in none of the usual places. Call it first.
+func (k *Kernel) UseVmlinux(path string) (err error) {
+	k.vmlinux, err = openVmlinux(path, runningBuildID())
+	return err
+}
+
+var errHidden = errors.New("the kernel hides its addresses, so they have no names: set kernel.kptr_restrict to 0 or 1 with sysctl, and run with CAP_SYSLOG")
+
+// Sources says where the names come from, or why there are none.
+func (k *Kernel) Sources() (string, error) {
+	k.reading.Lock()
+	defer k.reading.Unlock()
+	k.refresh(false)
+	switch count := len(k.image.entries); {
+	case count == 0:
+		return "", errHidden
+	case k.vmlinux == nil:
+		return fmt.Sprintf("%d from /proc/kallsyms; no vmlinux with debug info, so no lines", count), nil
+	default:
+		return fmt.Sprintf("%d from /proc/kallsyms, with lines from %s", count, k.vmlinux.file.Name()), nil
 	}
-	return k, err
 }
 
 // Register records that the kernel has made code, as PERF_RECORD_KSYMBOL tells.
@@ -145,7 +165,7 @@ func (k *Kernel) AppendFrames(frames []event.Frame, address uint64, kind Kind, t
 		k.refresh(false)
 	}
 	if len(k.image.entries) == 0 {
-		k.warner.warnf("the kernel hides its addresses, so they have no names: set kernel.kptr_restrict to 0 or 1 with sysctl, and run with CAP_SYSLOG")
+		k.warner.warnf("%v", errHidden)
 	}
 	frame, inside := event.Frame{Address: address, Kernel: true}, address-uint64(kind)
 	if k.image.inImage(inside) {

@@ -21,8 +21,6 @@ import (
 
 // Options say how much to find out, and where to look.
 type Options struct {
-	// Vmlinux is the kernel's image with debug info, if it is in none of the usual places.
-	Vmlinux string
 	// DebugDirs are searched for debug files before /usr/lib/debug.
 	DebugDirs []string
 	Demangle  bool
