@@ -41,7 +41,7 @@ const rootExamples = `  # The files that a command opens, with the flags by name
 
 func subcommands(args []string) []*cobra.Command {
 	record := newRecordCommand()
-	if !slices.Contains(args, "-e") {
+	if slices.Contains(args, "record") && !slices.Contains(args, "-e") {
 		record.AddCommand(newToolCommand(args, (*compiled).recordIn))
 	}
 	return []*cobra.Command{
@@ -82,8 +82,8 @@ func newRootCommand(args []string) *cobra.Command {
 	flags.BoolVar(&f.info, "info", false, "say what this kernel, CPU and clang allow")
 	flags.BoolP("version", "V", false, "print the version")
 
-	// After -e, a word such as "report" is the script's parameter.
-	if i := slices.Index(args, "-e"); i < 0 || !strings.HasPrefix(args[0], "-") {
+	// After -e or "-", a word such as "report" is the script's parameter.
+	if !slices.ContainsFunc(args, givesScript) || !strings.HasPrefix(args[0], "-") {
 		root.AddCommand(subcommands(args)...)
 	} else {
 		root.CompletionOptions.DisableDefaultCmd = true
@@ -92,6 +92,10 @@ func newRootCommand(args []string) *cobra.Command {
 		addCompletions(root)
 	}
 	return root
+}
+
+func givesScript(arg string) bool {
+	return arg == "-" || strings.HasPrefix(arg, "-e") || strings.HasPrefix(arg, "--script")
 }
 
 func (f *rootFlags) execute(cmd *cobra.Command, args []string) error {
@@ -128,7 +132,12 @@ func buildVersion() string {
 func explainFlagError(cmd *cobra.Command, err error) error {
 	hint := fmt.Sprintf("%q lists the flags", cmd.CommandPath()+" --help")
 	var unknown *pflag.NotExistError
-	if errors.As(err, &unknown) && unknown.GetSpecifiedShortnames() == "" {
+	if !errors.As(err, &unknown) {
+		return &diag.Message{Text: err.Error(), Hint: hint}
+	}
+	if instead, known := bpftraceOnly[unknown.GetSpecifiedName()]; known && !cmd.HasParent() {
+		hint = instead
+	} else if unknown.GetSpecifiedShortnames() == "" {
 		var names []string
 		cmd.Flags().VisitAll(func(flag *pflag.Flag) { names = append(names, "--"+flag.Name) })
 		name := "--" + unknown.GetSpecifiedName()

@@ -1,6 +1,7 @@
 package main
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"os"
@@ -10,6 +11,7 @@ import (
 
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
+	"golang.org/x/sys/unix"
 	"golang.org/x/term"
 
 	"github.com/ktrace/ktrace/bpf/diag"
@@ -36,15 +38,16 @@ type sinkOpener func(tracer *trace.Tracer, options output.Options) (event.Sink, 
 
 // runFlags are the flags of everything that traces.
 type runFlags struct {
-	command   string
-	pid       int
-	follow    bool
-	duration  seconds
-	count     uint64
-	depth     int
-	stacks    string
-	vmlinux   string
-	debugDirs []string
+	command    string
+	pid        int
+	follow     bool
+	duration   seconds
+	count      uint64
+	depth      int
+	stacks     string
+	vmlinux    string
+	debugDirs  []string
+	noFeatures []string
 
 	unsafe, dryRun, missingKeys bool
 	quiet, verbose, noWarnings  bool
@@ -60,6 +63,9 @@ func (f *runFlags) register(flags *pflag.FlagSet) {
 	flags.StringVar(&f.stacks, "stacks", "auto", "take user stacks from `SOURCE`: auto, lbr or fp")
 	flags.StringVar(&f.vmlinux, "vmlinux", "", "read the kernel's lines and inlined frames from `FILE`")
 	flags.StringArrayVar(&f.debugDirs, "debuginfo", nil, "also look for programs' debug files in `DIR[:DIR]`")
+	flags.StringSliceVar(&f.noFeatures, "no-feature", nil, "attach one by one, without `FEATURE`: kprobe_multi or uprobe_multi")
+	flags.Bool("usdt-file-activation", false, "has no effect: the kernel raises USDT semaphores in every process")
+	_ = flags.MarkHidden("usdt-file-activation") // it was defined just now
 	flags.BoolVar(&f.unsafe, "unsafe", false, "allow system(), signal() and override()")
 	flags.BoolVar(&f.dryRun, "dry-run", false, "load and attach the probes, and stop")
 	flags.BoolVarP(&f.missingKeys, "missing-keys", "k", false, "also report each delete() that finds no key")
@@ -90,9 +96,17 @@ func (f *runFlags) traceOptions(cmd *cobra.Command, p *program) (options trace.O
 	options = trace.Options{
 		Parameters: p.parameters, Named: p.named, Finder: p.finder, Getenv: os.Getenv,
 		PID: f.pid, Follow: f.follow, Duration: time.Duration(f.duration), Count: f.count,
-		Depth: f.depth, Stacks: f.stacks, Vmlinux: f.vmlinux, DebugDirs: f.allDebugDirs(),
-		Unsafe: f.unsafe, MissingKeys: f.missingKeys,
+		Depth: f.depth, Stacks: f.stacks, Vmlinux: cmp.Or(f.vmlinux, os.Getenv("BPFTRACE_VMLINUX")), DebugDirs: f.allDebugDirs(),
+		Unsafe: f.unsafe, MissingKeys: f.missingKeys, PrintMapsOn: unix.SIGUSR1,
 		Warn: func(warning *diag.Message) { f.warn(cmd, warning) },
+		Live: func() {
+			if err := tellSystemdReady(); err != nil {
+				f.warn(cmd, &diag.Message{Text: err.Error(), Warning: true})
+			}
+		},
+	}
+	if options.Mechanism, err = mechanismWithout(f.noFeatures); err != nil {
+		return options, err
 	}
 	given := cmd.Flags().Changed
 	switch {

@@ -30,7 +30,9 @@ func clockOffset(clock int32) (offset int64) {
 	return offset
 }
 
-// clockWasSet tells a step of the calendar from the noise of reading it. Slewing moves boot time too.
-func clockWasSet(was, is event.Clock) bool {
-	return time.Duration(is.Boot-was.Boot).Abs() > 10*time.Millisecond
+// clockWasSet reports whether the calendar has jumped since then. It makes no
+// system call, which a trace of the whole system would show at every round.
+func clockWasSet(since time.Time) bool {
+	now := time.Now()
+	return (now.Round(0).Sub(since) - now.Sub(since)).Abs() > 10*time.Millisecond
 }

@@ -11,7 +11,6 @@ import (
 
 	"github.com/ktrace/ktrace/bpf/object"
 	"github.com/ktrace/ktrace/bpf/probe"
-	"github.com/ktrace/ktrace/runtime/internal/ring"
 )
 
 // A conductor takes a run through its course: begin, live, stop, end.
@@ -19,6 +18,10 @@ type conductor struct {
 	*Tracer
 	// abandoned is closed when nobody takes the records any more.
 	abandoned chan struct{}
+	// signals is for the self probes, and mapsWanted for Options.PrintMapsOn.
+	signals, mapsWanted chan os.Signal
+	// live is set if the probes were turned on.
+	live bool
 	// targetEnded is set if the command or process had ended when the run stopped.
 	targetEnded bool
 
@@ -26,22 +29,41 @@ type conductor struct {
 	failure  error
 }
 
-func (c *conductor) conduct() error {
-	signals := c.listen()
-	defer signal.Stop(signals)
-
-	// What begin prints is taken for a sign that tracing has started, so it waits until that is true.
-	c.reader.Hold(true)
+// begin runs the begin blocks and turns the probes on, unless the run is over
+// by then. Only after that does it call announce, since what ktrace prints
+// first is taken for a sign that tracing has started. The command starts last.
+func (c *conductor) begin(announce func() error) error {
 	for _, s := range c.probes.ofKind(probe.Begin) {
 		if !c.globals.exited() {
 			c.fire(s)
 		}
 	}
-	live := c.goLive()
-	c.reader.Hold(false)
+	if c.live = !isClosed(c.stopping); !c.live {
+		return announce()
+	}
+	if c.child != nil {
+		c.child.Prepare()
+	}
+	c.probes.startCounting()
+	c.fence.SetLive(c.probes.inKernel)
+	c.globals.state.Store(uint32(object.Live))
+	if err := announce(); err != nil {
+		return err
+	}
+	if c.child != nil {
+		c.child.Release()
+	}
+	if c.options.Live != nil {
+		c.options.Live()
+	}
+	return nil
+}
+
+// conduct takes the run from begin to its end.
+func (c *conductor) conduct() error {
 	c.reader.Kick()
-	if live {
-		c.trace(signals)
+	if c.live {
+		c.trace()
 	}
 
 	c.targetEnded = c.targetExited != nil && isClosed(c.targetExited)
@@ -55,33 +77,27 @@ func (c *conductor) conduct() error {
 	return c.failure
 }
 
-// listen takes over the signals that self probes wait for.
-func (c *conductor) listen() chan os.Signal {
+// listen takes over the signals that self probes wait for, and the one that prints the maps.
+func (c *conductor) listen() (stop func()) {
 	const queued = 64
-	signals := make(chan os.Signal, queued)
+	c.signals, c.mapsWanted = make(chan os.Signal, queued), make(chan os.Signal, 1)
+	printing := c.options.PrintMapsOn
 	for _, s := range c.probes.ofKind(probe.Self) {
-		signal.Notify(signals, s.Signal)
+		if signal.Notify(c.signals, s.Signal); s.Signal == printing {
+			printing = nil
+		}
 	}
-	return signals
-}
-
-// goLive turns the probes on and starts the command, unless the run is over already.
-func (c *conductor) goLive() bool {
-	if c.globals.exited() || isClosed(c.stopping) {
-		return false
+	if printing != nil {
+		signal.Notify(c.mapsWanted, printing)
 	}
-	if c.child != nil {
-		c.child.Prepare()
-		defer c.child.Release()
+	return func() {
+		signal.Stop(c.signals)
+		signal.Stop(c.mapsWanted)
 	}
-	c.probes.startCounting()
-	c.fence.SetLive(c.probes.inKernel)
-	c.globals.state.Store(uint32(object.Live))
-	return true
 }
 
 // trace returns when the run is to stop.
-func (c *conductor) trace(signals <-chan os.Signal) {
+func (c *conductor) trace() {
 	for _, s := range c.probes.ofKind(probe.Iter) {
 		c.fire(s)
 	}
@@ -96,20 +112,13 @@ func (c *conductor) trace(signals <-chan os.Signal) {
 	if schedule := c.schedule(); len(schedule) > 0 {
 		timers.Go(func() { runTimers(schedule, c.stopping) })
 	}
-	var deadline, poll <-chan time.Time
+	var deadline <-chan time.Time
 	if c.options.Duration > 0 {
 		deadline = time.After(c.options.Duration)
 	}
-	if c.probes.inKernel {
-		// exit() sends no record, so that no full ring can lose it.
-		ticker := time.NewTicker(ring.Tick)
-		defer ticker.Stop()
-		poll = ticker.C
-	}
-	for !c.globals.exited() {
+	for {
 		select {
-		case <-poll:
-		case received := <-signals:
+		case received := <-c.signals:
 			for _, s := range c.probes.ofKind(probe.Self) {
 				if s.Signal == received {
 					c.fire(s)
@@ -144,9 +153,7 @@ func (c *conductor) fire(s *site) {
 	if err != nil {
 		c.fail(fmt.Errorf("cannot run %s: %w", s.Name, err))
 	}
-	if c.globals.exited() {
-		c.Stop()
-	}
+	c.stopIfExited()
 	// A map is printed as it is when the record is read, so that had better be soon.
 	if s.controls {
 		c.reader.Kick()

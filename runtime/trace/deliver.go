@@ -3,6 +3,7 @@ package trace
 import (
 	"encoding/binary"
 	"errors"
+	"time"
 
 	"github.com/ktrace/ktrace/bpf/object"
 	"github.com/ktrace/ktrace/btf/decode"
@@ -14,6 +15,8 @@ type delivery struct {
 	*Tracer
 	sink  event.Sink
 	clock event.Clock
+	// clockRead is when clock was read.
+	clockRead time.Time
 	// record is reused for every event.
 	record event.Record
 	// counted is how many records count towards Options.Count.
@@ -25,9 +28,8 @@ type delivery struct {
 // round delivers what is ready.
 func (d *delivery) round() error {
 	defer d.faults.release()
-	if now := readClock(); clockWasSet(d.clock, now) {
-		d.clock = now
-		if err := d.sink.Write(&now); err != nil {
+	if clockWasSet(d.clockRead) {
+		if err := d.tellClock(); err != nil {
 			return err
 		}
 	}
@@ -39,6 +41,12 @@ func (d *delivery) round() error {
 		return err
 	}
 	return d.sink.Flush()
+}
+
+func (d *delivery) tellClock() error {
+	clock := readClock()
+	d.clock, d.clockRead = clock, time.Now()
+	return d.sink.Write(&clock)
 }
 
 // sayPending passes on the warnings that came up while names were looked up.

@@ -7,6 +7,7 @@ import (
 	"strings"
 
 	"github.com/ktrace/ktrace/bpf/object"
+	"github.com/ktrace/ktrace/bpf/probe"
 	"github.com/ktrace/ktrace/runtime/event"
 )
 
@@ -16,6 +17,7 @@ const (
 	probeSkipped   object.CounterKind = "probe_skipped"
 	intervalBehind object.CounterKind = "interval_behind"
 	outOfOrder     object.CounterKind = "out_of_order"
+	cpuUnsampled   object.CounterKind = "cpu_unsampled"
 	symbolsLost    object.CounterKind = "symbols_lost"
 )
 
@@ -57,6 +59,7 @@ var wordings = map[object.CounterKind]wording{
 	object.LoopCut:        {"{n} loop{s} {were} cut short at the limit on iterations", "loop over less"},
 	object.HelperFailed:   {"{n} call{s} of {subject} failed", "see its entry in the reference for where it can be used"},
 	object.MissingKey:     {"{n} delete{s} from {subject} found no such key", "test with has_key, or use the result of delete"},
+	object.NoChild:        {"{n} read{s} of cpid gave 0, because there is no command", "start one with -c, or test has_cpid first"},
 	probeMissed: {
 		"{n} firing{s} of {subject} {were} missed by the kernel, which had no free return slot or was inside another probe",
 		"use fentry or fexit if the kernel has them, or probe fewer functions that call each other",
@@ -69,6 +72,10 @@ var wordings = map[object.CounterKind]wording{
 	outOfOrder: {
 		"{n} event{s} {were} shown after a later event of another thread, because a CPU stalled while it wrote them",
 		"nothing is missing, and each thread's events are in order; sort by time if it matters",
+	},
+	cpuUnsampled: {
+		"{subject} took no samples on {n} CPU{s} that came online during the run",
+		"start the trace again after a suspend, or after CPUs are added",
 	},
 	symbolsLost: {
 		"{n} notice{s} of new code {were} lost, so some addresses may lack names or have stale ones",
@@ -92,9 +99,13 @@ func (t *Tracer) Losses() []*event.Loss {
 	for i, m := range t.manifest.Maps {
 		list.add(object.MapFull, t.store.Uncarried(i), "", m.Name)
 	}
+	t.faults.addLosses(&list, t.manifest)
 	t.probes.addMisses(&list)
 	for _, s := range t.probes.sites {
 		list.add(intervalBehind, s.skipped.Load(), "", s.Name)
+		if s.Kind.Traits().Shape == probe.Sample {
+			list.add(cpuUnsampled, t.reader.Arrivals(), "", s.Name)
+		}
 	}
 	list.add(outOfOrder, t.late.Load(), "", "")
 	list.add(symbolsLost, t.names.Lost(), "", "")
@@ -102,6 +113,16 @@ func (t *Tracer) Losses() []*event.Loss {
 		t.word(loss)
 	}
 	return list
+}
+
+// unwritten counts the records that no ring took.
+func (t *Tracer) unwritten() (count uint64) {
+	for i, counter := range t.manifest.Counters {
+		if counter.Kind == object.RingFull || counter.Kind == object.ControlFull {
+			count += t.globals.counters[i].Load()
+		}
+	}
+	return count
 }
 
 type lossList []*event.Loss

@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"iter"
+	"os"
 	"slices"
 	"strconv"
 	"strings"
@@ -43,10 +44,14 @@ type Options struct {
 	// Vmlinux is a kernel image with debug info, and DebugDirs are further places for that of programs.
 	Vmlinux   string
 	DebugDirs []string
+	// Mechanism, if set, overrides the config variable of that name.
+	Mechanism string
 	// Unsafe allows system, signal and override.
 	Unsafe bool
 	// MissingKeys adds to the losses each delete that found no key.
 	MissingKeys bool
+	// PrintMapsOn, if set, is a signal at which every map is sent, unless the script has a self probe for it.
+	PrintMapsOn os.Signal
 
 	// Getenv, if set, supplies config variables, as KTRACE_NAME or BPFTRACE_NAME.
 	Getenv func(string) string
@@ -57,6 +62,8 @@ type Options struct {
 	Warn     func(*diag.Message)
 	Log      func(line string)
 	Progress func(done, total int)
+	// Live, if set, is called by Run once the probes are on.
+	Live func()
 }
 
 // NewFinder returns a finder that looks for programs as the Command or PID sees them.
@@ -80,6 +87,8 @@ func (o *Options) check(manifest *object.Manifest) error {
 		return errors.New("--duration must not be negative")
 	case !slices.Contains([]string{"", "auto", "lbr", "fp"}, o.Stacks):
 		return fmt.Errorf("--stacks is auto, lbr or fp, not %q", o.Stacks)
+	case !slices.Contains([]string{"", "auto", "fentry", "multi", "single"}, o.Mechanism):
+		return fmt.Errorf("the mechanism is auto, fentry, multi or single, not %q", o.Mechanism)
 	case len(manifest.Unsafe) > 0 && !o.Unsafe:
 		return fmt.Errorf("the script calls %s, which can change the system: allow that with --unsafe", strings.Join(manifest.Unsafe, " and "))
 	}

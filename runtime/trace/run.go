@@ -20,33 +20,45 @@ import (
 // the end blocks run, and the maps and then the losses follow; none of these is
 // an error. An error from the sink ends the run at once. Run does not close the sink.
 func (t *Tracer) Run(ctx context.Context, sink event.Sink) error {
-	if t.started.Swap(true) || t.reader == nil {
+	if t.started.Swap(true) {
 		return errors.New("a tracer runs only once")
 	}
 	defer context.AfterFunc(ctx, t.Stop)()
-	d := &delivery{Tracer: t, sink: sink, clock: readClock(), cutTold: map[int]bool{}}
-	if err := d.start(); err != nil {
+	d := &delivery{Tracer: t, sink: sink, cutTold: map[int]bool{}}
+	if err := d.tellClock(); err != nil {
+		return err
+	}
+	c := &conductor{Tracer: t, abandoned: make(chan struct{})}
+	defer c.listen()()
+	if err := c.begin(d.announce); err != nil {
+		c.turnOff()
 		return err
 	}
 
 	// The course of the run has a goroutine of its own, so that a sink that
 	// blocks holds up neither the timers nor the stop.
-	c := &conductor{Tracer: t, abandoned: make(chan struct{})}
 	finished := make(chan error)
 	go func() { finished <- c.conduct() }()
+	var mapsDue <-chan struct{}
 	for {
+		var err error
 		select {
 		case <-t.reader.Next():
-			if err := d.round(); err != nil {
-				close(c.abandoned)
-				t.Stop()
-				return errors.Join(err, <-finished)
-			}
+			err = d.round()
+		case <-c.mapsWanted:
+			mapsDue = t.reader.Sync() // after the events so far
+		case <-mapsDue:
+			mapsDue, err = nil, d.printMaps(false)
 		case err := <-finished:
 			if err != nil {
 				return errors.Join(err, sink.Flush())
 			}
 			return d.finish(c.targetEnded)
+		}
+		if err != nil {
+			close(c.abandoned)
+			t.Stop()
+			return errors.Join(err, <-finished)
 		}
 	}
 }
@@ -77,18 +89,19 @@ func (yield yieldSink) Write(e event.Event) error {
 func (yieldSink) Flush() error { return nil }
 func (yieldSink) Close() error { return nil }
 
-func (d *delivery) start() error {
-	clock := d.clock
-	if err := d.sink.Write(&clock); err != nil {
+func (d *delivery) announce() error {
+	if err := d.sink.Write(&event.Attached{Probes: d.Probes()}); err != nil {
 		return err
 	}
-	return d.sink.Write(&event.Attached{Probes: d.Probes()})
+	return d.sink.Flush()
 }
 
 // finish sends what follows the last record.
 func (d *delivery) finish(targetEnded bool) error {
-	if err := d.finalMaps(); err != nil {
-		return err
+	if d.config.PrintMapsOnExit {
+		if err := d.printMaps(true); err != nil {
+			return err
+		}
 	}
 	if err := d.sayPending(); err != nil {
 		return err
@@ -106,10 +119,8 @@ func (d *delivery) finish(targetEnded bool) error {
 	return d.sink.Flush()
 }
 
-func (d *delivery) finalMaps() error {
-	if !d.config.PrintMapsOnExit {
-		return nil
-	}
+// printMaps sends every map that is not empty, in the order of their names.
+func (d *delivery) printMaps(final bool) error {
 	order := make([]int, len(d.manifest.Maps))
 	for i := range order {
 		order[i] = i
@@ -120,7 +131,7 @@ func (d *delivery) finalMaps() error {
 		if err != nil {
 			return err
 		}
-		if snapshot.Final = true; len(snapshot.Entries) > 0 {
+		if snapshot.Final = final; len(snapshot.Entries) > 0 {
 			if err := d.sink.Write(snapshot); err != nil {
 				return err
 			}

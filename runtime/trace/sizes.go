@@ -135,11 +135,11 @@ func (t *Tracer) openRings(created map[string]*ebpf.Map) error {
 		control.Backlog = controlBacklog
 		sources = append(sources, control)
 	}
-	var delay time.Duration
+	config := ring.Config{Sources: sources, Lost: t.unwritten, EachRound: t.stopIfExited}
 	if t.probes.inKernel {
-		delay = orderDelay
+		config.Delay = orderDelay
 	}
-	if t.reader, err = ring.NewReader(sources, delay); err != nil {
+	if t.reader, err = ring.NewReader(config); err != nil {
 		return fmt.Errorf("cannot set up the rings: %w", err)
 	}
 	return nil

@@ -15,6 +15,7 @@
 package trace
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -93,6 +94,7 @@ func (t *Tracer) load(ctx context.Context, obj *object.Object) (err error) {
 	if t.config, err = object.ResolveConfig(t.manifest.Config, t.options.Getenv); err != nil {
 		return err
 	}
+	t.config.Mechanism = cmp.Or(t.options.Mechanism, t.config.Mechanism)
 	if err := host.CheckPrivileges(); err != nil {
 		return err
 	}
@@ -133,7 +135,10 @@ func (t *Tracer) load(ctx context.Context, obj *object.Object) (err error) {
 	var work errgroup.Group
 	work.Go(func() error { return t.openRings(created) })
 	err = t.attachProbes(ctx, spec, created)
-	if err := errors.Join(err, work.Wait()); err != nil {
+	if err = errors.Join(err, work.Wait()); t.reader != nil {
+		t.onClose(t.reader)
+	}
+	if err != nil {
 		return err
 	}
 	return t.markFollowed(created)
@@ -165,6 +170,13 @@ func (t *Tracer) Probes() int { return t.probes.attached.Count() }
 
 // Stop ends the run as exit() would. It does not wait: Run returns when the last event is delivered.
 func (t *Tracer) Stop() { t.stopOnce.Do(func() { close(t.stopping) }) }
+
+// stopIfExited looks for an exit(), which sends no record so that no full ring can lose it.
+func (t *Tracer) stopIfExited() {
+	if t.globals.exited() {
+		t.Stop()
+	}
+}
 
 // ExitCode returns what the script passed to exit, or 0.
 func (t *Tracer) ExitCode() int { return int(t.globals.exitCode.Load()) }
@@ -204,9 +216,7 @@ func (t *Tracer) onClose(c io.Closer) { t.closers = append(t.closers, c) }
 // Close detaches the probes, ends the command and frees everything. Call it when Run has returned.
 func (t *Tracer) Close() (err error) {
 	t.Stop()
-	if t.reader != nil {
-		err, t.reader = t.reader.Close(), nil
-	}
+	t.started.Store(true)
 	for _, c := range slices.Backward(t.closers) {
 		err = errors.Join(err, c.Close())
 	}

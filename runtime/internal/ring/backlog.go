@@ -51,9 +51,6 @@ type backlog struct {
 
 func newBacklog(blocks int) *backlog { return &backlog{free: make(chan *block, blocks)} }
 
-// crowded reports whether over half of the memory is in use.
-func (b *backlog) crowded() bool { return b.made-len(b.free) > cap(b.free)/2 }
-
 // reserve makes room for at least one record, if the bound allows.
 func (b *backlog) reserve() bool {
 	if b.current != nil {

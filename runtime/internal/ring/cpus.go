@@ -7,19 +7,23 @@ import (
 	"strings"
 )
 
+const onlineList = "/sys/devices/system/cpu/online"
+
 // OnlineCPUs lists the CPUs that can run code now.
 func OnlineCPUs() ([]int, error) {
-	text, err := os.ReadFile("/sys/devices/system/cpu/online")
+	text, err := os.ReadFile(onlineList)
 	if err != nil {
-		return nil, fmt.Errorf("list the CPUs (is /sys mounted?): %w", err)
+		return nil, cannotList(err)
 	}
-	return parseCPUs(strings.TrimSpace(string(text)))
+	return parseCPUs(string(text))
 }
+
+func cannotList(err error) error { return fmt.Errorf("list the CPUs (is /sys mounted?): %w", err) }
 
 // parseCPUs reads a list such as "0-3,8".
 func parseCPUs(list string) ([]int, error) {
 	var cpus []int
-	for part := range strings.SplitSeq(list, ",") {
+	for part := range strings.SplitSeq(strings.TrimSpace(list), ",") {
 		from, to, isRange := strings.Cut(part, "-")
 		if !isRange {
 			to = from

@@ -17,23 +17,31 @@ const Tick = 20 * time.Millisecond
 // Visitor takes one record, which is valid only during the call and may end in padding.
 type Visitor func(cpu int, record []byte) error
 
+// Config says what a Reader reads. Its functions are called from a goroutine of the reader's.
+type Config struct {
+	Sources []Source
+	// Delay is how long a record is kept for older ones that are still being written.
+	Delay time.Duration
+	// Lost returns how many records the probes have failed to write.
+	Lost func() uint64
+	// EachRound is called whether or not the consumer keeps up.
+	EachRound func()
+}
+
 // Reader merges the rings of its sources. One goroutine consumes, by calling
-// Next and Deliver in turn; any other may call Kick, Hold and Sync.
+// Next and Deliver in turn; any other may call Kick, Sync and Arrivals.
 type Reader struct {
+	config  Config
 	sources []*source
-	// cpusSeen is when the list of online CPUs was last read.
-	cpusSeen uint64
-	// delay is how long a record is kept for older ones that are still being written.
-	delay uint64
-	wake  int // an eventfd that starts a round
-	polls []unix.PollFd
-	ready chan struct{}
-	done  chan struct{}
+	cpus    hotplug
+	wake    int // an eventfd that starts a round
+	polls   []unix.PollFd
+	ready   chan struct{}
+	done    chan struct{}
 
 	mu      sync.Mutex
 	next    round
 	syncs   []syncRequest
-	holding bool
 	closing bool
 
 	// The consumer's own.
@@ -55,20 +63,16 @@ type syncRequest struct {
 }
 
 // NewReader opens a ring for each source on each online CPU, and starts to empty them.
-func NewReader(sources []Source, delay time.Duration) (*Reader, error) {
+func NewReader(config Config) (*Reader, error) {
 	wake, err := unix.Eventfd(0, unix.EFD_CLOEXEC|unix.EFD_NONBLOCK)
 	if err != nil {
 		return nil, fmt.Errorf("create an eventfd: %w", err)
 	}
-	r := &Reader{
-		delay: uint64(delay), wake: wake,
-		polls: []unix.PollFd{{Fd: int32(wake), Events: unix.POLLIN}},
-		ready: make(chan struct{}, 1), done: make(chan struct{}),
-	}
-	for _, s := range sources {
+	r := &Reader{config: config, wake: wake, ready: make(chan struct{}, 1), done: make(chan struct{})}
+	for _, s := range config.Sources {
 		r.sources = append(r.sources, newSource(s))
 	}
-	if err := r.openRings(); err != nil {
+	if err := r.watchCPUs(); err != nil {
 		return nil, errors.Join(err, r.release())
 	}
 	go r.pump()
@@ -108,13 +112,6 @@ func (r *Reader) Kick() {
 	_, _ = unix.Write(r.wake, binary.NativeEndian.AppendUint64(nil, 1)) // fails only when a round is due anyway
 }
 
-// Hold keeps records from the consumer while it is on, as long as there is room for them.
-func (r *Reader) Hold(on bool) {
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	r.holding = on
-}
-
 // Sync returns a channel that is closed once every record written before the call is delivered.
 func (r *Reader) Sync() <-chan struct{} {
 	done := make(chan struct{})
@@ -136,7 +133,7 @@ func (r *Reader) Close() error {
 }
 
 func (r *Reader) release() error {
-	err := unix.Close(r.wake)
+	err := errors.Join(unix.Close(r.wake), r.cpus.close())
 	for _, s := range r.sources {
 		for _, ring := range s.rings {
 			if ring != nil {
@@ -159,35 +156,33 @@ func (r *Reader) pump() {
 
 		// The time comes first: whatever was written before it is in a ring by now.
 		now := Now()
-		unread, crowded := now, false
+		unread := now
 		runs = runs[:0]
 		for _, s := range r.sources {
 			var oldest uint64
 			runs, oldest = s.drain(runs, now)
 			unread = min(unread, oldest)
-			crowded = crowded || s.backlog.crowded()
 		}
-		if !r.publish(runs, now, unread, crowded) {
+		if !r.publish(runs, now, unread) {
 			return
 		}
+		r.config.EachRound()
 		if timeout = Tick; unread < now {
 			timeout = Tick / 4 // a full ring signals no more
 		}
-		if now-r.cpusSeen > uint64(cpuCheck) {
-			_ = r.openRings() // the probes count what a CPU without a ring loses
+		if now-r.cpus.checked > uint64(cpuCheck) {
+			_ = r.checkCPUs() // the probes count what a CPU without a ring loses
 		}
 	}
 }
 
 // publish hands a round to the consumer, and reports whether to go on. No
 // record that is still in a ring is older than unread.
-func (r *Reader) publish(runs []run, now, unread uint64, crowded bool) bool {
+func (r *Reader) publish(runs []run, now, unread uint64) bool {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	r.next.runs = append(r.next.runs, runs...)
-	if crowded || !r.holding {
-		r.next.horizon = max(r.next.horizon, min(now-r.delay, unread))
-	}
+	r.next.horizon = max(r.next.horizon, min(now-uint64(r.config.Delay), unread))
 	for len(r.syncs) > 0 && r.syncs[0].time <= unread {
 		r.next.horizon = max(r.next.horizon, r.syncs[0].time)
 		r.next.synced = append(r.next.synced, r.syncs[0].done)

@@ -32,6 +32,8 @@ type Ring struct {
 	meta    *unix.PerfEventMmapPage
 	data    []byte
 	joined  []byte // a record that wraps around the end of data
+	// age is how long the event had been running when stalled last looked.
+	age uint64
 }
 
 // Open opens a perf event with a buffer of pages pages, a power of two.
@@ -76,6 +78,17 @@ func (r *Ring) Read(visit func(kind uint32, misc uint16, body []byte)) {
 // Close releases the buffer and the event.
 func (r *Ring) Close() error {
 	return errors.Join(unix.Munmap(r.mapping), unix.Close(r.fd))
+}
+
+// stalled reports whether the event has not run since the last call. It needs PERF_FORMAT_TOTAL_TIME_ENABLED.
+func (r *Ring) stalled() bool {
+	var counts [16]byte
+	if n, _ := unix.Read(r.fd, counts[:]); n < len(counts) {
+		return false
+	}
+	before := r.age
+	r.age = binary.NativeEndian.Uint64(counts[8:])
+	return r.age == before
 }
 
 // waiting returns the number of bytes that are written and not yet consumed.

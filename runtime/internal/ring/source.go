@@ -7,14 +7,10 @@ import (
 	"math"
 	"os"
 	"slices"
-	"time"
 
 	"github.com/cilium/ebpf"
 	"golang.org/x/sys/unix"
 )
-
-// cpuCheck is how often a reader looks for CPUs that have come online.
-const cpuCheck = 250 * time.Millisecond
 
 // Source is a perf event array whose records start with their boot time, as a u64.
 type Source struct {
@@ -75,35 +71,6 @@ func oldestSample(ring *Ring) uint64 {
 	return math.MaxUint64
 }
 
-// openRings gives each online CPU the rings that it lacks.
-func (r *Reader) openRings() error {
-	r.cpusSeen = Now()
-	if !slices.ContainsFunc(r.sources, func(s *source) bool { return slices.Contains(s.rings, nil) }) {
-		return nil
-	}
-	cpus, err := OnlineCPUs()
-	if err != nil {
-		return err
-	}
-	for _, s := range r.sources {
-		for _, cpu := range cpus {
-			if cpu >= len(s.rings) || s.rings[cpu] != nil {
-				continue
-			}
-			ring, err := s.open(cpu)
-			if errors.Is(err, unix.ENODEV) { // it has just gone offline
-				continue
-			}
-			if err != nil {
-				return err
-			}
-			s.rings[cpu] = ring
-			r.polls = append(r.polls, unix.PollFd{Fd: int32(ring.fd), Events: unix.POLLIN})
-		}
-	}
-	return nil
-}
-
 // open settles for a smaller ring where memory is short, or the limit on locked memory applies.
 func (s *source) open(cpu int) (*Ring, error) {
 	pages := s.Pages
@@ -125,6 +92,7 @@ func (s *source) openSized(cpu, pages int) (*Ring, error) {
 		Config:      unix.PERF_COUNT_SW_BPF_OUTPUT,
 		Sample_type: unix.PERF_SAMPLE_RAW,
 		Sample:      1,
+		Read_format: unix.PERF_FORMAT_TOTAL_TIME_ENABLED,
 		Bits:        unix.PerfBitWatermark,
 		Wakeup:      uint32(min(pages*os.Getpagesize()/4, blockSize)),
 	}

@@ -1,0 +1,130 @@
+package ring
+
+import (
+	"errors"
+	"os"
+	"slices"
+	"sync/atomic"
+	"time"
+
+	"golang.org/x/sys/unix"
+)
+
+// cpuCheck is how often a reader looks for CPUs that have come or gone.
+const cpuCheck = 100 * time.Millisecond
+
+// hotplug follows the CPUs. When one goes offline, as all but one do in a
+// suspend, the kernel stops its perf events for good, and tells nobody.
+type hotplug struct {
+	// list stays open, so that a trace of the system's opens does not show ktrace's.
+	list    *os.File
+	text    []byte
+	online  []int
+	checked uint64
+	// lost is Config.Lost at the last check. If it rose, a CPU may have gone and come back unseen.
+	lost     uint64
+	suspect  bool
+	arrivals atomic.Uint64
+}
+
+// Arrivals counts the times that a CPU was seen to come online after the start.
+func (r *Reader) Arrivals() uint64 { return r.cpus.arrivals.Load() }
+
+func (r *Reader) watchCPUs() (err error) {
+	if r.cpus.list, err = os.Open(onlineList); err != nil {
+		return cannotList(err)
+	}
+	r.cpus.text = make([]byte, os.Getpagesize())
+	err = r.checkCPUs()
+	r.cpus.arrivals.Store(0)
+	return err
+}
+
+func (h *hotplug) close() error {
+	if h.list == nil {
+		return nil
+	}
+	return h.list.Close()
+}
+
+func (h *hotplug) readOnline() ([]int, error) {
+	n, err := unix.Pread(int(h.list.Fd()), h.text, 0)
+	if err != nil {
+		return nil, cannotList(err)
+	}
+	return parseCPUs(string(h.text[:n]))
+}
+
+// checkCPUs gives each online CPU rings that work.
+func (r *Reader) checkCPUs() error {
+	h := &r.cpus
+	h.checked = Now()
+	online, err := h.readOnline()
+	if err != nil {
+		return err
+	}
+	// Asking a ring interrupts its CPU, so it takes a reason. It also takes two checks in a row.
+	lost := r.config.Lost()
+	suspect := lost != h.lost || h.online != nil && !slices.Equal(online, h.online)
+	ask := suspect || h.suspect
+	h.lost, h.suspect = lost, suspect
+
+	for _, cpu := range online {
+		_, stayed := slices.BinarySearch(h.online, cpu)
+		for _, s := range r.sources {
+			if ask && s.dropStalled(cpu) {
+				stayed = false
+			}
+			err = errors.Join(err, s.equip(cpu))
+		}
+		if !stayed {
+			h.arrivals.Add(1)
+		}
+	}
+	for _, cpu := range h.online {
+		if _, stayed := slices.BinarySearch(online, cpu); !stayed {
+			for _, s := range r.sources {
+				s.drop(cpu)
+			}
+		}
+	}
+	h.online = online
+	r.listPolls()
+	return err
+}
+
+func (r *Reader) listPolls() {
+	r.polls = append(r.polls[:0], unix.PollFd{Fd: int32(r.wake), Events: unix.POLLIN})
+	for _, s := range r.sources {
+		for _, ring := range s.rings {
+			if ring != nil {
+				r.polls = append(r.polls, unix.PollFd{Fd: int32(ring.fd), Events: unix.POLLIN})
+			}
+		}
+	}
+}
+
+// equip opens a CPU's ring if it has none.
+func (s *source) equip(cpu int) (err error) {
+	if cpu < len(s.rings) && s.rings[cpu] == nil {
+		s.rings[cpu], err = s.open(cpu)
+	}
+	if errors.Is(err, unix.ENODEV) { // it has just gone offline
+		return nil
+	}
+	return err
+}
+
+func (s *source) dropStalled(cpu int) bool {
+	return cpu < len(s.rings) && s.rings[cpu] != nil && s.rings[cpu].stalled() && s.drop(cpu)
+}
+
+// drop closes the ring of a CPU that has been offline, unless it still holds records.
+func (s *source) drop(cpu int) bool {
+	if cpu >= len(s.rings) || s.rings[cpu] == nil || s.rings[cpu].waiting() > 0 {
+		return false
+	}
+	_ = s.rings[cpu].Close() // it is of no use either way
+	s.rings[cpu] = nil
+	return true
+}
