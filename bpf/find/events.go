@@ -23,7 +23,7 @@ func (f *Finder) tracepoints(p probe.Pattern) (found match, err error) {
 		return match{}, err
 	}
 	for _, event := range events {
-		if event.Category == "" && p.Target != "syscalls" && mayBeIn(p, event.Name) {
+		if event.Category == "" && p.Target != probe.SyscallCategory && mayBeIn(p, event.Name) {
 			event.Category = p.Target
 		}
 		if event.Category != "" && probe.Match(p.Target, event.Category) && probe.Match(p.Name, event.Name) {

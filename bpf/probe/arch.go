@@ -6,6 +6,7 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"sync"
 )
 
 // Arch is all that ktrace knows of one kind of CPU.
@@ -23,6 +24,8 @@ type Arch struct {
 	ReturnAddressSize int
 	// SyscallPrefix starts the names of the kernel's system call handlers.
 	SyscallPrefix string
+	// SyscallRegisters holds a system call's number and then its arguments. It is nil where the kernel saves the number elsewhere.
+	SyscallRegisters []string
 
 	classify func(value) passing
 	syscalls string
@@ -48,6 +51,7 @@ var AMD64 = &Arch{
 	Result:      "ax", StackPointer: "sp", InstructionPointer: "ip",
 	ReturnAddressSize: 8,
 	SyscallPrefix:     "__x64_",
+	SyscallRegisters:  strings.Fields("orig_ax di si dx r10 r8 r9"),
 	classify:          classifySystemV,
 	syscalls:          amd64Syscalls,
 }
@@ -107,8 +111,24 @@ func HasRegister(name string) bool {
 }
 
 // SyscallNames returns the names of this CPU's system calls by number. Unused numbers have "".
-func SyscallNames() []string {
-	var names []string
+// The slice is shared: do not change it.
+func SyscallNames() []string { return syscallNames() }
+
+// SyscallOfEvent returns the number of the system call that tracepoints know by this name.
+func SyscallOfEvent(name string) (number int, known bool) {
+	usual, renamed := map[string]string{
+		"newfstat": "fstat", "newlstat": "lstat", "newstat": "stat", "newuname": "uname", "sendfile64": "sendfile", "umount": "umount2",
+	}[name]
+	if renamed {
+		name = usual
+	}
+	number = slices.Index(SyscallNames(), name)
+	return number, number >= 0 && name != ""
+}
+
+var syscallNames = sync.OnceValue(readSyscallNames)
+
+func readSyscallNames() (names []string) {
 	for line := range strings.Lines(Host().syscalls) {
 		digits, name, _ := strings.Cut(strings.TrimSpace(line), " ")
 		if number, err := strconv.Atoi(digits); err == nil && number >= len(names) {

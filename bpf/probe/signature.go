@@ -54,6 +54,9 @@ func (s *Signature) LeaveOut(name, reason string) {
 	s.Unavailable[name] = reason
 }
 
+// SyscallCategory is the category of the tracepoints that each system call has.
+const SyscallCategory = "syscalls"
+
 // SyscallNumberField is the field that every syscall tracepoint starts with. A
 // script can read it, but it is no argument of the call.
 const SyscallNumberField = "__syscall_nr"

@@ -20,11 +20,8 @@ type field struct {
 	signed       bool
 }
 
-const (
-	syscallCategory = "syscalls"
-	// The kernel writes a pointer over the fields that all records start with.
-	commonSize = 8
-)
+// commonSize is that of the fields that all records start with. The kernel writes a pointer over them.
+const commonSize = 8
 
 func parseFormat(text string) ([]field, error) {
 	var fields []field
@@ -58,7 +55,7 @@ func parseDeclaration(text string) (f field) {
 
 func (k *Kernel) recordOf(event Event, fields []field) *probe.Signature {
 	signature := &probe.Signature{Args: &btf.Struct{}}
-	isSyscall := event.Category == syscallCategory
+	isSyscall := event.Category == probe.SyscallCategory
 	for _, f := range fields {
 		// The strings that newer kernels add to a system call's record are not filled in for BPF.
 		if f.offset < commonSize || isSyscall && strings.HasPrefix(f.typeName, probe.DataLocTypedef) {

@@ -36,6 +36,8 @@ type Kernel struct {
 	modules func() []*rawBTF
 	tracefs func() (string, error)
 	events  func() ([]Event, error)
+
+	dynamicEvents func() string
 }
 
 // New returns the types of the running kernel.
@@ -43,6 +45,7 @@ func New() *Kernel {
 	k := &Kernel{cache: btf.NewCache(), tracefs: sync.OnceValues(mountTracefs)}
 	k.modules = sync.OnceValue(k.readModules)
 	k.events = sync.OnceValues(k.readEvents)
+	k.dynamicEvents = sync.OnceValue(k.readDynamicEvents)
 	return k
 }
 

@@ -21,7 +21,7 @@ func (k *Kernel) likelyEvents() []Event {
 	var events []Event
 	for line := range strings.Lines(syscallTable) {
 		name, _, _ := strings.Cut(line, ":")
-		events = append(events, Event{syscallCategory, "sys_enter_" + name}, Event{syscallCategory, "sys_exit_" + name})
+		events = append(events, Event{probe.SyscallCategory, "sys_enter_" + name}, Event{probe.SyscallCategory, "sys_exit_" + name})
 	}
 	for _, name := range k.RawTracepoints {
 		events = append(events, Event{Name: name})
@@ -30,7 +30,7 @@ func (k *Kernel) likelyEvents() []Event {
 }
 
 func (k *Kernel) likelySignature(event Event) *probe.Signature {
-	if event.Category == syscallCategory {
+	if event.Category == probe.SyscallCategory {
 		return k.syscallSignature(event)
 	}
 	t, err := k.Type("struct", "trace_event_raw_"+k.eventClass(event.Name))

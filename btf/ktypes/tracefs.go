@@ -76,6 +76,17 @@ func (k *Kernel) eventFile(event Event, file string) ([]byte, error) {
 	return os.ReadFile(filepath.Join(dir, "events", event.Category, event.Name, file))
 }
 
+// IsDynamic reports whether a user has made an event, such as a kprobe's, which may have the name of a tracepoint.
+func (k *Kernel) IsDynamic(event Event) bool {
+	return strings.Contains(k.dynamicEvents(), ":"+event.Category+"/"+event.Name+" ")
+}
+
+func (k *Kernel) readDynamicEvents() string {
+	dir, _ := k.Tracefs()                                        // without it no event is found in the first place
+	text, _ := os.ReadFile(filepath.Join(dir, "dynamic_events")) // a kernel without the file has none
+	return strings.ReplaceAll(string(text), "\n", " ")
+}
+
 // EventID returns the number that perf knows a tracepoint by.
 func (k *Kernel) EventID(event Event) (uint64, error) {
 	text, err := k.eventFile(event, "id")

@@ -93,6 +93,8 @@ func rawContext(c Call) ir.Expr {
 	switch traits(c).Shape {
 	case probe.Cursor:
 		return arguments(c)
+	case probe.Record:
+		c.Program().Registers = true
 	case probe.Registers, probe.Operands:
 		c.Program().Registers, target = true, c.KernelType("struct", "pt_regs")
 	}
@@ -106,7 +108,10 @@ func useArguments(c Call) {
 
 func wholeArguments(c Call) ir.Expr {
 	t := &ir.Type{Kind: ir.Marked, Mark: object.MarkArgs}
-	if shape := traits(c).Shape; shape == probe.Record || shape == probe.Cursor {
+	switch traits(c).Shape {
+	case probe.Record:
+		return ir.C(t, "args_record.h", "kt_whole_record(ctx, {0})", &ir.Work{C: "struct kt_syscall"})
+	case probe.Cursor:
 		return ir.C(t, "args.h", "kt_address_of(ctx)")
 	}
 	useArguments(c)

@@ -1,10 +1,14 @@
 package attach
 
 import (
+	"bytes"
 	"cmp"
 	"errors"
 	"fmt"
 	"os"
+	"slices"
+	"strings"
+	"sync"
 
 	"github.com/cilium/ebpf"
 	"github.com/cilium/ebpf/asm"
@@ -24,6 +28,8 @@ type abilities struct {
 	multiSeesThreads bool
 	// uprobesKnowFunction is set if a uretprobe can ask for its function's address (6.6).
 	uprobesKnowFunction bool
+	// trampolinesKeepWords is set if fentry gets the whole register of a narrow argument, as a kprobe does (6.6).
+	trampolinesKeepWords bool
 	// countsMissedReturns is set if a kprobe's link tells how often it was missed (6.7).
 	countsMissedReturns bool
 }
@@ -38,14 +44,32 @@ func readAbilities(kernel *ktypes.Kernel) abilities {
 	}
 	_, a.returnsKeepStack = kernel.Offset("fprobe", "rethook")
 	_, a.countsMissedReturns = kernel.Offset("bpf_link_info", "perf_event", "kprobe", "missed")
-	var name unix.Utsname
-	var major, minor int
-	if unix.Uname(&name) == nil {
-		_, _ = fmt.Sscanf(unix.ByteSliceToString(name.Release[:]), "%d.%d", &major, &minor) // an odd release counts as old
-	}
-	a.multiSeesThreads = major > 6 || major == 6 && minor >= 10
+	a.multiSeesThreads, a.trampolinesKeepWords = kernelIsFrom(6, 10), kernelIsFrom(6, 6)
 	return a
 }
+
+var uname = sync.OnceValue(func() (name unix.Utsname) {
+	_ = unix.Uname(&name) // it fails only for a bad address
+	return name
+})
+
+// kernelIsFrom reports whether the kernel has this version or a later one. An odd release counts as old.
+func kernelIsFrom(major, minor int) bool {
+	var version [2]int
+	release := uname().Release
+	_, _ = fmt.Sscanf(unix.ByteSliceToString(release[:]), "%d.%d", &version[0], &version[1])
+	return slices.Compare(version[:], []int{major, minor}) >= 0
+}
+
+// rawTracepointsYield reports whether a raw tracepoint's program may be preempted, as it can
+// be from Linux 7.0. The kernel then skips it for the next task on that CPU.
+var rawTracepointsYield = sync.OnceValue(func() bool {
+	if build := uname().Version; !kernelIsFrom(7, 0) || !bytes.Contains(build[:], []byte("PREEMPT")) {
+		return false
+	}
+	options, _ := os.ReadFile("/proc/cmdline") // without it, assume the worst
+	return !slices.ContainsFunc(strings.Fields(string(options)), func(o string) bool { return o == "preempt=none" || o == "preempt=voluntary" })
+})
 
 // Feature is something that a kernel may lack. Missing says why it does, or is nil.
 type Feature struct {

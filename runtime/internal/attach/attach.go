@@ -27,6 +27,7 @@ type attempts map[*Site][]*mechanism
 func (plan *Plan) Attach(ctx context.Context, spec *ebpf.CollectionSpec, created map[string]*ebpf.Map) (*Probes, error) {
 	p := &Probes{Plan: plan, spec: spec, maps: created, holes: map[string][]int{}}
 	p.abilities = sync.OnceValue(func() abilities { return readAbilities(plan.options.Finder.Kernel()) })
+	p.syscallPrograms = sync.OnceValue(p.countSyscallPrograms)
 	p.layouts = sync.OnceValues(p.relocationTargets)
 	for name, program := range spec.Programs {
 		p.holes[name] = holesIn(program.Instructions)
@@ -75,7 +76,7 @@ func (p *Probes) attachFork() error {
 	}
 	l := &load{mechanism: byRawTracepoint}
 	p.loads = append(p.loads, l)
-	if l.program, err = p.load(l.mechanism, []part{fork}, site); err == nil {
+	if l.program, err = p.load(l.mechanism, []part{fork}, []*Site{site}); err == nil {
 		l.holds, err = l.mechanism.attach(p, l.program, []*Site{site}, false)
 	}
 	return err
@@ -181,8 +182,8 @@ func (p *Probes) usesHole(site *Site, number int) bool {
 }
 
 func (p *Probes) loadAll(l *load) (err error) {
-	if l.program, err = p.load(l.mechanism, l.parts, l.wanted[0]); err == nil && l.saver != nil {
-		l.entryProgram, err = p.load(l.mechanism, l.saver, l.wanted[0])
+	if l.program, err = p.load(l.mechanism, l.parts, l.wanted); err == nil && l.saver != nil {
+		l.entryProgram, err = p.load(l.mechanism, l.saver, l.wanted)
 	}
 	return err
 }
@@ -209,7 +210,7 @@ func (p *Probes) attachBatch(ctx context.Context, l *load, sites []*Site, untrie
 	}
 	holds, entryHolds, err := p.attachSites(l, sites)
 	// A batch fails whole for one bad site, and does not say which.
-	if half := len(sites) / 2; err != nil && half > 0 && !errors.Is(err, fs.ErrPermission) && !errors.Is(err, ebpf.ErrNotSupported) {
+	if half := len(sites) / 2; err != nil && half > 0 && l.mechanism.filter == nil && !errors.Is(err, fs.ErrPermission) && !errors.Is(err, ebpf.ErrNotSupported) {
 		if err := p.attachBatch(ctx, l, sites[:half], untried); err != nil {
 			return err
 		}

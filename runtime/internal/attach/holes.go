@@ -20,6 +20,7 @@ const (
 	holeUserBase
 	holeReturnAddressSize
 	holeAreaRegisters
+	holeNoRecord
 	holeRegister0 = 16
 
 	// fieldBit marks a hole that stands for the load after it.
@@ -103,10 +104,17 @@ func (f filler) reserved(number int) (filling, error) {
 		return constant(f.userBase()), nil
 	case holeAreaRegisters:
 		return constant(f.areaRegisters()), nil
+	case holeNoRecord:
+		if f.layout == savedRegisters {
+			return constant(1), nil
+		}
 	case holeResult:
 		if f.layout == trampoline {
 			return location(fromTrampolineResult, 0, 0), nil
 		}
+	}
+	if f.layout == savedRegisters && number >= holeRegister0 {
+		return f.syscallWord((number-holeRegister0+1)*8, asm.DWord), nil
 	}
 	if f.layout != registers && f.layout != sample {
 		return filling{width: asm.DWord}, nil // the code that would read a register is dead
@@ -131,7 +139,7 @@ func (f filler) context() (flags uint64) {
 		object.ContextReturn:     traits.Returns,
 		object.ContextTrampoline: f.layout == trampoline,
 		object.ContextSample:     f.layout == sample,
-		object.ContextRaw:        f.layout == row || f.layout == noContext,
+		object.ContextRaw:        f.layout == row || f.layout == savedRegisters || f.layout == noContext,
 		object.ContextHardware:   f.site.Kind == probe.Hardware,
 	} {
 		if applies {
@@ -257,6 +265,9 @@ func (f filler) field(hole object.Hole) (filling, error) {
 		width, ok := map[int]asm.Size{1: asm.Byte, 2: asm.Half, 4: asm.Word, 8: asm.DWord}[size]
 		if !ok {
 			return filling{}, fmt.Errorf("args.%s is %d bytes long, and the script takes it for a number", hole.Name, size)
+		}
+		if f.layout == savedRegisters {
+			return f.syscallWord(int(offset), width), nil
 		}
 		return filling{offset, width}, nil
 	}

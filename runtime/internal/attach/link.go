@@ -60,26 +60,31 @@ func filled(instructions asm.Instructions, fillings map[int]filling) asm.Instruc
 	return instructions
 }
 
+// doneLabel is where a joined program ends.
+const doneLabel = "kt_done"
+
+// opening is the first instruction of a function that takes the context, and keeps it in R6.
+func opening(name string, linkage btf.FuncLinkage) asm.Instruction {
+	return btf.WithFuncMetadata(asm.Mov.Reg(asm.R6, asm.R1), &btf.Func{
+		Name: name, Linkage: linkage, Type: &btf.FuncProto{
+			Return: &btf.Int{Name: "long", Size: 8, Encoding: btf.Signed},
+			Params: []btf.FuncParam{{Name: "ctx", Type: &btf.Pointer{Target: &btf.Void{}}}},
+		},
+	}).WithSymbol(name).WithSource(asm.Comment(name))
+}
+
 // join makes one program that runs several in order, and keeps one copy of each
 // function that they share. For an iterator it skips the last call, which has no object.
 func join(programs []asm.Instructions, isIterator bool) asm.Instructions {
-	if len(programs) == 1 && !isIterator {
-		return programs[0]
-	}
 	const firstObject = 8
-	joined := asm.Instructions{btf.WithFuncMetadata(asm.Mov.Reg(asm.R6, asm.R1), &btf.Func{
-		Name: "kt_blocks", Linkage: btf.GlobalFunc, Type: &btf.FuncProto{
-			Return: &btf.Int{Name: "int", Size: 4, Encoding: btf.Signed},
-			Params: []btf.FuncParam{{Name: "ctx", Type: &btf.Pointer{Target: &btf.Void{}}}},
-		},
-	}).WithSymbol("kt_blocks").WithSource(asm.Comment("the blocks of one probe"))}
+	joined := asm.Instructions{opening("kt_blocks", btf.GlobalFunc)}
 	if isIterator {
-		joined = append(joined, asm.LoadMem(asm.R2, asm.R6, firstObject, asm.DWord), asm.Mov.Imm(asm.R0, 0), asm.JEq.Imm(asm.R2, 0, "kt_done"))
+		joined = append(joined, asm.LoadMem(asm.R2, asm.R6, firstObject, asm.DWord), asm.JEq.Imm(asm.R2, 0, doneLabel))
 	}
 	for _, program := range programs {
 		joined = append(joined, asm.Mov.Reg(asm.R1, asm.R6), asm.Call.Label(program[0].Symbol()))
 	}
-	joined = append(joined, asm.Return().WithSymbol("kt_done"))
+	joined = append(joined, asm.Mov.Imm(asm.R0, 0).WithSymbol(doneLabel), asm.Return())
 
 	present := map[string]bool{}
 	for _, program := range programs {
@@ -109,7 +114,10 @@ func (p *Probes) assemble(m *mechanism, parts []part) (*ebpf.ProgramSpec, error)
 	}
 	spec := *p.spec.Programs[parts[0].name]
 	spec.Type, spec.AttachType, spec.AttachTo = m.programType, m.attachType, ""
-	spec.Instructions = join(programs, m.layout == cursor)
+	spec.Instructions = programs[0]
+	if len(programs) > 1 || m.layout == cursor || m.filter != nil {
+		spec.Instructions = join(programs, m.layout == cursor)
+	}
 	for i := range spec.Instructions {
 		if instruction := &spec.Instructions[i]; instruction.IsLoadFromMap() && instruction.Reference() != "" {
 			created := p.maps[instruction.Reference()]

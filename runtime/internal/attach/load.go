@@ -3,6 +3,7 @@ package attach
 import (
 	"errors"
 	"fmt"
+	"io"
 	"regexp"
 	"slices"
 	"strconv"
@@ -28,14 +29,22 @@ func needsRelocation(instructions asm.Instructions) bool {
 	return slices.ContainsFunc(instructions, func(i asm.Instruction) bool { return btf.CORERelocationMetadata(&i) != nil })
 }
 
-// load loads the parts as one program for a site, or for several like it.
-func (p *Probes) load(m *mechanism, parts []part, site *Site) (*ebpf.Program, error) {
+// load loads the parts as one program for sites that are alike.
+func (p *Probes) load(m *mechanism, parts []part, sites []*Site) (*ebpf.Program, error) {
+	site := sites[0]
 	spec, err := p.assemble(m, parts)
 	if err == nil && m.target != nil {
 		err = m.target(p, site, spec)
 	}
 	if err != nil {
 		return nil, err
+	}
+	if m.filter != nil {
+		var table io.Closer
+		if spec.Instructions, table, err = m.filter(p, sites, spec.Instructions); err != nil {
+			return nil, err
+		}
+		defer table.Close()
 	}
 	if spec.AttachTarget != nil {
 		defer spec.AttachTarget.Close()

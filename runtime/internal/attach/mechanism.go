@@ -4,9 +4,11 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
+	"io"
 	"slices"
 
 	"github.com/cilium/ebpf"
+	"github.com/cilium/ebpf/asm"
 
 	"github.com/ktrace/ktrace/bpf/object"
 	"github.com/ktrace/ktrace/bpf/probe"
@@ -16,13 +18,14 @@ import (
 type layout int
 
 const (
-	noContext  layout = iota
-	registers         // struct pt_regs
-	sample            // a perf sample, which leads to registers
-	trampoline        // arguments as a row of words, with types that the verifier knows
-	row               // arguments as a row of words
-	record            // a tracepoint's record
-	cursor            // an iterator's context
+	noContext      layout = iota
+	registers             // struct pt_regs
+	sample                // a perf sample, which leads to registers
+	trampoline            // arguments as a row of words, with types that the verifier knows
+	row                   // arguments as a row of words
+	record                // a tracepoint's record
+	savedRegisters        // nothing of use: a system call's values are in the task's saved registers
+	cursor                // an iterator's context
 )
 
 // A mechanism is one way to have the kernel run a program.
@@ -37,6 +40,9 @@ type mechanism struct {
 	batch bool
 	// target, if set, names the site in the program before that is loaded.
 	target func(*Probes, *Site, *ebpf.ProgramSpec) error
+	// filter, if set, makes the joined program pick its sites out of all that one attachment sees.
+	// What it returns beside the program is closed once that is loaded.
+	filter func(*Probes, []*Site, asm.Instructions) (asm.Instructions, io.Closer, error)
 	// attach is nil where ktrace runs the program itself. returns puts it on the functions' return.
 	attach func(p *Probes, program *ebpf.Program, sites []*Site, returns bool) ([]*hold, error)
 }
@@ -61,7 +67,7 @@ func (p *Probes) mechanisms(site *Site, peers int) ([]*mechanism, error) {
 	case probe.Fentry, probe.Fexit:
 		return []*mechanism{trampolineFor(site)}, nil
 	case probe.Tracepoint:
-		return []*mechanism{byTracepoint}, nil
+		return p.tracepointMechanisms(site), nil
 	case probe.RawTracepoint:
 		return []*mechanism{byRawTracepoint}, nil
 	case probe.Profile, probe.Software, probe.Hardware:

@@ -2,11 +2,13 @@ package attach
 
 import (
 	"errors"
+	"slices"
 
 	"github.com/cilium/ebpf"
 	"github.com/cilium/ebpf/link"
 	"golang.org/x/sys/unix"
 
+	"github.com/ktrace/ktrace/bpf/object"
 	"github.com/ktrace/ktrace/btf/ktypes"
 )
 
@@ -14,6 +16,29 @@ var (
 	byTracepoint    = &mechanism{name: "tracepoints", programType: ebpf.TracePoint, layout: record, cookies: true, attach: attachTracepoint}
 	byRawTracepoint = &mechanism{name: "raw tracepoints", programType: ebpf.RawTracepoint, layout: row, attach: attachRawTracepoint}
 )
+
+// tracepointMechanisms prefers the raw tracepoint where the script cannot tell. It costs less, and detaches at once.
+func (p *Probes) tracepointMechanisms(site *Site) []*mechanism {
+	// A raw tracepoint has another context, and its own frames on the kernel's stack.
+	tells := slices.ContainsFunc(site.Programs, func(program *object.Program) bool {
+		return program.Registers || program.Stacks&object.UsesKernelAddresses != 0 ||
+			slices.ContainsFunc(program.Holes, func(hole object.Hole) bool { return hole.Kind != object.HoleField })
+	})
+	kernel := p.options.Finder.Kernel()
+	_, unreadable := kernel.Tracefs()
+	var raw *mechanism
+	switch {
+	case tells || unreadable != nil || p.options.Config.Mechanism == "single" || rawTracepointsYield():
+	case site.isSyscall():
+		raw = p.rawSyscallMechanism(site)
+	case !p.usesHole(site, holeNoRecord) && !kernel.IsDynamic(ktypes.Event{Category: site.Target, Name: site.Symbol}):
+		raw = byRawTracepoint
+	}
+	if raw == nil {
+		return []*mechanism{byTracepoint}
+	}
+	return []*mechanism{raw, byTracepoint}
+}
 
 func attachTracepoint(p *Probes, program *ebpf.Program, sites []*Site, _ bool) ([]*hold, error) {
 	site := sites[0]

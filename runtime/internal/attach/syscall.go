@@ -1,0 +1,156 @@
+package attach
+
+import (
+	"errors"
+	"io"
+	"slices"
+	"strings"
+
+	"github.com/cilium/ebpf"
+	"github.com/cilium/ebpf/asm"
+	"github.com/cilium/ebpf/btf"
+	"github.com/cilium/ebpf/link"
+
+	"github.com/ktrace/ktrace/bpf/probe"
+)
+
+// The kernel makes the tracepoints of system calls out of two raw ones, and so
+// can ktrace: the program first looks the call's number up in a table of its
+// sites. That spares each call the making of a record, and the exit a wait of
+// about 70 ms for each site, which the kernel does one after another.
+var (
+	bySyscallEntry = syscallMechanism("sys_enter")
+	bySyscallExit  = syscallMechanism("sys_exit")
+)
+
+// fewSyscallPrograms bounds the programs that go this way, as each looks at every call of the whole system.
+const fewSyscallPrograms = 8
+
+func syscallMechanism(event string) *mechanism {
+	return &mechanism{
+		name: "the raw tracepoint " + event, programType: ebpf.RawTracepoint, layout: savedRegisters,
+		cookies: true, batch: true, filter: filterSyscalls,
+		attach: func(_ *Probes, program *ebpf.Program, _ []*Site, _ bool) ([]*hold, error) {
+			return holdLink(link.AttachRawTracepoint(link.RawTracepointOptions{Name: event, Program: program}))
+		},
+	}
+}
+
+func (s *Site) isSyscall() bool {
+	return s.Kind == probe.Tracepoint && s.Target == probe.SyscallCategory
+}
+
+func (s *Site) isSyscallExit() bool { return strings.HasPrefix(s.Symbol, "sys_exit_") }
+
+func (s *Site) syscallNumber() (int, bool) {
+	return probe.SyscallOfEvent(strings.TrimPrefix(strings.TrimPrefix(s.Symbol, "sys_enter_"), "sys_exit_"))
+}
+
+// syscallRegisters names the registers that hold the words of a site's record, after the common one.
+func (s *Site) syscallRegisters() []string {
+	arch := probe.Host()
+	if s.isSyscallExit() {
+		return []string{arch.SyscallRegisters[0], arch.Result}
+	}
+	return arch.SyscallRegisters
+}
+
+// rawSyscallMechanism returns nil where a site needs its own tracepoint.
+func (p *Probes) rawSyscallMechanism(site *Site) *mechanism {
+	_, known := site.syscallNumber()
+	switch {
+	case !known || probe.Host().SyscallRegisters == nil || p.syscallPrograms() > fewSyscallPrograms:
+		return nil
+	case site.isSyscallExit():
+		return bySyscallExit
+	}
+	return bySyscallEntry
+}
+
+func (p *Probes) countSyscallPrograms() int {
+	seen := map[string]bool{}
+	for _, site := range p.Sites {
+		if site.isSyscall() {
+			var names string
+			for _, program := range site.Programs {
+				names += program.Name + " "
+			}
+			seen[names] = true
+		}
+	}
+	return len(seen)
+}
+
+const syscallSite = "kt_syscall_site"
+
+// filterSyscalls makes a program run for its sites' calls alone, and tells it its site as a cookie would.
+func filterSyscalls(p *Probes, sites []*Site, blocks asm.Instructions) (asm.Instructions, io.Closer, error) {
+	const (
+		present  = 1 << 63
+		isCompat = 0x2 // x86's TS_COMPAT: the number is one of the 32-bit table
+	)
+	status, ok := p.options.Finder.Kernel().Offset("task_struct", "thread_info", "status")
+	if !ok {
+		return nil, nil, errors.New("the kernel's BTF does not tell how to know a 32-bit call")
+	}
+	facts := make([]uint64, len(probe.SyscallNames()))
+	for _, site := range sites {
+		number, _ := site.syscallNumber()
+		facts[number] = p.facts(site) | present
+	}
+	table, err := ebpf.NewMap(&ebpf.MapSpec{
+		Name: "kt_syscalls", Type: ebpf.Array, KeySize: 4, ValueSize: uint32(8 * len(facts)), MaxEntries: 1,
+		Contents: []ebpf.MapKV{{Key: uint32(0), Value: facts}},
+	})
+	if err != nil {
+		return nil, nil, err
+	}
+	for i, instruction := range blocks {
+		if instruction.IsBuiltinCall() && instruction.Constant == int64(asm.FnGetAttachCookie) {
+			blocks[i] = asm.Call.Label(syscallSite).WithMetadata(instruction.Metadata).WithReference(syscallSite)
+		}
+	}
+	guard := append(syscallLookup(sites[0], table, len(facts), doneLabel),
+		asm.JEq.Imm(asm.R0, 0, doneLabel),
+		asm.FnGetCurrentTaskBtf.Call(),
+		asm.LoadMem(asm.R0, asm.R0, int16(status), asm.Word),
+		asm.JSet.Imm(asm.R0, isCompat, doneLabel),
+	)
+	joined := slices.Insert(blocks, 1, guard...)
+	if slices.ContainsFunc(joined, func(i asm.Instruction) bool { return i.Reference() == syscallSite }) {
+		const unknown = syscallSite + "_unknown"
+		joined = slices.Concat(joined, asm.Instructions{opening(syscallSite, btf.StaticFunc)},
+			syscallLookup(sites[0], table, len(facts), unknown),
+			asm.Instructions{asm.Return(), asm.Mov.Imm(asm.R0, 0).WithSymbol(unknown), asm.Return()})
+	}
+	return joined, table, nil
+}
+
+// syscallLookup puts in R0 the table's word for the call under way, or jumps if it has none. The context is in R6.
+func syscallLookup(site *Site, table *ebpf.Map, words int, beyond string) asm.Instructions {
+	const numberInContext = 8
+	number := asm.Instructions{asm.LoadMem(asm.R1, asm.R6, numberInContext, asm.Word)}
+	if site.isSyscallExit() {
+		offset, _ := probe.Host().Register(site.syscallRegisters()[0])
+		number = asm.Instructions{
+			asm.FnGetCurrentTaskBtf.Call(),
+			asm.Mov.Reg(asm.R1, asm.R0),
+			asm.FnTaskPtRegs.Call(),
+			asm.LoadMem(asm.R1, asm.R0, int16(offset), asm.Word),
+		}
+	}
+	return append(number,
+		asm.JGE.Imm(asm.R1, int32(words), beyond),
+		asm.LSh.Imm(asm.R1, 3),
+		asm.LoadMapValue(asm.R0, table.FD(), 0),
+		asm.Add.Reg(asm.R0, asm.R1),
+		asm.LoadMem(asm.R0, asm.R0, 0, asm.DWord),
+	)
+}
+
+// syscallWord locates, among the saved registers, the word at an offset in a system call's record.
+func (f filler) syscallWord(offset int, width asm.Size) filling {
+	names := f.site.syscallRegisters()
+	at, _ := probe.Host().Register(names[min(max(offset/8-1, 0), len(names)-1)])
+	return filling{uint64(at), width}
+}
