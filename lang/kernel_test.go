@@ -2,7 +2,7 @@ package lang_test
 
 import (
 	"bytes"
-	"context"
+	"flag"
 	"os"
 	"path/filepath"
 	"regexp"
@@ -13,13 +13,16 @@ import (
 	"github.com/google/go-cmp/cmp"
 
 	"github.com/ktrace/ktrace/bpf/find"
+	"github.com/ktrace/ktrace/bpf/object"
 	"github.com/ktrace/ktrace/lang"
-	"github.com/ktrace/ktrace/lang/internal/builtin"
 	"github.com/ktrace/ktrace/runtime/output"
 	"github.com/ktrace/ktrace/runtime/trace"
 )
 
-var finder = find.New(find.Options{})
+var (
+	finder = find.New(find.Options{})
+	seed   = flag.Uint64("seed", 1, "the seed of the random expressions")
+)
 
 func needRoot(t *testing.T) {
 	t.Helper()
@@ -35,18 +38,29 @@ func must(t testing.TB, err error) {
 	}
 }
 
-// run returns the lines, but for empty ones, that a script prints. It fails if anything was lost.
-func run(t *testing.T, script lang.Script) []string {
+func compile(t *testing.T, script lang.Script) *object.Object {
 	t.Helper()
 	result, err := lang.Compile(t.Context(), script, lang.Options{Finder: finder, Unsafe: true})
 	must(t, err)
-	tracer, err := trace.Load(t.Context(), result.Object, trace.Options{Finder: finder, Unsafe: true})
+	return result.Object
+}
+
+func load(t *testing.T, script lang.Script) *trace.Tracer {
+	t.Helper()
+	tracer, err := trace.Load(t.Context(), compile(t, script), trace.Options{Finder: finder, Unsafe: true})
 	must(t, err)
-	defer tracer.Close()
+	t.Cleanup(func() { tracer.Close() })
+	return tracer
+}
+
+// run returns the lines, but for empty ones, that a script prints. It fails if anything was lost.
+func run(t *testing.T, script lang.Script) []string {
+	t.Helper()
+	tracer := load(t, script)
 	var printed bytes.Buffer
 	sink, err := output.New("text", &printed, output.Options{Names: tracer.Names(), Quiet: true})
 	must(t, err)
-	must(t, tracer.Run(context.Background(), sink))
+	must(t, tracer.Run(t.Context(), sink))
 	must(t, sink.Close())
 	for _, loss := range tracer.Losses() {
 		t.Errorf("lost: %+v", *loss)
@@ -54,8 +68,28 @@ func run(t *testing.T, script lang.Script) []string {
 	return lines(printed.String())
 }
 
+func expect(t *testing.T, script lang.Script, want []string) {
+	t.Helper()
+	if diff := cmp.Diff(want, run(t, script)); diff != "" {
+		t.Errorf("(-want +got)\n%s", diff)
+	}
+}
+
 func lines(text string) []string {
 	return slices.DeleteFunc(strings.Split(text, "\n"), func(line string) bool { return line == "" })
+}
+
+func runScripts(t testing.TB) (scripts []lang.Script) {
+	paths, err := filepath.Glob("testdata/run/*.kt")
+	if err != nil || len(paths) == 0 {
+		t.Fatalf("no scripts: %v", err)
+	}
+	for _, path := range paths {
+		text, err := os.ReadFile(path)
+		must(t, err)
+		scripts = append(scripts, lang.Script{Name: path, Text: string(text)})
+	}
+	return scripts
 }
 
 var expectation = regexp.MustCompile(`//> (.*)`)
@@ -63,41 +97,13 @@ var expectation = regexp.MustCompile(`//> (.*)`)
 // Each script in testdata/run says what it prints, in comments that start with //>.
 func TestKernelScripts(t *testing.T) {
 	needRoot(t)
-	paths, err := filepath.Glob("testdata/run/*.kt")
-	if err != nil || len(paths) == 0 {
-		t.Fatalf("no scripts: %v", err)
-	}
-	for _, path := range paths {
-		t.Run(filepath.Base(path), func(t *testing.T) {
-			text, err := os.ReadFile(path)
-			must(t, err)
+	for _, script := range runScripts(t) {
+		t.Run(filepath.Base(script.Name), func(t *testing.T) {
 			var want []string
-			for _, match := range expectation.FindAllStringSubmatch(string(text), -1) {
+			for _, match := range expectation.FindAllStringSubmatch(script.Text, -1) {
 				want = append(want, match[1])
 			}
-			if diff := cmp.Diff(want, run(t, lang.Script{Name: path, Text: string(text)})); diff != "" {
-				t.Errorf("(-want +got)\n%s", diff)
-			}
+			expect(t, script, want)
 		})
-	}
-}
-
-func TestKernelReferenceExamples(t *testing.T) {
-	needRoot(t)
-	for _, family := range builtin.Families() {
-		for _, b := range family.Builtins {
-			t.Run(b.Name, func(t *testing.T) {
-				script := lang.Script{Name: b.Name, Text: b.Example}
-				if b.Output != "" {
-					if diff := cmp.Diff(lines(b.Output), run(t, script)); diff != "" {
-						t.Errorf("(-want +got)\n%s", diff)
-					}
-					return
-				}
-				// The others would trace the whole machine.
-				_, err := lang.Compile(t.Context(), script, lang.Options{Finder: finder, Unsafe: true})
-				must(t, err)
-			})
-		}
 	}
 }

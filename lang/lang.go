@@ -5,6 +5,8 @@
 // Mistakes in a script come back as a diag.List, with their places.
 package lang
 
+//go:generate go test -run TestReferenceIsFresh -update
+
 import (
 	"context"
 	"errors"

@@ -16,7 +16,8 @@ func Near(name string, candidates iter.Seq[string], limit int) []string {
 	}
 	type match struct {
 		name string
-		cost int
+		// Of two names that cost the same, the one nearer in length is the likelier.
+		cost, extra int
 	}
 	var matches []match
 	lower := strings.ToLower(name)
@@ -29,15 +30,15 @@ func Near(name string, candidates iter.Seq[string], limit int) []string {
 		}
 		if extra >= -allowed && extra <= allowed {
 			if cost := editDistance(lower, other); cost <= allowed && cost < len(name) {
-				matches = append(matches, match{candidate, cost})
+				matches = append(matches, match{candidate, cost, max(extra, -extra)})
 				continue
 			}
 		}
 		if len(name) >= 3 && strings.Contains(other, lower) {
-			matches = append(matches, match{candidate, allowed + extra})
+			matches = append(matches, match{candidate, allowed + extra, extra})
 		}
 	}
-	slices.SortFunc(matches, func(a, b match) int { return cmp.Or(a.cost-b.cost, strings.Compare(a.name, b.name)) })
+	slices.SortFunc(matches, func(a, b match) int { return cmp.Or(a.cost-b.cost, a.extra-b.extra, strings.Compare(a.name, b.name)) })
 	matches = slices.Compact(matches)
 	names := make([]string, min(limit, len(matches)))
 	for i := range names {

@@ -11,7 +11,6 @@ const (
 	MapEvents     = "kt_events"      // perf event array for records
 	MapControl    = "kt_control"     // perf event array for print, clear and zero of maps
 	MapScratch    = "kt_scratch"     // array of possible CPUs × VarSlots frames
-	MapSlots      = "kt_slots_taken" // array with one entry a possible CPU
 	MapFollowed   = "kt_followed"    // array of one bitmap, by process id in ktrace's namespace
 	MapProbeNames = "kt_probe_names" // array of inline strings, by site
 	MapFuncNames  = "kt_func_names"  // likewise

@@ -142,6 +142,7 @@ const (
 	LoopCut        CounterKind = "loop_cut"
 	HelperFailed   CounterKind = "helper_failed" // Subject names the builtin
 	MissingKey     CounterKind = "missing_key"   // a delete() whose result nobody reads found no key
+	NoChild        CounterKind = "no_child"      // cpid was read with no -c command
 )
 
 // Counter describes one element of VarCounters.

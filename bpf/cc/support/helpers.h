@@ -19,6 +19,13 @@ KT_CONSTANT kt_cpus;
 KT_CONSTANT kt_started;
 KT_CONSTANT kt_tai_offset;
 
+KT_INLINE u64 kt_child_pid(u32 counter)
+{
+	if (!kt_child)
+		kt_count(counter);
+	return kt_child;
+}
+
 // kt_succeeded counts a helper's failure.
 KT_INLINE bool kt_succeeded(long error, u32 counter)
 {

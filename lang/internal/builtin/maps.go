@@ -18,7 +18,7 @@ var mapFunctions = []Builtin{
 	},
 	{
 		Name: "delete", Signatures: sigs("bool delete(@map, key)", "bool delete(@map[key])", "bool delete(@scalar)"), Least: 1, Most: 2, Lower: deleteKey,
-		Doc:     "Removes a key, and gives whether it was there. Where nobody reads that, the summary at exit counts the keys that were not.",
+		Doc:     "Removes a key, and gives whether it was there. Where nobody reads that, `-k` counts the keys that were not in the summary at exit.",
 		Example: `begin { @m[1, "a"] = 1; print(delete(@m, (1, "a"))); exit() }`, Output: "true\n",
 	},
 	{

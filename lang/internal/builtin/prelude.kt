@@ -116,13 +116,6 @@ macro percpu_kaddr(name, number) {
 }
 
 /// Tasks and the system
-/// usage: bool has_cpid
-/// Whether there is a `-c` command.
-/// example: begin { print(has_cpid); exit() }
-/// output: false
-macro has_cpid() { cpid != 0 }
-
-/// Tasks and the system
 /// usage: uint32 ppid
 /// usage: uint32 ppid(struct task_struct *task)
 /// The id of the parent process, in ktrace's pid namespace.

@@ -10,10 +10,10 @@ import (
 
 var stringFunctions = []Builtin{
 	{
-		Name: "str", Signatures: sigs("string str(char *data, uint64 length)"), Least: 1, Most: 2, Lower: str,
-		Doc: "Reads a string from kernel or user memory, up to its NUL or `length` bytes. One that is longer than `max_strlen` allows is cut and marked, " +
+		Name: "str", Signatures: sigs("string str(char *data)", "string str(char *data, uint64 size)"), Least: 1, Most: 2, Lower: str,
+		Doc: "Reads a string from kernel or user memory, up to its NUL or `size` - 1 bytes. One that is longer than `max_strlen` allows is cut and marked, " +
 			"and one that cannot be read prints as a fault marker.",
-		Example: `begin { print(str("hello", 4)); exit() }`, Output: "hell\n",
+		Example: `begin { print(str("hello", 5)); exit() }`, Output: "hell\n",
 	},
 	{
 		Name: "buf", Signatures: sigs("buffer buf(void *data, int64 length)", "buffer buf(array)"), Least: 1, Most: 2, Lower: buf,
@@ -84,6 +84,14 @@ func lengthArgument(c Call, i int) ir.Expr {
 	return ir.C(ir.Uint64, "", "((s64){0} < 0 ? 0 : {0})", n)
 }
 
+// lessNUL gives the characters that fit in size bytes.
+func lessNUL(size ir.Expr) ir.Expr {
+	if k, known := size.(*ir.Const); known {
+		return ir.Literal(int64(max(k.Bits, 1) - 1))
+	}
+	return ir.C(ir.Uint64, "", "({0} ? {0} - 1 : 0)", size)
+}
+
 func str(c Call) ir.Expr {
 	source, isParameter := c.Parameter(0)
 	if !isParameter {
@@ -91,7 +99,7 @@ func str(c Call) ir.Expr {
 	}
 	var limit ir.Expr
 	if c.Len() == 2 {
-		limit = lengthArgument(c, 1)
+		limit = lessNUL(lengthArgument(c, 1))
 	}
 	switch t := source.Type(); {
 	case t.Kind == ir.String && limit == nil:
@@ -126,7 +134,7 @@ func buf(c Call) ir.Expr {
 	if k, known := length.(*ir.Const); known {
 		t.Size = int(min(k.Bits, uint64(t.Size)))
 	}
-	return codef(t, "strings.h", list(source, length, ir.Faults(c.Span())), "kt_read_buffer({dst}, %d, %d, {0}, {1}, {2})", t.Words(), t.Size)
+	return ir.ReadBuffer(t, source, length, c.Span())
 }
 
 func strlen(c Call) ir.Expr {

@@ -32,8 +32,16 @@ var tasks = []Builtin{
 		Doc: "The current thread.", Example: `begin { print(curtask.comm == comm); exit() }`, Output: "true\n",
 	},
 	{
-		Name: "cpid", Signatures: sigs("uint32 cpid"), Lower: helper(ir.Uint32, "helpers.h", "kt_child"),
-		Doc: "The process id of the `-c` command, or 0 if there is none.", Example: `tracepoint:syscalls:sys_enter_read /pid == cpid/ { @ = count() }`,
+		Name: "cpid", Signatures: sigs("uint32 cpid"),
+		Lower: func(c Call) ir.Expr {
+			return ir.C(ir.Uint32, "helpers.h", "kt_child_pid({0})", &ir.Counter{Kind: object.NoChild, Span: c.Span()})
+		},
+		Doc:     "The process id of the `-c` command. Without one it is 0, and the summary at exit says so.",
+		Example: `tracepoint:syscalls:sys_enter_read /pid == cpid/ { @ = count() }`,
+	},
+	{
+		Name: "has_cpid", Signatures: sigs("bool has_cpid"), Lower: helper(ir.BoolType, "helpers.h", "kt_child"),
+		Doc: "Whether there is a `-c` command.", Example: `begin { print(has_cpid); exit() }`, Output: "false\n",
 	},
 	{
 		Name: "uid", Signatures: sigs("uint64 uid"), Lower: helper(ir.Uint64, "helpers.h", "(u32)kt_uid_gid()"),

@@ -33,9 +33,11 @@ type Set struct {
 	// own is set once the script defines a type, and headers once it includes one that clang must read.
 	own, headers bool
 
-	spec         *btf.Spec
-	compiled     bool
-	kernelMacros syntax.Defines
+	spec     *btf.Spec
+	compiled bool
+	// headerMacros has the #define lines in force after the last header.
+	headerMacros string
+	macros       syntax.Defines
 }
 
 // piece is some C, and the place in the script that it came from.
@@ -91,6 +93,7 @@ func (s *Set) Header(directive string, from diag.Span) (string, error) {
 	if refusal, ok := errors.AsType[*cc.Error](err); ok {
 		return "", errors.New(refusal.Messages[0].Text)
 	}
+	s.headerMacros = macros
 	return macros, err
 }
 
@@ -179,21 +182,28 @@ func (s *Set) Enumerator(name string) (*btf.Enum, uint64, bool) {
 	return nil, 0, false
 }
 
-// KernelMacro is the last resort for a constant: the user-space copies of the
-// kernel headers that the script includes, where they are installed. It returns nil if they lack it.
-func (s *Set) KernelMacro(name string, use diag.Span) syntax.Expr {
-	if s.kernelMacros == nil && len(s.kernelHeaders) > 0 {
-		source := ""
-		for _, header := range s.kernelHeaders {
-			source += fmt.Sprintf("#if __has_include(<%s>)\n#include <%[1]s>\n#endif\n", header)
-		}
-		lines, _ := cc.Macros(s.ctx, source, s.includeDirs) // without them the name is unknown, which the caller says
-		s.kernelMacros = syntax.Defines{}
-		s.kernelMacros.Read(lines, func(string) bool { return false })
+// Macro is the last resort for a constant: the headers that the script imports, which are read after
+// it is parsed, and the user-space copies of the kernel headers that it includes. It returns nil if they lack it.
+func (s *Set) Macro(name string, use diag.Span) syntax.Expr {
+	if s.macros == nil {
+		s.macros = syntax.Defines{}
+		s.macros.Read(s.kernelHeaderMacros()+s.headerMacros, func(string) bool { return false })
 	}
-	e, err := s.kernelMacros.Expand(name, use)
+	e, err := s.macros.Expand(name, use)
 	if _, isName := e.(*syntax.Name); isName || err != nil {
 		return nil
 	}
 	return e
+}
+
+func (s *Set) kernelHeaderMacros() string {
+	if len(s.kernelHeaders) == 0 {
+		return ""
+	}
+	var source strings.Builder
+	for _, header := range s.kernelHeaders {
+		fmt.Fprintf(&source, "#if __has_include(<%s>)\n#include <%[1]s>\n#endif\n", header)
+	}
+	lines, _ := cc.Macros(s.ctx, source.String(), s.includeDirs) // without them the name is unknown, which the caller says
+	return lines
 }

@@ -23,8 +23,9 @@ type generator struct {
 	names  map[string]int
 	vars   map[*ir.Var]string
 
-	region       *region
-	needsScratch bool
+	// whole is the frame, and region the part of it for the statement at hand.
+	whole, region *region
+	needsScratch  bool
 	// entryArgs is a pointer to the function's kept arguments, or 0.
 	entryArgs string
 	// returned is the flag by which a return leaves the loops around it.
@@ -66,9 +67,10 @@ func (g *generator) hole(hole object.Hole) int {
 func (u *unit) program(source *ir.Program) {
 	block := &u.manifest.Blocks[source.Block]
 	name := fmt.Sprintf("%s_%d", source.Kind, u.serial("program"))
+	whole := &region{}
 	g := &generator{
 		unit: u, source: source, frame: name + "_frame", origin: u.lines.origin(block.Probes[0].Span),
-		names: map[string]int{}, vars: map[*ir.Var]string{}, region: &region{}, entryArgs: "0", needsScratch: source.Loops,
+		names: map[string]int{}, vars: map[*ir.Var]string{}, whole: whole, region: whole, entryArgs: "0", needsScratch: source.Loops,
 		entry: object.Program{
 			Name: "kt_" + name, Kind: source.Kind, Needs: source.Needs, Registers: source.Registers,
 			EntryArgs: source.EntryArgs, Loops: source.Loops, Stacks: source.Stacks,
@@ -81,7 +83,7 @@ func (u *unit) program(source *ir.Program) {
 	u.code = append(u.code, line{}, line{text: fmt.Sprintf("// ---- line %d: %s ----", g.origin.line, comment(strings.Join(patterns, ", ")))})
 
 	body := g.capture(g.body)
-	size := g.region.total()
+	size := whole.total()
 	if size > mostFrame {
 		u.errorf(block.Probes[0].Span, "use fewer or shorter strings, or split the block", "this block needs %d bytes for its values, and the limit is %d", size, mostFrame)
 	}
@@ -119,7 +121,7 @@ func (g *generator) declareFrame() {
 		c.WriteString("\tu64 busy;\n")
 		g.frames = append(g.frames, g.frame)
 	}
-	g.region.write(&c, "\t")
+	g.whole.write(&c, "\t")
 	g.declarations = append(g.declarations, c.String()+"};\n")
 }
 

@@ -101,8 +101,11 @@ func (g *generator) emit(e *ir.Emit) {
 	}
 	outer := g.region
 	for i, value := range e.Values {
-		g.region = &region{}
-		outer.inner = append(outer.inner, g.region)
+		// What the capture plan will read must outlast the values after it.
+		if g.region = outer; !needsCapture(value.Type(), full) {
+			g.region = &region{}
+			outer.inner = append(outer.inner, g.region)
+		}
 		if field, t := fmt.Sprintf("%s._%d", buffer, i), value.Type(); t.IsLong() {
 			g.printf("%s = kt_append(%s, %d, KT_BLOB(%s), %d);", word(field), header, r.capacity, g.place(value), t.Words())
 		} else {

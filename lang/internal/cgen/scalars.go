@@ -162,7 +162,27 @@ func (g *generator) addressOf(x ir.Expr) string {
 	if get, isVar := x.(*ir.Get); isVar {
 		return g.hold("kt_address_of(&" + g.vars[get.Var] + ")")
 	}
-	return g.hold("kt_address_of(&" + g.place(x) + ")")
+	if hasPlace(x) {
+		return g.hold("kt_address_of(&" + g.place(x) + ")")
+	}
+	// The address may be used after this statement has given its room to the next.
+	statement := g.region
+	g.region = g.whole
+	kept := g.temporary(x.Type(), "kept")
+	g.region = statement
+	g.store(kept, x.Type(), x)
+	return g.hold("kt_address_of(&" + kept + ")")
+}
+
+// hasPlace reports whether x is a variable, a part of one, or a constant in memory.
+func hasPlace(x ir.Expr) bool {
+	switch x := ir.Bare(x).(type) {
+	case *ir.Field:
+		return hasPlace(x.X)
+	case *ir.Get, *ir.Const, *ir.Bound, *ir.Lookup:
+		return !x.Type().IsScalar()
+	}
+	return false
 }
 
 // call returns a Call's code with its placeholders filled in. dst is the place of a result that is no scalar.

@@ -32,6 +32,8 @@ func (c *checker) cast(e *syntax.Cast) ir.Expr {
 		return c.castToArray(to, x, span)
 	case to.Kind == ir.String:
 		return c.castToString(to, x, span)
+	case to.Kind == ir.Buffer && to.Size != open && (from.Kind == ir.Int || from.Kind == ir.Pointer):
+		return ir.ReadBuffer(to, x, ir.Literal(int64(to.Size)), c.at(span))
 	case ir.Unify(to, from) == to:
 		return ir.As(to, x)
 	}

@@ -66,7 +66,7 @@ func (c *checker) constant(name string, span diag.Span) ir.Expr {
 	if enum, value, ok := c.Finder.Kernel().Enumerator(name); ok {
 		return c.enumerator(name, enum, value, span)
 	}
-	if e := c.Definitions.KernelMacro(name, c.at(span)); e != nil {
+	if e := c.Definitions.Macro(name, c.at(span)); e != nil {
 		return c.value(e)
 	}
 	return nil

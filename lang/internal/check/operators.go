@@ -38,10 +38,11 @@ func (c *checker) unary(e *syntax.Unary) ir.Expr {
 		c.fail(e.Span(), "", "%s takes an integer, not %s", e.Op, t)
 	}
 	k, known := x.(*ir.Const)
+	_, isLiteral := e.X.(*syntax.Int)
 	switch {
 	case e.Op == "+":
 		return x
-	case e.Op == "-" && known && !k.T.Signed && k.Bits > 1<<63:
+	case e.Op == "-" && isLiteral && k.Bits > 1<<63:
 		c.fail(e.Span(), "", "this does not fit in 64 bits")
 	case e.Op == "-" && known && (t.Flexible || k.Bits == 1<<63):
 		return ir.Literal(-int64(k.Bits))

@@ -5,6 +5,8 @@ import (
 	"strconv"
 	"strings"
 
+	"github.com/cilium/ebpf/btf"
+
 	"github.com/ktrace/ktrace/bpf/diag"
 	"github.com/ktrace/ktrace/bpf/object"
 	"github.com/ktrace/ktrace/lang/internal/ir"
@@ -13,6 +15,9 @@ import (
 
 // open is the size of a string, buffer or array whose size the script leaves to be worked out.
 const open = -1
+
+// char keeps its C type, by which out() knows that a pointer to it is a string.
+var char = &ir.Type{Kind: ir.Int, Size: 1, Signed: true, C: &ir.CType{Type: &btf.Int{Name: "char", Size: 1, Encoding: btf.Signed}, Origin: ir.FromScript}}
 
 var sizedInteger = regexp.MustCompile(`^(?:(u?)int|(?:__)?([us]))(8|16|32|64)(?:_t)?$`)
 
@@ -27,6 +32,8 @@ func basicType(name string) *ir.Type {
 		return ir.VoidType
 	case "bool":
 		return ir.BoolType
+	case "char":
+		return char
 	case "string":
 		return ir.StringOf(open)
 	case "buffer":

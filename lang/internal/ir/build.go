@@ -110,6 +110,13 @@ func Cut(text, limit Expr) Expr {
 	return call
 }
 
+// ReadBuffer reads length bytes at an address into a buffer of type t, which marks a cut.
+func ReadBuffer(t *Type, address, length Expr, span diag.Span) Expr {
+	call := C(t, "strings.h", fmt.Sprintf("kt_read_buffer({dst}, %d, %d, {0}, {1}, {2})", t.Words(), t.Size), address, length, Faults(span))
+	call.Scratch = true
+	return call
+}
+
 // IsConstant reports whether x is a constant, or a tuple of them.
 func IsConstant(x Expr) bool {
 	if tuple, ok := x.(*MakeTuple); ok {

@@ -28,7 +28,7 @@ type Declaration struct {
 // Config is the config block.
 type Config struct {
 	Keyword  Token      `parser:"@'config':Ident '=' '{'"`
-	Settings []*Setting `parser:"( @@ ';'? )* '}'"`
+	Settings []*Setting `parser:"( @@ | ';' )* '}'"`
 }
 
 // Setting is one line of the config block.

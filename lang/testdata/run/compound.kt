@@ -17,6 +17,9 @@ begin {
 	let $v = { let $w = 20; $w + 1 };
 	$p = &$v;
 	print((*$p, if ($v > 20) { "yes" } else { "no" })); //> (21, yes)
+	@kept = 7; $q = &@kept; $name = (int8 *)(pid ? "ab" : "cd");
+	print((1, 2, 3, 4, 5, 6));                   //> (1, 2, 3, 4, 5, 6)
+	print((*$q, *$name)); clear(@kept);          //> (7, 97)
 	let $like: typeof($a);
 	print(($like, typeinfo($v).full_type, sizeof((int8)1), sizeof(int32[4]))); //> ((0, ), int64, 1, 16)
 	exit();

@@ -8,7 +8,7 @@ begin {
 	//> 01234567890123456789012345678901234567890123456789012345678901234567890123456789
 	$hits = 0;
 	unroll(10) {
-		if (strcontains($s, "def") && strstr($s, str(&$text, 2)) == 0 || $s == comm) { $hits++; }
+		if (strcontains($s, "def") && strstr($s, str(&$text, 3)) == 0 || $s == comm) { $hits++; }
 	}
 	for ($i : 0..3) {
 		@wide[$s, $s, $s, $i, kstack, comm] = hist($i, 5);

@@ -1,0 +1,102 @@
+package lang_test
+
+import (
+	"flag"
+	"fmt"
+	"os"
+	"strings"
+	"testing"
+
+	"github.com/google/go-cmp/cmp"
+
+	"github.com/ktrace/ktrace/lang"
+	"github.com/ktrace/ktrace/lang/internal/builtin"
+)
+
+var update = flag.Bool("update", false, "rewrite docs/reference.md")
+
+const referenceHead = `# Reference
+
+<!-- Made from lang/internal/builtin by "make generate". -->
+
+Every builtin, by family. One without arguments is written with or without parentheses. ` + "`const`" + ` marks what
+must be known when the script is compiled. ` + "`sizeof`, `offsetof`, `typeof` and `typeinfo`" + ` are in
+[the language](language.md#types).
+
+| Family | Builtins |
+|---|---|
+`
+
+func reference() string {
+	var index, entries strings.Builder
+	for _, family := range builtin.Families() {
+		var links []string
+		fmt.Fprintf(&entries, "\n## %s\n", family.Title)
+		for _, b := range family.Builtins {
+			links = append(links, fmt.Sprintf("[%s](#%s)", b.Name, strings.ToLower(b.Name)))
+			fmt.Fprintf(&entries, "\n### %s\n\n`%s`\n\n%s", b.Name, strings.Join(b.Signatures, "`, `"), b.Doc)
+			if b.Where != nil {
+				fmt.Fprintf(&entries, " It works in %s.", b.Where.Name)
+			}
+			if b.Unsafe {
+				entries.WriteString(" It needs `--unsafe`.")
+			}
+			fmt.Fprintf(&entries, "\n\n    %s\n", b.Example)
+			for _, line := range lines(b.Output) {
+				fmt.Fprintf(&entries, "    // %s\n", line)
+			}
+		}
+		fmt.Fprintf(&index, "| %s | %s |\n", family.Title, strings.Join(links, " "))
+	}
+	return referenceHead + index.String() + entries.String()
+}
+
+func TestReferenceIsFresh(t *testing.T) {
+	const path = "../docs/reference.md"
+	if *update {
+		must(t, os.WriteFile(path, []byte(reference()), 0o644))
+	}
+	page, err := os.ReadFile(path)
+	must(t, err)
+	if diff := cmp.Diff(reference(), string(page)); diff != "" {
+		t.Errorf("run make generate (-want +got)\n%s", diff)
+	}
+}
+
+// Examples that are one begin block without maps share a script, since a load takes long under emulation.
+func TestKernelReferenceExamples(t *testing.T) {
+	needRoot(t)
+	for _, family := range builtin.Families() {
+		var shared, sharedOutput string
+		for _, b := range family.Builtins {
+			body, ends := strings.CutSuffix(b.Example, "exit() }")
+			if b.Output != "" && ends && !strings.Contains(body, "@") {
+				shared, sharedOutput = shared+body+"}\n", sharedOutput+b.Output
+			} else if b.Output != "" {
+				t.Run(b.Name, func(t *testing.T) { expect(t, lang.Script{Name: b.Name, Text: b.Example}, lines(b.Output)) })
+			}
+		}
+		if shared != "" {
+			t.Run(family.Title, func(t *testing.T) { expect(t, lang.Script{Name: family.Title, Text: shared}, lines(sharedOutput)) })
+		}
+	}
+}
+
+// The examples whose output varies go through the verifier and attach, all in one script.
+func TestKernelReferenceExamplesLoad(t *testing.T) {
+	if os.Getenv("KTRACE_GUEST") == "" {
+		t.Skip("these examples probe the whole machine; make test runs this in the guests")
+	}
+	// The guests have no error injection, nothing at the watchpoint's address, and no systemd.
+	onlyCompiled := map[string]bool{"override": true, "unwatch": true, "cgroupid": true}
+	scripts := map[bool]string{}
+	for _, family := range builtin.Families() {
+		for _, b := range family.Builtins {
+			if b.Output == "" {
+				scripts[onlyCompiled[b.Name]] += strings.ReplaceAll(b.Example, "@", "@"+b.Name+"_") + "\n"
+			}
+		}
+	}
+	compile(t, lang.Script{Name: "compiled", Text: scripts[true]})
+	load(t, lang.Script{Name: "loaded", Text: scripts[false]})
+}
