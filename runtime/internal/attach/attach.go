@@ -27,7 +27,7 @@ type attempts map[*Site][]*mechanism
 func (plan *Plan) Attach(ctx context.Context, spec *ebpf.CollectionSpec, created map[string]*ebpf.Map) (*Probes, error) {
 	p := &Probes{Plan: plan, spec: spec, maps: created, holes: map[string][]int{}}
 	p.abilities = sync.OnceValue(func() abilities { return readAbilities(plan.options.Finder.Kernel()) })
-	p.syscallPrograms = sync.OnceValue(p.countSyscallPrograms)
+	p.syscallPeers = sync.OnceValue(p.countSyscallPeers)
 	p.layouts = sync.OnceValues(p.relocationTargets)
 	for name, program := range spec.Programs {
 		p.holes[name] = holesIn(program.Instructions)

@@ -16,12 +16,12 @@ import (
 type Probes struct {
 	*Plan
 
-	spec            *ebpf.CollectionSpec
-	maps            map[string]*ebpf.Map
-	holes           map[string][]int // by program
-	abilities       func() abilities
-	layouts         func() (*btf.Spec, error)
-	syscallPrograms func() int
+	spec         *ebpf.CollectionSpec
+	maps         map[string]*ebpf.Map
+	holes        map[string][]int // by program
+	abilities    func() abilities
+	layouts      func() (*btf.Spec, error)
+	syscallPeers func() map[string]int
 
 	// mu guards what follows, the sites' failures, and calls of the options' functions.
 	mu    sync.Mutex

@@ -4,6 +4,7 @@ import (
 	"errors"
 	"io"
 	"slices"
+	"strconv"
 	"strings"
 
 	"github.com/cilium/ebpf"
@@ -16,15 +17,15 @@ import (
 
 // The kernel makes the tracepoints of system calls out of two raw ones, and so
 // can ktrace: the program first looks the call's number up in a table of its
-// sites. That spares each call the making of a record, and the exit a wait of
-// about 70 ms for each site, which the kernel does one after another.
+// sites. That slows the calls that are not traced a little, and spares the exit
+// a wait of about 70 ms for each site, which the kernel does one after another.
 var (
 	bySyscallEntry = syscallMechanism("sys_enter")
 	bySyscallExit  = syscallMechanism("sys_exit")
 )
 
-// fewSyscallPrograms bounds the programs that go this way, as each looks at every call of the whole system.
-const fewSyscallPrograms = 8
+// fewSyscalls says up to how many sites of one program the wait is the smaller cost.
+const fewSyscalls = 8
 
 func syscallMechanism(event string) *mechanism {
 	return &mechanism{
@@ -55,11 +56,12 @@ func (s *Site) syscallRegisters() []string {
 	return arch.SyscallRegisters
 }
 
-// rawSyscallMechanism returns nil where a site needs its own tracepoint.
+// rawSyscallMechanism returns nil where a site is to have its own tracepoint.
 func (p *Probes) rawSyscallMechanism(site *Site) *mechanism {
 	_, known := site.syscallNumber()
+	few := p.syscallPeers()[site.syscallGroup()] <= fewSyscalls && p.options.Config.Mechanism != "multi"
 	switch {
-	case !known || probe.Host().SyscallRegisters == nil || p.syscallPrograms() > fewSyscallPrograms:
+	case few || !known || probe.Host().SyscallRegisters == nil:
 		return nil
 	case site.isSyscallExit():
 		return bySyscallExit
@@ -67,18 +69,23 @@ func (p *Probes) rawSyscallMechanism(site *Site) *mechanism {
 	return bySyscallEntry
 }
 
-func (p *Probes) countSyscallPrograms() int {
-	seen := map[string]bool{}
+// syscallGroup is the same for sites that could share one attachment.
+func (s *Site) syscallGroup() string {
+	group := strconv.FormatBool(s.isSyscallExit())
+	for _, program := range s.Programs {
+		group += " " + program.Name
+	}
+	return group
+}
+
+func (p *Probes) countSyscallPeers() map[string]int {
+	peers := map[string]int{}
 	for _, site := range p.Sites {
 		if site.isSyscall() {
-			var names string
-			for _, program := range site.Programs {
-				names += program.Name + " "
-			}
-			seen[names] = true
+			peers[site.syscallGroup()]++
 		}
 	}
-	return len(seen)
+	return peers
 }
 
 const syscallSite = "kt_syscall_site"
