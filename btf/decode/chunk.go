@@ -30,96 +30,106 @@ const (
 // maxErrno bounds the error codes that the kernel passes as results and pointers.
 const maxErrno = 4095
 
+// chunk is a header, and where the data after it starts. The zero value is no chunk.
 type chunk struct {
-	from, start, end, next int32
-	code                   opCode
-	mark                   uint8
+	header uint64
+	start  int32
+}
+
+func (c chunk) found() bool  { return c.start != 0 }
+func (c chunk) from() int32  { return int32(uint16(c.header)) }
+func (c chunk) end() int32   { return c.start + int32(uint16(c.header>>16)) }
+func (c chunk) next() int32  { return c.start + (int32(uint16(c.header>>16))+7)&^7 }
+func (c chunk) code() opCode { return opCode(c.header >> 32) }
+func (c chunk) mark() uint8  { return uint8(c.header >> 40) }
+
+func makeHeader(from int32, length int, code opCode, mark uint8) uint64 {
+	return uint64(uint16(from)) | uint64(uint16(length))<<16 | uint64(code)<<32 | uint64(mark)<<40
 }
 
 func firstChunk(record []byte) int32 {
 	if len(record) < trailerSize {
 		return 0
 	}
-	trailer := record[len(record)-trailerSize:]
-	first := le.Uint16(trailer[4:])
-	if le.Uint32(trailer) != trailerMagic || int(first) > len(record) {
+	trailer := le.Uint64(record[len(record)-trailerSize:])
+	if uint32(trailer) != trailerMagic {
 		return 0
 	}
-	return int32(first)
+	return int32(uint16(trailer >> 32))
 }
 
-func chunkAt(record []byte, offset int32) (chunk, bool) {
+func chunkAt(record []byte, offset int32) chunk {
 	limit := int32(len(record)) - trailerSize
-	if offset == 0 || offset+chunkHeader > limit {
-		return chunk{}, false
+	if offset == 0 || offset > limit {
+		return chunk{}
 	}
-	header := record[offset : offset+chunkHeader]
-	start, length := offset+chunkHeader, int32(le.Uint16(header[2:]))
-	return chunk{
-		from: int32(le.Uint16(header)), start: start, end: start + length, next: start + (length+7)&^7,
-		code: opCode(header[4]), mark: header[5],
-	}, start+length <= limit
+	c := chunk{le.Uint64(record[offset:]), offset + chunkHeader}
+	if c.end() > limit {
+		return chunk{}
+	}
+	return c
 }
 
 // find returns the chunk that an operation made from the pointer at from.
-func (v Value) find(from int32, code opCode) (chunk, bool) {
-	record, offset := v.record(), firstChunk(v.record())
-	for offset != 0 && int(offset)+chunkHeader <= len(record) {
-		header := le.Uint64(record[offset:])
-		if int32(uint16(header)) == from && opCode(header>>32) == code {
-			return chunkAt(record, offset)
-		}
-		offset += chunkHeader + (int32(uint16(header>>16))+7)&^7
+func (v Value) find(from int32, code opCode) chunk {
+	record := v.record()
+	c := chunkAt(record, firstChunk(record))
+	for c.found() && (c.from() != from || c.code() != code) {
+		c = chunkAt(record, c.next())
 	}
-	return chunk{}, false
+	return c
 }
 
-// origin returns where the pointer is that leads to this very value, or -1.
-func (v Value) origin() int32 {
+// source returns where the pointer is that leads to this very value, or -1.
+func (v Value) source() int32 {
 	record := v.record()
-	for c, ok := chunkAt(record, firstChunk(record)); ok; c, ok = chunkAt(record, c.next) {
+	for c := chunkAt(record, firstChunk(record)); c.found(); c = chunkAt(record, c.next()) {
 		if c.start == v.off {
-			return c.from
+			return c.from()
 		}
 	}
 	return -1
 }
 
 func (c chunk) content(record []byte) Bytes {
-	data := record[c.start:c.end]
+	data := record[c.start:c.end()]
 	switch {
-	case c.mark == chunkFault && len(data) >= 8:
+	case c.mark() == chunkFault && len(data) >= 8:
 		return Bytes{State: Fault, Address: le.Uint64(data)}
-	case c.mark == chunkCut:
+	case c.mark() == chunkCut:
 		return Bytes{Data: data, State: Cut}
 	}
 	return Bytes{Data: data}
 }
 
-// captured returns the chunk of a captured value, or says why it has none.
-func (v Value) captured() (chunk, Bytes) {
+// chunk returns the chunk of a captured value, if it has one.
+func (v Value) chunk() chunk {
+	if code := v.Type.capture.Code; !v.Present() || code != opDataLoc && code != opRelLoc && v.Uint()+maxErrno <= maxErrno {
+		return chunk{}
+	}
+	return v.find(v.off, v.Type.capture.Code)
+}
+
+// captured returns the content of a captured value's chunk, or says why it has none.
+func (v Value) captured(c chunk) Bytes {
 	address, code := v.Uint(), v.Type.capture.Code
 	switch {
-	case code == opDataLoc || code == opRelLoc:
-		address = 0
-	case !v.Present():
-		return chunk{}, Bytes{State: Omitted}
+	case c.found():
+		content := c.content(v.record())
+		if code == opArgv && (content.State != Fault || content.Address != address) {
+			return Bytes{} // the chunk is the first element
+		}
+		return content
+	case code == opDataLoc || code == opRelLoc || !v.Present():
+		return Bytes{State: Omitted}
 	case address == 0 && v.Type.Implicit:
-		return chunk{}, Bytes{State: Fault}
+		return Bytes{State: Fault}
 	case address == 0:
-		return chunk{}, Bytes{State: Null}
+		return Bytes{State: Null}
 	case IsErrPtr(address):
-		return chunk{}, Bytes{State: ErrPtr, Address: address}
+		return Bytes{State: ErrPtr, Address: address}
 	}
-	found, ok := v.find(v.off, code)
-	if !ok {
-		return chunk{}, Bytes{State: Omitted, Address: address}
-	}
-	content := found.content(v.record())
-	if code == opArgv && (content.State != Fault || content.Address != address) {
-		return found, Bytes{} // the chunk is the first element
-	}
-	return found, content
+	return Bytes{State: Omitted, Address: address}
 }
 
 // IsErrPtr reports whether an address is an error code, as the kernel's IS_ERR does.
@@ -127,12 +137,12 @@ func IsErrPtr(address uint64) bool { return int64(address) < 0 && int64(address)
 
 // capturedStrings yields a run of chunks, one an element.
 func (v Value) capturedStrings(yield func(Bytes) bool) {
-	c, content := v.captured()
-	if content.State != Whole {
+	c := v.chunk()
+	if v.captured(c).State != Whole {
 		return
 	}
-	for ok := true; ok && c.from == v.off && c.code == opArgv; c, ok = chunkAt(v.record(), c.next) {
-		if c.mark == chunkLast || !yield(c.content(v.record())) {
+	for ; c.found() && c.from() == v.off && c.code() == opArgv; c = chunkAt(v.record(), c.next()) {
+		if c.mark() == chunkLast || !yield(c.content(v.record())) {
 			return
 		}
 	}

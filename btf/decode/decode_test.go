@@ -152,8 +152,7 @@ func TestMendingMovesLaterPointers(t *testing.T) {
 		record := le.AppendUint64(le.AppendUint64(make([]byte, object.HeaderSize), 0x1000), 0x2000)
 		first := len(record)
 		add := func(from int, code opCode, mark uint8, data []byte) (start int) {
-			record = append(le.AppendUint16(le.AppendUint16(record, uint16(from)), uint16(len(data))), byte(code), mark, 0, 0)
-			record = append(record, data...)
+			record = append(le.AppendUint64(record, makeHeader(int32(from), len(data), code, mark)), data...)
 			return len(record) - len(data)
 		}
 		origin, _ := binary.Append(nil, le, Origin{Address: 0x1000, Size: 64})

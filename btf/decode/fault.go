@@ -34,46 +34,42 @@ func Faults(record []byte) int {
 // the origin's address on, or none if it cannot be sure of them.
 func Mend(record []byte, read func(o *Origin, size int) []byte) []byte {
 	record = bytes.Clone(record)
-	for at := firstChunk(record); ; {
-		c, ok := chunkAt(record, at)
-		if !ok {
-			return record
-		}
-		at = c.next
+	for c := chunkAt(record, firstChunk(record)); c.found(); c = chunkAt(record, c.next()) {
 		data, mark, found := c.recover(record, read)
-		padded := (len(data) + 7) &^ 7
-		growth := padded - int(c.next-c.start)
-		if !found || len(record)+growth > object.MaxRecord {
+		mended := chunk{makeHeader(c.from(), len(data), c.code(), mark), c.start}
+		growth := mended.next() - c.next()
+		if !found || len(record)+int(growth) > object.MaxRecord {
 			continue
 		}
-		le.PutUint16(record[c.start-chunkHeader+2:], uint16(len(data)))
-		record[c.start-chunkHeader+5] = mark
-		record = slices.Replace(record, int(c.start), int(c.next), append(data, make([]byte, padded-len(data))...)...)
+		padding := make([]byte, mended.next()-mended.end())
+		record = slices.Replace(record, int(c.start), int(c.next()), append(data, padding...)...)
+		le.PutUint64(record[c.start-chunkHeader:], mended.header)
 		le.PutUint16(record[object.HeaderLength:], uint16(len(record)))
 		le.PutUint16(record[len(record)-2:], uint16(Faults(record)-1))
 
 		// The pointers that lie behind this chunk have moved.
-		at = c.start + int32(padded)
-		for later, ok := chunkAt(record, at); ok; later, ok = chunkAt(record, later.next) {
-			if later.from >= c.next {
-				le.PutUint16(record[later.start-chunkHeader:], uint16(int(later.from)+growth))
+		for later := chunkAt(record, mended.next()); later.found(); later = chunkAt(record, later.next()) {
+			if later.from() >= c.next() {
+				le.PutUint16(record[later.start-chunkHeader:], uint16(later.from()+growth))
 			}
 		}
+		c = mended
 	}
+	return record
 }
 
 // recover returns what a chunk would have held, if it is a fault whose origin can be read.
 func (c chunk) recover(record []byte, read func(*Origin, int) []byte) (data []byte, mark uint8, found bool) {
 	var o Origin
-	if c.mark != chunkFault {
+	if c.mark() != chunkFault {
 		return nil, 0, false
 	}
-	if _, err := binary.Decode(record[c.start:c.end], le, &o); err != nil || o.Size == 0 || o.Size > maxRead {
+	if _, err := binary.Decode(record[c.start:c.end()], le, &o); err != nil || o.Size == 0 || o.Size > maxRead {
 		return nil, 0, false
 	}
 	size := int(o.Size)
 	data = read(&o, size)
-	if c.code != opString && c.code != opArgv {
+	if c.code() != opString && c.code() != opArgv {
 		return data, uint8(o.Mark), len(data) == size
 	}
 	if text := untilNUL(data); len(text) < len(data) {

@@ -163,7 +163,7 @@ func (v Value) Meaning(scratch []byte) (Meaning, bool) {
 	case knownFile, knownPath:
 		return v.capturedPath(part(0).off, opPath)
 	case knownDentry:
-		return v.capturedPath(v.origin(), opDentry)
+		return v.capturedPath(v.source(), opDentry)
 	case knownFilename:
 		result = Meaning{Bytes: part(0).Bytes(), Path: true}
 	case knownTask:
@@ -181,11 +181,11 @@ func (v Value) Meaning(scratch []byte) (Meaning, bool) {
 }
 
 func (v Value) capturedPath(from int32, code opCode) (Meaning, bool) {
-	found, ok := v.find(from, code)
-	if !ok || found.mark == chunkFault {
+	c := v.find(from, code)
+	if !c.found() || c.mark() == chunkFault {
 		return Meaning{}, false
 	}
-	return Meaning{Bytes: found.content(v.record()), Path: true}, true
+	return Meaning{Bytes: c.content(v.record()), Path: true}, true
 }
 
 func appendSocket(dst []byte, part func(int) Value, parts int) []byte {

@@ -166,14 +166,19 @@ func (p *planner) structure(name string, size uint32, members []btf.Member) (Typ
 		}
 		switch {
 		case member.Name != "":
-			t.Members = append(t.Members, Member{Name: member.Name, Offset: offset, Type: inner})
+			t.Members = append(t.Members, Member{Name: member.Name, Offset: offset, Type: inner, Plain: isPlain(member.Name)})
 		case t.weight <= maxSize/16:
 			for _, part := range inner.Members {
-				t.Members = append(t.Members, Member{Name: part.Name, Offset: offset + part.Offset, Type: part.Type})
+				part.Offset += offset
+				t.Members = append(t.Members, part)
 			}
 		}
 	}
 	return t, checkPointersApart(&t)
+}
+
+func isPlain(name string) bool {
+	return !strings.ContainsFunc(name, func(r rune) bool { return r < ' ' || r > '~' || r == '"' || r == '\\' })
 }
 
 // checkPointersApart makes sure that no chunk can be reached in two ways.
@@ -217,7 +222,9 @@ func (p *planner) noted(t Type, name string) (Type, error) {
 		t.Text = arguments
 	case v == noteStyle && t.Kind == Int:
 		if p.styles[arguments] == nil {
-			p.styles[arguments] = StyleNamed(arguments)
+			if p.styles[arguments] = StyleNamed(arguments); p.styles[arguments] != nil {
+				p.styles[arguments].Key = uint32(len(p.styles)) << 16
+			}
 		}
 		t.Style = p.styles[arguments]
 	case v == noteKnown && t.Kind == Struct:

@@ -11,6 +11,9 @@ import (
 
 // Style shows an integer by the names that C code gives its values and bits.
 type Style struct {
+	// Key differs between the styles of one plan, which makes it a cheap hash.
+	Key uint32
+
 	// choices name the value under mask, or all of it if mask is 0.
 	mask    uint64
 	choices map[int64]string
@@ -42,12 +45,8 @@ func (s *Style) Append(dst []byte, v Value) (text []byte, named bool) {
 	} else if s.network && len(raw) == 4 {
 		return netip.AddrFrom4([4]byte(raw)).AppendTo(dst), false
 	}
-	width := min(8*v.Type.Size, 64)
-	if v.Type.Bits > 0 {
-		width = v.Type.Bits
-	}
 	if s.base != 10 {
-		return s.AppendBits(dst, v.Uint()<<(64-width)>>(64-width))
+		return s.AppendBits(dst, Extend(v.Uint(), uint8(64-v.Type.Width()), false))
 	}
 	if s.addressFrom != 0 && v.Uint() >= s.addressFrom {
 		return strconv.AppendUint(append(dst, "0x"...), v.Uint(), 16), false

@@ -103,6 +103,8 @@ type Member struct {
 	Name   string
 	Offset int
 	Type   *Type
+	// Plain is set if Name is printable ASCII without quotes or backslashes, which needs no escaping.
+	Plain bool
 }
 
 // Plan reads the values of one type.
@@ -117,6 +119,14 @@ func (p *Plan) Value(data []byte) Value { return newValue(p.Root, data) }
 
 // Captures reports whether the kernel has operations to run for this plan.
 func (p *Plan) Captures() bool { return p.Root.captures }
+
+// Width returns how many bits of a scalar Uint reads.
+func (t *Type) Width() int {
+	if t.Bits > 0 {
+		return min(t.Bits, 64)
+	}
+	return min(8*t.Size, 64)
+}
 
 // HasMeaning reports whether Value.Meaning can have an answer for this type.
 func (t *Type) HasMeaning() bool { return t.meaning != nil }

@@ -73,22 +73,28 @@ func (v Value) raw() []byte {
 // Uint returns a scalar, extended to 64 bits by its own sign.
 func (v Value) Uint() uint64 {
 	t := v.Type
-	var word uint64
-	width := min(8*t.Size, 64)
-	if t.Bits == 0 && int(v.off)+t.Size <= int(v.end) && int(v.off)+8 <= len(v.whole) {
-		word = le.Uint64(v.record()[v.off:])
-	} else {
-		var padded [16]byte
-		copy(padded[:], v.raw())
-		word = le.Uint64(padded[:])>>t.shift | uint64(padded[8])<<(64-t.shift)
+	if t.Bits == 0 && t.Size > 0 && int(v.off)+t.Size <= int(v.end) && int(v.off)+8 <= len(v.whole) {
+		return Extend(le.Uint64(v.record()[v.off:]), uint8(64-8*min(t.Size, 8)), t.Signed)
 	}
-	if t.Bits > 0 {
-		width = t.Bits
+	return v.awkwardUint()
+}
+
+// awkwardUint reads a bitfield, or a scalar at the end of its bytes.
+func (v Value) awkwardUint() uint64 {
+	t := v.Type
+	var padded [16]byte
+	copy(padded[:], v.raw())
+	word := le.Uint64(padded[:])>>t.shift | uint64(padded[8])<<(64-t.shift)
+	return Extend(word, uint8(64-t.Width()), t.Signed)
+}
+
+// Extend fills the unused upper bits of a word, fewer than 64, with zeros or with its sign.
+func Extend(word uint64, unused uint8, signed bool) uint64 {
+	word <<= unused & 63
+	if signed {
+		return uint64(int64(word) >> (unused & 63))
 	}
-	if t.Signed {
-		return uint64(int64(word<<(64-width)) >> (64 - width))
-	}
-	return word << (64 - width) >> (64 - width)
+	return word >> (unused & 63)
 }
 
 // Int returns Uint as a signed number.
@@ -184,6 +190,16 @@ func (v Value) IsZero() bool {
 	return true
 }
 
+// Text returns a String or a Buffer that is whole. It is the quick way to the usual case of Bytes.
+func (v Value) Text() (text []byte, whole bool) {
+	if t := v.Type; t.storage == captured && (t.capture.Code == opString || t.Kind == Buffer) {
+		c := v.chunk()
+		return v.record()[c.start:c.end()], c.found() && c.mark() == chunkWhole
+	}
+	content := v.Bytes()
+	return content.Data, content.State == Whole
+}
+
 // Bytes returns the content of a string, a buffer or another blob.
 func (v Value) Bytes() Bytes {
 	switch v.Type.storage {
@@ -196,8 +212,8 @@ func (v Value) Bytes() Bytes {
 		}
 		return readBlob(v.record()[offset:])
 	case captured:
-		found, content := v.captured()
-		if found.end != 0 && v.Type.Kind == String && v.Type.capture.Code != opString {
+		content := v.captured(v.chunk())
+		if v.Type.Kind == String && v.Type.capture.Code != opString {
 			content.Data = untilNUL(content.Data)
 		}
 		return content
@@ -240,8 +256,12 @@ func readBlob(data []byte) Bytes {
 // Follow returns what a Pointer with an Elem leads to. The value is usable if
 // the state is Whole or Cut; Bytes tells the address otherwise.
 func (v Value) Follow() (Value, State) {
-	found, content := v.captured()
-	return Value{Type: v.Type.Elem, whole: v.whole, off: found.start, end: found.end}, content.State
+	c := v.chunk()
+	target := Value{Type: v.Type.Elem, whole: v.whole, off: c.start, end: c.end()}
+	if c.found() && c.mark() == chunkWhole {
+		return target, Whole
+	}
+	return target, v.captured(c).State
 }
 
 // Strings yields the elements of an Argv. If they are not all there, the last

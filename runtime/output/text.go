@@ -29,7 +29,9 @@ func (s *textSink) Write(e event.Event) error {
 		switch e.Schema.Action {
 		case object.Out:
 			s.data = s.printer.AppendOut(s.data, e)
-		case object.Printf, object.Print, object.Time, object.Join:
+		case object.Printf:
+			s.data = s.printer.AppendFormatted(s.data, e)
+		case object.Print, object.Time, object.Join:
 			s.data = s.printer.AppendMessage(s.data, e)
 		}
 	case *event.Map:

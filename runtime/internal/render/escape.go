@@ -37,12 +37,20 @@ var ordinary = func() (table [256]bool) {
 
 // ordinaryPrefix returns how many of the first bytes are ordinary.
 func ordinaryPrefix[T text](s T) int {
-	for i := range len(s) {
-		if !ordinary[s[i]] {
-			return i
+	const ones, signs = 0x0101010101010101, 0x8080808080808080
+	i := 0
+	for ; i+8 <= len(s); i += 8 {
+		w := s[i : i+8]
+		word := uint64(w[0]) | uint64(w[1])<<8 | uint64(w[2])<<16 | uint64(w[3])<<24 | uint64(w[4])<<32 | uint64(w[5])<<40 | uint64(w[6])<<48 | uint64(w[7])<<56
+		// A byte that is too high, too low, a quote or a backslash sets its top bit.
+		if (word|(word+ones)|(word-' '*ones)|(word^'"'*ones-ones)|(word^'\\'*ones-ones))&signs != 0 {
+			break
 		}
 	}
-	return len(s)
+	for i < len(s) && ordinary[s[i]] {
+		i++
+	}
+	return i
 }
 
 // firstRune returns utf8.RuneError and 1 for a byte that starts no character.

@@ -41,25 +41,35 @@ func (c color) apply(dst []byte, start int) []byte {
 // AppendOut appends an out record as text: one line, or a tree if that is wider than Width.
 func (p *Printer) AppendOut(dst []byte, r *event.Record) []byte {
 	l, line := p.begin(r), len(dst)
-	dst = p.second.appendTimestamp(dst, p.Clock.Time(r.Time()), p.zone(), "15:04:05", 6)
-	dst = append(p.paint(dst, line, colorQuiet), ' ')
-	start := len(dst)
-	dst = appendNumber(append(appendWord(dst, r.Comm()), '/'), uint64(r.PID()), false)
-	dst = append(p.paint(dst, start, colorProcess), ' ')
-	dst = p.paint(append(dst, l.probe...), len(dst), colorProbe)
+	dst, ns := p.second.append(dst, p.Clock.Boot+int64(r.Time()), p.zone(), "15:04:05.")
+	dst = p.paint(appendFirst(dst, (eightDigits(ns/1e3)|asciiZeros)>>16, 6), line, colorQuiet)
+	if !l.text.holds(r) {
+		l.text.text = p.appendThread(l.text.text[:0], r)
+	}
+	dst = append(dst, l.text.text...)
 
 	heading, fields := len(dst), r.Fields()
-	eachField(fields, func(name string, v decode.Value) { dst = p.appendShown(p.appendName(append(dst, ' '), name), v, false) })
+	for i := range fields.Type.Members {
+		holder, first, end := spread(fields, i)
+		for j := first; j < end; j++ {
+			dst = p.appendShown(p.appendMemberName(append(dst, ' '), &holder.Type.Members[j]), holder.Member(j), false)
+		}
+	}
 	if p.Width > 0 && displayWidth(dst[line:]) > p.Width {
-		var parts []part
-		eachField(fields, func(name string, v decode.Value) { parts = append(parts, part{name: name, value: v}) })
-		dst = p.appendTree(dst[:heading], parts, "")
+		dst = p.appendTree(dst[:heading], fieldParts(fields), "")
 	}
 	dst = append(dst, '\n')
 	if fields.Type.Symbolic || len(r.Maps) > 0 {
 		dst = p.appendListings(dst, fields)
 	}
 	return dst
+}
+
+func (p *Printer) appendThread(dst []byte, r *event.Record) []byte {
+	dst = append(dst, ' ')
+	dst = p.paint(appendNumber(append(appendWord(dst, r.Comm()), '/'), uint64(r.PID()), false), len(dst), colorProcess)
+	dst = append(dst, ' ')
+	return p.paint(AppendEscaped(dst, r.Schema.Probe), len(dst), colorProbe)
 }
 
 // appendWord appends traced text as one word, so that it cannot pass for the fields after it.
@@ -87,21 +97,24 @@ type part struct {
 
 var missing = &decode.Bytes{State: decode.Omitted}
 
-// eachField visits a record's fields, with args spread into its members.
-func eachField(fields decode.Value, visit func(name string, v decode.Value)) {
-	for i := range fields.Type.Members {
-		field := fields.Member(i)
-		name := fields.Type.Members[i].Name
-		if field.Type.Args && name == "args" {
-			if args, state := field.Follow(); isRead(state) {
-				for j := range args.Type.Members {
-					visit(args.Type.Members[j].Name, args.Member(j))
-				}
-				continue
-			}
+// spread returns the members that show field i of a record: itself or, for args, each argument.
+func spread(fields decode.Value, i int) (holder decode.Value, first, end int) {
+	if member := &fields.Type.Members[i]; member.Type.Args && member.Name == "args" {
+		if args, state := fields.Member(i).Follow(); isRead(state) {
+			return args, 0, len(args.Type.Members)
 		}
-		visit(name, field)
 	}
+	return fields, i, i + 1
+}
+
+func fieldParts(fields decode.Value) (parts []part) {
+	for i := range fields.Type.Members {
+		holder, first, end := spread(fields, i)
+		for j := first; j < end; j++ {
+			parts = append(parts, part{name: holder.Type.Members[j].Name, value: holder.Member(j)})
+		}
+	}
+	return parts
 }
 
 // eachPart visits what a struct, a tuple, an array or an argv holds.
@@ -152,6 +165,13 @@ func (p *Printer) appendName(dst []byte, name string) []byte {
 	return append(p.paint(AppendEscaped(dst, name), len(dst), colorName), '=')
 }
 
+func (p *Printer) appendMemberName(dst []byte, member *decode.Member) []byte {
+	if member.Plain && !p.Color {
+		return append(append(dst, member.Name...), '=')
+	}
+	return p.appendName(dst, member.Name)
+}
+
 func (p *Printer) appendPart(dst []byte, part *part) []byte {
 	if part.text != nil {
 		return p.appendText(dst, part.value.Type, *part.text)
@@ -171,8 +191,14 @@ func (p *Printer) appendShown(dst []byte, v decode.Value, sparse bool) []byte {
 	}
 	switch t := v.Type; t.Kind {
 	case decode.Int:
-		return p.appendStyled(dst, v)
+		if t.Style != nil {
+			return p.appendStyled(dst, v)
+		}
+		return appendInteger(dst, v)
 	case decode.String, decode.Buffer:
+		if text, whole := v.Text(); whole {
+			return p.paint(appendQuoted(dst, text), start, colorText)
+		}
 		return p.appendText(dst, t, v.Bytes())
 	case decode.Pointer, decode.Function:
 		return p.appendPointer(dst, v, sparse)
@@ -187,21 +213,6 @@ func (p *Printer) appendShown(dst []byte, v decode.Value, sparse bool) []byte {
 		return p.paint(p.appendPlain(dst, v), start, colorSymbol)
 	}
 	return p.appendPlain(dst, v)
-}
-
-func (p *Printer) appendStyled(dst []byte, v decode.Value) []byte {
-	if v.Type.Style == nil {
-		return appendInteger(dst, v)
-	}
-	start := len(dst)
-	dst, named := v.Type.Style.Append(dst, v)
-	switch {
-	case !named:
-		return dst
-	case dst[start] == '-':
-		return p.paint(dst, start, colorTrouble)
-	}
-	return p.paint(dst, start, colorSymbol)
 }
 
 func (p *Printer) appendText(dst []byte, t *decode.Type, content decode.Bytes) []byte {

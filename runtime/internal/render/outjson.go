@@ -11,14 +11,22 @@ import (
 func (p *Printer) AppendOutJSON(dst []byte, r *event.Record) []byte {
 	l := p.begin(r)
 	dst = append(dst, `{"type":"record","time":"`...)
-	dst = p.second.appendTimestamp(dst, p.Clock.Time(r.Time()), time.UTC, "2006-01-02T15:04:05", 9)
+	dst, ns := p.second.append(dst, p.Clock.Boot+int64(r.Time()), time.UTC, "2006-01-02T15:04:05.")
+	dst = le.AppendUint64(append(dst, '0'+byte(ns/1e8)), eightDigits(ns%1e8)|asciiZeros)
 	dst = appendNumber(append(dst, `Z","nsecs":`...), r.Time(), false)
 	dst = appendNumber(append(dst, `,"cpu":`...), uint64(r.CPU), true)
+	if !l.json.holds(r) {
+		l.json.text = appendThreadJSON(l.json.text[:0], r)
+	}
+	dst = append(dst, l.json.text...)
+	return append(p.appendStructJSON(append(dst, `,"data":{`...), r.Fields(), 0), "}\n"...)
+}
+
+func appendThreadJSON(dst []byte, r *event.Record) []byte {
 	dst = appendNumber(append(dst, `,"pid":`...), uint64(r.PID()), false)
 	dst = appendNumber(append(dst, `,"tid":`...), uint64(r.TID()), false)
 	dst = AppendJSONString(append(dst, `,"comm":`...), r.Comm())
-	dst = append(append(dst, `,"probe":`...), l.probeJSON...)
-	return append(p.appendTyped(append(dst, `,"data":`...), r.Fields()), "}\n"...)
+	return AppendJSONString(append(dst, `,"probe":`...), r.Schema.Probe)
 }
 
 // appendTyped appends a value as out's JSON has it.
@@ -35,6 +43,9 @@ func (p *Printer) appendTyped(dst []byte, v decode.Value) []byte {
 		}
 		return appendInteger(dst, v)
 	case decode.String, decode.Buffer:
+		if text, whole := v.Text(); whole {
+			return AppendJSONString(dst, text)
+		}
 		return appendTextJSON(dst, t, v.Bytes())
 	case decode.Pointer, decode.Function:
 		return p.appendPointerJSON(dst, v)
@@ -100,30 +111,42 @@ func (p *Printer) appendPointerJSON(dst []byte, v decode.Value) []byte {
 
 // appendStructJSON finishes an object that has n members so far.
 func (p *Printer) appendStructJSON(dst []byte, v decode.Value, n int) []byte {
-	meaning, known := p.meaning(v)
-	if known {
-		dst = append(appendAfterFirst(dst, n, ","), `"@text":"`...)
-		if meaning.State == decode.Cut {
-			dst = append(dst, lostStart...)
+	var cut, complete bool
+	if v.Type.HasMeaning() {
+		if meaning, known := p.meaning(v); known {
+			dst, complete = appendMeaningJSON(appendAfterFirst(dst, n, ","), meaning), meaning.Complete
+			n++
 		}
-		dst = append(appendJSONContent(dst, meaning.Data, true), '"')
-		n++
 	}
-	cut := false
 	for i := range v.Type.Members {
 		member := v.Member(i)
 		if !member.Present() {
 			cut = true
 			continue
 		}
-		dst = append(AppendJSONString(appendAfterFirst(dst, n, ","), v.Type.Members[i].Name), ':')
+		if n > 0 {
+			dst = append(dst, ',')
+		}
+		if m := &v.Type.Members[i]; m.Plain {
+			dst = append(append(append(dst, '"'), m.Name...), '"', ':')
+		} else {
+			dst = append(AppendJSONString(dst, m.Name), ':')
+		}
 		dst = p.appendTyped(dst, member)
 		n++
 	}
-	if cut && !meaning.Complete {
+	if cut && !complete {
 		dst = append(appendAfterFirst(dst, n, ","), `"@cut":true`...)
 	}
 	return append(dst, '}')
+}
+
+func appendMeaningJSON(dst []byte, meaning decode.Meaning) []byte {
+	dst = append(dst, `"@text":"`...)
+	if meaning.State == decode.Cut {
+		dst = append(dst, lostStart...)
+	}
+	return append(appendJSONContent(dst, meaning.Data, true), '"')
 }
 
 func (p *Printer) appendListJSON(dst []byte, v decode.Value) []byte {

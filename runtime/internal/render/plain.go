@@ -28,6 +28,9 @@ func (p *Printer) appendPlain(dst []byte, v decode.Value) []byte {
 	case decode.Int:
 		return appendInteger(dst, v)
 	case decode.String:
+		if text, whole := v.Text(); whole {
+			return appendTraced(p, dst, text)
+		}
 		return p.appendString(dst, t, v.Bytes())
 	case decode.Buffer:
 		return p.appendBuffer(dst, v, 'r')

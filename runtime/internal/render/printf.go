@@ -23,6 +23,18 @@ type directive struct {
 	sign                         byte  // '+', ' ' or 0
 	width, precision             int   // precision is -1 if there is none
 	unusedBits                   uint8 // of 64, by the length modifier
+
+	// A bare %d or %u of an integer needs only the word that ends at wordEnd in the record.
+	wordEnd    int
+	wordUnused uint8
+	wordSigned bool
+}
+
+// prepare notes a shortcut to the directive's value, if there is one.
+func (d *directive) prepare(member *decode.Member) {
+	if t := member.Type; !d.decorated && d.base() == 10 && t.Kind == decode.Int && t.Bits == 0 && t.Size > 0 {
+		d.wordEnd, d.wordUnused, d.wordSigned = member.Offset+8, uint8(64-t.Width()), t.Signed
+	}
 }
 
 // bpftrace's conversions of two letters.
@@ -119,22 +131,26 @@ func (d *directive) base() int {
 
 // AppendMessage appends what a record of any action but out prints.
 func (p *Printer) AppendMessage(dst []byte, r *event.Record) []byte {
-	directives, fields := p.begin(r).directives, r.Fields()
-	count := len(fields.Type.Members)
-	switch r.Schema.Action {
-	case object.Time:
-		return appendStrftime(dst, string(r.Schema.Format), p.Clock.Time(r.Time()).In(p.zone()))
-	case object.Join:
-		if count > 0 {
-			dst = p.appendJoined(dst, fields.Member(0), string(r.Schema.Format))
-		}
-		return append(dst, '\n')
-	case object.Print:
-		if count > 0 {
-			dst = p.appendPlain(dst, fields.Member(0))
-		}
-		return append(dst, '\n')
+	action := r.Schema.Action
+	if action != object.Time && action != object.Join && action != object.Print {
+		return p.AppendFormatted(dst, r)
 	}
+	p.begin(r)
+	switch fields := r.Fields(); {
+	case action == object.Time:
+		return appendStrftime(dst, string(r.Schema.Format), p.Clock.Time(r.Time()).In(p.zone()))
+	case len(fields.Type.Members) == 0:
+	case action == object.Join:
+		dst = p.appendJoined(dst, fields.Member(0), string(r.Schema.Format))
+	default:
+		dst = p.appendPlain(dst, fields.Member(0))
+	}
+	return append(dst, '\n')
+}
+
+// AppendFormatted is AppendMessage for printf, and the other actions that have its format.
+func (p *Printer) AppendFormatted(dst []byte, r *event.Record) []byte {
+	directives, data := p.layout(r).directives, r.Data
 	for i := range directives {
 		d := &directives[i]
 		if len(d.literal) == 1 { // the usual case, which needs no call
@@ -142,14 +158,12 @@ func (p *Printer) AppendMessage(dst []byte, r *event.Record) []byte {
 		} else if d.literal != "" {
 			dst = append(dst, d.literal...)
 		}
-		if d.verb == 0 || i >= count {
-			continue
-		}
-		switch v := fields.Member(i); {
-		case d.decorated || v.Type.Kind != decode.Int || d.verb != 'd' && d.verb != 'u':
-			dst = p.appendDirective(dst, d, v)
-		default:
-			dst = appendNumber(dst, d.convert(v.Uint()), d.verb == 'd')
+		if d.wordEnd >= 8 && d.wordEnd <= len(data) {
+			value := decode.Extend(le.Uint64(data[d.wordEnd-8:]), d.wordUnused, d.wordSigned)
+			dst = appendNumber(dst, d.convert(value), d.verb == 'd')
+		} else if d.verb != 0 && i < len(r.Schema.Plan.Root.Members) {
+			p.begin(r)
+			dst = p.appendDirective(dst, d, r.Fields().Member(i))
 		}
 	}
 	return dst
@@ -234,10 +248,7 @@ func insertRepeated(dst []byte, at int, b byte, n int) []byte {
 
 // convert casts a value, as C does, to the type that the conversion and its length modifier name.
 func (d *directive) convert(value uint64) uint64 {
-	if d.verb == 'd' {
-		return uint64(int64(value) << d.unusedBits >> d.unusedBits)
-	}
-	return value << d.unusedBits >> d.unusedBits
+	return decode.Extend(value, d.unusedBits, d.verb == 'd')
 }
 
 func (d *directive) appendInteger(dst []byte, value uint64) []byte {

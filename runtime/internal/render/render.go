@@ -36,7 +36,8 @@ type Printer struct {
 	layouts    map[*event.Schema]*layout
 	lastSchema *event.Schema
 	lastLayout *layout
-	second     secondCache
+	second     secondMemo
+	styled     [1 << styledMemoBits]styledMemo
 	scratch    []byte
 	buckets    []event.Bucket
 }
@@ -44,21 +45,27 @@ type Printer struct {
 // layout is what is worked out once for a schema.
 type layout struct {
 	directives []directive
-	probe      []byte // the probe's name, escaped
-	probeJSON  []byte
+	text, json threadMemo
 }
 
 func (p *Printer) begin(r *event.Record) *layout {
 	p.scope, p.wording, p.record = r.Scope(p.Names), &r.Schema.Wording, r
+	return p.layout(r)
+}
+
+func (p *Printer) layout(r *event.Record) *layout {
 	if r.Schema == p.lastSchema {
 		return p.lastLayout
 	}
+	return p.otherLayout(r)
+}
+
+func (p *Printer) otherLayout(r *event.Record) *layout {
 	l := p.layouts[r.Schema]
 	if l == nil {
-		l = &layout{
-			directives: parseFormat(string(r.Schema.Format)),
-			probe:      AppendEscaped(nil, r.Schema.Probe),
-			probeJSON:  AppendJSONString(nil, r.Schema.Probe),
+		l = &layout{directives: parseFormat(string(r.Schema.Format))}
+		for i := range min(len(l.directives), len(r.Schema.Plan.Root.Members)) {
+			l.directives[i].prepare(&r.Schema.Plan.Root.Members[i])
 		}
 		if p.layouts == nil {
 			p.layouts = map[*event.Schema]*layout{}

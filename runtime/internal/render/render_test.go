@@ -2,6 +2,7 @@ package render
 
 import (
 	"encoding/json"
+	"math"
 	"regexp"
 	"strconv"
 	"strings"
@@ -77,9 +78,31 @@ func TestStrftime(t *testing.T) {
 	}
 }
 
+func TestEveryLaneOfEightDigits(t *testing.T) {
+	for n := range uint64(1e4) {
+		if got, want := string(appendNumber(nil, n*10001, false)), strconv.FormatUint(n*10001, 10); got != want {
+			t.Fatalf("got %s, want %s", got, want)
+		}
+	}
+}
+
+func TestEveryByteAtEveryPlace(t *testing.T) {
+	for place := range 20 {
+		for b := range 256 {
+			text, want := []byte(strings.Repeat("~ ", 10)), 20
+			if text[place] = byte(b); !ordinary[b] {
+				want = place
+			}
+			if got := ordinaryPrefix(text); got != want {
+				t.Fatalf("%q has %d ordinary bytes, want %d", text, got, want)
+			}
+		}
+	}
+}
+
 func TestNumbersAgreeWithStrconv(t *testing.T) {
 	nearPower := rapid.Custom(func(t *rapid.T) uint64 {
-		return rapid.SampledFrom(powersOfTen[:]).Draw(t, "power") - rapid.Uint64Range(0, 1).Draw(t, "less")
+		return uint64(math.Pow10(rapid.IntRange(0, 19).Draw(t, "power"))) - rapid.Uint64Range(0, 1).Draw(t, "less")
 	})
 	rapid.Check(t, func(t *rapid.T) {
 		n := rapid.OneOf(rapid.Uint64(), nearPower).Draw(t, "n")

@@ -110,23 +110,3 @@ func timeNumber(verb byte, t time.Time) (value int64, digits int, padding byte) 
 	}
 	return int64(n), digits, padding
 }
-
-// secondCache keeps the text of the last second that a record was in, since working out a date is slow.
-type secondCache struct {
-	second int64
-	layout string
-	text   []byte
-}
-
-// appendTimestamp appends t to the second in a layout, and then digits of the fraction.
-func (c *secondCache) appendTimestamp(dst []byte, t time.Time, zone *time.Location, layout string, digits int) []byte {
-	if t.Unix() != c.second || layout != c.layout {
-		c.second, c.layout, c.text = t.Unix(), layout, t.In(zone).AppendFormat(c.text[:0], layout)
-	}
-	dst = append(dst, c.text...)
-	// The leading 1 keeps the zeros, and then makes way for the point.
-	point := len(dst)
-	dst = appendNumber(dst, 1e9+uint64(t.Nanosecond()), false)
-	dst[point] = '.'
-	return dst[:point+1+digits]
-}
