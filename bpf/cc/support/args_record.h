@@ -3,7 +3,6 @@
 // which has none: then the fields are in the registers that the task has saved.
 
 KT_HELPER(158, void *, kt_get_current_task_btf, void);
-KT_HELPER(175, void *, kt_task_pt_regs, void *task);
 
 // kt_fields gives what the offsets of the fields count from.
 KT_INLINE void *kt_fields(void *ctx)

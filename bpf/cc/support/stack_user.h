@@ -1,8 +1,6 @@
 #include "stack_calls.h"
 #include "stack_walk.h"
 
-KT_HELPER(175, void *, kt_task_pt_regs, void *task);
-
 KT_CONSTANT kt_offsetof__task_struct__mm;
 KT_CONSTANT kt_offsetof__task_struct__flags;
 KT_CONSTANT kt_offsetof__task_struct__utask;
