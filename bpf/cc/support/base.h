@@ -43,6 +43,7 @@ KT_HELPER(114, long, bpf_probe_read_user_str, void *dst, u32 size, u64 address);
 KT_HELPER(115, long, bpf_probe_read_kernel_str, void *dst, u32 size, u64 address);
 KT_HELPER(125, u64, bpf_ktime_get_boot_ns, void);
 KT_HELPER(181, long, bpf_loop, u32 times, void *callback, void *state, u64 flags);
+KT_HELPER(175, void *, kt_task_pt_regs, void *task);
 #define KT_MOST_ITERATIONS (1 << 23)
 
 // KT_HOLE is a value that the runtime fills in for each site; see bpf/object/holes.go.

@@ -43,4 +43,3 @@ KT_INLINE void kt_name(struct kt_blob *dst, u32 words, void *table, u32 site)
 	else
 		kt_zero(dst, 24);
 }
-KT_HELPER(175, void *, kt_task_pt_regs, void *task);
