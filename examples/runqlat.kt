@@ -4,37 +4,40 @@
 //   ktrace tool runqlat --duration 10s
 //   ktrace tool runqlat --by-name --follow -c 'make -j8'
 
+// These are raw tracepoints, since the kernel skips the others when they interrupt a BPF program.
 // @ready has each thread that is off its CPU: since when it could run, or 0 while it sleeps.
 
-tracepoint:sched:sched_wakeup_new
+config = { max_map_keys = 65536 }
+
+rawtracepoint:sched_wakeup_new
 {
-	@ready[args.pid] = nsecs;
+	@ready[arg0] = nsecs;
 }
 
-// The low byte of the state is 0 for a thread that can still run, and 0x30 is for the dead.
-tracepoint:sched:sched_switch
-/args.prev_pid != 0 && (args.prev_state & 0x30) == 0/
+// arg0 says that the thread was preempted, and 0x80 is TASK_DEAD.
+rawtracepoint:sched_switch
+/curtask.pid != 0 && (curtask.__state & 0x80) == 0/
 {
-	@ready[args.prev_pid] = (args.prev_state & 0xff) == 0 ? nsecs : 0;
+	@ready[arg1] = (uint8)arg0 != 0 || curtask.__state == 0 ? nsecs : 0;
 }
 
 // A thread is woken, and given a CPU, by some other thread.
-tracepoint:sched:sched_wakeup
-/any_task && has_key(@ready, args.pid) && @ready[args.pid] == 0/
+rawtracepoint:sched_wakeup
+/any_task && has_key(@ready, arg0) && @ready[arg0] == 0/
 {
-	@ready[args.pid] = nsecs;
+	@ready[arg0] = nsecs;
 }
 
-tracepoint:sched:sched_switch
-/any_task && has_key(@ready, args.next_pid)/
+rawtracepoint:sched_switch
+/any_task && has_key(@ready, arg2)/
 {
-	$since = @ready[args.next_pid];
-	delete(@ready, args.next_pid);
+	$since = @ready[arg2];
+	delete(@ready, arg2);
 	if ($since == 0) {
 		return;
 	}
 	if (getopt("by-name", false, "keep a histogram for each thread name")) {
-		@usecs_by_name[args.next_comm] = hist((nsecs - $since) / 1000);
+		@usecs_by_name[((struct task_struct *)arg2).comm] = hist((nsecs - $since) / 1000);
 	} else {
 		@usecs = hist((nsecs - $since) / 1000);
 	}

@@ -26,6 +26,7 @@ func commands() map[string]func(*testscript.TestScript, bool, []string) {
 		"exits":     exits,
 		"waitfor":   waitFor,
 		"jsonlines": jsonLines,
+		"sessions":  sessions,
 	}
 }
 

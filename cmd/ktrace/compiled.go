@@ -18,8 +18,6 @@ type compiled struct {
 	prepare func(*arguments, *runFlags) error
 
 	showSource bool
-	// named holds the options that were given as flags.
-	named map[string]string
 }
 
 // printIn makes cmd run the script and print its events.
@@ -68,7 +66,7 @@ func newFlagSet() *pflag.FlagSet {
 // serve gives cmd the script's options as flags, ahead of the usual ones, and has it call start.
 func (c *compiled) serve(cmd *cobra.Command, usual *pflag.FlagSet, run *runFlags, start func(*program) error) {
 	usual.BoolVar(&c.showSource, "source", false, "print the script and stop")
-	c.named = map[string]string{}
+	named := map[string]string{}
 	flags := cmd.Flags()
 	flags.SortFlags = false
 	for _, option := range c.object.Manifest.Options {
@@ -76,7 +74,7 @@ func (c *compiled) serve(cmd *cobra.Command, usual *pflag.FlagSet, run *runFlags
 		if usual.Lookup(option.Name) != nil || option.Name == "help" || option.Name == "version" {
 			continue
 		}
-		flag := flags.VarPF(&optionFlag{option, c.named}, option.Name, "", strings.ReplaceAll(option.Help, "`", "'"))
+		flag := flags.VarPF(&optionFlag{option, named}, option.Name, "", strings.ReplaceAll(option.Help, "`", "'"))
 		if option.Type == object.Bool {
 			flag.NoOptDefVal = "true"
 		}
@@ -90,7 +88,7 @@ func (c *compiled) serve(cmd *cobra.Command, usual *pflag.FlagSet, run *runFlags
 			return err
 		}
 		p := &program{object: c.object, arguments: splitArguments(cmd, args)}
-		for name, value := range c.named {
+		for name, value := range named {
 			if _, later := p.named[name]; !later {
 				p.named[name] = value
 			}

@@ -123,10 +123,12 @@ func (f *filler) fillTarget(dst reflect.Value, pointer decode.Value) error {
 		f.content(pointer.Bytes())
 		return nil
 	}
-	if dst.Kind() == reflect.Pointer {
+	switch {
+	case pointer.Type.Implicit, dst.Kind() == reflect.Interface:
+	case dst.Kind() == reflect.Pointer:
 		dst.Set(reflect.New(dst.Type().Elem()))
 		dst = dst.Elem()
-	} else if !pointer.Type.Implicit && dst.Kind() != reflect.Interface {
+	default:
 		return f.mismatch(dst)
 	}
 	return f.fill(dst, target)

@@ -155,4 +155,4 @@ func _BiolatencyClose(closers ...io.Closer) error {
 //go:embed biolatency_bpfel.o
 var _BiolatencyBytes []byte
 
-// SHA-256 of the generated C, then the object: 49c0a02ade2f50c3b7c3037b74c8989c6b8b0fe4eec68d894a46638122e6dbfb
+// SHA-256 of the generated C, then the object: c607820499daa613cc15d451c67d54b502b73882fb0ebc94b2e64263c6021d95

@@ -167,4 +167,4 @@ func _ErroriginClose(closers ...io.Closer) error {
 //go:embed errorigin_bpfel.o
 var _ErroriginBytes []byte
 
-// SHA-256 of the generated C, then the object: 4b9cf048e72f06bf230e83dcdeecde03852c7d4bb1d48d25ddf71b8d5835a986
+// SHA-256 of the generated C, then the object: 012192e5bd9b804c2d44c8b39ba03935549be3148a1ce900196f8d541507cac2

@@ -151,4 +151,4 @@ func _FunclatencyClose(closers ...io.Closer) error {
 //go:embed funclatency_bpfel.o
 var _FunclatencyBytes []byte
 
-// SHA-256 of the generated C, then the object: 27320b340ac8f51e3f6fa108db463efe0bf99d3344f2432f28d8ca168cab5933
+// SHA-256 of the generated C, then the object: 656781a23c338095e4880e5426851fcea39ead8061df57f41834140a916d6b18

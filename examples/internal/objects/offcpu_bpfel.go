@@ -147,4 +147,4 @@ func _OffcpuClose(closers ...io.Closer) error {
 //go:embed offcpu_bpfel.o
 var _OffcpuBytes []byte
 
-// SHA-256 of the generated C, then the object: b085d8674c7bf3778acd306ab7944f27b347f87dd223fb0eed30a4ebf2b74921
+// SHA-256 of the generated C, then the object: df243233b8a2a8f1756650e7b649281926bf0b13a7fc13a26d93cd421bd9db78

@@ -151,4 +151,4 @@ func _OpensClose(closers ...io.Closer) error {
 //go:embed opens_bpfel.o
 var _OpensBytes []byte
 
-// SHA-256 of the generated C, then the object: 9c57d8d8e08719ac003519b38ce1e55a28ca851b21e12bfdb439df2487a948fa
+// SHA-256 of the generated C, then the object: b724bce0d41db7bf8f1fcadf3698e19c683fae38c8992d2849a0e1c0b2a58969

@@ -143,4 +143,4 @@ func _ProfileClose(closers ...io.Closer) error {
 //go:embed profile_bpfel.o
 var _ProfileBytes []byte
 
-// SHA-256 of the generated C, then the object: 3832093a11a6f1280cd3a20c77d91ed3280c0836b665fdd4c834b1ace6c573e2
+// SHA-256 of the generated C, then the object: 60508b07f89e9151cf7bd064de096836d466ae31117d937f5d969231b04a3226

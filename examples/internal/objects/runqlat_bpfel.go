@@ -16,12 +16,12 @@ import (
 //
 // Used for safe lookups in a Collection or CollectionSpec.
 const (
-	runqlatProgKtEnd5        = "kt_end_5"
-	runqlatProgKtOnFork      = "kt_on_fork"
-	runqlatProgKtTracepoint1 = "kt_tracepoint_1"
-	runqlatProgKtTracepoint2 = "kt_tracepoint_2"
-	runqlatProgKtTracepoint3 = "kt_tracepoint_3"
-	runqlatProgKtTracepoint4 = "kt_tracepoint_4"
+	runqlatProgKtEnd5           = "kt_end_5"
+	runqlatProgKtOnFork         = "kt_on_fork"
+	runqlatProgKtRawtracepoint1 = "kt_rawtracepoint_1"
+	runqlatProgKtRawtracepoint2 = "kt_rawtracepoint_2"
+	runqlatProgKtRawtracepoint3 = "kt_rawtracepoint_3"
+	runqlatProgKtRawtracepoint4 = "kt_rawtracepoint_4"
 )
 
 // loadRunqlat returns the embedded CollectionSpec for runqlat.
@@ -66,12 +66,12 @@ type runqlatSpecs struct {
 //
 // It can be passed ebpf.CollectionSpec.Assign.
 type runqlatProgramSpecs struct {
-	KtEnd5        *ebpf.ProgramSpec `ebpf:"kt_end_5"`
-	KtOnFork      *ebpf.ProgramSpec `ebpf:"kt_on_fork"`
-	KtTracepoint1 *ebpf.ProgramSpec `ebpf:"kt_tracepoint_1"`
-	KtTracepoint2 *ebpf.ProgramSpec `ebpf:"kt_tracepoint_2"`
-	KtTracepoint3 *ebpf.ProgramSpec `ebpf:"kt_tracepoint_3"`
-	KtTracepoint4 *ebpf.ProgramSpec `ebpf:"kt_tracepoint_4"`
+	KtEnd5           *ebpf.ProgramSpec `ebpf:"kt_end_5"`
+	KtOnFork         *ebpf.ProgramSpec `ebpf:"kt_on_fork"`
+	KtRawtracepoint1 *ebpf.ProgramSpec `ebpf:"kt_rawtracepoint_1"`
+	KtRawtracepoint2 *ebpf.ProgramSpec `ebpf:"kt_rawtracepoint_2"`
+	KtRawtracepoint3 *ebpf.ProgramSpec `ebpf:"kt_rawtracepoint_3"`
+	KtRawtracepoint4 *ebpf.ProgramSpec `ebpf:"kt_rawtracepoint_4"`
 }
 
 // runqlatMapSpecs contains maps before they are loaded into the kernel.
@@ -122,22 +122,22 @@ type runqlatVariables struct {
 //
 // It can be passed to loadRunqlatObjects or ebpf.CollectionSpec.LoadAndAssign.
 type runqlatPrograms struct {
-	KtEnd5        *ebpf.Program `ebpf:"kt_end_5"`
-	KtOnFork      *ebpf.Program `ebpf:"kt_on_fork"`
-	KtTracepoint1 *ebpf.Program `ebpf:"kt_tracepoint_1"`
-	KtTracepoint2 *ebpf.Program `ebpf:"kt_tracepoint_2"`
-	KtTracepoint3 *ebpf.Program `ebpf:"kt_tracepoint_3"`
-	KtTracepoint4 *ebpf.Program `ebpf:"kt_tracepoint_4"`
+	KtEnd5           *ebpf.Program `ebpf:"kt_end_5"`
+	KtOnFork         *ebpf.Program `ebpf:"kt_on_fork"`
+	KtRawtracepoint1 *ebpf.Program `ebpf:"kt_rawtracepoint_1"`
+	KtRawtracepoint2 *ebpf.Program `ebpf:"kt_rawtracepoint_2"`
+	KtRawtracepoint3 *ebpf.Program `ebpf:"kt_rawtracepoint_3"`
+	KtRawtracepoint4 *ebpf.Program `ebpf:"kt_rawtracepoint_4"`
 }
 
 func (p *runqlatPrograms) Close() error {
 	return _RunqlatClose(
 		p.KtEnd5,
 		p.KtOnFork,
-		p.KtTracepoint1,
-		p.KtTracepoint2,
-		p.KtTracepoint3,
-		p.KtTracepoint4,
+		p.KtRawtracepoint1,
+		p.KtRawtracepoint2,
+		p.KtRawtracepoint3,
+		p.KtRawtracepoint4,
 	)
 }
 
@@ -155,4 +155,4 @@ func _RunqlatClose(closers ...io.Closer) error {
 //go:embed runqlat_bpfel.o
 var _RunqlatBytes []byte
 
-// SHA-256 of the generated C, then the object: 0a2bf5fdce05841a635b43e794c84fd9f0d183e4aa601b7ac119860d61b83038
+// SHA-256 of the generated C, then the object: b713a69794ebbc30bc130de147e7773246670b0fbcc81a7afdc4cd4d6c0714a5

@@ -147,4 +147,4 @@ func _StraceClose(closers ...io.Closer) error {
 //go:embed strace_bpfel.o
 var _StraceBytes []byte
 
-// SHA-256 of the generated C, then the object: b291677d21b00a51d165377dac71f465ba7a4ce32eec70f6c98945462273fac0
+// SHA-256 of the generated C, then the object: dab6da8945e0f02ee30e9cb10202f903b5f1904f079e8c60e26ae6f5b5e930a3

@@ -151,4 +151,4 @@ func _SyscallsClose(closers ...io.Closer) error {
 //go:embed syscalls_bpfel.o
 var _SyscallsBytes []byte
 
-// SHA-256 of the generated C, then the object: e8abc2ebf40c477a704b138029a529b5e90eea4d6930c6c2c450fb8c1ab87e88
+// SHA-256 of the generated C, then the object: e8030d95a2ca9b77298b0bdb5860cde396ef854e0ea99c5022bf5433f4a497b4

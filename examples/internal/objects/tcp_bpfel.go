@@ -155,4 +155,4 @@ func _TcpClose(closers ...io.Closer) error {
 //go:embed tcp_bpfel.o
 var _TcpBytes []byte
 
-// SHA-256 of the generated C, then the object: 69fde96baae75b01598263dca9fa13610af592924a1b40f8de0a9b0ebf69c6ac
+// SHA-256 of the generated C, then the object: 02155e66e0c23e7e68a9d84aaaf9029aa9aac27495ab141bc6ca75f60ab7eec7

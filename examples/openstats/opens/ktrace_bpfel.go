@@ -143,4 +143,4 @@ func _KtraceClose(closers ...io.Closer) error {
 //go:embed ktrace_bpfel.o
 var _KtraceBytes []byte
 
-// SHA-256 of the generated C, then the object: 2878087fe3b3b01b97f9fff578b265b8ab258ec85f1f89a2bcb137150dbe7f46
+// SHA-256 of the generated C, then the object: c2e0db623ec7ac88d0b57210baa2d996454d83dd452d10e2e4adb361fd7533bd
