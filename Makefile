@@ -2,8 +2,9 @@
 
 export CGO_ENABLED := 0
 
-LINT_VERSION := v2.15.0
+LINT_VERSION := 2.12.2
 LINT ?= bin/golangci-lint-$(LINT_VERSION)
+DURATIONS := bin/guest-durations.txt
 SUDO := $(if $(filter 0,$(shell id -u)),,sudo)
 
 .PHONY: all bin/ktrace demo setup test test-short lint generate bench sweep dist clean help
@@ -20,7 +21,8 @@ setup: ## install the packages that the tests need
 	@scripts/setup test
 
 test: setup ## run every test, in the QEMU guests too
-	go test -count=1 -timeout 60m $(TESTFLAGS) ./...
+	@mkdir -p bin && : >$(DURATIONS)
+	KTRACE_TEST_DURATIONS="$(CURDIR)/$(DURATIONS)" go test -count=1 -timeout 60m $(TESTFLAGS) ./...
 
 test-short: setup ## run the tests that need no guest
 	go test -count=1 -short $(TESTFLAGS) ./...
@@ -31,8 +33,7 @@ lint: $(LINT) ## vet and lint, and check that arm64 builds
 	GOARCH=arm64 go build -o /dev/null ./cmd/ktrace
 
 bin/golangci-lint-$(LINT_VERSION):
-	GOBIN=$(CURDIR)/bin go install github.com/golangci/golangci-lint/v2/cmd/golangci-lint@$(LINT_VERSION)
-	mv bin/golangci-lint $@
+	scripts/get-linter $(LINT_VERSION) $@
 
 generate: ## rebuild the built-in tools and the other generated files
 	@scripts/setup compile

@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"context"
 	"errors"
+	"fmt"
 	"io/fs"
 	"os"
 	"path/filepath"
@@ -17,6 +18,8 @@ import (
 	"github.com/ktrace/ktrace/test/internal/relay"
 )
 
+const durationsVariable = "KTRACE_TEST_DURATIONS"
+
 // TestGuest runs the guests' scripts, and every package's TestKernel functions, on each kernel.
 func TestGuest(t *testing.T) {
 	if testing.Short() {
@@ -26,15 +29,18 @@ func TestGuest(t *testing.T) {
 	must(t, err)
 	for _, kernel := range guest.Kernels() {
 		t.Run(kernel, func(t *testing.T) {
+			t.Parallel() // a guest mostly keeps one of its CPUs busy
 			machine := &lazyGuest{kernel: kernel}
 			defer machine.close()
 			for _, path := range scriptsFor(t, kernel) {
 				t.Run(strings.TrimSuffix(filepath.Base(path), ".txtar"), func(t *testing.T) {
+					defer logDuration(t, time.Now())
 					machine.runTests(t, self, ".", "^TestHost$", scriptVariable+"="+path)
 				})
 			}
 			for _, dir := range kernelTestPackages(t) {
 				t.Run("go_"+strings.ReplaceAll(dir, "/", "_"), func(t *testing.T) {
+					defer logDuration(t, time.Now())
 					// A guest remembers which files were missing, so each gets a new name.
 					binary := filepath.Join(runDir, filepath.Base(t.Name())+kernel)
 					_, err := goCommand("test", "-c", "-vet=off", "-o", binary, "./"+dir)
@@ -44,6 +50,18 @@ func TestGuest(t *testing.T) {
 			}
 		})
 	}
+}
+
+// logDuration adds a test's time to the file that durationsVariable names, since go test shows it only with -v.
+func logDuration(t *testing.T, start time.Time) {
+	path := os.Getenv(durationsVariable)
+	if path == "" {
+		return
+	}
+	file, err := os.OpenFile(path, os.O_WRONLY|os.O_CREATE|os.O_APPEND, 0o666)
+	must(t, err)
+	_, err = fmt.Fprintf(file, "%6.1f s  %s\n", time.Since(start).Seconds(), t.Name())
+	must(t, errors.Join(err, file.Close()))
 }
 
 // lazyGuest boots when the first test needs it, and again only after a crash or a hang.
