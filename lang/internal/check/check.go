@@ -62,6 +62,7 @@ type checker struct {
 	vars       map[varKey]*varState
 	expansions map[expansionKey]*expansion
 	settled    map[comptimeKey]bool
+	hoisted    map[*syntax.If][]string
 	work       int
 
 	pass
@@ -98,7 +99,7 @@ type place struct {
 func Script(input Input) (script *ir.Script, warnings diag.List, err error) {
 	c := &checker{
 		Input: input, macros: map[string][]*syntax.Macro{}, maps: map[string]*mapState{}, vars: map[varKey]*varState{},
-		expansions: map[expansionKey]*expansion{}, settled: map[comptimeKey]bool{},
+		expansions: map[expansionKey]*expansion{}, settled: map[comptimeKey]bool{}, hoisted: map[*syntax.If][]string{},
 	}
 	defer func() {
 		if r := recover(); r != nil {

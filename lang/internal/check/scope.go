@@ -16,6 +16,8 @@ type scope struct {
 	frame  *frame
 	vars   map[string]*varState
 	block  *ir.Block
+	// ifs has the if statements so far.
+	ifs []*syntax.If
 }
 
 // expansion is one path through the script's macro calls. It is the same in every pass, so it tells variables apart.
@@ -96,6 +98,7 @@ func (c *checker) hidden(block *ir.Block, name string, value ir.Expr) ir.Expr {
 func (c *checker) variable(e *syntax.Variable) *varState {
 	v := c.scope.find(e.Name)
 	if v == nil {
+		c.askToHoist(e.Name)
 		var visible []string
 		for s := c.scope; s != nil; s = s.parent {
 			visible = slices.AppendSeq(visible, maps.Keys(s.vars))

@@ -20,6 +20,7 @@ func (c *checker) statements(e *syntax.Block, u use) ir.Expr {
 		})
 	}
 	for _, s := range e.Statements {
+		c.hoistAhead(s, e)
 		add(func() (ir.Expr, diag.Span) { return c.statement(s, e) })
 	}
 	if e.Result != nil && u == discarded {

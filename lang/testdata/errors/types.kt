@@ -120,3 +120,6 @@ begin { static_assert(sizeof(pid) == 8, "a narrow pid") }
 
 begin { print((getopt("n", 1), getopt("n", 2))) }
 //^ `getopt("n", 2)` has another default elsewhere
+
+begin { if (pid) { let $a = 1; } else { let $a = 2; } print($a) }
+//^ `$a)` is not defined here

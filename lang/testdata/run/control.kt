@@ -48,6 +48,12 @@ begin {
 	for ($i : 0..10) { for ($j : 0..10) { if ($i * $j == 6) { print(($i, $j)); return; } } } //> (1, 6)
 	print("never");
 }
+begin {
+	if (pid) { $both = "one"; $n = 1; } else if (tid) { return; } else { $both = "another"; $n = 2; }
+	if (pid) { $apart = 1; print($apart); } else { $apart = "other"; } //> 1
+	$n += 1;
+	print(($both, $n));                                                //> (one, 2)
+}
 begin < print("second block"); exit() > //> second block
 begin { print("never") }
 end<print(2 > 1)>                          //> true
