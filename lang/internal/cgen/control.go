@@ -59,6 +59,7 @@ func (g *generator) enter(block *ir.Block) {
 	for _, v := range block.Vars {
 		g.declareVar(v)
 	}
+	g.findWindows(block.Statements)
 	outer := g.region
 	for _, statement := range block.Statements {
 		g.region = &region{}

@@ -67,10 +67,7 @@ func (g *generator) mapScalar(e ir.Expr) string {
 	case *ir.MapLen:
 		return g.mapLen(g.maps[e.Map])
 	case *ir.MapGeneration:
-		if e.Advance {
-			return g.hold(fmt.Sprintf("__sync_fetch_and_add(&%s, 1)", g.maps[e.Map].generation()))
-		}
-		return g.hold(g.maps[e.Map].generation())
+		return g.generation(e)
 	}
 	panic(fmt.Sprintf("cgen: no scalar code for %T", e))
 }

@@ -22,6 +22,8 @@ type generator struct {
 	origin origin
 	names  map[string]int
 	vars   map[*ir.Var]string
+	// windows holds both ends of each print that a clear follows.
+	windows map[*ir.MapGeneration]*window
 
 	// whole is the frame, and region the part of it for the statement at hand.
 	whole, region *region
@@ -70,7 +72,7 @@ func (u *unit) program(source *ir.Program) {
 	whole := &region{}
 	g := &generator{
 		unit: u, source: source, frame: name + "_frame", origin: u.lines.origin(block.Probes[0].Span),
-		names: map[string]int{}, vars: map[*ir.Var]string{}, whole: whole, region: whole, entryArgs: "0", needsScratch: source.Loops,
+		names: map[string]int{}, vars: map[*ir.Var]string{}, windows: map[*ir.MapGeneration]*window{}, whole: whole, region: whole, entryArgs: "0", needsScratch: source.Loops,
 		entry: object.Program{
 			Name: "kt_" + name, Kind: source.Kind, Needs: source.Needs, Registers: source.Registers,
 			EntryArgs: source.EntryArgs, Loops: source.Loops, Stacks: source.Stacks,
