@@ -19,7 +19,7 @@ import (
 const (
 	// Rings are pinned, so on a large machine they share allRings.
 	smallestRing = 256 << 10
-	usualRing    = 4 << 20
+	usualRing    = 8 << 20
 	allRings     = 128 << 20
 	// burstRing takes what one firing of a begin, end, interval or iter block
 	// sends in a loop, faster than any reader could follow.

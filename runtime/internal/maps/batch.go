@@ -16,21 +16,25 @@ func readBatches(m *ebpf.Map) ([]element, error) {
 	const longestBucket = 64 // a batch must hold a whole hash bucket
 	keySize, valueSize := int(m.KeySize()), int(m.ValueSize())
 	count := min(max(batchBytes/(keySize+valueSize), longestBucket), int(m.MaxEntries())+1)
-	var elements []element
+	type batch struct{ keys, values []byte }
+	var batches []batch
+	var total int
 	var cursor ebpf.MapBatchCursor
-	for {
+	for done := false; !done; {
 		keys, values := make([]byte, count*keySize), make([]byte, count*valueSize)
 		n, err := m.BatchLookup(&cursor, arrays(keys, keySize).Interface(), arrays(values, valueSize).Interface(), nil)
-		for i := range n {
-			elements = append(elements, element{keys[i*keySize:][:keySize], values[i*valueSize:][:valueSize]})
-		}
-		if errors.Is(err, ebpf.ErrKeyNotExist) {
-			return elements, nil
-		}
-		if err != nil {
+		if done = errors.Is(err, ebpf.ErrKeyNotExist); err != nil && !done {
 			return nil, err
 		}
+		batches, total = append(batches, batch{keys[:n*keySize], values}), total+n
 	}
+	elements := make([]element, 0, total)
+	for _, b := range batches {
+		for i := range len(b.keys) / keySize {
+			elements = append(elements, element{Key: b.keys[i*keySize:][:keySize], Value: b.values[i*valueSize:][:valueSize]})
+		}
+	}
+	return elements, nil
 }
 
 func deleteBatch(m *ebpf.Map, elements []element) error {
@@ -39,7 +43,7 @@ func deleteBatch(m *ebpf.Map, elements []element) error {
 	}
 	keys := make([]byte, 0, len(elements)*int(m.KeySize()))
 	for _, e := range elements {
-		keys = append(keys, e.key...)
+		keys = append(keys, e.Key...)
 	}
 	_, err := m.BatchDelete(arrays(keys, int(m.KeySize())).Interface(), nil)
 	if !errors.Is(err, ebpf.ErrKeyNotExist) {
@@ -47,7 +51,7 @@ func deleteBatch(m *ebpf.Map, elements []element) error {
 	}
 	// An LRU map has evicted one of them, and that ended the batch.
 	for _, e := range elements {
-		if err := m.Delete(e.key); err != nil && !errors.Is(err, ebpf.ErrKeyNotExist) {
+		if err := m.Delete(e.Key); err != nil && !errors.Is(err, ebpf.ErrKeyNotExist) {
 			return err
 		}
 	}

@@ -8,6 +8,7 @@ import (
 	"github.com/cilium/ebpf/btf"
 
 	"github.com/ktrace/ktrace/bpf/object"
+	"github.com/ktrace/ktrace/runtime/event"
 )
 
 // The sizes of maps that the script does not size. Entries are allocated as
@@ -72,16 +73,18 @@ func newLayout(spec *ebpf.MapSpec, m *object.Map) (layout, error) {
 	return l, nil
 }
 
-// An element is one key and value of a BPF map.
-type element struct{ key, value []byte }
+// An element is one whole key and value of a BPF map. It has the type of an
+// entry, so that a large map's elements can become its entries in place.
+type element = event.Entry
 
 func (l *layout) generationOf(e element) uint32 {
-	return binary.NativeEndian.Uint32(l.generation.of(e.key))
+	return binary.NativeEndian.Uint32(l.generation.of(e.Key))
 }
 
-func (l *layout) scriptKey(e element) []byte {
+// entry returns the script's key and value.
+func (l *layout) entry(e element) event.Entry {
 	if l.longKey.end > 0 {
-		return l.longKey.of(e.value)
+		return event.Entry{Key: l.longKey.of(e.Value), Value: l.value.of(e.Value)}
 	}
-	return l.shortKey.of(e.key)
+	return event.Entry{Key: l.shortKey.of(e.Key), Value: l.value.of(e.Value)}
 }

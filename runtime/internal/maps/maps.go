@@ -8,15 +8,12 @@
 package maps
 
 import (
-	"encoding/binary"
 	"errors"
 	"fmt"
-	"maps"
 	"slices"
 	"sync"
 
 	"github.com/cilium/ebpf"
-	"golang.org/x/sys/unix"
 
 	"github.com/ktrace/ktrace/bpf/object"
 	"github.com/ktrace/ktrace/runtime/event"
@@ -35,24 +32,6 @@ type Store struct {
 	fenced uint64
 }
 
-// A table is one map.
-type table struct {
-	*object.Map
-	layout
-	kernel *ebpf.Map
-	walker walker
-
-	// The generations before settled no longer change. Those before taken have
-	// left the kernel, and are in old until their clear or zero comes.
-	settled, taken uint32
-	old            map[uint32][]element
-	// uncarried counts the keys that zero found no room for.
-	uncarried uint64
-}
-
-// before compares generations, which wrap around.
-func before(a, b uint32) bool { return int32(a-b) < 0 }
-
 // NewStore returns the store of the manifest's maps, which were created from specs.
 func NewStore(manifest *object.Manifest, specs map[string]*ebpf.MapSpec, created map[string]*ebpf.Map,
 	fence *Fence, generation func(index int) uint32,
@@ -68,7 +47,7 @@ func NewStore(manifest *object.Manifest, specs map[string]*ebpf.MapSpec, created
 		if t.layout, err = newLayout(specs[m.Symbol], m); err != nil {
 			return nil, err
 		}
-		t.walker = walker{source: t.kernel, layout: &t.layout}
+		t.walker, t.putter = walker{source: t.kernel, layout: &t.layout}, putter{target: t.kernel}
 		s.tables = append(s.tables, t)
 	}
 	return s, nil
@@ -88,16 +67,17 @@ func (s *Store) Read(index int, generation uint32, time uint64) ([]event.Entry, 
 	if err != nil {
 		return nil, fmt.Errorf("read %s: %w", t.Name, err)
 	}
-	entries := make([]event.Entry, 0, len(elements))
+	entries := elements[:0]
 	for _, e := range elements {
-		unused := t.Sharded && !t.Cleared && !slices.ContainsFunc(e.value, func(b byte) bool { return b != 0 })
+		unused := t.Sharded && !t.Cleared && !slices.ContainsFunc(e.Value, func(b byte) bool { return b != 0 })
 		if !unused {
-			entries = append(entries, event.Entry{Key: t.scriptKey(e), Value: t.value.of(e.value)})
+			entries = append(entries, t.entry(e))
 		}
 	}
 	return entries, nil
 }
 
+// elements returns a slice that is the caller's own.
 func (s *Store) elements(index int, generation uint32, time uint64) ([]element, error) {
 	t := s.tables[index]
 	if !t.Cleared {
@@ -110,7 +90,8 @@ func (s *Store) elements(index int, generation uint32, time uint64) ([]element, 
 		}
 	}
 	if before(generation, s.generation(index)) {
-		return s.retired(t, generation)
+		elements, err := s.retired(t, generation)
+		return slices.Clone(elements), err
 	}
 	elements, err := t.read(s.fence.live.Load())
 	return slices.DeleteFunc(elements, func(e element) bool { return t.generationOf(e) != generation }), err
@@ -156,7 +137,7 @@ func (s *Store) Close() (err error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	for _, t := range s.tables {
-		err = errors.Join(err, t.walker.close())
+		err = errors.Join(err, t.walker.close(), t.putter.close())
 	}
 	return err
 }
@@ -191,81 +172,8 @@ func (s *Store) retired(t *table, generation uint32) ([]element, error) {
 		if err != nil {
 			return nil, err
 		}
-		for _, e := range elements {
-			t.old[t.generationOf(e)] = append(t.old[t.generationOf(e)], e)
-		}
+		t.keep(elements)
 		t.taken = t.settled
 	}
 	return t.old[generation], nil
-}
-
-// forget drops a generation. One whose clear was lost goes when it is far behind;
-// not at once, since the clears of several CPUs can arrive in any order.
-func (t *table) forget(generation uint32) {
-	delete(t.old, generation)
-	if generation%generations == 0 {
-		maps.DeleteFunc(t.old, func(g uint32, _ []element) bool { return before(g+generations, generation) })
-	}
-}
-
-func (t *table) read(live bool) ([]element, error) {
-	if !live {
-		return readBatches(t.kernel)
-	}
-	// A probe that replaces or deletes an element under the walk can make it
-	// skip or repeat another. Plain values are replaced at every store, so walk twice.
-	elements, err := t.walker.read()
-	if err == nil && t.Aggregate == object.Plain {
-		var again []element
-		again, err = t.walker.read()
-		elements = append(again, elements...)
-	}
-	return distinct(elements), err
-}
-
-// distinct keeps the first element of each key.
-func distinct(elements []element) []element {
-	seen := make(map[string]bool, len(elements))
-	return slices.DeleteFunc(elements, func(e element) bool {
-		repeated := seen[string(e.key)]
-		seen[string(e.key)] = true
-		return repeated
-	})
-}
-
-// take removes the settled generations from the kernel.
-func (t *table) take(live bool) ([]element, error) {
-	if live {
-		return t.walker.take(t.settled)
-	}
-	elements, err := readBatches(t.kernel)
-	if err != nil {
-		return nil, err
-	}
-	elements = slices.DeleteFunc(elements, func(e element) bool { return !before(t.generationOf(e), t.settled) })
-	return elements, deleteBatch(t.kernel, elements)
-}
-
-// carry adds to a generation the keys that it lacks, with values of zero.
-func (t *table) carry(elements []element, generation uint32) error {
-	zeroed := make([]element, len(elements))
-	for i, e := range elements {
-		zeroed[i] = element{slices.Clone(e.key), slices.Clone(e.value)}
-		binary.NativeEndian.PutUint32(t.generation.of(zeroed[i].key), generation)
-		clear(t.value.of(zeroed[i].value))
-	}
-	if before(generation, t.taken) {
-		t.old[generation] = distinct(append(t.old[generation], zeroed...))
-		return nil
-	}
-	for _, e := range zeroed {
-		switch err := t.kernel.Update(e.key, e.value, ebpf.UpdateNoExist); {
-		case err == nil, errors.Is(err, ebpf.ErrKeyExist):
-		case errors.Is(err, unix.E2BIG), errors.Is(err, unix.ENOMEM), errors.Is(err, unix.EBUSY):
-			t.uncarried++
-		default:
-			return err
-		}
-	}
-	return nil
 }

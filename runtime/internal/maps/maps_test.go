@@ -130,6 +130,22 @@ func TestKernelZeroKeepsKeysAndNewerValues(t *testing.T) {
 	})
 }
 
+func TestKernelZeroCountsTheKeysThatFindNoRoom(t *testing.T) {
+	f := newFixture(t, true)
+	f.set(t, 0, 1000, 7)
+	first := f.bump()
+	f.expect(t, first, 1000, 7000)
+	f.set(t, 900, 20300, 1)
+	if err := f.Zero(0, first); err != nil {
+		t.Fatal(err)
+	}
+	f.expect(t, f.generation.Load(), 20000, 19400)
+	// A full map still tells a key that it has from one that it has no room for.
+	if got := f.Uncarried(0); got != 300 {
+		t.Errorf("%d keys were counted as dropped, want 300", got)
+	}
+}
+
 // Only a machine with one CPU or with nohz_full takes this way in a run.
 func TestKernelTakesTheFallbackFence(t *testing.T) {
 	if err := host.CheckPrivileges(); err != nil {

@@ -1,25 +1,17 @@
 package maps
 
 import (
-	"errors"
-	"fmt"
 	"slices"
 
 	"github.com/cilium/ebpf"
 	"github.com/cilium/ebpf/asm"
-	"github.com/cilium/ebpf/btf"
-	"golang.org/x/sys/unix"
 )
 
-// A walker reads a map while probes are live. The map system calls will not do
-// for that: while one runs, the kernel skips kprobes and tracepoints on its CPU.
-// So a small BPF program copies the elements into a buffer that is mapped here.
+// A walker reads a map while probes are live. Its program copies the elements into the buffer.
 type walker struct {
-	source  *ebpf.Map
-	layout  *layout
-	program *ebpf.Program
-	buffer  *ebpf.Map
-	memory  []byte
+	shuttle
+	source *ebpf.Map
+	layout *layout
 }
 
 // walkRequest is the program's context.
@@ -77,7 +69,7 @@ func (w *walker) walk(request walkRequest) (_ []element, whole bool, err error) 
 	bytes := slices.Clone(w.memory[:len(elements)*size])
 	for i := range elements {
 		slot := bytes[i*size:]
-		elements[i] = element{slot[:w.source.KeySize()], slot[roundUp(w.source.KeySize()):][:w.source.ValueSize()]}
+		elements[i] = element{Key: slot[:w.source.KeySize()], Value: slot[roundUp(w.source.KeySize()):][:w.source.ValueSize()]}
 	}
 	if found > capacity {
 		return elements, false, w.resize(found + found/4)
@@ -85,37 +77,18 @@ func (w *walker) walk(request walkRequest) (_ []element, whole bool, err error) 
 	return elements, true, nil
 }
 
-func roundUp(size uint32) uint32 { return (size + 7) &^ 7 }
-
-func (w *walker) resize(capacity uint32) (err error) {
-	if err := w.close(); err != nil {
+func (w *walker) resize(capacity uint32) error {
+	if err := w.allocate(w.source, capacity); err != nil {
 		return err
 	}
-	size := roundUp(w.source.KeySize()) + roundUp(w.source.ValueSize())
-	w.buffer, err = ebpf.NewMap(&ebpf.MapSpec{
-		Name: "kt_walked", Type: ebpf.Array, KeySize: 4, ValueSize: size, MaxEntries: capacity, Flags: unix.BPF_F_MMAPABLE,
-	})
-	if err != nil {
-		return fmt.Errorf("create a buffer for %d keys: %w", capacity, err)
-	}
-	if w.memory, err = unix.Mmap(w.buffer.FD(), 0, int(size)*int(capacity), unix.PROT_READ, unix.MAP_SHARED); err != nil {
-		return fmt.Errorf("map a buffer for %d keys: %w", capacity, err)
-	}
-	w.program, err = ebpf.NewProgram(&ebpf.ProgramSpec{
-		Name: "kt_walk", Type: ebpf.RawTracepoint, License: "Dual BSD/GPL", Instructions: slices.Concat(w.main(), w.visit()),
-	})
-	return err
+	return w.load("kt_walk", slices.Concat(w.main(), w.visit()))
 }
 
 // main walks the map with a copy of the request on its stack, and returns the count.
 func (w *walker) main() asm.Instructions {
-	var code asm.Instructions
-	for offset := int16(0); offset < requestSize; offset += 8 {
-		code = append(code, asm.LoadMem(asm.R2, asm.R1, offset, asm.DWord), asm.StoreMem(asm.RFP, offset-requestSize, asm.R2, asm.DWord))
-	}
-	return function("kt_walk", append(code,
+	return function("kt_walk", append(copyContext(requestSize),
 		asm.LoadMapPtr(asm.R1, w.source.FD()),
-		asm.Instruction{OpCode: asm.LoadImmOp(asm.DWord), Dst: asm.R2, Src: asm.PseudoFunc, Constant: -1}.WithReference("kt_visit"),
+		loadCallback("kt_visit"),
 		asm.Mov.Reg(asm.R3, asm.RFP),
 		asm.Add.Imm(asm.R3, -requestSize),
 		asm.Mov.Imm(asm.R4, 0),
@@ -172,20 +145,4 @@ func (w *walker) visit() asm.Instructions {
 		)
 	}
 	return function("kt_visit", append(code, asm.Mov.Imm(asm.R0, 0).WithSymbol("done"), asm.Return()))
-}
-
-// function names a function, and gives it the BTF that the kernel asks of a program with callbacks.
-func function(name string, code asm.Instructions) asm.Instructions {
-	prototype := &btf.FuncProto{Return: &btf.Int{Name: "long", Size: 8, Encoding: btf.Signed}}
-	code[0] = btf.WithFuncMetadata(code[0].WithSymbol(name), &btf.Func{Name: name, Type: prototype, Linkage: btf.StaticFunc})
-	return code
-}
-
-func (w *walker) close() error {
-	err := errors.Join(w.program.Close(), w.buffer.Close())
-	if w.memory != nil {
-		err = errors.Join(err, unix.Munmap(w.memory))
-	}
-	w.program, w.buffer, w.memory = nil, nil, nil
-	return err
 }

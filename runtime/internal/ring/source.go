@@ -12,6 +12,9 @@ import (
 	"golang.org/x/sys/unix"
 )
 
+// wakeupBytes in a ring start a round. A wakeup costs as much as a few hundred records.
+const wakeupBytes = 1 << 20
+
 // Source is a perf event array whose records start with their boot time, as a u64.
 type Source struct {
 	Array *ebpf.Map
@@ -94,7 +97,7 @@ func (s *source) openSized(cpu, pages int) (*Ring, error) {
 		Sample:      1,
 		Read_format: unix.PERF_FORMAT_TOTAL_TIME_ENABLED,
 		Bits:        unix.PerfBitWatermark,
-		Wakeup:      uint32(min(pages*os.Getpagesize()/4, blockSize)),
+		Wakeup:      uint32(min(pages*os.Getpagesize()/4, wakeupBytes)),
 	}
 	ring, err := Open(&attr, -1, cpu, pages)
 	if err != nil {
