@@ -3,6 +3,7 @@ package lang_test
 import (
 	"bytes"
 	"flag"
+	"fmt"
 	"os"
 	"path/filepath"
 	"regexp"
@@ -53,7 +54,7 @@ func load(t *testing.T, script lang.Script) *trace.Tracer {
 	return tracer
 }
 
-// run returns the lines, but for empty ones, that a script prints. It fails if anything was lost.
+// run returns the lines, but for empty ones, that a script prints, and then one for each kind of loss.
 func run(t *testing.T, script lang.Script) []string {
 	t.Helper()
 	tracer := load(t, script)
@@ -63,7 +64,7 @@ func run(t *testing.T, script lang.Script) []string {
 	must(t, tracer.Run(t.Context(), sink))
 	must(t, sink.Close())
 	for _, loss := range tracer.Losses() {
-		t.Errorf("lost: %+v", *loss)
+		fmt.Fprintln(&printed, "lost:", loss.Count, loss.Kind)
 	}
 	return lines(printed.String())
 }

@@ -143,6 +143,7 @@ const (
 	HelperFailed   CounterKind = "helper_failed" // Subject names the builtin
 	MissingKey     CounterKind = "missing_key"   // a delete() whose result nobody reads found no key
 	NoChild        CounterKind = "no_child"      // cpid was read with no -c command
+	NumberCut      CounterKind = "number_cut"    // %d was given more than 32 bits
 )
 
 // Counter describes one element of VarCounters.

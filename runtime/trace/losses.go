@@ -59,6 +59,7 @@ var wordings = map[object.CounterKind]wording{
 	object.LoopCut:        {"{n} loop{s} {were} cut short at the limit on iterations", "loop over less"},
 	object.HelperFailed:   {"{n} call{s} of {subject} failed", "see its entry in the reference for where it can be used"},
 	object.MissingKey:     {"{n} delete{s} from {subject} found no such key", "test with has_key, or use the result of delete"},
+	object.NumberCut:      {"{n} number{s} {were} printed cut to 32 bits", "use %ld or %lu in place of %d or %u, or cast to int32 to cut on purpose"},
 	object.NoChild:        {"{n} read{s} of cpid gave 0, because there is no command", "start one with -c, or test has_cpid first"},
 	probeMissed: {
 		"{n} firing{s} of {subject} {were} missed by the kernel, which had no free return slot or was inside another probe",

@@ -26,6 +26,14 @@ KT_INLINE u64 kt_child_pid(u32 counter)
 	return kt_child;
 }
 
+// kt_for_int counts a number that %d would cut: one that is neither an int nor an unsigned int.
+KT_INLINE u64 kt_for_int(u64 number, u32 counter)
+{
+	if (number + (1ULL << 31) >= 3ULL << 31)
+		kt_count(counter);
+	return number;
+}
+
 // kt_succeeded counts a helper's failure.
 KT_INLINE bool kt_succeeded(long error, u32 counter)
 {

@@ -2,9 +2,11 @@ package builtin
 
 import (
 	"fmt"
+	"math"
 	"regexp"
 	"strings"
 
+	"github.com/ktrace/ktrace/bpf/object"
 	"github.com/ktrace/ktrace/lang/internal/ir"
 )
 
@@ -50,6 +52,9 @@ func formatValue(c Call, i int, written, letters string) ir.Expr {
 		if !t.IsNumber() {
 			c.Fail(i, "print it with %s", "%s takes a number, not %s", written, t)
 		}
+		if t.Kind == ir.Int && t.Size == 8 && plainDecimal.MatchString(written) && !fitsInt(value) {
+			return ir.C(t, "helpers.h", "kt_for_int({0}, {1})", value, &ir.Counter{Kind: object.NumberCut, Span: c.Span()})
+		}
 	case t.Kind == ir.Array && isBytes(t), t.Kind == ir.Pointer && t.Elem.Kind == ir.Int && t.Elem.Size == 1:
 		return readString(c, value, nil)
 	case t.Kind == ir.Pointer || t.Kind == ir.Int && t.Enum() == nil:
@@ -58,17 +63,26 @@ func formatValue(c Call, i int, written, letters string) ir.Expr {
 	return value
 }
 
+// plainDecimal matches the conversions that keep 32 bits without the script having asked for a width.
+var plainDecimal = regexp.MustCompile(`^%[^a-z]*[diu]$`)
+
+func fitsInt(value ir.Expr) bool {
+	k, known := value.(*ir.Const)
+	return known && int64(k.Bits) >= math.MinInt32 && int64(k.Bits) <= math.MaxUint32
+}
+
 // formatConstants applies a format when the script is compiled.
 func formatConstants(c Call) string {
 	format := literal(c, 0)
-	values := formatValues(c, format)
+	formatValues(c, format)
 	next := 0
 	return conversion.ReplaceAllStringFunc(format, func(written string) string {
 		if written == "%%" {
 			return "%"
 		}
-		k, known := values[next].(*ir.Const)
-		if next++; !known {
+		next++
+		k, known := c.Arg(next).(*ir.Const)
+		if !known {
 			c.Fail(next, "", "this must be a constant")
 		}
 		match := conversion.FindStringSubmatch(written)

@@ -17,7 +17,7 @@ var printing = []Builtin{
 	{
 		Name: "printf", Signatures: sigs("void printf(const string format, ...)"), Least: 1, Most: Many, Lower: formatted(object.Printf),
 		Doc: "Prints as C's `printf` does. `%s` takes any value that has a name or a shape, `%r`, `%rx` and `%rh` take a buffer, " +
-			"and `%gr` takes GFP flags.",
+			"and `%gr` takes GFP flags. `%d` keeps 32 bits, and the summary at exit counts the numbers that needed `%ld`.",
 		Example: `begin { printf("%-4s|%5d|%x\n", "ab", -3, 255); exit() }`, Output: "ab  |   -3|ff\n",
 	},
 	{

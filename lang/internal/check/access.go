@@ -85,6 +85,9 @@ func (c *checker) member(x ir.Expr, name string, span diag.Span) ir.Expr {
 func (c *checker) tupleField(x ir.Expr, name string, span diag.Span) ir.Expr {
 	t := x.Type()
 	i := slices.Index(t.Labels, name)
+	if i < 0 && (name == "base_ty" || name == "full_ty") { // typeinfo's fields have had both spellings
+		i = slices.Index(t.Labels, name+"pe")
+	}
 	if n, err := strconv.Atoi(name); err == nil && t.Labels == nil && n < len(t.Fields) {
 		i = n
 	}

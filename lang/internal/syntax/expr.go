@@ -256,7 +256,9 @@ func (p *parser) named(name Token) Expr {
 	switch name.Value {
 	case "sizeof", "offsetof", "typeinfo":
 		return p.typeQuery(name)
-	case "else", "let", "for", "while", "unroll", "return", "break", "continue", "macro", "import", "config", "struct", "union", "enum", "typeof":
+	case "import":
+		fail(SpanOf(name), "move it to the top of the script", "import is not supported inside a block")
+	case "else", "let", "for", "while", "unroll", "return", "break", "continue", "macro", "config", "struct", "union", "enum", "typeof":
 		fail(SpanOf(name), "", "expected an expression, found the keyword %s", name.Value)
 	}
 	if p.at("!") && p.ahead(1).Value == "(" {

@@ -123,3 +123,6 @@ begin { print((getopt("n", 1), getopt("n", 2))) }
 
 begin { if (pid) { let $a = 1; } else { let $a = 2; } print($a) }
 //^ `$a)` is not defined here
+
+begin { fail("%s has %d", "it", 1 << 40) }
+//^ `fail` it has 1099511627776
