@@ -28,7 +28,7 @@ type recorder struct {
 
 	chores   errgroup.Group
 	stopping chan struct{}
-	programs recording.ProgramScanner
+	programs int // how many have been written
 	progress recording.Progress
 	synced   int64
 }
@@ -59,14 +59,11 @@ func (r *recorder) every(period time.Duration, chore func() error) {
 }
 
 func (r *recorder) notePrograms() error {
-	programs, scanErr := r.programs.Scan()
-	for _, program := range programs {
+	for _, program := range r.tracer.Programs()[r.programs:] {
 		if err := r.writer.WriteProgram(program); err != nil {
 			return err
 		}
-	}
-	if scanErr != nil {
-		return r.writer.Write(&event.Message{Level: event.Note, Text: "the recording's list of BPF programs is incomplete: " + scanErr.Error()})
+		r.programs++
 	}
 	return nil
 }

@@ -2,9 +2,7 @@ package event
 
 import (
 	"bytes"
-	"cmp"
 	"encoding/binary"
-	"slices"
 
 	"github.com/ktrace/ktrace/bpf/object"
 	"github.com/ktrace/ktrace/btf/decode"
@@ -137,36 +135,4 @@ func appendFrameIdentity(dst []byte, f *Frame) []byte {
 		dst = append(append(dst, text...), 0)
 	}
 	return binary.AppendUvarint(dst, place)
-}
-
-// sorted sorts small stand-ins for the entries, whose two words settle nearly every comparison.
-func (m *Map) sorted(entries []Entry) []Entry {
-	type standIn struct {
-		number, key uint64
-		index       int
-	}
-	s := m.Schema
-	var flip uint64
-	if s.IsSigned() {
-		flip = signBit
-	}
-	order := make([]standIn, len(entries))
-	for i, entry := range entries {
-		number, _ := s.Number(entry)
-		order[i] = standIn{number ^ flip, decode.Rank(s.Key.Value(entry.Key)), i}
-	}
-	slices.SortFunc(order, func(a, b standIn) int {
-		if a.number != b.number {
-			return cmp.Compare(a.number, b.number)
-		}
-		if a.key != b.key {
-			return cmp.Compare(a.key, b.key)
-		}
-		return decode.Compare(s.Key.Value(entries[a.index].Key), s.Key.Value(entries[b.index].Key))
-	})
-	rows := make([]Entry, len(entries))
-	for i, place := range order {
-		rows[i] = entries[place.index]
-	}
-	return rows
 }

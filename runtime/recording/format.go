@@ -84,6 +84,11 @@ type fields struct {
 }
 
 func (f *fields) number() uint64 {
+	if len(f.rest) > 0 && f.rest[0] < 0x80 {
+		n := f.rest[0]
+		f.rest = f.rest[1:]
+		return uint64(n)
+	}
 	n, size := binary.Uvarint(f.rest)
 	if size <= 0 {
 		f.rest, f.err = nil, errMalformed

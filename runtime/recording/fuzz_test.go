@@ -54,7 +54,7 @@ func report(t *testing.T, file []byte) {
 	if err != nil {
 		return
 	}
-	r.OnProgram = func(*Program) {}
+	r.OnProgram = func(*event.Program) {}
 	var sinks []event.Sink
 	for _, format := range output.Formats() {
 		sink, err := output.New(format.Name, io.Discard, output.Options{Names: r.Names(), Zone: r.Header().Zone.Location()})
@@ -92,7 +92,8 @@ func TestSoundChunksWithBadItems(t *testing.T) {
 		"does not start with a header": item(tagClock, '{', '}'),
 		"runs past its end":            slices.Concat(start, appendNumbers([]byte{byte(tagRecord)}, 1<<62)),
 		"has no schema":                slices.Concat(start, item(tagRecord, 9, 0)),
-		"a record has 1 bytes":         slices.Concat(start, item(tagRecord, 0, 0, 0)),
+		"a record has 1 bytes":         slices.Concat(start, item(tagRecord, 0, 0, 1, 0)),
+		"fields do not fit it":         slices.Concat(start, item(tagRecord, 0, 0, 40, 0, 1, 7)),
 		"frames that are not":          slices.Concat(start, item(tagAnswer, 0, 0, 0, 0, 99)),
 		"do not fit":                   slices.Concat(start, item(tagEntries, 100)),
 		"record schema":                slices.Concat(start, item(tagRecordSchema, 255, 255, 255, 255)),

@@ -19,7 +19,7 @@ const mostHeld = 2 << 30
 type Reader struct {
 	// OnProgram and OnFrame, if set, are called as Next passes the description
 	// of a BPF program, or of an address.
-	OnProgram func(*Program)
+	OnProgram func(*event.Program)
 	OnFrame   func(*event.Frame)
 
 	chunks   *chunk.Reader
@@ -33,6 +33,7 @@ type Reader struct {
 	schemas     []*event.Schema
 	mapSchemas  []*event.MapSchema
 	schemasCost int
+	history     history
 
 	// These are the parts of the coming event.
 	entries  []event.Entry
@@ -168,7 +169,7 @@ func (r *Reader) remember(t tag, item []byte) error {
 		if r.OnProgram == nil {
 			break
 		}
-		program, err := fromJSON[Program](item)
+		program, err := fromJSON[event.Program](item)
 		if err == nil {
 			r.OnProgram(program)
 		}
@@ -182,14 +183,12 @@ var errNoSchema = errors.New("an event has no schema")
 func (r *Reader) takeRecord(item []byte) (event.Event, error) {
 	f := fields{rest: item}
 	schema, cpu := f.number(), uint32(f.number())
-	switch {
-	case schema >= uint64(len(r.schemas)):
+	if schema >= uint64(len(r.schemas)) {
 		return nil, errNoSchema
-	case len(f.rest) < object.HeaderSize || len(f.rest) > 1<<16:
-		return nil, fmt.Errorf("a record has %d bytes", len(f.rest))
 	}
-	r.record = event.Record{Schema: r.schemas[schema], CPU: int(cpu), Data: f.rest, Maps: r.maps}
-	return &r.record, nil
+	data, err := r.history.applyChanges(&f, schema)
+	r.record.Schema, r.record.CPU, r.record.Data, r.record.Maps = r.schemas[schema], int(cpu), data, r.maps
+	return &r.record, err
 }
 
 func (r *Reader) addEntries(item []byte) error {

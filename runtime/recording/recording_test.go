@@ -17,6 +17,7 @@ import (
 	"github.com/google/go-cmp/cmp"
 	"pgregory.net/rapid"
 
+	"github.com/ktrace/ktrace/bpf/object"
 	"github.com/ktrace/ktrace/runtime/event"
 	"github.com/ktrace/ktrace/runtime/output"
 )
@@ -29,6 +30,20 @@ func TestReportedOutputIsTheLiveOutput(t *testing.T) {
 		for _, format := range output.Formats() {
 			if diff := cmp.Diff(printLive(format.Name, events...), printRecorded(t, format.Name, file)); diff != "" {
 				t.Fatalf("%s (-live +recorded):\n%s", format.Name, diff)
+			}
+		}
+	})
+}
+
+func TestRecordsKeepEveryByte(t *testing.T) {
+	rapid.Check(t, func(t *rapid.T) {
+		var writer, reader history
+		for range rapid.IntRange(1, 10).Draw(t, "records") {
+			schema := rapid.SampledFrom([]uint64{0, 1, lastRecords}).Draw(t, "schema")
+			record := rapid.SliceOfN(rapid.SampledFrom([]byte{0, 0, 0, 0, 0, 0, 255}), object.HeaderSize, 200).Draw(t, "record")
+			got, err := reader.applyChanges(&fields{rest: writer.appendChanges(nil, schema, record)}, schema)
+			if err != nil || !bytes.Equal(got, record) {
+				t.Fatalf("%x reads back as %x (%v)", record, got, err)
 			}
 		}
 	})
@@ -123,7 +138,7 @@ func TestAFullDisk(t *testing.T) {
 func TestHeaderProgramsAndProgress(t *testing.T) {
 	header := NewHeader()
 	header.Sources = []Source{{"a.kt", "begin { exit() }"}}
-	program := &Program{ID: 7, Name: "p", Tag: "00", Functions: []Function{{Name: "f", Address: 1 << 63, Size: 9, Lines: []Line{{2, "p.c", 3}}}}}
+	program := &event.Program{ID: 7, Name: "p", Tag: "00", Functions: []event.Function{{Name: "f", Address: 1 << 63, Size: 9, Lines: []event.Line{{Offset: 2, File: "p.c", Line: 3}}}}}
 	var file bytes.Buffer
 	w, err := NewWriter(&file, header, system{})
 	if err != nil {
@@ -136,8 +151,8 @@ func TestHeaderProgramsAndProgress(t *testing.T) {
 	if err != nil {
 		t.Fatal(err)
 	}
-	var got *Program
-	r.OnProgram = func(p *Program) { got = p }
+	var got *event.Program
+	r.OnProgram = func(p *event.Program) { got = p }
 	if _, err := r.Next(); !errors.Is(err, io.EOF) {
 		t.Fatal(err)
 	}

@@ -2,7 +2,6 @@ package recording
 
 import (
 	"bytes"
-	"encoding/binary"
 	"errors"
 	"fmt"
 	"io"
@@ -54,8 +53,6 @@ func (system) Username(uid uint32) string { return fmt.Sprint("user", uid) }
 func (system) Cgroup(id uint64, filter string) string {
 	return fmt.Sprintf("unified:/%d%s", id, filter)
 }
-
-var le = binary.LittleEndian
 
 const (
 	mostTestFrames = 4

@@ -29,8 +29,8 @@ type Summary struct {
 	Snapshots map[string]uint64 `json:"snapshots"`
 	Losses    []*event.Loss     `json:"losses"`
 	// Objects lists the files and modules that addresses were found in.
-	Objects  []Object   `json:"objects"`
-	Programs []*Program `json:"programs"`
+	Objects  []Object         `json:"objects"`
+	Programs []*event.Program `json:"programs"`
 }
 
 // Object is a file of code.
@@ -43,7 +43,7 @@ type Object struct {
 func (r *Reader) Summarize() (*Summary, error) {
 	s := &Summary{Header: r.header, Version: Version, Records: map[string]uint64{}, Snapshots: map[string]uint64{}}
 	objects := map[Object]bool{}
-	r.OnProgram = func(p *Program) { s.Programs = append(s.Programs, p) }
+	r.OnProgram = func(p *event.Program) { s.Programs = append(s.Programs, p) }
 	r.OnFrame = func(f *event.Frame) { objects[Object{f.Object, f.BuildID}] = true }
 	var clock event.Clock
 	e, err := r.Next()
@@ -90,7 +90,7 @@ func (s *Summary) WriteText(out io.Writer) error {
 	for _, program := range s.Programs {
 		p.row("", fmt.Sprint(program.ID), cmp.Or(program.Name, "(no name)"), program.Type, "tag "+program.Tag)
 		for _, f := range program.Functions {
-			p.row("", "", "  "+f.Name, fmt.Sprintf("%#x+%d", f.Address, f.Size), f.describeLines())
+			p.row("", "", "  "+f.Name, fmt.Sprintf("%#x+%d", f.Address, f.Size), describeLines(f))
 		}
 	}
 	for _, source := range s.Sources {
@@ -130,7 +130,7 @@ func commandLine(args []string) string {
 	return strings.Join(words, " ")
 }
 
-func (f *Function) describeLines() string {
+func describeLines(f event.Function) string {
 	if len(f.Lines) == 0 {
 		return "no line info"
 	}

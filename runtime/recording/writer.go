@@ -9,6 +9,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/ktrace/ktrace/bpf/object"
 	"github.com/ktrace/ktrace/runtime/event"
 	"github.com/ktrace/ktrace/runtime/recording/internal/chunk"
 )
@@ -46,6 +47,7 @@ type Writer struct {
 	names      *nameKeeper
 	schemas    map[*event.Schema]uint64
 	mapSchemas map[*event.MapSchema]uint64
+	history    history
 	item       []byte
 }
 
@@ -72,6 +74,9 @@ func (w *Writer) Write(e event.Event) error {
 	defer w.mutex.Unlock()
 	switch e := e.(type) {
 	case *event.Record:
+		if len(e.Data) < object.HeaderSize {
+			return errors.New("a record is shorter than its header")
+		}
 		w.putRecord(e)
 		w.events++
 	case *event.Map:
@@ -96,7 +101,7 @@ func (w *Writer) Write(e event.Event) error {
 }
 
 // WriteProgram adds the description of a BPF program.
-func (w *Writer) WriteProgram(p *Program) error {
+func (w *Writer) WriteProgram(p *event.Program) error {
 	w.mutex.Lock()
 	defer w.mutex.Unlock()
 	w.putJSON(tagProgram, p)
@@ -145,11 +150,13 @@ func (w *Writer) putRecord(r *event.Record) {
 		w.schemas[r.Schema] = number
 		w.putSchema(tagRecordSchema, r.Schema)
 	}
-	w.names.resolve(r)
+	if r.Schema.Plan.Root.Symbolic || len(r.Maps) > 0 {
+		w.names.resolve(r)
+	}
 	for _, m := range r.Maps {
 		w.putMap(m, mapInRecord)
 	}
-	w.item = append(appendNumbers(w.item[:0], number, uint64(r.CPU)), r.Data...)
+	w.item = w.history.appendChanges(appendNumbers(w.item[:0], number, uint64(r.CPU)), number, r.Data)
 	w.put(tagRecord, w.item)
 }
 
