@@ -19,6 +19,8 @@ type Options struct {
 	PID int
 	// Command is the program that will be started, for probes whose path is *.
 	Command string
+	// DebugDirs are further folders for programs' debug files. A relative one counts from the program's.
+	DebugDirs []string
 }
 
 // Finder finds sites. It is safe for concurrent use.
@@ -26,6 +28,7 @@ type Finder struct {
 	options Options
 	kernel  *ktypes.Kernel
 
+	process   func() string
 	symbols   func() (*kernelSymbols, error)
 	traceable func() ([]function, error)
 	matches   memo[probe.Pattern, match]
@@ -42,6 +45,7 @@ type match struct {
 // New returns a Finder, which reads nothing until it is asked.
 func New(options Options) *Finder {
 	f := &Finder{options: options, kernel: ktypes.New(), symbols: sync.OnceValues(readKernelSymbols)}
+	f.process = sync.OnceValue(func() string { return procDir(options.PID) })
 	f.traceable = sync.OnceValues(f.readTraceable)
 	return f
 }
@@ -109,6 +113,9 @@ func missing(p probe.Pattern, place, sort string, known iter.Seq[string]) *Missi
 	return &MissingError{reason, func() string {
 		if hint := diag.Suggest(p.Name, known, nearNames); hint != "" {
 			return hint
+		}
+		if p.Name == "*" {
+			return ""
 		}
 		prefix := string(p.Kind)
 		if p.Target != "" {

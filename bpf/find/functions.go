@@ -1,12 +1,15 @@
 package find
 
 import (
+	"bytes"
 	"cmp"
 	"fmt"
 	"os"
 	"path/filepath"
 	"slices"
 	"strings"
+
+	"golang.org/x/sys/unix"
 
 	"github.com/ktrace/ktrace/bpf/probe"
 	"github.com/ktrace/ktrace/btf/ktypes"
@@ -45,11 +48,28 @@ func (f *Finder) missingFunction(p probe.Pattern) error {
 		}
 		place = "module " + p.Target
 	}
-	return missing(p, place, "function", func(yield func(string) bool) {
+	err := missing(p, place, "function", func(yield func(string) bool) {
 		if symbols, err := f.symbols(); err == nil {
 			symbols.names(true)(yield)
 		}
 	})
+	nearNames := err.hint
+	err.hint = func() string {
+		if module, _, _ := strings.Cut(p.Name, "_"); isUnloadedModule(module) {
+			return fmt.Sprintf("the module %s is not loaded; if the function is there, load it with modprobe", module)
+		}
+		return nearNames()
+	}
+	return err
+}
+
+func isUnloadedModule(name string) bool {
+	var system unix.Utsname
+	if _, err := os.Stat(filepath.Join("/sys/module", name)); err == nil || unix.Uname(&system) != nil {
+		return false
+	}
+	installed, _ := os.ReadFile(filepath.Join("/lib/modules", unix.ByteSliceToString(system.Release[:]), "modules.dep")) // a container has none
+	return bytes.Contains(installed, []byte("/"+name+".ko"))
 }
 
 func (f *Finder) functionSite(p probe.Pattern, fn function) *probe.Site {

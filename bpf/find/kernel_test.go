@@ -22,6 +22,8 @@ func TestListKernelProbes(t *testing.T) {
 		"rt:sched_process_fork":     "rawtracepoint:vmlinux:sched_process_fork|struct task_struct * parent|struct task_struct * child",
 		"iter:task_file":            "iter:task_file|struct task_struct * task|u32 fd|struct file * file",
 		"software":                  "software:cpu-clock:|software:cpu-migrations:",
+		"self:*":                    "self:signal:SIGHUP|self:signal:SIGUSR1",
+		"profile":                   "profile:hz:|profile:ms:",
 		"*ref-cycles*":              "hardware:ref-cycles:",
 		"enum pid_type":             "enum pid_type {|\tPIDTYPE_PID = 0,",
 		"struct task_strcut":        `did you mean "task_struct"`,

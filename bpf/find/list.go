@@ -65,6 +65,8 @@ func (f *Finder) search(text string) ([]*probe.Site, error) {
 		return nil, err
 	case !known:
 		return f.searchNames(text, f.listedKinds())
+	case forms[kind] != nil && (rest == "" || probe.IsGlob(rest)):
+		return f.searchNames(string(kind)+":"+cmp.Or(rest, "*"), []probe.Kind{kind})
 	case kind == probe.Tracepoint && probe.IsGlob(rest) && !strings.Contains(rest, ":"):
 		return f.searchNames("tracepoint:"+rest, []probe.Kind{kind})
 	}
@@ -81,25 +83,48 @@ func (f *Finder) search(text string) ([]*probe.Site, error) {
 }
 
 func (f *Finder) listedKinds() []probe.Kind {
-	kinds := []probe.Kind{probe.Fentry, probe.Hardware, probe.Iter, probe.Kprobe, probe.RawTracepoint, probe.Software, probe.Tracepoint}
+	kinds := []probe.Kind{
+		probe.Fentry, probe.Hardware, probe.Interval, probe.Iter, probe.Kprobe, probe.Profile, probe.RawTracepoint, probe.Self,
+		probe.Software, probe.Tracepoint, probe.Watchpoint,
+	}
 	if f.options.PID != 0 {
 		kinds = append(kinds, probe.Uprobe, probe.USDT)
 	}
 	return kinds
 }
 
+var timeUnits = []string{"hz:", "ms:", "s:", "us:"}
+
+// forms has what is listed for the kinds whose probes are not places to be found.
+var forms = map[probe.Kind][]string{
+	probe.Interval:   timeUnits,
+	probe.Profile:    timeUnits,
+	probe.Self:       {"signal:SIGHUP", "signal:SIGUSR1", "signal:SIGUSR2"},
+	probe.Watchpoint: {"ADDRESS:LENGTH:rw", "ADDRESS:LENGTH:w", "ADDRESS:LENGTH:x"},
+}
+
+func (f *Finder) allSites(kind probe.Kind) (sites []*probe.Site) {
+	for _, form := range forms[kind] {
+		sites = append(sites, &probe.Site{Name: string(kind) + ":" + form, Kind: kind, Symbol: form})
+	}
+	if sites != nil {
+		return sites
+	}
+	everything := probe.Pattern{Kind: kind, Name: "*"}
+	if kind == probe.Tracepoint || kind.Traits().User {
+		everything.Target = "*"
+	}
+	sites, _ = f.Sites(everything) // a kind that this machine lacks has nothing to list
+	return sites
+}
+
 // searchNames matches a glob against whole names, and against each name's last parts.
 func (f *Finder) searchNames(glob string, kinds []probe.Kind) (found []*probe.Site, err error) {
 	for _, kind := range kinds {
-		everything := probe.Pattern{Kind: kind, Name: "*"}
-		if kind == probe.Tracepoint || kind.Traits().User {
-			everything.Target = "*"
-		}
-		sites, _ := f.Sites(everything) // a kind that this machine lacks has nothing to list
-		for _, site := range sites {
+		for _, site := range f.allSites(kind) {
 			name := strings.TrimSuffix(listedName(site), ":")
 			prefix, rest, _ := strings.Cut(glob, ":")
-			if probe.Match(glob, name) || probe.Match("*:"+glob, name) || prefix == string(kind) && probe.Match(rest, site.Symbol) {
+			if probe.Match(glob, name) || probe.Match(glob, listedName(site)) || probe.Match("*:"+glob, name) || prefix == string(kind) && probe.Match(rest, site.Symbol) {
 				found = append(found, site)
 			}
 		}

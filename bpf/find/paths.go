@@ -3,12 +3,10 @@ package find
 import (
 	"bytes"
 	"encoding/binary"
-	"fmt"
 	"os"
 	"os/exec"
 	"path/filepath"
 	"slices"
-	"strconv"
 	"strings"
 
 	"golang.org/x/sys/unix"
@@ -18,27 +16,6 @@ import (
 
 // A location is a file, by the name that the user knows and by the path that opens it here.
 type location struct{ shown, path string }
-
-// root returns the prefix that leads to a process's files, which is empty if it shares ours.
-func root(pid int) string {
-	if pid == 0 {
-		return ""
-	}
-	dir := fmt.Sprintf("/proc/%d", pid)
-	if sameFile(dir+"/ns/mnt", "/proc/self/ns/mnt") && sameFile(dir+"/root", "/") {
-		return ""
-	}
-	return dir + "/root"
-}
-
-func sameFile(a, b string) bool {
-	first, err := os.Stat(a)
-	if err != nil {
-		return false
-	}
-	second, err := os.Stat(b)
-	return err == nil && os.SameFile(first, second)
-}
 
 // inRoot finds a path under root, where links that are absolute stay under root too.
 func inRoot(root, path string) (string, bool) {
@@ -67,7 +44,7 @@ func inRoot(root, path string) (string, bool) {
 
 // locate finds the files that a probe's target stands for.
 func (f *Finder) locate(target string) []location {
-	root := root(f.options.PID)
+	root := rootOf(f.process())
 	switch {
 	case target == "*":
 		return f.filesInUse()
@@ -103,7 +80,7 @@ func (f *Finder) locateName(root, name string) []location {
 	named := func(file string) bool {
 		return probe.Match(name, file) || probe.Match(name+".so*", file) || probe.Match(name+"-?.*so*", file)
 	}
-	found := slices.DeleteFunc(mappedFiles(f.options.PID), func(l location) bool { return !named(filepath.Base(l.shown)) })
+	found := slices.DeleteFunc(mappedFiles(f.process()), func(l location) bool { return !named(filepath.Base(l.shown)) })
 	if len(found) > 0 {
 		return found
 	}
@@ -194,31 +171,10 @@ func parseLinkerCache(cache []byte) (paths []string) {
 	return paths
 }
 
-// mappedFiles lists the files that a process runs code from.
-func mappedFiles(pid int) (found []location) {
-	dir := fmt.Sprintf("/proc/%d", pid)
-	maps, _ := os.ReadFile(dir + "/maps") // a process that is gone has none
-	root := root(pid)
-	for line := range strings.Lines(string(maps)) {
-		fields, slash := strings.Fields(line), strings.IndexByte(line, '/')
-		if slash < 0 || len(fields) < 6 || !strings.Contains(fields[1], "x") {
-			continue
-		}
-		name, deleted := strings.CutSuffix(strings.TrimSuffix(line[slash:], "\n"), " (deleted)")
-		path, ok := inRoot(root, name)
-		if deleted || !ok {
-			from, to, _ := strings.Cut(fields[0], "-")
-			path = dir + "/map_files/" + strings.TrimLeft(from, "0") + "-" + strings.TrimLeft(to, "0")
-		}
-		found = append(found, location{name, path})
-	}
-	return distinct(found)
-}
-
 // filesInUse lists the code of the process or command that the script is about, or else of every process.
 func (f *Finder) filesInUse() (found []location) {
 	if f.options.PID != 0 {
-		return mappedFiles(f.options.PID)
+		return mappedFiles(f.process())
 	}
 	if path, err := exec.LookPath(f.options.Command); err == nil {
 		found = append(found, location{path, path})
@@ -230,11 +186,9 @@ func (f *Finder) filesInUse() (found []location) {
 		}
 		return distinct(found)
 	}
-	processes, _ := os.ReadDir("/proc")
-	for _, process := range processes {
-		if pid, err := strconv.Atoi(process.Name()); err == nil {
-			found = append(found, mappedFiles(pid)...)
-		}
+	processes, _ := filepath.Glob("/proc/[0-9]*") // the pattern is well formed
+	for _, dir := range processes {
+		found = append(found, mappedFiles(dir)...)
 	}
 	return distinct(found)
 }

@@ -82,6 +82,10 @@ func (g *program) functions(p probe.Pattern, shown string) (found match, err err
 		return found, nil
 	case err != nil:
 		return found, err
+	case !slices.ContainsFunc(symbols, binary.Symbol.IsCode):
+		return found, &MissingError{fmt.Sprintf("%s has no function %q, or any other by name: it is stripped", shown, p.Name), func() string {
+			return "install its debug package, name the folder of its debug file with --debuginfo, or give an address"
+		}}
 	}
 	return found, missing(p, shown, "function", func(yield func(string) bool) {
 		for _, symbol := range symbols {

@@ -27,16 +27,16 @@ type programs = memo[string, *program]
 
 func (f *Finder) open(path string) (*program, error) {
 	return f.programs.get(path, func(path string) (*program, error) {
-		file, err := binary.Open(path, root(f.options.PID))
+		file, err := binary.Open(path, binary.DebugPlaces{Root: rootOf(f.process()), Dirs: f.options.DebugDirs})
 		if err != nil {
 			return nil, err
 		}
 		return &program{path, file, sync.OnceValues(func() (*utypes.Program, error) {
-			data, err := file.DWARF()
+			source, err := file.DWARF()
 			if err != nil {
 				return nil, err
 			}
-			return utypes.New(data), nil
+			return utypes.New(source), nil
 		})}, nil
 	})
 }
@@ -67,6 +67,9 @@ func (f *Finder) sitesIn(p probe.Pattern, at location) (found match, err error) 
 	switch {
 	case errors.Is(err, fs.ErrNotExist):
 		err = &MissingError{Reason: err.Error()}
+	case errors.Is(err, binary.ErrNotELF) && p.Kind == probe.Uprobe && p.Name == "" && p.Source.File == "":
+		return only(&probe.Site{Name: p.Text, Kind: p.Kind, Target: at.path, Offset: p.Address, Address: p.Address, Inside: true, Bare: true,
+			Unsafe: "it is not an ELF file, so the number is taken for an offset in it"}), nil
 	case err != nil:
 	case p.Kind == probe.USDT:
 		found, err = program.markers(p, at.shown)
@@ -174,6 +177,9 @@ func (f *Finder) UserSymbolSize(site *probe.Site, name string) (uint64, error) {
 
 // UserFile returns the file to set a site's probe in, and whether its code is always at the addresses it was linked for.
 func (f *Finder) UserFile(site *probe.Site) (path string, fixed bool, err error) {
+	if site.Bare {
+		return site.Target, false, nil
+	}
 	program, err := f.open(site.Target)
 	if err != nil {
 		return "", false, err

@@ -35,8 +35,10 @@ func buildShapes(t *testing.T, flags ...string) string {
 }
 
 // listing gives what ktrace -lv would print, or the error, with the program's path as P.
-func listing(path, search string) string {
-	entries, err := New(Options{}).List(strings.ReplaceAll(search, ":P", ":"+path))
+func listing(path, search string) string { return listingWith(Options{}, path, search) }
+
+func listingWith(options Options, path, search string) string {
+	entries, err := New(options).List(strings.ReplaceAll(search, ":P", ":"+path))
 	var lines []string
 	for _, entry := range entries {
 		lines = append(append(lines, entry.Name), entry.Details()...)
@@ -112,6 +114,36 @@ func TestStrippedProgram(t *testing.T) {
 	// On x86 the second instruction of an unoptimized function is longer than a byte.
 	if got := listing(path, fmt.Sprintf("uprobe:P:%#x", sites[0].Address+2)); !strings.Contains(got, "middle of an instruction") {
 		t.Errorf("inside an instruction: %s", got)
+	}
+}
+
+func TestDebugFileInAnotherFolderAndSharedByDwz(t *testing.T) {
+	path := buildShapes(t, "-g", "-O1")
+	folder := filepath.Join(filepath.Dir(path), "symbols")
+	run(t, "mkdir", folder)
+	for _, name := range []string{"shapes.debug", "twin.debug"} {
+		run(t, "objcopy", "--only-keep-debug", path, filepath.Join(folder, name))
+	}
+	run(t, "objcopy", "--strip-all", path)
+	run(t, "dwz", "--relative", "--multifile", folder+"/shared", folder+"/shapes.debug", folder+"/twin.debug")
+	options := Options{DebugDirs: []string{"symbols"}}
+	if got := listingWith(options, path, "uretprobe:P:walk"); got != walkListing {
+		t.Errorf("got %s", got)
+	}
+	site := &probe.Site{Target: path}
+	if node, err := New(options).UserType(site, "struct", "node"); err != nil || !strings.Contains(ktypes.Define(node), "enum color tint;") {
+		t.Errorf("struct node is %v, %v", node, err)
+	}
+	run(t, "rm", folder+"/shared")
+	if _, err := New(options).UserType(site, "struct", "node"); err == nil || !strings.Contains(err.Error(), `"shared", which is missing`) {
+		t.Errorf("without the shared file: %v", err)
+	}
+}
+
+func TestCodeOutsideELFNeedsUnsafe(t *testing.T) {
+	sites, err := New(Options{}).Sites(probe.Pattern{Kind: probe.Uprobe, Target: "testdata/shapes.cc", Address: 16})
+	if err != nil || sites[0].Offset != 16 || sites[0].Unsafe == "" {
+		t.Errorf("got %+v, %v", sites, err)
 	}
 }
 

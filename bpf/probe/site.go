@@ -20,6 +20,8 @@ type Site struct {
 	Address uint64
 	// Inside is set when the site is past its function's first instruction.
 	Inside bool
+	// Bare is set when the site is in a file that holds code, but is not ELF.
+	Bare bool
 	// Homonyms is set when other kernel functions are known to have this one's name.
 	Homonyms bool
 	// ID is the id of a BPF program, or the perf configuration of a counter.

@@ -33,7 +33,7 @@ func (p *Program) Function(address uint64) (proto *btf.FuncProto, language Langu
 }
 
 func (p *Program) findFunction(address uint64) (dwarf.Offset, Language, error) {
-	reader := p.data.Reader()
+	reader := p.source.readerAt(0)
 	unit, err := reader.SeekPC(address)
 	if errors.Is(err, dwarf.ErrUnknownPC) {
 		return 0, C, errNoFunction
@@ -44,7 +44,7 @@ func (p *Program) findFunction(address uint64) (dwarf.Offset, Language, error) {
 			if entry.Tag != dwarf.TagSubprogram {
 				return
 			}
-			if ranges := must(p.data.Ranges(entry)); len(ranges) > 0 {
+			if ranges := must(p.source.Data.Ranges(entry)); len(ranges) > 0 {
 				p.functions[ranges[0][0]] = entry.Offset
 			}
 		})
@@ -91,7 +91,7 @@ func (p *Program) prototype(offset dwarf.Offset) (*btf.FuncProto, error) {
 		return nil, errors.New("the compiler has changed how it is called")
 	}
 	if p.having(entry, dwarf.AttrName).AttrField(dwarf.AttrName) == nil {
-		return nil, errNoFunction // its description is in a file shared with other programs
+		return nil, errNoFunction
 	}
 	proto := &btf.FuncProto{Return: p.typeOf(p.having(entry, dwarf.AttrType), 0)}
 	for _, param := range p.parameters(offset) {

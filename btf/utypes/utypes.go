@@ -26,8 +26,8 @@ const (
 
 // Program is the types of one program. It is safe for concurrent use.
 type Program struct {
-	mu   sync.Mutex
-	data *dwarf.Data
+	mu     sync.Mutex
+	source Source
 	// damage is kept once it is found, as the types made before it may be half done.
 	damage error
 
@@ -44,10 +44,10 @@ type Program struct {
 
 type typeName struct{ kind, name string }
 
-// New returns the types that data describes. They are read as they are asked for.
-func New(data *dwarf.Data) *Program {
+// New returns the types that source describes. They are read as they are asked for.
+func New(source Source) *Program {
 	return &Program{
-		data: data, types: map[dwarf.Offset]btf.Type{}, indirect: map[btf.Type]bool{}, finite: map[btf.Type]bool{},
+		source: source, types: map[dwarf.Offset]btf.Type{}, indirect: map[btf.Type]bool{}, finite: map[btf.Type]bool{},
 		functions: map[uint64]dwarf.Offset{}, indexed: map[dwarf.Offset]bool{},
 	}
 }
@@ -96,9 +96,9 @@ func (p *Program) Type(kind, name string) (t btf.Type, err error) {
 // All converts every struct, union, enum and typedef that is not local to a function.
 func All(data *dwarf.Data) ([]btf.Type, error) {
 	var types []btf.Type
-	p := New(data)
+	p := New(Source{Data: data})
 	err := p.run(func() {
-		p.walk(data.Reader(), false, func(entry *dwarf.Entry) {
+		p.walk(p.source.readerAt(0), false, func(entry *dwarf.Entry) {
 			if kindOf(entry.Tag) != "" && !flag(entry, dwarf.AttrDeclaration) {
 				types = append(types, p.convert(entry.Offset, 0))
 			}
@@ -125,8 +125,8 @@ func kindOf(tag dwarf.Tag) string {
 }
 
 // walk visits what is declared outside functions, in all units or only in the one that the reader is in.
-func (p *Program) walk(reader *dwarf.Reader, oneUnit bool, visit func(*dwarf.Entry)) {
-	for entry := must(reader.Next()); entry != nil; entry = must(reader.Next()) {
+func (p *Program) walk(reader *reader, oneUnit bool, visit func(*dwarf.Entry)) {
+	for entry := reader.next(); entry != nil; entry = reader.next() {
 		isUnit := entry.Tag == dwarf.TagCompileUnit || entry.Tag == dwarf.TagPartialUnit
 		if isUnit && oneUnit {
 			return
@@ -139,15 +139,15 @@ func (p *Program) walk(reader *dwarf.Reader, oneUnit bool, visit func(*dwarf.Ent
 }
 
 // skipChildren refuses a sibling that lies behind, which would make a walk endless.
-func (p *Program) skipChildren(reader *dwarf.Reader, entry *dwarf.Entry) {
+func (p *Program) skipChildren(reader *reader, entry *dwarf.Entry) {
 	if sibling, ok := entry.Val(dwarf.AttrSibling).(dwarf.Offset); ok && entry.Children {
 		if sibling <= entry.Offset {
 			panic("an entry's sibling comes before it")
 		}
-		reader.Seek(sibling)
+		reader.seek(sibling)
 		return
 	}
-	for depth := 0; entry != nil; entry = must(reader.Next()) {
+	for depth := 0; entry != nil; entry = reader.next() {
 		if entry.Children {
 			depth++
 		} else if entry.Tag == 0 {
@@ -162,12 +162,15 @@ func (p *Program) skipChildren(reader *dwarf.Reader, entry *dwarf.Entry) {
 func (p *Program) definition(name typeName) (dwarf.Offset, bool) {
 	if p.named == nil {
 		p.named = map[typeName]dwarf.Offset{}
-		p.walk(p.data.Reader(), false, func(entry *dwarf.Entry) {
+		note := func(entry *dwarf.Entry) {
 			name := typeName{kindOf(entry.Tag), nameOf(entry)}
 			if _, known := p.named[name]; !known && name.kind != "" && name.name != "" && !flag(entry, dwarf.AttrDeclaration) {
 				p.named[name] = entry.Offset
 			}
-		})
+		}
+		if p.walk(p.source.readerAt(0), false, note); p.source.Shared != nil {
+			p.walk(p.source.readerAt(inShared), false, note)
+		}
 	}
 	offset, ok := p.named[name]
 	return offset, ok
@@ -175,10 +178,9 @@ func (p *Program) definition(name typeName) (dwarf.Offset, bool) {
 
 var errNoFunction = errors.New("the debug information does not describe it")
 
-func (p *Program) entry(offset dwarf.Offset) (*dwarf.Entry, *dwarf.Reader) {
-	reader := p.data.Reader()
-	reader.Seek(offset)
-	entry := must(reader.Next())
+func (p *Program) entry(offset dwarf.Offset) (*dwarf.Entry, *reader) {
+	reader := p.source.readerAt(offset)
+	entry := reader.next()
 	if entry == nil {
 		panic("a reference points past the end")
 	}
@@ -188,7 +190,7 @@ func (p *Program) entry(offset dwarf.Offset) (*dwarf.Entry, *dwarf.Reader) {
 func (p *Program) children(offset dwarf.Offset) (children []*dwarf.Entry) {
 	parent, reader := p.entry(offset)
 	for parent.Children {
-		child := must(reader.Next())
+		child := reader.next()
 		if child == nil || child.Tag == 0 {
 			break
 		}

@@ -136,6 +136,9 @@ func (c *checker) declareBlock(action *syntax.Action) {
 
 func (c *checker) probeKind(text string, span diag.Span) probe.Kind {
 	name, _, _ := strings.Cut(text, ":")
+	if !c.Portable {
+		name, _, _ = strings.Cut(probe.Expand(name, c.Parameters, nil)[0], ":")
+	}
 	kind, known := probe.LookupKind(name)
 	switch {
 	case known:

@@ -86,7 +86,7 @@ func (l *scriptLexer) block() {
 			fail(opening, "close it with >", "this action never ends")
 		}
 		l.emitAs(punctToken, "}")
-	case isLetter(c) || c == '*':
+	case isLetter(c) || c == '*' || startsWithParameter(l.rest()):
 		l.probe()
 	default:
 		token := l.next()
@@ -196,6 +196,10 @@ func (l *scriptLexer) atActionEnd() bool {
 	return undecided <= 0
 }
 
+func startsWithParameter(text string) bool {
+	return len(text) > 1 && text[0] == '$' && text[1] >= '1' && text[1] <= '9'
+}
+
 // probe reads a whole probe name, which may hold paths, wildcards and quoted parts.
 func (l *scriptLexer) probe() {
 	if label := leadingWord(l.rest()); strings.HasPrefix(l.rest()[len(label):], "=") {
@@ -205,7 +209,7 @@ func (l *scriptLexer) probe() {
 	kind, _ := probe.LookupKind(leadingWord(l.rest()))
 	// A slash starts the predicate, except in the part that is a path.
 	pathPart := -1
-	if kind.Traits().User {
+	if kind.Traits().User || startsWithParameter(l.rest()) {
 		pathPart = 1
 	} else if kind == probe.Iter {
 		pathPart = 2

@@ -3,6 +3,7 @@ package attach
 import (
 	"bytes"
 	"os"
+	"regexp"
 	"strings"
 	"testing"
 
@@ -29,6 +30,19 @@ func manifestOf(text string, blocks ...[]string) *object.Manifest {
 		manifest.Blocks = append(manifest.Blocks, block)
 	}
 	return manifest
+}
+
+func TestFilter(t *testing.T) {
+	manifest := manifestOf("", []string{"begin"}, []string{"software:m*-faults:1", "interval:s:1"})
+	options := Options{Finder: find.New(find.Options{}), Filter: regexp.MustCompile("minor")}
+	plan, err := NewPlan(manifest, options)
+	if err != nil || len(plan.Sites) != 2 || plan.Sites[0].Name != "begin" || plan.Sites[1].Name != "software:minor-faults:1" {
+		t.Errorf("got %+v, %v", plan, err)
+	}
+	options.Filter = regexp.MustCompile("begin")
+	if _, err := NewPlan(manifest, options); err == nil {
+		t.Error("a filter that leaves nothing to trace is no error")
+	}
 }
 
 func TestMissingProbes(t *testing.T) {

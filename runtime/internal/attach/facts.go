@@ -36,6 +36,18 @@ func argumentWords(site *Site, signature *probe.Signature) (words int, inOrder b
 	return words, inOrder
 }
 
+// sizeAtWord returns the size of the argument that starts at a place in a row, or 0. The signature may be nil.
+func sizeAtWord(site *Site, signature *probe.Signature, word int) int {
+	if signature != nil {
+		for _, member := range signature.Args.Members {
+			if wordAt(site, int(member.Offset.Bytes())) == word {
+				return sizeOf(member.Type)
+			}
+		}
+	}
+	return 0
+}
+
 func sizeOf(t btf.Type) int {
 	size, _ := btf.Sizeof(t) // a signature has only sized types
 	return size

@@ -193,10 +193,9 @@ func (f filler) argument(index int) (filling, error) {
 		if words, _ := argumentWords(f.site, signature); signature != nil && index >= words {
 			return filling{}, fmt.Errorf("the script reads arg%d, and it has %d words of arguments", index, words)
 		}
-		for i := 0; signature != nil && i < len(signature.Args.Members); i++ {
-			if member := signature.Args.Members[i]; int(member.Offset.Bytes()) == offset {
-				size = sizeOf(member.Type)
-			}
+		// A kprobe's argN is the whole register, whatever the mechanism.
+		if f.site.Kind.Traits().Shape == probe.Typed || !f.probes.abilities().trampolinesKeepWords {
+			size = sizeAtWord(f.site, signature, index)
 		}
 	}
 	return f.area(offset, probe.Host().Arguments, size)

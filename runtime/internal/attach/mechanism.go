@@ -102,7 +102,7 @@ func (p *Probes) kprobeMechanisms(site *Site, peers int) ([]*mechanism, error) {
 	var choices []*mechanism
 	batched := p.kprobeMultiObstacle(site) == nil
 	few := peers <= fewFunctions || !batched && site.Kind.Traits().Returns && peers <= fewFunctionsUnbatched
-	if few && p.trampolineObstacle(site) == nil {
+	if few && p.trampolineObstacle(site) == nil && !p.trampolineCuts(site) {
 		choices = append(choices, trampolineFor(site))
 	} else if batched && !few {
 		choices = append(choices, byKprobeMulti)
@@ -128,6 +128,17 @@ func (p *Probes) kprobeMultiObstacle(site *Site) error {
 		return errors.New("on this kernel it cannot give a return probe its arguments")
 	}
 	return nil
+}
+
+// trampolineCuts reports whether the script reads a whole register, of which this kernel's trampoline keeps only a part.
+func (p *Probes) trampolineCuts(site *Site) bool {
+	signature, _ := site.Signature() // trampolineObstacle has found it
+	narrow := func(hole object.Hole) bool {
+		size := sizeAtWord(site, signature, hole.Index)
+		return hole.Kind == object.HoleArg && size > 0 && size < 8
+	}
+	return !p.abilities().trampolinesKeepWords &&
+		slices.ContainsFunc(site.Programs, func(program *object.Program) bool { return slices.ContainsFunc(program.Holes, narrow) })
 }
 
 var errHomonyms = errors.New("several functions have this name")

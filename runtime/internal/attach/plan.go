@@ -11,6 +11,7 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
+	"regexp"
 	"slices"
 	"strings"
 
@@ -28,6 +29,8 @@ type Options struct {
 	Parameters []string
 	Named      map[string]string
 	Unsafe     bool
+	// Filter, if set, leaves out the sites whose names it does not match, but for begin and end.
+	Filter *regexp.Regexp
 	// PID is the process of -p, and Child that of -c. Follow takes in their descendants.
 	PID, Child int
 	Follow     bool
@@ -103,6 +106,9 @@ func NewPlan(manifest *object.Manifest, options Options) (*Plan, error) {
 	if err := p.judge(); err != nil {
 		return nil, err
 	}
+	if options.Filter != nil && !slices.ContainsFunc(p.Sites, func(site *Site) bool { return !isBeginOrEnd(site.Kind) }) {
+		return nil, diag.List{&diag.Message{Text: fmt.Sprintf("none of the script's probes matches the filter %q", options.Filter)}}
+	}
 	if limit := options.Config.MaxProbes; limit > 0 && len(p.Sites) > limit {
 		message := &diag.Message{Text: fmt.Sprintf("the script has %d probes, and max_probes allows %d", len(p.Sites), limit)}
 		return nil, diag.List{message.WithHint("narrow its wildcards, or raise max_probes")}
@@ -110,12 +116,17 @@ func NewPlan(manifest *object.Manifest, options Options) (*Plan, error) {
 	return p, nil
 }
 
+func isBeginOrEnd(kind probe.Kind) bool { return kind == probe.Begin || kind == probe.End }
+
 func (p *Plan) expand(r *request) error {
 	sites, err := p.options.Finder.Sites(r.pattern)
 	if err != nil {
 		return err
 	}
 	for _, found := range sites {
+		if filter := p.options.Filter; filter != nil && !isBeginOrEnd(found.Kind) && !filter.MatchString(found.Name) {
+			continue
+		}
 		if found.Unsafe != "" && !p.options.Unsafe {
 			return &refusal{site: found.Name, reason: found.Unsafe, hint: "if you are sure of it, run with --unsafe"}
 		}
@@ -225,7 +236,7 @@ func (p *Plan) settle() error {
 	for _, r := range p.requests {
 		failed := failures(r.sites)
 		if r.failure == nil && len(failed) > 0 && (len(failed) == len(r.sites) || !r.pattern.Wildcard()) {
-			r.failure = failed[0]
+			r.failure = commonFailure(r, failed)
 		}
 	}
 	if err := p.judge(); err != nil {
@@ -237,6 +248,17 @@ func (p *Plan) settle() error {
 		}
 	}
 	return nil
+}
+
+// commonFailure names the pattern, not one of its sites, if they all fail alike.
+func commonFailure(r *request, failed []error) error {
+	first, known := errors.AsType[*refusal](failed[0])
+	if !known || len(failed) == 1 || slices.ContainsFunc(failed, func(err error) bool { return bare(err).Error() != first.reason }) {
+		return failed[0]
+	}
+	common := *first
+	common.site = r.pattern.Text
+	return &common
 }
 
 func failures(sites []*Site) (errs []error) {

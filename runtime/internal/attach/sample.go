@@ -3,13 +3,11 @@ package attach
 import (
 	"cmp"
 	"errors"
-	"fmt"
-	"os"
-	"strconv"
 
 	"github.com/cilium/ebpf"
 	"golang.org/x/sys/unix"
 
+	"github.com/ktrace/ktrace/bpf/find"
 	"github.com/ktrace/ktrace/bpf/probe"
 )
 
@@ -30,9 +28,8 @@ func everyCPU() (scopes []scope) {
 }
 
 func everyThread(pid int) (scopes []scope) {
-	threads, _ := os.ReadDir(fmt.Sprintf("/proc/%d/task", pid)) // without /proc there is still the first thread
-	for _, thread := range threads {
-		if id, err := strconv.Atoi(thread.Name()); err == nil && id != pid {
+	for _, id := range find.Threads(pid) {
+		if id != pid { // which is there without /proc too
 			scopes = append(scopes, scope{id, anyCPU})
 		}
 	}

@@ -2,7 +2,7 @@ package binary
 
 import (
 	"bytes"
-	"debug/dwarf"
+	"cmp"
 	"debug/elf"
 	"encoding/binary"
 	"encoding/hex"
@@ -12,6 +12,8 @@ import (
 	"io"
 	"path/filepath"
 	"strings"
+
+	"github.com/ktrace/ktrace/btf/utypes"
 )
 
 // ErrNoDWARF says that neither a file nor a debug file of its own has debug information.
@@ -19,47 +21,109 @@ var ErrNoDWARF = errors.New("it has no debug information")
 
 const debugDir = "/usr/lib/debug"
 
+// DebugPlaces says where else to look for debug files: under the Root of another mount namespace, and in Dirs.
+type DebugPlaces struct {
+	Root string
+	Dirs []string
+}
+
+type debugFile struct {
+	*elf.File
+	path string
+}
+
 func hasDWARF(file *elf.File) bool {
 	return file.Section(".debug_info") != nil || file.Section(".zdebug_info") != nil
 }
 
-func (f *File) readDWARF() (data *dwarf.Data, err error) {
+func (f *File) readDWARF() (source utypes.Source, err error) {
 	defer guard("debug information", &err)
-	file := f.elf
-	if !hasDWARF(file) {
-		if file = f.debug(); file == nil || !hasDWARF(file) {
-			return nil, ErrNoDWARF
+	file := &debugFile{f.elf, f.Path}
+	if !hasDWARF(file.File) {
+		if file = f.debug(); file == nil || !hasDWARF(file.File) {
+			return source, ErrNoDWARF
 		}
 	}
-	if data, err = file.DWARF(); err != nil {
-		return nil, fmt.Errorf("its debug information is damaged: %w", err)
+	if source.Data, err = file.DWARF(); err == nil {
+		err = f.readShared(file, &source)
 	}
-	return data, nil
+	if err != nil {
+		return source, fmt.Errorf("its debug information is damaged: %w", err)
+	}
+	return source, nil
+}
+
+// readShared adds the file that dwz has moved what several programs have in common to.
+func (f *File) readShared(from *debugFile, source *utypes.Source) error {
+	link, err := sectionData(from.File, ".gnu_debugaltlink")
+	if link == nil || err != nil {
+		return err
+	}
+	name, id, _ := bytes.Cut(link, []byte{0})
+	path := filepath.Join(filepath.Dir(from.path), string(name))
+	if filepath.IsAbs(string(name)) {
+		path = f.places.Root + string(name)
+	}
+	wanted := hex.EncodeToString(id)
+	shared := firstOf(append(f.pathsByID(wanted), path, string(name)), func(file *elf.File, _ io.Reader) bool { return buildID(file) == wanted })
+	if shared == nil {
+		return fmt.Errorf("a part of it is in %q, which is missing", name)
+	}
+	if section := shared.Section(".debug_str"); section != nil {
+		if source.SharedStrings, err = section.Data(); err != nil {
+			return err
+		}
+	}
+	if hasDWARF(shared.File) {
+		source.Shared, err = shared.DWARF()
+	}
+	return err
+}
+
+// dirs lists the folders that hold debug files of their own.
+func (f *File) dirs() (dirs []string) {
+	for _, dir := range f.places.Dirs {
+		if dir = strings.TrimPrefix(dir, "+"); !filepath.IsAbs(dir) { // bpftrace's + asks for the checksum, which is always checked
+			dirs = append(dirs, filepath.Join(filepath.Dir(f.Path), dir))
+		}
+		dirs = append(dirs, dir)
+	}
+	return append(dirs, f.places.Root+debugDir, debugDir)
+}
+
+func (f *File) pathsByID(id string) (paths []string) {
+	for _, dir := range f.dirs() {
+		if len(id) > 2 {
+			paths = append(paths, filepath.Join(dir, ".build-id", id[:2], id[2:]+".debug"))
+		}
+	}
+	return paths
 }
 
 // findDebugFile looks where gdb does, and takes only a file that was made from this one.
-func (f *File) findDebugFile() *elf.File {
+func (f *File) findDebugFile() *debugFile {
 	id := buildID(f.elf)
-	var candidates []string
-	if len(id) > 2 {
-		byID := filepath.Join(debugDir, ".build-id", id[:2], id[2:]+".debug")
-		candidates = append(candidates, f.root+byID, byID)
-	}
 	name, checksum := debugLink(f.elf)
-	if name != "" {
-		dir, _ := filepath.Abs(filepath.Dir(f.Path)) // without a working folder there is nothing to find
-		candidates = append(candidates, filepath.Join(dir, name), filepath.Join(dir, ".debug", name),
-			filepath.Join(f.root, debugDir, strings.TrimPrefix(dir, f.root), name))
+	name = cmp.Or(name, filepath.Base(f.Path)+".debug")
+	home, _ := filepath.Abs(filepath.Dir(f.Path)) // without a working folder there is nothing to find
+	paths := append(f.pathsByID(id), filepath.Join(home, name), filepath.Join(home, ".debug", name))
+	for _, dir := range f.dirs() {
+		paths = append(paths, filepath.Join(dir, name), filepath.Join(dir, strings.TrimPrefix(home, f.places.Root), name))
 	}
-	for _, path := range candidates {
+	return firstOf(paths, func(file *elf.File, content io.Reader) bool {
+		return buildID(file) == id && (id != "" || checksumOf(content) == checksum) &&
+			(hasDWARF(file) || file.SectionByType(elf.SHT_SYMTAB) != nil)
+	})
+}
+
+func firstOf(paths []string, fits func(*elf.File, io.Reader) bool) *debugFile {
+	for _, path := range paths {
 		content, err := openRegular(path)
 		if err != nil {
 			continue
 		}
-		file, err := parse(content)
-		if err == nil && buildID(file) == id && (id != "" || checksumOf(content) == checksum) &&
-			(hasDWARF(file) || file.SectionByType(elf.SHT_SYMTAB) != nil) {
-			return file
+		if file, err := parse(content); err == nil && fits(file, content) {
+			return &debugFile{file, path}
 		}
 	}
 	return nil

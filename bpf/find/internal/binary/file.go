@@ -6,7 +6,6 @@ package binary
 import (
 	"archive/zip"
 	"cmp"
-	"debug/dwarf"
 	"debug/elf"
 	"errors"
 	"fmt"
@@ -18,10 +17,14 @@ import (
 	"syscall"
 
 	"github.com/ktrace/ktrace/bpf/probe"
+	"github.com/ktrace/ktrace/btf/utypes"
 )
 
 // largestSection bounds what one section may take in memory, once uncompressed.
 const largestSection = 2 << 30
+
+// ErrNotELF says that a file is no program or library.
+var ErrNotELF = errors.New("it is not an ELF file")
 
 // File is an open program or library. It is safe for concurrent use.
 type File struct {
@@ -30,12 +33,12 @@ type File struct {
 	// Symbols returns the functions and variables that the file defines, by address.
 	Symbols func() ([]Symbol, error)
 	// DWARF returns the debug information, from the file or from its debug file.
-	DWARF func() (*dwarf.Data, error)
+	DWARF func() (utypes.Source, error)
 
-	elf   *elf.File
-	start uint64 // of the ELF file within Path
-	root  string
-	debug func() *elf.File
+	elf    *elf.File
+	start  uint64 // of the ELF file within Path
+	places DebugPlaces
+	debug  func() *debugFile
 }
 
 // Symbol is a function or a variable.
@@ -48,15 +51,14 @@ type Symbol struct {
 // IsCode reports whether the symbol is a function.
 func (s Symbol) IsCode() bool { return s.Type == elf.STT_FUNC || s.Type == elf.STT_GNU_IFUNC }
 
-// Open opens a file, or the member of an archive that follows "!/". Debug files
-// are looked for under root, then on this machine. The file stays open until it is collected.
-func Open(path, root string) (*File, error) {
+// Open opens a file, or the member of an archive that follows "!/". The file stays open until it is collected.
+func Open(path string, places DebugPlaces) (*File, error) {
 	path, member, inArchive := strings.Cut(path, "!/")
 	content, err := openRegular(path)
 	if err != nil {
 		return nil, err
 	}
-	f := &File{Path: path, root: root}
+	f := &File{Path: path, places: places}
 	if inArchive {
 		if content, f.start, err = storedMember(content, member); err != nil {
 			return nil, err
@@ -115,8 +117,12 @@ func guard(what string, err *error) {
 
 func parse(content io.ReaderAt) (file *elf.File, err error) {
 	defer guard("ELF header", &err)
+	var magic [len(elf.ELFMAG)]byte
+	if _, _ = content.ReadAt(magic[:], 0); string(magic[:]) != elf.ELFMAG { // a failed read gives no magic
+		return nil, ErrNotELF
+	}
 	if file, err = elf.NewFile(content); err != nil {
-		return nil, fmt.Errorf("it is not an ELF file, or is damaged: %w", err)
+		return nil, fmt.Errorf("its ELF header is damaged: %w", err)
 	}
 	for _, section := range file.Sections {
 		if section.Size > largestSection && section.Type != elf.SHT_NOBITS && section.Flags&elf.SHF_ALLOC == 0 {

@@ -15,10 +15,11 @@ import (
 // Statements returns where a line of source starts in each function that has code for it.
 func (f *File) Statements(line probe.SourceLine) (addresses []uint64, err error) {
 	defer guard("line table", &err)
-	data, err := f.DWARF()
+	source, err := f.DWARF()
 	if err != nil {
 		return nil, err
 	}
+	data := source.Data
 	for units := data.Reader(); ; units.SkipChildren() {
 		unit, err := units.Next()
 		if unit == nil && err == nil {
