@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"runtime/debug"
 	"slices"
+	"strconv"
 	"strings"
 
 	"github.com/spf13/cobra"
@@ -131,6 +132,11 @@ func buildVersion() string {
 // explainFlagError adds what to try to a mistake in the flags.
 func explainFlagError(cmd *cobra.Command, err error) error {
 	hint := fmt.Sprintf("%q lists the flags", cmd.CommandPath()+" --help")
+	if invalid, ok := errors.AsType[*pflag.InvalidValueError](err); ok && (errors.Is(err, strconv.ErrSyntax) || errors.Is(err, strconv.ErrRange)) {
+		if invalid.GetFlag().Value.Type() != "bool" {
+			return &diag.Message{Text: fmt.Sprintf("--%s takes a whole number, and cannot use %q", invalid.GetFlag().Name, invalid.GetValue()), Hint: hint}
+		}
+	}
 	var unknown *pflag.NotExistError
 	if !errors.As(err, &unknown) {
 		return &diag.Message{Text: err.Error(), Hint: hint}

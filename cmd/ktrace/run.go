@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"regexp"
 	"strconv"
 	"time"
 
@@ -38,16 +39,17 @@ type sinkOpener func(tracer *trace.Tracer, options output.Options) (event.Sink, 
 
 // runFlags are the flags of everything that traces.
 type runFlags struct {
-	command    string
-	pid        int
-	follow     bool
-	duration   seconds
-	count      uint64
-	depth      int
-	stacks     string
-	vmlinux    string
-	debugDirs  []string
-	noFeatures []string
+	command     string
+	pid         int
+	follow      bool
+	duration    seconds
+	count       uint64
+	depth       int
+	stacks      string
+	vmlinux     string
+	debugDirs   []string
+	noFeatures  []string
+	probeFilter string
 
 	unsafe, dryRun, missingKeys bool
 	quiet, verbose, noWarnings  bool
@@ -63,6 +65,7 @@ func (f *runFlags) register(flags *pflag.FlagSet) {
 	flags.StringVar(&f.stacks, "stacks", "auto", "take user stacks from `SOURCE`: auto, lbr or fp")
 	flags.StringVar(&f.vmlinux, "vmlinux", "", "read the kernel's lines and inlined frames from `FILE`")
 	flags.StringArrayVar(&f.debugDirs, "debuginfo", nil, "also look for programs' debug files in `DIR[:DIR]`")
+	flags.StringVar(&f.probeFilter, "probe-filter", "", "attach only begin, end and the probes whose names match `REGEX`")
 	flags.StringSliceVar(&f.noFeatures, "no-feature", nil, "attach one by one, without `FEATURE`: kprobe_multi or uprobe_multi")
 	flags.Bool("usdt-file-activation", false, "has no effect: the kernel raises USDT semaphores in every process")
 	_ = flags.MarkHidden("usdt-file-activation") // it was defined just now
@@ -76,7 +79,7 @@ func (f *runFlags) register(flags *pflag.FlagSet) {
 
 func (f *runFlags) newFinder() *find.Finder {
 	command, _ := splitCommand(f.command) // traceOptions reports a mistake in it
-	return (&trace.Options{PID: f.pid, Command: command}).NewFinder()
+	return (&trace.Options{PID: f.pid, Command: command, DebugDirs: f.allDebugDirs()}).NewFinder()
 }
 
 func (f *runFlags) allDebugDirs() (dirs []string) {
@@ -107,6 +110,11 @@ func (f *runFlags) traceOptions(cmd *cobra.Command, p *program) (options trace.O
 	}
 	if options.Mechanism, err = mechanismWithout(f.noFeatures); err != nil {
 		return options, err
+	}
+	if f.probeFilter != "" {
+		if options.ProbeFilter, err = regexp.Compile(f.probeFilter); err != nil {
+			return options, fmt.Errorf("--probe-filter: %w", err)
+		}
 	}
 	given := cmd.Flags().Changed
 	switch {

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"iter"
 	"os"
+	"regexp"
 	"slices"
 	"strconv"
 	"strings"
@@ -44,6 +45,8 @@ type Options struct {
 	// Vmlinux is a kernel image with debug info, and DebugDirs are further places for that of programs.
 	Vmlinux   string
 	DebugDirs []string
+	// ProbeFilter, if set, leaves out the probes whose names it does not match, but for begin and end.
+	ProbeFilter *regexp.Regexp
 	// Mechanism, if set, overrides the config variable of that name.
 	Mechanism string
 	// Unsafe allows system, signal and override.
@@ -68,7 +71,7 @@ type Options struct {
 
 // NewFinder returns a finder that looks for programs as the Command or PID sees them.
 func (o *Options) NewFinder() *find.Finder {
-	options := find.Options{PID: o.PID}
+	options := find.Options{PID: o.PID, DebugDirs: o.DebugDirs}
 	if len(o.Command) > 0 {
 		options.Command = o.Command[0]
 	}

@@ -54,7 +54,7 @@ type probes struct {
 
 func (t *Tracer) findProbes() (*probes, error) {
 	options := attach.Options{
-		Finder: t.finder, Config: t.config, Parameters: t.options.Parameters, Named: t.named, Unsafe: t.options.Unsafe,
+		Finder: t.finder, Config: t.config, Parameters: t.options.Parameters, Named: t.named, Unsafe: t.options.Unsafe, Filter: t.options.ProbeFilter,
 		PID: t.options.PID, Follow: t.options.Follow, Warn: t.options.warn, Log: t.options.Log, Progress: t.options.Progress,
 	}
 	if t.child != nil {

@@ -1,16 +1,15 @@
 package trace
 
 import (
-	"errors"
 	"fmt"
 	"math/bits"
 	"os"
 	"time"
 
 	"github.com/cilium/ebpf"
-	"golang.org/x/sys/unix"
 
 	"github.com/ktrace/ktrace/bpf/object"
+	"github.com/ktrace/ktrace/bpf/probe"
 	"github.com/ktrace/ktrace/runtime/internal/maps"
 	"github.com/ktrace/ktrace/runtime/internal/ring"
 )
@@ -78,42 +77,6 @@ func (t *Tracer) fillNames(table *ebpf.MapSpec, nameOf func(*site) string) {
 	}
 }
 
-// createMaps creates every map of the object, with its contents.
-func (t *Tracer) createMaps(spec *ebpf.CollectionSpec) (map[string]*ebpf.Map, error) {
-	// The kernel needs no types for these maps, and loading them takes longer than creating most.
-	bare := privateSpec(spec)
-	bare.Programs = nil
-	for _, m := range bare.Maps {
-		m.Key, m.Value = nil, nil
-	}
-	collection, err := ebpf.NewCollection(bare)
-	switch {
-	case errors.Is(err, unix.ENOMEM), errors.Is(err, unix.E2BIG):
-		return nil, fmt.Errorf("the kernel has no memory for the script's maps: lower max_map_keys or max_strlen (%w)", err)
-	case errors.Is(err, unix.EPERM), errors.Is(err, unix.ENOSYS):
-		return nil, errors.New("the kernel refuses to create BPF maps: a seccomp filter or a security module forbids bpf(2) here")
-	case err != nil:
-		return nil, fmt.Errorf("create the script's maps: %w", err)
-	}
-	t.onClose(closerFunc(collection.Close))
-	if t.globals, err = mapGlobals(t.manifest, spec, collection.Maps); err != nil {
-		return nil, err
-	}
-	t.onClose(t.globals)
-	if t.store, err = maps.NewStore(t.manifest, spec.Maps, collection.Maps, &t.fence, t.globals.generation); err != nil {
-		return nil, err
-	}
-	t.onClose(t.store)
-	return collection.Maps, nil
-}
-
-type closerFunc func()
-
-func (f closerFunc) Close() error {
-	f()
-	return nil
-}
-
 func (t *Tracer) openRings(created map[string]*ebpf.Map) error {
 	cpus, err := ring.OnlineCPUs()
 	if err != nil {
@@ -146,7 +109,7 @@ func (t *Tracer) openRings(created map[string]*ebpf.Map) error {
 }
 
 // ringSource sizes the event or the control rings by what can write to them:
-// blocks that run once need little, and clearing a large ring would double their start.
+// blocks that ktrace runs now and then need little, and clearing a large ring would double their start.
 func (t *Tracer) ringSource(array *ebpf.Map, control bool, usual, burst int) ring.Source {
 	size, burstSize := smallestRing, 0
 	for _, s := range t.probes.sites {
@@ -161,7 +124,7 @@ func (t *Tracer) ringSource(array *ebpf.Map, control bool, usual, burst int) rin
 		if records > 0 && s.bursts() {
 			burstSize = burst
 		}
-		if !s.once() && records > 0 {
+		if records > 0 && (!s.own() || s.Kind == probe.Iter || s.Kind == probe.Interval && s.Period < time.Millisecond) {
 			size = max(size, usual)
 		} else if !control {
 			size = max(size, min(usual, records*object.MaxRecord))

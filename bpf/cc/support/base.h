@@ -74,7 +74,9 @@ volatile u32 kt_exit_code;
 
 KT_INLINE void kt_exit(u32 code)
 {
-	kt_exit_code = code;
+	// A later exit() must not hide a failure.
+	if (code)
+		kt_exit_code = code;
 	kt_state = KT_EXITED;
 }
 

@@ -1,7 +1,9 @@
 package ring
 
 import (
+	"cmp"
 	"errors"
+	"fmt"
 	"os"
 	"slices"
 	"sync/atomic"
@@ -35,9 +37,23 @@ func (r *Reader) watchCPUs() (err error) {
 		return cannotList(err)
 	}
 	r.cpus.text = make([]byte, os.Getpagesize())
-	err = r.checkCPUs()
-	r.cpus.arrivals.Store(0)
-	return err
+	defer r.cpus.arrivals.Store(0)
+	// Where memory is short, or the limit on locked memory applies, all CPUs settle for less.
+	for {
+		err = r.checkCPUs()
+		if !errors.Is(err, unix.ENOMEM) && !errors.Is(err, unix.EPERM) {
+			return err
+		}
+		largest := slices.MaxFunc(r.sources, func(a, b *source) int { return max(a.Pages, a.BurstPages) - max(b.Pages, b.BurstPages) })
+		if !largest.shrink() {
+			return fmt.Errorf("%w; raise the limit on locked memory (ulimit -l), or give ktrace CAP_IPC_LOCK", err)
+		}
+		for _, s := range r.sources {
+			for cpu := range s.rings {
+				s.drop(cpu)
+			}
+		}
+	}
 }
 
 func (h *hotplug) close() error {
@@ -75,7 +91,7 @@ func (r *Reader) checkCPUs() error {
 			if ask && s.dropStalled(cpu) {
 				stayed = false
 			}
-			err = errors.Join(err, s.equip(cpu))
+			err = cmp.Or(err, s.equip(cpu))
 		}
 		if !stayed {
 			h.arrivals.Add(1)
@@ -119,7 +135,7 @@ func (s *source) dropStalled(cpu int) bool {
 	return cpu < len(s.rings) && s.rings[cpu] != nil && s.rings[cpu].stalled() && s.drop(cpu)
 }
 
-// drop closes the ring of a CPU that has been offline, unless it still holds records.
+// drop closes a CPU's ring, unless it still holds records.
 func (s *source) drop(cpu int) bool {
 	if cpu >= len(s.rings) || s.rings[cpu] == nil || s.rings[cpu].waiting() > 0 {
 		return false

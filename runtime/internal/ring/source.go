@@ -15,6 +15,9 @@ import (
 // wakeupBytes in a ring start a round. A wakeup costs as much as a few hundred records.
 const wakeupBytes = 1 << 20
 
+// smallestShrunk is the least that a ring gets where memory is short.
+const smallestShrunk = 64 << 10
+
 // Source is a perf event array whose records start with their boot time, as a u64.
 type Source struct {
 	Array *ebpf.Map
@@ -74,22 +77,24 @@ func oldestSample(ring *Ring) uint64 {
 	return math.MaxUint64
 }
 
-// open settles for a smaller ring where memory is short, or the limit on locked memory applies.
+// shrink halves the rings that are opened from now on, and reports whether it could.
+func (s *source) shrink() bool {
+	if s.BurstPages > s.Pages {
+		s.BurstPages /= 2
+		return true
+	}
+	if s.Pages*os.Getpagesize() <= smallestShrunk {
+		return false
+	}
+	s.Pages, s.BurstPages = s.Pages/2, 0
+	return true
+}
+
 func (s *source) open(cpu int) (*Ring, error) {
 	pages := s.Pages
 	if cpu == s.BurstCPU {
 		pages = max(pages, s.BurstPages)
 	}
-	for ; ; pages /= 2 {
-		ring, err := s.openSized(cpu, pages)
-		tooLarge := errors.Is(err, unix.ENOMEM) || errors.Is(err, unix.EPERM)
-		if !tooLarge || pages*os.Getpagesize() <= 2*longestRecord {
-			return ring, err
-		}
-	}
-}
-
-func (s *source) openSized(cpu, pages int) (*Ring, error) {
 	attr := unix.PerfEventAttr{
 		Type:        unix.PERF_TYPE_SOFTWARE,
 		Config:      unix.PERF_COUNT_SW_BPF_OUTPUT,
