@@ -273,7 +273,13 @@ func (b *Binder) args(f field) (btf.Type, error) {
 	}
 	hidden := func(m btf.Member) bool { return f.site.Kind == probe.Tracepoint && isTracepointPlumbing(m.Name) }
 	members := slices.DeleteFunc(slices.Clone(signature.Args.Members), hidden)
-	bound, err := b.members(members, siteOwner(f.site), c, true)
+	owner := siteOwner(f.site)
+	for i, member := range members {
+		if _, isPointer := btf.UnderlyingType(member.Type).(*btf.Pointer); isPointer && c.kernel && !f.site.Kind.Traits().Returns && isUnfilled(owner, member.Name) {
+			members[i].Type = voidPointer()
+		}
+	}
+	bound, err := b.members(members, owner, c, true)
 	if err != nil {
 		return nil, err
 	}

@@ -3,6 +3,7 @@ package decode
 import (
 	"errors"
 	"fmt"
+	"slices"
 	"strings"
 
 	"github.com/cilium/ebpf/btf"
@@ -96,6 +97,11 @@ func (b *Binder) member(t btf.Type, from origin, c context) (btf.Type, error) {
 	case *btf.Int:
 		if style := styleOf(t, r.typedefs, from); c.out && style != "" {
 			return note(t, noteStyle, style), nil
+		}
+	case *btf.Struct:
+		if c.out && c.kernel && len(t.Members) == 1 && t.Members[0].Name != "" && slices.ContainsFunc(r.typedefs, isGuard) {
+			bound, err := b.bind(t, c)
+			return note(bound, noteBare), err
 		}
 	case *btf.Pointer:
 		// File systems keep names as unsigned char.

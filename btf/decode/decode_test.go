@@ -7,6 +7,7 @@ import (
 	"testing"
 
 	"github.com/cilium/ebpf/btf"
+	"golang.org/x/sys/unix"
 	"pgregory.net/rapid"
 
 	"github.com/ktrace/ktrace/bpf/object"
@@ -77,6 +78,17 @@ func TestStyles(t *testing.T) {
 		{"mmap", "ret", ulongType, 0x7000, "0x7000"},
 		{"mmap", "ret", ulongType, -12, "-ENOMEM"},
 		{"clone", "clone_flags", ulongType, 0x1200011, "SIGCHLD|CLONE_CHILD_CLEARTID|CLONE_CHILD_SETTID"},
+		{"mmap", "fd", ulongType, 0xffffffff, "-1"},
+		{"mmap", "fd", ulongType, -1, "-1"},
+		{"fcntl", "cmd", intType, unix.F_DUPFD_CLOEXEC, "F_DUPFD_CLOEXEC"},
+		{"fcntl", "cmd", intType, unix.F_OFD_SETLKW, "F_OFD_SETLKW"},
+		{"futex", "op", intType, 129, "FUTEX_WAKE|FUTEX_PRIVATE_FLAG"},
+		{"madvise", "behavior", intType, unix.MADV_COLLAPSE, "MADV_COLLAPSE"},
+		{"clock_gettime", "which_clock", intType, unix.CLOCK_TAI, "CLOCK_TAI"},
+		{"prlimit64", "resource", intType, unix.RLIMIT_RTTIME, "RLIMIT_RTTIME"},
+		{"wait4", "options", intType, unix.WNOHANG | unix.WALL, "WNOHANG|__WALL"},
+		{"sendto", "flags", intType, unix.MSG_NOSIGNAL | unix.MSG_FASTOPEN, "MSG_NOSIGNAL|MSG_FASTOPEN"},
+		{"rseq", "sig", intType, 9, "0x9"},
 		{"kill", "sig", intType, 9, "SIGKILL"},
 		{"kill", "sig", intType, 0, "0"},
 		{"read", "retval", intType, -512, "-ERESTARTSYS"},

@@ -1,6 +1,10 @@
 package decode
 
-import "strings"
+import (
+	"maps"
+	"slices"
+	"strings"
+)
 
 // The names of the styles. Recordings keep them.
 const (
@@ -29,6 +33,16 @@ const (
 	styleFileMode   = "fmode"
 	stylePort       = "port"
 	styleInet       = "inet"
+	styleFD         = "fd"
+	styleFcntl      = "fcntl"
+	styleFutex      = "futex"
+	styleAdvice     = "advice"
+	styleClock      = "clock"
+	styleResource   = "resource"
+	styleSignalMask = "sigmask"
+	styleWait       = "wait"
+	styleEpoll      = "epoll"
+	styleMessage    = "message"
 )
 
 // StyleNamed returns a style, or nil if there is none of that name.
@@ -89,6 +103,40 @@ func StyleNamed(name string) *Style {
 		return &Style{base: 10, network: true}
 	case StyleGFP:
 		return gfpStyle()
+	}
+	return commandStyle(name)
+}
+
+// commandStyle holds the styles that say what one system call is to do.
+func commandStyle(name string) *Style {
+	switch name {
+	case styleFD:
+		return &Style{base: 10, choices: map[int64]string{-1: "-1", 1<<32 - 1: "-1"}}
+	case styleFcntl:
+		choices := countFrom(0, "F_", "DUPFD GETFD SETFD GETFL SETFL GETLK SETLK SETLKW SETOWN GETOWN SETSIG GETSIG")
+		maps.Copy(choices, countFrom(36, "F_OFD_", "GETLK SETLK SETLKW"))
+		maps.Copy(choices, countFrom(1024, "F_", "SETLEASE GETLEASE NOTIFY - - - DUPFD_CLOEXEC SETPIPE_SZ GETPIPE_SZ ADD_SEALS GET_SEALS"))
+		return &Style{base: 10, choices: choices}
+	case styleFutex:
+		return &Style{base: 16, mask: 0x7f, flags: bitsFrom(7, "FUTEX_", "PRIVATE_FLAG CLOCK_REALTIME"), choices: countFrom(0, "FUTEX_",
+			"WAIT WAKE FD REQUEUE CMP_REQUEUE WAKE_OP LOCK_PI UNLOCK_PI TRYLOCK_PI WAIT_BITSET WAKE_BITSET WAIT_REQUEUE_PI CMP_REQUEUE_PI LOCK_PI2")}
+	case styleAdvice:
+		return &Style{base: 10, choices: countFrom(0, "MADV_", "NORMAL RANDOM SEQUENTIAL WILLNEED DONTNEED - - - FREE REMOVE DONTFORK DOFORK "+
+			"MERGEABLE UNMERGEABLE HUGEPAGE NOHUGEPAGE DONTDUMP DODUMP WIPEONFORK KEEPONFORK COLD PAGEOUT POPULATE_READ POPULATE_WRITE DONTNEED_LOCKED COLLAPSE")}
+	case styleClock:
+		return &Style{base: 10, choices: countFrom(0, "CLOCK_",
+			"REALTIME MONOTONIC PROCESS_CPUTIME_ID THREAD_CPUTIME_ID MONOTONIC_RAW REALTIME_COARSE MONOTONIC_COARSE BOOTTIME REALTIME_ALARM BOOTTIME_ALARM - TAI")}
+	case styleResource:
+		return &Style{base: 10, choices: countFrom(0, "RLIMIT_", "CPU FSIZE DATA STACK CORE RSS NPROC NOFILE MEMLOCK AS LOCKS SIGPENDING MSGQUEUE NICE RTPRIO RTTIME")}
+	case styleSignalMask:
+		return &Style{base: 10, choices: countFrom(0, "SIG_", "BLOCK UNBLOCK SETMASK")}
+	case styleWait:
+		return &Style{base: 16, flags: slices.Concat(bitsFrom(0, "W", "NOHANG UNTRACED EXITED CONTINUED"), bitsFrom(24, "W", "NOWAIT"), bitsFrom(29, "__W", "NOTHREAD ALL CLONE"))}
+	case styleEpoll:
+		return &Style{base: 10, choices: countFrom(1, "EPOLL_CTL_", "ADD DEL MOD")}
+	case styleMessage:
+		return &Style{base: 16, flags: append(bitsFrom(0, "MSG_", "OOB PEEK DONTROUTE CTRUNC - TRUNC DONTWAIT EOR WAITALL - - CONFIRM - ERRQUEUE NOSIGNAL MORE WAITFORONE"),
+			bitsFrom(26, "MSG_", "ZEROCOPY - - FASTOPEN CMSG_CLOEXEC")...)}
 	}
 	return nil
 }

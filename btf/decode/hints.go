@@ -58,6 +58,17 @@ var hints = []hint{
 	{"stat statx", "st_mode stx_mode", styleMode},
 	{"socket socketpair sock_create __sock_create", "type", styleSocket},
 	{"sock_common inet_sock_set_state tcp_set_state", "skc_state oldstate newstate state", styleTCP},
+	{"fcntl do_fcntl", "cmd", styleFcntl},
+	{"futex do_futex", "op", styleFutex},
+	{"madvise do_madvise process_madvise", "behavior", styleAdvice},
+	{"getrlimit setrlimit prlimit64 do_prlimit", "resource", styleResource},
+	{"rt_sigprocmask sigprocmask", "how", styleSignalMask},
+	{"wait4 waitid kernel_wait4", "options", styleWait},
+	{"epoll_ctl do_epoll_ctl", "op", styleEpoll},
+	{"sendto recvfrom sendmsg recvmsg sendmmsg recvmmsg", "flags", styleMessage},
+	{"ioctl rseq", "cmd sig", styleHex},
+	{"", "fd", styleFD},
+	{"", "which_clock", styleClock},
 	{"", "dfd olddfd newdfd dirfd", styleDirectory},
 	{"", "sig signo si_signo exit_signal pdeath_signal", styleSignal},
 	{"", "prot reqprot", styleProtection},
@@ -118,6 +129,11 @@ func styleOf(t *btf.Int, typedefs []string, from origin) string {
 		return styleWord
 	}
 	return ""
+}
+
+// isGuard reports whether a typedef of the kernel puts a struct around a number only to keep C from doing sums with it.
+func isGuard(typedef string) bool {
+	return hasWord("atomic_t atomic64_t refcount_t rcuref_t file_ref_t kuid_t kgid_t", typedef)
 }
 
 func isBufferName(name string) bool {

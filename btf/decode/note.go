@@ -16,6 +16,7 @@ type verb string
 const (
 	noteMark    verb = "mark"    // MARKER TEXT, on bytes: a value of the language
 	noteTuple   verb = "tuple"   // on a struct
+	noteBare    verb = "bare"    // on a struct that only wraps its one member
 	noteSize    verb = "size"    // BYTES, on any type: it is stored in that many
 	noteAbsent  verb = "absent"  // REASON, on void
 	noteStyle   verb = "style"   // NAME, on an integer

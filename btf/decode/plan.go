@@ -210,6 +210,8 @@ func (p *planner) noted(t Type, name string) (Type, error) {
 		return markedType(t.Size, arguments)
 	case v == noteTuple && t.Kind == Struct:
 		t.Kind = Tuple
+	case v == noteBare && t.Kind == Struct && len(t.Members) == 1:
+		t.Bare = true
 	case v == noteSize && n[0] >= t.Size && t.Kind != String && t.storage == inline && !isScalar(&t):
 		t.Size = min(n[0], maxSize)
 	case v == noteSize && n[0] > 0 && isScalar(&t) && t.Kind != Pointer:

@@ -68,6 +68,8 @@ type Type struct {
 	Name string
 	// Members lists the parts of a Struct or Tuple, with anonymous members flattened.
 	Members []Member
+	// Bare is set on a Struct that is only a guard around one number, as atomic_t is.
+	Bare bool
 	// Elem is an Array's element, or what a followed Pointer leads to.
 	Elem *Type
 	// Implicit is set on a Pointer that stands for its target: the script never saw an address.

@@ -4,7 +4,6 @@ import (
 	"bytes"
 	"cmp"
 	"context"
-	"encoding/json"
 	"errors"
 	"fmt"
 	"os"
@@ -112,7 +111,7 @@ func (f *reportFlags) describe(cmd *cobra.Command, reader *recording.Reader, pat
 	}
 	var text bytes.Buffer
 	if f.print.format == "json" {
-		err = json.NewEncoder(&text).Encode(summary)
+		err = summary.WriteJSON(&text)
 	} else {
 		err = summary.WriteText(&text)
 	}

@@ -18,12 +18,16 @@ type File struct {
 	temporary bool
 }
 
-// Create makes a file for path. A device, a pipe or a symbolic link there, such
-// as /dev/stdout, is not replaced but written to at once.
+// Create makes a file for path. A device or a pipe there, such as /dev/stdout,
+// is not replaced but written to at once.
 func Create(path string) (*File, error) {
 	if info, err := os.Lstat(path); err != nil || !info.Mode().IsRegular() {
 		return writeThrough(path)
 	}
+	return replace(path)
+}
+
+func replace(path string) (*File, error) {
 	file, err := os.CreateTemp(filepath.Dir(path), ".ktrace-*")
 	f := &File{file: file, path: path, temporary: true}
 	if err != nil {
@@ -40,6 +44,11 @@ func writeThrough(path string) (*File, error) {
 	}
 	info, err := file.Stat()
 	if err == nil && info.Mode().IsRegular() {
+		// A link led to an earlier file. The kernel has followed it, with its checks on who may plant one.
+		if target, ok := nameOf(file, info); ok && info.Size() > 0 {
+			file.Close()
+			return replace(target)
+		}
 		if err = file.Chmod(0o600); err == nil {
 			err = file.Truncate(0)
 		}
@@ -48,6 +57,12 @@ func writeThrough(path string) (*File, error) {
 		return nil, errors.Join(err, file.Close())
 	}
 	return f, nil
+}
+
+func nameOf(file *os.File, info fs.FileInfo) (string, bool) {
+	name, _ := os.Readlink(fmt.Sprintf("/proc/self/fd/%d", file.Fd())) // "" fails below
+	named, err := os.Lstat(name)
+	return name, err == nil && os.SameFile(info, named)
 }
 
 // Write implements io.Writer.

@@ -215,13 +215,21 @@ func TestFilter(t *testing.T) {
 }
 
 func TestFileReplacesOnlyWhenKept(t *testing.T) {
-	dir := t.TempDir()
-	path := filepath.Join(dir, "a.ktr")
+	path, link := filepath.Join(t.TempDir(), "a.ktr"), filepath.Join(t.TempDir(), "link.ktr")
+	if err := os.Symlink(path, link); err != nil {
+		t.Fatal(err)
+	}
+	t.Run("by name", func(t *testing.T) { checkReplacing(t, path, path) })
+	t.Run("through a link", func(t *testing.T) { checkReplacing(t, link, path) })
+}
+
+func checkReplacing(t *testing.T, name, path string) {
+	dir := filepath.Dir(path)
 	if err := os.WriteFile(path, []byte("old"), 0o644); err != nil {
 		t.Fatal(err)
 	}
 	for _, want := range []string{"old", "new"} {
-		f, err := Create(path)
+		f, err := Create(name)
 		if err != nil {
 			t.Fatal(err)
 		}
@@ -260,7 +268,7 @@ func TestParseTime(t *testing.T) {
 }
 
 func TestSummaryEscapesWhatTheFileSays(t *testing.T) {
-	r, err := NewReader(bytes.NewReader(record(t, makeRecord(recordSchema("kprobe:\x1b[2J\n"), 1, 1, "app", 1))))
+	r, err := NewReader(bytes.NewReader(record(t, makeRecord(recordSchema("kprobe:\x1b[2J\n\u009b"), 1, 1, "app", 1))))
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -269,10 +277,10 @@ func TestSummaryEscapesWhatTheFileSays(t *testing.T) {
 		t.Fatal(err)
 	}
 	var text strings.Builder
-	if err := summary.WriteText(&text); err != nil {
+	if err := errors.Join(summary.WriteText(&text), summary.WriteJSON(&text)); err != nil {
 		t.Fatal(err)
 	}
-	for _, want := range []string{`kprobe:\x1b[2J\n  1`, "/bin/app  ab12", ", whole"} {
+	for _, want := range []string{`kprobe:\x1b[2J\n\xc2\x9b  1`, `"kprobe:\u001b[2J\n\u009b":1`, "/bin/app  ab12", ", whole"} {
 		if !strings.Contains(text.String(), want) {
 			t.Errorf("no %q in\n%s", want, &text)
 		}

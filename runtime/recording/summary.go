@@ -2,17 +2,18 @@ package recording
 
 import (
 	"cmp"
+	"encoding/json"
 	"errors"
 	"fmt"
 	"io"
 	"maps"
 	"slices"
-	"strconv"
 	"strings"
 	"text/tabwriter"
 	"time"
 
 	"github.com/ktrace/ktrace/runtime/event"
+	"github.com/ktrace/ktrace/runtime/internal/render"
 )
 
 // Summary describes a whole recording.
@@ -41,7 +42,10 @@ type Object struct {
 
 // Summarize reads the rest of the recording. Being cut short is no error here.
 func (r *Reader) Summarize() (*Summary, error) {
-	s := &Summary{Header: r.header, Version: Version, Records: map[string]uint64{}, Snapshots: map[string]uint64{}}
+	s := &Summary{
+		Header: r.header, Version: Version, Records: map[string]uint64{}, Snapshots: map[string]uint64{},
+		Losses: []*event.Loss{}, Programs: []*event.Program{},
+	}
 	objects := map[Object]bool{}
 	r.OnProgram = func(p *event.Program) { s.Programs = append(s.Programs, p) }
 	r.OnFrame = func(f *event.Frame) { objects[Object{f.Object, f.BuildID}] = true }
@@ -65,11 +69,21 @@ func (r *Reader) Summarize() (*Summary, error) {
 		return nil, err
 	}
 	delete(objects, Object{})
-	s.Objects = slices.SortedFunc(maps.Keys(objects), func(a, b Object) int {
+	s.Objects = slices.AppendSeq([]Object{}, maps.Keys(objects))
+	slices.SortFunc(s.Objects, func(a, b Object) int {
 		return cmp.Or(strings.Compare(a.Path, b.Path), strings.Compare(a.BuildID, b.BuildID))
 	})
 	s.Bytes = r.Offset()
 	return s, nil
+}
+
+// WriteJSON writes the summary as one line.
+func (s *Summary) WriteJSON(out io.Writer) error {
+	text, err := json.Marshal(s)
+	if err == nil {
+		_, err = out.Write(append(render.AppendInertJSON(nil, text), '\n'))
+	}
+	return err
 }
 
 // WriteText writes the summary for a person to read.
@@ -143,8 +157,7 @@ type page struct{ *tabwriter.Writer }
 // row escapes its cells, since a file from elsewhere must not drive the terminal.
 func (p page) row(cells ...string) {
 	for i, cell := range cells {
-		quoted := strconv.Quote(cell)
-		cells[i] = strings.NewReplacer(`\\`, `\`, `\"`, `"`).Replace(quoted[1 : len(quoted)-1])
+		cells[i] = strings.ReplaceAll(string(render.AppendEscaped(nil, cell)), "\t", `\t`)
 	}
 	fmt.Fprintln(p, strings.Join(cells, "\t"))
 }

@@ -153,12 +153,28 @@ func appendJSONContent[T text](dst []byte, s T, traced bool) []byte {
 		case r == '\r':
 			dst = append(dst, `\r`...)
 		case isActive(r):
-			dst = append(dst, '\\', 'u', hexDigits[r>>12&15], hexDigits[r>>8&15], hexDigits[r>>4&15], hexDigits[r&15])
+			dst = appendJSONRune(dst, r)
 		default:
 			dst = append(dst, s[:size]...)
 		}
 		s = s[size:]
 	}
+}
+
+func appendJSONRune(dst []byte, r rune) []byte {
+	return append(dst, '\\', 'u', hexDigits[r>>12&15], hexDigits[r>>8&15], hexDigits[r>>4&15], hexDigits[r&15])
+}
+
+// AppendInertJSON appends a line from package json, which leaves as they are some characters that a terminal acts on.
+func AppendInertJSON(dst, line []byte) []byte {
+	for _, r := range string(line) {
+		if isActive(r) {
+			dst = appendJSONRune(dst, r)
+		} else {
+			dst = utf8.AppendRune(dst, r)
+		}
+	}
+	return dst
 }
 
 // appendTraced appends traced text in the printer's escaping.

@@ -278,6 +278,9 @@ func (p *Printer) appendParts(dst []byte, v decode.Value, sparse bool) []byte {
 	brackets, separator := "[]", ", "
 	switch v.Type.Kind {
 	case decode.Struct:
+		if v.Type.Bare {
+			return p.appendShown(dst, v.Member(0), sparse)
+		}
 		brackets, separator = "{}", " "
 		if meaning, known := p.meaning(v); known {
 			if dst = p.appendMeaning(dst, meaning); meaning.Complete {

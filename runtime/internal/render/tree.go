@@ -87,7 +87,7 @@ func contents(part *part) (v decode.Value, sparse, hasParts bool) {
 		_, isText := asText(v)
 		return v, sparse, !isText
 	case decode.Struct, decode.Tuple, decode.Argv:
-		return v, sparse, true
+		return v, sparse, !v.Type.Bare
 	}
 	return v, false, false
 }
