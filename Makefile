@@ -7,7 +7,7 @@ LINT ?= bin/golangci-lint-$(LINT_VERSION)
 DURATIONS := bin/guest-durations.txt
 SUDO := $(if $(filter 0,$(shell id -u)),,sudo)
 
-.PHONY: all bin/ktrace demo setup test test-short lint generate bench sweep dist clean help
+.PHONY: all bin/ktrace demo setup test test-short lint generate bench sweep compare-vmlinux dist clean help
 
 all: bin/ktrace ## build bin/ktrace, a static executable
 
@@ -47,6 +47,9 @@ bench: bin/ktrace ## time ktrace against bpftrace, or PEER=PATH; ROWS picks rows
 sweep: setup ## put out(args) on every tracepoint and 500 functions of the 6.12 guest
 	KTRACE_SWEEP=1 KTRACE_TEST_LOG=1 go test -count=1 -v -timeout 60m ./test -run TestSweep
 
+compare-vmlinux: setup ## check kernel symbols against Debian's debug vmlinux; downloads 1 GB
+	scripts/compare-vmlinux
+
 dist: ## build the .deb and the tarballs in dist/
 	scripts/dist
 
@@ -54,4 +57,4 @@ clean: ## remove what the build made
 	rm -rf bin dist
 
 help: ## list the targets
-	@sed -n 's/^\([a-z-]*\):.*## /\1\t/p' Makefile | expand -t 12
+	@sed -n 's/^\([a-z-]*\):.*## /\1\t/p' Makefile | expand -t 18

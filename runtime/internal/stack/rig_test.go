@@ -99,11 +99,23 @@ func compileRig(t *testing.T, modelled bool) *ebpf.CollectionSpec {
 	return spec
 }
 
+// placed returns a copy of spec with one of its programs, which is told that it runs in this context.
+func placed(spec *ebpf.CollectionSpec, program string, context int64) *ebpf.CollectionSpec {
+	spec = spec.Copy()
+	maps.DeleteFunc(spec.Programs, func(name string, _ *ebpf.ProgramSpec) bool { return name != program })
+	code := spec.Programs[program].Instructions
+	for i := range code {
+		if code[i].Constant == object.HoleMagic<<32|object.HoleContext {
+			code[i].Constant = context
+		}
+	}
+	return spec
+}
+
 // loadRig loads one of the programs.
 func loadRig(t *testing.T, spec *ebpf.CollectionSpec, program string, shared map[string]*ebpf.Map) *rig {
 	t.Helper()
-	spec = spec.Copy()
-	maps.DeleteFunc(spec.Programs, func(name string, _ *ebpf.ProgramSpec) bool { return name != program })
+	spec = placed(spec, program, object.ContextRaw)
 	collection := must(ebpf.NewCollectionWithOptions(spec, ebpf.CollectionOptions{MapReplacements: shared}))(t)
 	t.Cleanup(collection.Close)
 	return &rig{Collection: collection}

@@ -7,6 +7,7 @@ import (
 	"io"
 	"os"
 	"strings"
+	"sync"
 	"sync/atomic"
 	"time"
 
@@ -49,17 +50,21 @@ type source struct {
 	modified unix.Timespec
 }
 
-const (
-	pathVDSO  = "[vdso]"
-	mostFiles = 8192
-)
+const pathVDSO = "[vdso]"
+
+// mostFiles leaves descriptors for the rest of ktrace. A file takes up to three: itself, its container and its debug file.
+var mostFiles = sync.OnceValue(func() int {
+	limit := unix.Rlimit{Cur: 1024}
+	_ = unix.Getrlimit(unix.RLIMIT_NOFILE, &limit) // the usual limit will do
+	return int(min(limit.Cur/4, 8192))
+})
 
 // isMemory reports whether the file is only a name for memory, as those of some JITs are.
 func (id fileID) isMemory() bool {
 	return strings.HasPrefix(id.path, "/memfd:") || strings.HasPrefix(id.path, "/dev/zero") || strings.HasPrefix(id.path, "/anon_hugepage")
 }
 
-func (fs *files) crowded() bool { return len(fs.open)+len(fs.replaced) > fs.crowd+mostFiles/16 }
+func (fs *files) crowded() bool { return len(fs.open)+len(fs.replaced) > fs.crowd+mostFiles()/16 }
 
 // find returns the file behind a mapping, or nil if it is anonymous. The time is 0 for a mapping read from /proc.
 func (fs *files) find(m Mapping, lineage []uint32, time uint64) *file {
@@ -79,7 +84,7 @@ func (fs *files) find(m Mapping, lineage []uint32, time uint64) *file {
 		f = &file{fileID: id}
 		fs.open[id] = f
 	}
-	if m.Inode != 0 && !fs.stalled[id.device] && len(fs.open)+len(fs.replaced) <= mostFiles {
+	if m.Inode != 0 && !fs.stalled[id.device] && len(fs.open)+len(fs.replaced) <= mostFiles() {
 		s, err := patiently(openTime, func() (*source, error) { return openMapped(id, m, lineage, time), nil })
 		if f.source.Store(s); err != nil {
 			if fs.stalled == nil {

@@ -6,6 +6,7 @@ import (
 	"io"
 	"maps"
 	"os"
+	"path/filepath"
 	"slices"
 	"sort"
 	"strings"
@@ -29,6 +30,8 @@ const (
 type Kernel struct {
 	options Options
 	warner  warner
+	// root is where /proc and /sys are.
+	root string
 
 	// mu guards what notices change. It is never held while a file is read.
 	mu       sync.Mutex
@@ -42,7 +45,6 @@ type Kernel struct {
 	reading   sync.Mutex
 	image     *kallsyms
 	readings  []reading // oldest first
-	checked   uint64    // when the last reading was found to be current
 	vmlinux   *vmlinux
 	described map[uint64]*description
 }
@@ -50,18 +52,19 @@ type Kernel struct {
 // reading is the symbols outside the image, as kallsyms gave them at one time.
 type reading struct {
 	*kallsyms
-	time        uint64
-	lastProgram uint32
+	// It was read at time, and last found to be current at checked.
+	time, checked uint64
+	lastProgram   uint32
 }
 
 // NewKernel reads nothing yet.
 func NewKernel(options Options) *Kernel {
-	return &Kernel{options: options, warner: warner{warn: options.Warn}, described: map[uint64]*description{}}
+	return &Kernel{options: options, warner: warner{warn: options.Warn}, root: "/", described: map[uint64]*description{}}
 }
 
 // UseVmlinux names the kernel's image with debug info, if it is in none of the usual places. Call it first.
 func (k *Kernel) UseVmlinux(path string) (err error) {
-	k.vmlinux, err = openVmlinux(path, runningBuildID())
+	k.vmlinux, err = openVmlinux(path, k.buildID())
 	return err
 }
 
@@ -115,28 +118,29 @@ func (k *Kernel) Refresh() {
 func (k *Kernel) refresh(forPrograms bool) {
 	const mostReadings = 8
 	k.ScanPrograms()
-	next := reading{time: ring.Now(), lastProgram: k.lastProgram.Load()}
-	modules, _ := os.ReadFile("/proc/modules")
-	k.checked = next.time
+	now := ring.Now()
+	next := reading{time: now, checked: now, lastProgram: k.lastProgram.Load()}
+	modules, _ := os.ReadFile(filepath.Join(k.root, "proc/modules"))
 	if k.image != nil {
-		last := k.readings[len(k.readings)-1]
+		last := &k.readings[len(k.readings)-1]
 		if maps.Equal(last.modules, parseModules(modules)) && (!forPrograms || last.lastProgram == next.lastProgram) {
+			last.checked = now
 			return
 		}
 	}
-	table := parseKallsyms(readKallsyms(), modules)
+	table := parseKallsyms(k.readKallsyms(), modules)
 	next.kallsyms = table.outsideImage()
 	k.readings = append(k.readings[max(len(k.readings)-mostReadings, 0):], next)
 	if k.image == nil {
 		k.image = table
 		if k.vmlinux == nil && k.options.DebugInfo {
-			k.vmlinux = findVmlinux(k.options.debugDirs())
+			k.vmlinux = findVmlinux(k.options.debugDirs(), k.buildID())
 		}
 	}
 }
 
-func readKallsyms() string {
-	file, err := os.Open("/proc/kallsyms")
+func (k *Kernel) readKallsyms() string {
+	file, err := os.Open(filepath.Join(k.root, "proc/kallsyms"))
 	if err != nil {
 		return ""
 	}
@@ -201,11 +205,12 @@ func (k *Kernel) describe(address uint64) *description {
 func (k *Kernel) describeOutside(address, when uint64) (d description, object string) {
 	const recheck = uint64(200 * time.Millisecond)
 	d, object, current := k.describeKnown(address, when)
-	if current || int64(address) >= 0 || when < k.checked && when < k.readings[len(k.readings)-1].time {
+	last := k.readings[len(k.readings)-1]
+	if current || int64(address) >= 0 || when < last.time {
 		return d, object
 	}
-	if when >= k.checked || ring.Now()-k.checked > recheck {
-		k.refresh(ring.Now()-k.readings[len(k.readings)-1].time > recheck)
+	if when >= last.checked || ring.Now()-last.checked > recheck {
+		k.refresh(d.symbol == "" && ring.Now()-last.time > recheck)
 		d, object, _ = k.describeKnown(address, when)
 	}
 	return d, object
@@ -218,11 +223,11 @@ func (k *Kernel) describeKnown(address, time uint64) (_ description, object stri
 	code, current := k.jitted.find(address, time)
 	if !current {
 		// The first reading after the time is the nearest to the truth, and then the ones before it.
-		after := sort.Search(len(k.readings)-1, func(i int) bool { return k.readings[i].time >= time })
+		after := sort.Search(len(k.readings)-1, func(i int) bool { return k.readings[i].checked >= time })
 		for _, r := range slices.Backward(k.readings[:after+1]) {
 			// A program's extent is known from its description, so an address outside that is not in it.
 			if s, ok := r.find(address); ok && !strings.HasPrefix(s.name, "bpf_prog_") && (code == nil || r.time > code.until) {
-				return description{symbol: s.name, offset: address - s.address}, s.module, true
+				return description{symbol: s.name, offset: address - s.address}, s.module, time <= k.readings[after].checked
 			}
 		}
 	}

@@ -5,6 +5,7 @@ import (
 	"cmp"
 	"fmt"
 	"os"
+	"path/filepath"
 	"slices"
 	"sort"
 	"strconv"
@@ -17,9 +18,10 @@ import (
 
 // perfMap is the file in which a JIT lists its code, one "start size name" a line. The JIT only appends.
 type perfMap struct {
-	root  *os.File // nil for ktrace's own
-	path  string
-	owner int // -1 if the process was gone too soon
+	// folder is a container's /tmp, which stays readable after the container has gone. It is nil for ktrace's own.
+	folder *os.File
+	path   string
+	owner  int // -1 if the process was gone too soon
 
 	checked uint64 // the boot time of the last look at the file
 	read    int64  // how much of it
@@ -55,9 +57,30 @@ func locatePerfMap(pid uint32) *perfMap {
 	m.path = fmt.Sprintf("/tmp/perf-%d.map", ownPID)
 	ours, _ := os.Readlink("/proc/self/ns/mnt")
 	if theirs, err := os.Readlink(procPath(pid, "ns/mnt")); err == nil && theirs != ours {
-		m.root = containerRoot([]uint32{pid}) // closed when it is collected
+		m.folder, _ = patiently(openTime, func() (*os.File, error) { return containerTemp(pid), nil }) // closed when it is collected
 	}
 	return m
+}
+
+func containerTemp(pid uint32) *os.File {
+	root := containerRoot([]uint32{pid})
+	if root == nil {
+		return nil
+	}
+	defer root.Close()
+	how := unix.OpenHow{Flags: unix.O_PATH | unix.O_DIRECTORY | unix.O_CLOEXEC, Resolve: unix.RESOLVE_NO_MAGICLINKS | unix.RESOLVE_IN_ROOT}
+	fd, err := unix.Openat2(int(root.Fd()), "tmp", &how)
+	if err != nil {
+		return nil
+	}
+	return os.NewFile(uintptr(fd), "/tmp")
+}
+
+func (m *perfMap) open() (*source, error) {
+	if m.folder != nil {
+		return openIn(m.folder, filepath.Base(m.path)), nil
+	}
+	return openIn(nil, m.path), nil
 }
 
 func (m *perfMap) weight() int { return int(m.read) + 48*len(m.entries) }
@@ -67,7 +90,7 @@ func (m *perfMap) unload() { m.checked, m.read, m.entries, m.sorted = 0, 0, nil,
 // update reads the lines that have been added.
 func (m *perfMap) update(warner *warner) {
 	m.checked = ring.Now()
-	s, _ := patiently(openTime, func() (*source, error) { return openIn(m.root, m.path), nil })
+	s, _ := patiently(openTime, m.open)
 	if s == nil {
 		return
 	}

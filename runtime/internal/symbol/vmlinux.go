@@ -19,15 +19,14 @@ type vmlinux struct {
 	start uint64
 }
 
-func runningBuildID() string {
-	notes, _ := os.ReadFile("/sys/kernel/notes")
+func (k *Kernel) buildID() string {
+	notes, _ := os.ReadFile(filepath.Join(k.root, "sys/kernel/notes"))
 	return image.BuildID(notes)
 }
 
 // findVmlinux returns nil if none of the usual places has the running kernel.
-func findVmlinux(debugDirs []string) *vmlinux {
+func findVmlinux(debugDirs []string, id string) *vmlinux {
 	var system unix.Utsname
-	id := runningBuildID()
 	if unix.Uname(&system) != nil || len(id) < 4 {
 		return nil
 	}

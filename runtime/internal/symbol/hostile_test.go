@@ -1,0 +1,150 @@
+package symbol
+
+import (
+	"bytes"
+	"debug/elf"
+	"encoding/binary"
+	"errors"
+	"io"
+	"math/rand/v2"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"testing"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/ktrace/ktrace/runtime/internal/symbol/internal/image"
+)
+
+func readAll(t testing.TB, path string) []byte {
+	data, err := os.ReadFile(path)
+	check(t, err)
+	return data
+}
+
+// askEverything asks of a file all that a stack can, and reports whether it had a name.
+func askEverything(data []byte, addresses map[string]uint64) (named bool) {
+	m, err := image.Open(bytes.NewReader(data), int64(len(data)))
+	if err != nil {
+		return false
+	}
+	defer m.Close()
+	m.DebugLink()
+	m.Lookup("exported")
+	for _, name := range []string{"in_folded", "exported", "_init"} {
+		address, _ := m.Address(addresses[name])
+		_, found := m.Symbol(address)
+		named = named || found
+		_, _ = m.Places(address)
+		m.Call(address)
+		m.Stub(address)
+		m.IsOutermost(address)
+		if function, ok := m.Function(address); ok {
+			m.Exits(function)
+		}
+	}
+	return named
+}
+
+func TestDamagedFilesDoNotPanic(t *testing.T) {
+	path, symbols := build(t, "-g -Wl,-z,noseparate-code", "")
+	whole := readAll(t, path)
+	random := rand.New(rand.NewPCG(1, 2))
+	const runs = 3000
+	named := 0
+	for range runs {
+		data := slices.Clone(whole)
+		for range 1 + random.IntN(40) {
+			value := []uint64{0, 1, 1 << 31, 1 << 63, ^uint64(0), random.Uint64()}[random.IntN(6)]
+			copy(data[random.IntN(len(data)):], binary.LittleEndian.AppendUint64(nil, value)[:1<<random.IntN(4)])
+		}
+		if askEverything(data, symbols) {
+			named++
+		}
+	}
+	if named < runs/2 || named == runs {
+		t.Errorf("%d of %d damaged files had names, so the damage misses its mark", named, runs)
+	}
+}
+
+// A sparse file can claim any size for nothing.
+func TestHugeTablesAreRefused(t *testing.T) {
+	for section, want := range map[string]string{".symtab": "the limit is", ".debug_info": "larger than"} {
+		path, symbols := build(t, "-g", "")
+		data := readAll(t, path)
+		file, err := elf.NewFile(bytes.NewReader(data))
+		check(t, err)
+		const headersAt, headerSize, sizeAt = 40, 64, 32
+		header := int(binary.LittleEndian.Uint64(data[headersAt:])) + headerSize*slices.Index(file.Sections, file.Section(section))
+		binary.LittleEndian.PutUint64(data[header+sizeAt:], 1<<36)
+		write(t, path, string(data))
+		check(t, os.Truncate(path, 1<<37))
+
+		var said warnings
+		p := newProcesses(t, Options{DebugInfo: true, Warn: said.add})
+		p.name(parentPID, p.run(t, parentPID, path), loadBase+symbols["hidden"])
+		said.wantOne(t, want)
+	}
+}
+
+type stuckReader chan struct{}
+
+func (r stuckReader) ReadAt([]byte, int64) (int, error) {
+	<-r
+	return 0, io.EOF
+}
+
+func TestAStuckFileIsGivenUp(t *testing.T) {
+	stuck := make(stuckReader)
+	defer close(stuck)
+	r := newImpatientReader(stuck)
+	r.left.Store(int64(time.Millisecond))
+	for range 2 {
+		if _, err := r.ReadAt(make([]byte, 1), 0); !errors.Is(err, errStalled) {
+			t.Errorf("got %v", err)
+		}
+	}
+}
+
+func TestPerfMap(t *testing.T) {
+	m := &perfMap{path: filepath.Join(t.TempDir(), "perf-1.map"), owner: os.Getuid()}
+	text := ""
+	for _, step := range []struct {
+		added   string
+		address uint64
+		want    string
+	}{
+		{"1000 10 first one\nnonsense\n\n", 0x100f, "first one"},
+		{"", 0x1010, ""},
+		{"0x2000 0x10 half a", 0x2000, ""},
+		{" line\n", 0x2000, "half a line"},
+		{"1008 4 reused\n" + strings.Repeat("9000 1 filler\n", 1000), 0x1009, "reused"},
+		{"", 0x1001, "first one"},
+	} {
+		text += step.added
+		write(t, m.path, text)
+		m.update(&warner{})
+		if got := m.find(step.address).symbol; got != step.want {
+			t.Errorf("%#x is %q, want %q", step.address, got, step.want)
+		}
+	}
+}
+
+func TestHostilePerfMaps(t *testing.T) {
+	for name, create := range map[string]func(path string) error{
+		"a pipe":           func(path string) error { return unix.Mkfifo(path, 0o600) },
+		"an endless file":  func(path string) error { return os.Symlink("/dev/zero", path) },
+		"a link to itself": func(path string) error { return os.Symlink(path, path) },
+		"a huge line":      func(path string) error { write(t, path, "1000 10 "); return os.Truncate(path, 1<<37) },
+	} {
+		m := &perfMap{path: filepath.Join(t.TempDir(), "perf-1.map"), owner: os.Getuid()}
+		check(t, create(m.path))
+		m.update(&warner{})
+		if got := m.find(0x1000).symbol; got != "" || m.read > mostPerfMap {
+			t.Errorf("%s: read %d bytes, and got %q", name, m.read, got)
+		}
+	}
+}
