@@ -32,6 +32,10 @@ kretprobe:${functions}
 	$depth = @depth[tid];
 	@depth[tid] = $depth - 1;
 	if (retval >= 0 || retval < -4095) {
+		// A caller that succeeds has handled the error.
+		if (has_key(@reached, tid) && $depth < @reached[tid]) {
+			@error[tid] = 0;
+		}
 		return;
 	}
 	if (retval != @error[tid] || $depth >= @reached[tid]) {
@@ -46,7 +50,7 @@ tracepoint:raw_syscalls:sys_exit
 /has_key(@depth, tid)/
 {
 	$shown = has_key(@origin, tid);
-	if ($shown && args.ret == @error[tid]) {
+	if ($shown && args.ret < 0 && args.ret == @error[tid]) {
 		out(ret = args.ret, origin = @origin[tid]);
 	} else if (args.ret < 0 && args.ret >= -4095) {
 		out(ret = args.ret, origin = "none of the probed functions");

@@ -7,8 +7,6 @@
 // These are raw tracepoints, since the kernel skips the others when they interrupt a BPF program.
 // @ready has each thread that is off its CPU: since when it could run, or 0 while it sleeps.
 
-config = { max_map_keys = 65536 }
-
 rawtracepoint:sched_wakeup_new
 {
 	@ready[arg0] = nsecs;

@@ -156,7 +156,7 @@ func siteNames(finder *find.Finder, kind probe.Kind, rest string) (tails []strin
 				program, _, _ := strings.Cut(rest, ":")
 				_, inProgram, _ := strings.Cut(tail, ":")
 				tail = program + ":" + inProgram
-			} else if !strings.Contains(rest, ":") && kind.Traits().Function {
+			} else if noModule := !strings.Contains(rest, ":"); noModule && (kind.Traits().Function || kind == probe.RawTracepoint) {
 				tail = site.Symbol
 			}
 			tails = append(tails, tail)

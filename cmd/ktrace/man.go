@@ -59,7 +59,7 @@ func newManCommand() *cobra.Command {
 type manPage struct{ strings.Builder }
 
 func (m *manPage) describe(root *cobra.Command) {
-	fmt.Fprintf(m, ".TH KTRACE 1 \"\" \"ktrace %s\"\n.SH NAME\nktrace \\- %s\n.SH SYNOPSIS\n.nf\n", buildVersion(), roff(root.Short))
+	fmt.Fprintf(m, ".TH KTRACE 1 \"\" \"ktrace %s\"\n.nh\n.ad l\n.SH NAME\nktrace \\- %s\n.SH SYNOPSIS\n.nf\n", buildVersion(), roff(root.Short))
 	var commands []*cobra.Command
 	m.line(root.Use)
 	for _, cmd := range root.Commands() {
@@ -72,8 +72,9 @@ func (m *manPage) describe(root *cobra.Command) {
 	m.line(root.Long)
 	m.WriteString(".SH OPTIONS\n")
 	m.flags(root, nil)
-	m.WriteString(".SH EXAMPLES\n")
-	m.example(root.Example)
+	m.WriteString(".SH EXAMPLES\n.EX\n")
+	m.line(root.Example)
+	m.WriteString(".EE\n")
 
 	m.WriteString(".SH COMMANDS\n")
 	for _, cmd := range commands {

@@ -36,7 +36,7 @@ func (w *typeWriter) sortedImports() []string { return slices.Sorted(maps.Keys(w
 // use returns how source spells a type, and imports its package.
 func (w *typeWriter) use(t reflect.Type) string {
 	named := t
-	for named.Kind() == reflect.Slice || named.Kind() == reflect.Pointer {
+	for named.Name() == "" && (named.Kind() == reflect.Slice || named.Kind() == reflect.Pointer) {
 		named = named.Elem()
 	}
 	if named.PkgPath() != "" {

@@ -13,7 +13,6 @@ _ktrace() {
 		described+=("${${answer//:/\\:}/$'\t'/:}")
 	done
 	((directive & 2)) && options=(-S '')
-	((directive & 2)) && compstate[to_end]=
 	_describe ktrace described "${options[@]}" && ((directive & 4)) && return
 	((directive & 4)) || _files
 }

@@ -155,4 +155,4 @@ func _BiolatencyClose(closers ...io.Closer) error {
 //go:embed biolatency_bpfel.o
 var _BiolatencyBytes []byte
 
-// SHA-256 of the generated C, then the object: c607820499daa613cc15d451c67d54b502b73882fb0ebc94b2e64263c6021d95
+// SHA-256 of the generated C, then the object: 2625640ff824995c02b0a6d904de6767412aa099bf8f065e91f72e9c0e7b679a

@@ -167,4 +167,4 @@ func _ErroriginClose(closers ...io.Closer) error {
 //go:embed errorigin_bpfel.o
 var _ErroriginBytes []byte
 
-// SHA-256 of the generated C, then the object: 012192e5bd9b804c2d44c8b39ba03935549be3148a1ce900196f8d541507cac2
+// SHA-256 of the generated C, then the object: 5f955c978547db90d16755f9ef0301073da84f8c4a93a968ed1fb42013707451

@@ -151,4 +151,4 @@ func _ExecsClose(closers ...io.Closer) error {
 //go:embed execs_bpfel.o
 var _ExecsBytes []byte
 
-// SHA-256 of the generated C, then the object: 78512c5d4aa09ab09b01d0daf9c0c6d6776848861c759c54cc8674c49f0d61f9
+// SHA-256 of the generated C, then the object: 958b282fdcb90cdf748dbfdc398c91fe1c0cdc56b39598aeb7327ca706429186

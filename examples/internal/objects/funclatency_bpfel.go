@@ -151,4 +151,4 @@ func _FunclatencyClose(closers ...io.Closer) error {
 //go:embed funclatency_bpfel.o
 var _FunclatencyBytes []byte
 
-// SHA-256 of the generated C, then the object: 656781a23c338095e4880e5426851fcea39ead8061df57f41834140a916d6b18
+// SHA-256 of the generated C, then the object: 4244999e3fa5cbb47c6d268d92068364eb40c6f577c0ddac1881c1b4ff128352

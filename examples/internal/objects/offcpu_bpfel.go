@@ -16,10 +16,10 @@ import (
 //
 // Used for safe lookups in a Collection or CollectionSpec.
 const (
-	offcpuProgKtEnd3        = "kt_end_3"
-	offcpuProgKtOnFork      = "kt_on_fork"
-	offcpuProgKtTracepoint1 = "kt_tracepoint_1"
-	offcpuProgKtTracepoint2 = "kt_tracepoint_2"
+	offcpuProgKtEnd3           = "kt_end_3"
+	offcpuProgKtOnFork         = "kt_on_fork"
+	offcpuProgKtRawtracepoint1 = "kt_rawtracepoint_1"
+	offcpuProgKtRawtracepoint2 = "kt_rawtracepoint_2"
 )
 
 // loadOffcpu returns the embedded CollectionSpec for offcpu.
@@ -64,10 +64,10 @@ type offcpuSpecs struct {
 //
 // It can be passed ebpf.CollectionSpec.Assign.
 type offcpuProgramSpecs struct {
-	KtEnd3        *ebpf.ProgramSpec `ebpf:"kt_end_3"`
-	KtOnFork      *ebpf.ProgramSpec `ebpf:"kt_on_fork"`
-	KtTracepoint1 *ebpf.ProgramSpec `ebpf:"kt_tracepoint_1"`
-	KtTracepoint2 *ebpf.ProgramSpec `ebpf:"kt_tracepoint_2"`
+	KtEnd3           *ebpf.ProgramSpec `ebpf:"kt_end_3"`
+	KtOnFork         *ebpf.ProgramSpec `ebpf:"kt_on_fork"`
+	KtRawtracepoint1 *ebpf.ProgramSpec `ebpf:"kt_rawtracepoint_1"`
+	KtRawtracepoint2 *ebpf.ProgramSpec `ebpf:"kt_rawtracepoint_2"`
 }
 
 // offcpuMapSpecs contains maps before they are loaded into the kernel.
@@ -118,18 +118,18 @@ type offcpuVariables struct {
 //
 // It can be passed to loadOffcpuObjects or ebpf.CollectionSpec.LoadAndAssign.
 type offcpuPrograms struct {
-	KtEnd3        *ebpf.Program `ebpf:"kt_end_3"`
-	KtOnFork      *ebpf.Program `ebpf:"kt_on_fork"`
-	KtTracepoint1 *ebpf.Program `ebpf:"kt_tracepoint_1"`
-	KtTracepoint2 *ebpf.Program `ebpf:"kt_tracepoint_2"`
+	KtEnd3           *ebpf.Program `ebpf:"kt_end_3"`
+	KtOnFork         *ebpf.Program `ebpf:"kt_on_fork"`
+	KtRawtracepoint1 *ebpf.Program `ebpf:"kt_rawtracepoint_1"`
+	KtRawtracepoint2 *ebpf.Program `ebpf:"kt_rawtracepoint_2"`
 }
 
 func (p *offcpuPrograms) Close() error {
 	return _OffcpuClose(
 		p.KtEnd3,
 		p.KtOnFork,
-		p.KtTracepoint1,
-		p.KtTracepoint2,
+		p.KtRawtracepoint1,
+		p.KtRawtracepoint2,
 	)
 }
 
@@ -147,4 +147,4 @@ func _OffcpuClose(closers ...io.Closer) error {
 //go:embed offcpu_bpfel.o
 var _OffcpuBytes []byte
 
-// SHA-256 of the generated C, then the object: df243233b8a2a8f1756650e7b649281926bf0b13a7fc13a26d93cd421bd9db78
+// SHA-256 of the generated C, then the object: 3cc35311d33ac7346721d500fc9ab59073b245cdbd167a734d56ab4996fdefd5

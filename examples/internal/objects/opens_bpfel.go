@@ -151,4 +151,4 @@ func _OpensClose(closers ...io.Closer) error {
 //go:embed opens_bpfel.o
 var _OpensBytes []byte
 
-// SHA-256 of the generated C, then the object: b724bce0d41db7bf8f1fcadf3698e19c683fae38c8992d2849a0e1c0b2a58969
+// SHA-256 of the generated C, then the object: d34ca1015f23dadd9b6f9a93d23c08eaa6dd33c545a51a6bbaa216bedb96bf4b

@@ -143,4 +143,4 @@ func _ProfileClose(closers ...io.Closer) error {
 //go:embed profile_bpfel.o
 var _ProfileBytes []byte
 
-// SHA-256 of the generated C, then the object: 60508b07f89e9151cf7bd064de096836d466ae31117d937f5d969231b04a3226
+// SHA-256 of the generated C, then the object: a5d1a835e247cbbc17b7210f82b2299889357530528e93a8bd84566e279b3afa

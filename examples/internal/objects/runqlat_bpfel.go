@@ -155,4 +155,4 @@ func _RunqlatClose(closers ...io.Closer) error {
 //go:embed runqlat_bpfel.o
 var _RunqlatBytes []byte
 
-// SHA-256 of the generated C, then the object: b713a69794ebbc30bc130de147e7773246670b0fbcc81a7afdc4cd4d6c0714a5
+// SHA-256 of the generated C, then the object: 8b86cdbfe1a99e9ec10474d1c121b3319fae3812ceedd49c29d4496fce06ac5e

@@ -147,4 +147,4 @@ func _StraceClose(closers ...io.Closer) error {
 //go:embed strace_bpfel.o
 var _StraceBytes []byte
 
-// SHA-256 of the generated C, then the object: dab6da8945e0f02ee30e9cb10202f903b5f1904f079e8c60e26ae6f5b5e930a3
+// SHA-256 of the generated C, then the object: fdd00b0c5d31aff5fc9b82e2a7c8ff2697ad71110eec83362049456dbd281433

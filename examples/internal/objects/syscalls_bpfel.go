@@ -151,4 +151,4 @@ func _SyscallsClose(closers ...io.Closer) error {
 //go:embed syscalls_bpfel.o
 var _SyscallsBytes []byte
 
-// SHA-256 of the generated C, then the object: e8030d95a2ca9b77298b0bdb5860cde396ef854e0ea99c5022bf5433f4a497b4
+// SHA-256 of the generated C, then the object: 74bb05fbeb080586810f47379002dc085a88a3dfa69f32b3544b786228eb38ab

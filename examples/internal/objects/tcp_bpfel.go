@@ -155,4 +155,4 @@ func _TcpClose(closers ...io.Closer) error {
 //go:embed tcp_bpfel.o
 var _TcpBytes []byte
 
-// SHA-256 of the generated C, then the object: 02155e66e0c23e7e68a9d84aaaf9029aa9aac27495ab141bc6ca75f60ab7eec7
+// SHA-256 of the generated C, then the object: e1f34748cc3b4fa0c63a4e3bee552068b996467000face5739adf71888bcece3

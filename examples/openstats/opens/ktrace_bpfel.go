@@ -143,4 +143,4 @@ func _KtraceClose(closers ...io.Closer) error {
 //go:embed ktrace_bpfel.o
 var _KtraceBytes []byte
 
-// SHA-256 of the generated C, then the object: c2e0db623ec7ac88d0b57210baa2d996454d83dd452d10e2e4adb361fd7533bd
+// SHA-256 of the generated C, then the object: 8c4782e0bf1f6e14b32b09ee1648f9ee1a0d2ee0638994b76d5e03eebb1dd2a2

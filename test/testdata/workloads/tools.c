@@ -40,10 +40,10 @@ FRAME void naps(void)
 		syscall(SYS_nanosleep, &(struct timespec){.tv_nsec = 40000000}, NULL);
 }
 
-// spin uses 300 ms of CPU time, however busy the machine is.
+// spin uses 500 ms of CPU time, however busy the machine is.
 FRAME void spin(void)
 {
-	while (clock() < CLOCKS_PER_SEC * 3 / 10)
+	for (clock_t start = clock(); clock() - start < CLOCKS_PER_SEC / 2;)
 		for (volatile int i = 0; i < 3000000; i++)
 			;
 }
