@@ -11,6 +11,7 @@ import (
 
 	"github.com/ktrace/ktrace/bpf/object"
 	"github.com/ktrace/ktrace/bpf/probe"
+	"github.com/ktrace/ktrace/runtime/internal/ring"
 )
 
 // A conductor takes a run through its course: begin, live, stop, end.
@@ -106,11 +107,12 @@ func (c *conductor) trace() {
 		return
 	}
 
-	var timers sync.WaitGroup
-	defer timers.Wait()
+	var background sync.WaitGroup
+	defer background.Wait()
 	defer c.Stop()
+	background.Go(c.snapshots.readAhead)
 	if schedule := c.schedule(); len(schedule) > 0 {
-		timers.Go(func() { runTimers(schedule, c.stopping) })
+		background.Go(func() { runTimers(schedule, c.stopping) })
 	}
 	var deadline <-chan time.Time
 	if c.options.Duration > 0 {
@@ -177,6 +179,7 @@ func (c *conductor) turnOff() {
 		c.fail(errors.Join(errors.New("the last records may be missing"), err))
 	}
 	c.fence.SetLive(false)
+	c.snapshots.stopped.Store(ring.Now())
 }
 
 // sync waits until every record so far is delivered, and reports whether they were.

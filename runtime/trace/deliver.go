@@ -99,8 +99,7 @@ func (d *delivery) take(cpu int, data []byte) error {
 		return d.probes.attached.Unwatch(record.Fields().Member(0).Uint())
 	}
 	for _, i := range bound.mapFields {
-		field := record.Fields().Member(i)
-		snapshot, err := d.snapshot(field.Type.Number, uint32(field.Uint()), record.Time())
+		snapshot, err := d.snapshots.take(printOf(record, i))
 		if err != nil {
 			return err
 		}
@@ -111,15 +110,14 @@ func (d *delivery) take(cpu int, data []byte) error {
 
 // control prints, clears or zeroes a map.
 func (d *delivery) control(record *event.Record, mapField int) error {
-	fields := record.Fields()
-	index, generation := fields.Member(mapField).Type.Number, uint32(fields.Member(mapField).Uint())
+	fields, p := record.Fields(), printOf(record, mapField)
 	switch record.Schema.Action {
 	case object.ClearMap:
-		return d.store.Clear(index, generation)
+		return d.store.Clear(p.index, p.generation)
 	case object.ZeroMap:
-		return d.store.Zero(index, generation)
+		return d.store.Zero(p.index, p.generation)
 	}
-	snapshot, err := d.snapshot(index, generation, record.Time())
+	snapshot, err := d.snapshots.take(p)
 	if err != nil {
 		return err
 	}

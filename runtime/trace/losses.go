@@ -17,6 +17,7 @@ const (
 	probeSkipped   object.CounterKind = "probe_skipped"
 	intervalBehind object.CounterKind = "interval_behind"
 	outOfOrder     object.CounterKind = "out_of_order"
+	mapStale       object.CounterKind = "map_stale"
 	cpuUnsampled   object.CounterKind = "cpu_unsampled"
 	symbolsLost    object.CounterKind = "symbols_lost"
 )
@@ -74,6 +75,10 @@ var wordings = map[object.CounterKind]wording{
 		"{n} event{s} {were} shown after a later event of another thread, because a CPU stalled while it wrote them",
 		"nothing is missing, and each thread's events are in order; sort by time if it matters",
 	},
+	mapStale: {
+		"{n} print{s} of {subject} showed the map as it was over a second later, because the output did not keep up",
+		"print less, or follow the print with clear or zero, which makes it exact",
+	},
 	cpuUnsampled: {
 		"{subject} took no samples on {n} CPU{s} that came online during the run",
 		"start the trace again after a suspend, or after CPUs are added",
@@ -99,6 +104,7 @@ func (t *Tracer) Losses() []*event.Loss {
 	}
 	for i, m := range t.manifest.Maps {
 		list.add(object.MapFull, t.store.Uncarried(i), "", m.Name)
+		list.add(mapStale, t.snapshots.stale[i].Load(), "", m.Name)
 	}
 	t.faults.addLosses(&list, t.manifest)
 	t.probes.addMisses(&list)

@@ -107,13 +107,12 @@ func (n *names) visitHeld(visit func(blob []byte)) error {
 		if !schema.Key.Root.Symbolic && !schema.Value.Root.Symbolic {
 			continue
 		}
-		entries, err := n.tracer.store.Current(index)
-		if err != nil {
-			return err
-		}
-		for _, entry := range entries {
+		err := n.tracer.store.Visit(index, func(entry event.Entry) {
 			schema.Key.Value(entry.Key).Walk(held)
 			schema.Value.Value(entry.Value).Walk(held)
+		})
+		if err != nil {
+			return err
 		}
 	}
 	return nil

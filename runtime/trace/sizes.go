@@ -95,7 +95,7 @@ func (t *Tracer) openRings(created map[string]*ebpf.Map) error {
 	}
 	if array := created[object.MapControl]; array != nil {
 		control := t.ringSource(array, true, smallestRing, usualRing)
-		control.Backlog = controlBacklog
+		control.Backlog, control.Preview = controlBacklog, t.snapshots.preview
 		sources = append(sources, control)
 	}
 	config := ring.Config{Sources: sources, Lost: t.unwritten, EachRound: t.stopIfExited}

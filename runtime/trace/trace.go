@@ -52,14 +52,15 @@ type Tracer struct {
 	target       int
 	targetExited <-chan struct{}
 
-	probes  *probes
-	schemas *schemas
-	names   *names
-	globals *globals
-	faults  faults
-	fence   scriptmaps.Fence
-	store   *scriptmaps.Store
-	reader  *ring.Reader
+	probes    *probes
+	schemas   *schemas
+	names     *names
+	globals   *globals
+	faults    faults
+	fence     scriptmaps.Fence
+	store     *scriptmaps.Store
+	snapshots *snapshots
+	reader    *ring.Reader
 	// burstCPU has the large ring, and is where the programs run that need it. It is -1 if none does.
 	burstCPU int
 	// mapSizes holds the most keys that each of the script's maps takes.
@@ -117,6 +118,9 @@ func (t *Tracer) load(ctx context.Context, obj *object.Object) (err error) {
 
 	spec := privateSpec(obj.Spec)
 	if t.schemas, err = t.bindSchemas(obj, spec); err != nil {
+		return err
+	}
+	if t.snapshots, err = t.newSnapshots(); err != nil {
 		return err
 	}
 	t.sizeMaps(spec, cpus)
@@ -195,20 +199,12 @@ func (t *Tracer) ReadMap(name string) (*event.Map, error) {
 }
 
 func (t *Tracer) currentMap(index int) (*event.Map, error) {
-	snapshot, err := t.snapshot(index, t.globals.generation(index), 0)
-	if err == nil {
-		snapshot.Time = ring.Now()
-	}
-	return snapshot, err
-}
-
-// snapshot reads a map for a print that saw this generation at this time.
-func (t *Tracer) snapshot(index int, generation uint32, time uint64) (*event.Map, error) {
-	entries, err := t.store.Read(index, generation, time)
+	generation := t.globals.generation(index)
+	entries, err := t.store.Read(index, generation, 0)
 	if err != nil {
 		return nil, err
 	}
-	return &event.Map{Schema: t.schemas.maps[index], Time: time, Generation: generation, Entries: entries}, nil
+	return &event.Map{Schema: t.schemas.maps[index], Time: ring.Now(), Generation: generation, Entries: entries}, nil
 }
 
 func (t *Tracer) onClose(c io.Closer) { t.closers = append(t.closers, c) }

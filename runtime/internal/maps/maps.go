@@ -53,9 +53,18 @@ func NewStore(manifest *object.Manifest, specs map[string]*ebpf.MapSpec, created
 	return s, nil
 }
 
-// Current returns the entries that a map has now.
-func (s *Store) Current(index int) ([]event.Entry, error) {
-	return s.Read(index, s.generation(index), 0)
+// Visit shows each entry that a map has in the kernel, at least once, and needs
+// little memory however large the map is. An entry is valid only during the call.
+func (s *Store) Visit(index int, visit func(event.Entry)) error {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	t := s.tables[index]
+	walk := func() error { return t.walker.each(0, 0, func(e element) { visit(t.entry(e)) }) }
+	err := walk()
+	if err == nil && t.Aggregate == object.Plain { // as in table.read
+		err = walk()
+	}
+	return err
 }
 
 // Read returns the entries of a generation, for a print that happened at the given boot time.

@@ -10,6 +10,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/ktrace/ktrace/bpf/object"
+	"github.com/ktrace/ktrace/runtime/event"
 	"github.com/ktrace/ktrace/runtime/internal/host"
 	"github.com/ktrace/ktrace/runtime/internal/ring"
 )
@@ -28,12 +29,17 @@ type fixture struct {
 
 func newFixture(t *testing.T, live bool) *fixture {
 	t.Helper()
+	return newFixtureOf(t, live, 8)
+}
+
+func newFixtureOf(t *testing.T, live bool, valueSize uint32) *fixture {
+	t.Helper()
 	if err := host.CheckPrivileges(); err != nil {
 		t.Skip(err)
 	}
 	u32, u64 := &btf.Int{Name: "u32", Size: 4}, &btf.Int{Name: "u64", Size: 8}
 	spec := &ebpf.MapSpec{
-		Type: ebpf.Hash, KeySize: 16, ValueSize: 8, MaxEntries: 20000, Flags: unix.BPF_F_NO_PREALLOC,
+		Type: ebpf.Hash, KeySize: 16, ValueSize: valueSize, MaxEntries: 20000, Flags: unix.BPF_F_NO_PREALLOC,
 		Key:   &btf.Struct{Size: 16, Members: []btf.Member{{Name: "generation", Type: u32}, {Name: "key", Type: u64, Offset: 64}}},
 		Value: &btf.Struct{Size: 8, Members: []btf.Member{{Name: "value", Type: u64}}},
 	}
@@ -143,6 +149,23 @@ func TestKernelZeroCountsTheKeysThatFindNoRoom(t *testing.T) {
 	// A full map still tells a key that it has from one that it has no room for.
 	if got := f.Uncarried(0); got != 300 {
 		t.Errorf("%d keys were counted as dropped, want 300", got)
+	}
+}
+
+func TestKernelVisitsALargeMapInParts(t *testing.T) {
+	const keys, valueSize = 2000, 4000
+	f := newFixtureOf(t, true, valueSize)
+	for key := range uint64(keys) {
+		if err := f.kernel.Put(testKey{Key: key}, make([]byte, valueSize)); err != nil {
+			t.Fatal(err)
+		}
+	}
+	seen := map[string]bool{}
+	if err := f.Visit(0, func(e event.Entry) { seen[string(e.Key)] = true }); err != nil {
+		t.Fatal(err)
+	}
+	if buffer := len(f.tables[0].walker.memory); len(seen) != keys || buffer > keys*valueSize/2 {
+		t.Errorf("saw %d of %d keys, through a buffer of %d bytes", len(seen), keys, buffer)
 	}
 }
 

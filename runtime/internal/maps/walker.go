@@ -1,6 +1,7 @@
 package maps
 
 import (
+	"errors"
 	"slices"
 
 	"github.com/cilium/ebpf"
@@ -19,6 +20,8 @@ type walkRequest struct {
 	Count uint64 // 0; coming from outside, it is unknown to the verifier
 	Take  uint64 // 1 to copy and delete only the generations before Bound
 	Bound uint64
+	// Only the elements count for which a hash of the key's last word, under Mask, is Part.
+	Mask, Part uint64
 }
 
 // Offsets in walkRequest.
@@ -26,7 +29,9 @@ const (
 	requestCount = 0
 	requestTake  = 8
 	requestBound = 16
-	requestSize  = 24
+	requestMask  = 24
+	requestPart  = 32
+	requestSize  = 40
 )
 
 // read copies every element.
@@ -52,29 +57,61 @@ func (w *walker) take(bound uint32) ([]element, error) {
 	}
 }
 
-// walk runs the program once. If the buffer was too small, it is large enough afterwards.
-func (w *walker) walk(request walkRequest) (_ []element, whole bool, err error) {
-	const firstCapacity = 256
-	if w.program == nil {
-		if err := w.resize(min(firstCapacity, w.source.MaxEntries())); err != nil {
-			return nil, false, err
+// each visits the elements of one part of the map, and halves a part that would need a large buffer.
+func (w *walker) each(mask, part uint64, visit func(element)) error {
+	const partBytes, mostParts = 2 << 20, 256
+	for {
+		found, err := w.run(walkRequest{Mask: mask, Part: part})
+		switch {
+		case err != nil:
+		case found <= w.buffer.MaxEntries():
+			for i := range int(found) {
+				visit(w.element(w.memory, i))
+			}
+			return nil
+		case uint64(found)*uint64(w.buffer.ValueSize()) > partBytes && mask+1 < mostParts:
+			return errors.Join(w.each(2*mask+1, part, visit), w.each(2*mask+1, part+mask+1, visit))
+		default:
+			err = w.resize(found + found/4)
+		}
+		if err != nil {
+			return err
 		}
 	}
-	found, err := w.program.Run(&ebpf.RunOptions{Context: request})
+}
+
+// walk runs the program once. If the buffer was too small, it is large enough afterwards.
+func (w *walker) walk(request walkRequest) (_ []element, whole bool, err error) {
+	found, err := w.run(request)
 	if err != nil {
 		return nil, false, err
 	}
-	capacity, size := w.buffer.MaxEntries(), int(w.buffer.ValueSize())
-	elements := make([]element, min(found, capacity))
-	bytes := slices.Clone(w.memory[:len(elements)*size])
+	elements := make([]element, min(found, w.buffer.MaxEntries()))
+	bytes := slices.Clone(w.memory[:len(elements)*int(w.buffer.ValueSize())])
 	for i := range elements {
-		slot := bytes[i*size:]
-		elements[i] = element{Key: slot[:w.source.KeySize()], Value: slot[roundUp(w.source.KeySize()):][:w.source.ValueSize()]}
+		elements[i] = w.element(bytes, i)
 	}
-	if found > capacity {
+	if int(found) > len(elements) {
 		return elements, false, w.resize(found + found/4)
 	}
 	return elements, true, nil
+}
+
+// run returns the number of elements that the request matches, which may be more than the buffer took.
+func (w *walker) run(request walkRequest) (found uint32, err error) {
+	const firstCapacity = 256
+	if w.program == nil {
+		if err := w.resize(min(firstCapacity, w.source.MaxEntries())); err != nil {
+			return 0, err
+		}
+	}
+	return w.program.Run(&ebpf.RunOptions{Context: request})
+}
+
+// element returns one element of the buffer, or of a copy of it.
+func (w *walker) element(buffer []byte, i int) element {
+	slot := buffer[i*int(w.buffer.ValueSize()):]
+	return element{Key: slot[:w.source.KeySize()], Value: slot[roundUp(w.source.KeySize()):][:w.source.ValueSize()]}
 }
 
 func (w *walker) resize(capacity uint32) error {
@@ -101,7 +138,18 @@ func (w *walker) main() asm.Instructions {
 // visit counts one element and, if the buffer has room, copies it.
 func (w *walker) visit() asm.Instructions {
 	const key, value, request, slot = asm.R6, asm.R7, asm.R8, asm.R9
-	code := asm.Instructions{asm.Mov.Reg(key, asm.R2), asm.Mov.Reg(value, asm.R3), asm.Mov.Reg(request, asm.R4)}
+	const oddMultiplier = 0x61c88647
+	code := asm.Instructions{
+		asm.Mov.Reg(key, asm.R2), asm.Mov.Reg(value, asm.R3), asm.Mov.Reg(request, asm.R4),
+
+		asm.LoadMem(asm.R1, key, int16(max(w.source.KeySize(), 8)-8), asm.Word),
+		asm.Mul.Imm32(asm.R1, oddMultiplier),
+		asm.RSh.Imm32(asm.R1, 24),
+		asm.LoadMem(asm.R2, request, requestMask, asm.DWord),
+		asm.And.Reg(asm.R1, asm.R2),
+		asm.LoadMem(asm.R2, request, requestPart, asm.DWord),
+		asm.JNE.Reg(asm.R1, asm.R2, "done"),
+	}
 	cleared := w.layout.generation.end > 0
 	if cleared {
 		code = append(code,

@@ -28,6 +28,8 @@ type Source struct {
 	// Backlog bounds the bytes that wait in memory. Each source has its own, so
 	// that a flood on one does not shut out another.
 	Backlog int
+	// Preview, if set, is shown each record as it enters the backlog. It must not block.
+	Preview func(record []byte)
 }
 
 type source struct {
@@ -59,8 +61,19 @@ func (s *source) drain(runs []run, now uint64) (_ []run, unread uint64) {
 			return runs, unread
 		}
 		cpu := slices.Index(s.oldest, unread)
-		runs = s.backlog.fill(s.rings[cpu], cpu, runs)
+		known := len(runs)
+		if runs = s.backlog.fill(s.rings[cpu], cpu, runs); s.Preview != nil {
+			s.preview(runs[known:])
+		}
 		s.oldest[cpu] = oldestSample(s.rings[cpu])
+	}
+}
+
+func (s *source) preview(runs []run) {
+	for _, run := range runs {
+		for rest := run.samples; len(rest) > 0; rest = rest[recordLength(rest):] {
+			s.Preview(rest[samplePayload:recordLength(rest)])
+		}
 	}
 }
 
