@@ -40,12 +40,12 @@ func (p *perfetto) Write(e event.Event) error {
 	}
 	point, known := p.probes[r.Schema]
 	if !known {
-		point.Probe = printable(r.Schema.Probe)
+		point.Probe = render.Printable(r.Schema.Probe)
 		point.Call, point.Edge = timeline.Classify(point.Probe)
 		p.probes[r.Schema] = point
 	}
 	if string(p.comm) != string(r.Comm()) {
-		p.comm, p.shown = append(p.comm[:0], r.Comm()...), printable(string(r.Comm()))
+		p.comm, p.shown = append(p.comm[:0], r.Comm()...), render.Printable(string(r.Comm()))
 	}
 	p.printer.Clock = p.clock
 	if r.Schema.Action == object.Out {

@@ -98,7 +98,7 @@ func (s *samples) addRecord(r *event.Record) {
 		}
 	})
 	if found {
-		s.labels = append(s.labels, profile.Frame{Name: printable(string(r.Comm()))})
+		s.labels = append(s.labels, profile.Frame{Name: render.Printable(string(r.Comm()))})
 		s.total.Add(profile.Measure{Name: "records", Unit: "count"}, s.stack(), 1)
 	}
 }
@@ -107,7 +107,7 @@ func (s *samples) addMap(m *event.Map) {
 	if !holdsStack(m.Schema.Key.Root) {
 		return
 	}
-	name := printable(m.Schema.Name)
+	name := render.Printable(m.Schema.Name)
 	if earlier, ok := s.latest[name]; ok && earlier.generation != m.Generation {
 		s.total.Merge(earlier.stacks)
 	}
@@ -156,8 +156,11 @@ func (s *samples) addFrames(scope event.Scope, stack decode.Value) {
 	}
 	for _, f := range slices.Backward(scope.Stack(stack).Frames) {
 		frame := profile.Frame{
-			Origin: origin, Name: printable(frameName(&f)), Address: f.Address, Object: printable(f.Object),
-			BuildID: printable(f.BuildID), File: printable(f.File), Line: f.Line, Inlined: f.Inlined,
+			Origin: origin, Name: render.Printable(frameName(&f)), Address: f.Address, Object: render.Printable(f.Object),
+			BuildID: render.Printable(f.BuildID), File: render.Printable(f.File), Line: f.Line, Inlined: f.Inlined,
+		}
+		if f.Marker != "" {
+			frame.Origin = profile.Label
 		}
 		if origin == profile.User && f.FileOffset != 0 {
 			frame.Address = f.FileOffset // the same in every run of the program

@@ -50,7 +50,7 @@ func (s *runSummary) include(subject string, at uint64) {
 }
 
 func (s *runSummary) note(text string) {
-	if text = printable(text); len(s.notes) < mostNotes && !slices.Contains(s.notes, text) {
+	if text = render.Printable(text); len(s.notes) < mostNotes && !slices.Contains(s.notes, text) {
 		s.notes = append(s.notes, text)
 	}
 }
@@ -60,19 +60,9 @@ func (s *runSummary) title() string {
 	if len(subjects) == mostSubjects {
 		subjects = append(slices.Clone(subjects[:mostSubjects-1]), "…")
 	}
-	return fmt.Sprintf("%s at %s", printable(strings.Join(subjects, ", ")), s.clock.Time(s.last).UTC().Format(time.DateTime+" MST"))
+	return fmt.Sprintf("%s at %s", render.Printable(strings.Join(subjects, ", ")), s.clock.Time(s.last).UTC().Format(time.DateTime+" MST"))
 }
 
 func (s *runSummary) span() (time.Time, time.Duration) {
 	return s.clock.Time(s.first), time.Duration(s.last - s.first)
-}
-
-// printable escapes traced text as the text format does.
-func printable(text string) string {
-	for i := range len(text) {
-		if c := text[i]; c < ' ' || c > '~' || c == '\\' {
-			return string(render.AppendEscaped(nil, text))
-		}
-	}
-	return text
 }

@@ -13,8 +13,8 @@ import (
 	"github.com/ktrace/ktrace/runtime/recording/internal/chunk"
 )
 
-// unpack returns a file's items, and pack makes a file of items. Fuzzing in
-// between gets past the checksums, which would stop nearly every changed file.
+// unpack returns a file's items, and pack makes a file of items. Fuzzing the
+// items gets past the checksums, which would stop nearly every changed file.
 func unpack(t testing.TB, file []byte) (items []byte) {
 	r, err := chunk.NewReader(bytes.NewReader(file))
 	for err == nil {
@@ -48,12 +48,8 @@ func seedFiles(f *testing.F) (files [][]byte) {
 	return files
 }
 
-// report prints a file in every format, in one pass.
-func report(t *testing.T, file []byte) {
-	r, err := NewReader(bytes.NewReader(file))
-	if err != nil {
-		return
-	}
+// report prints a recording in every format, in one pass.
+func report(t *testing.T, r *Reader) {
 	r.OnProgram = func(*event.Program) {}
 	var sinks []event.Sink
 	for _, format := range output.Formats() {
@@ -75,14 +71,26 @@ func FuzzFile(f *testing.F) {
 	for _, file := range seedFiles(f) {
 		f.Add(file)
 	}
-	f.Fuzz(report)
+	f.Fuzz(func(t *testing.T, file []byte) {
+		if r, err := NewReader(bytes.NewReader(file)); err == nil {
+			report(t, r)
+		}
+	})
 }
 
 func FuzzItems(f *testing.F) {
 	for _, file := range seedFiles(f) {
 		f.Add(unpack(f, file))
 	}
-	f.Fuzz(func(t *testing.T, items []byte) { report(t, pack(t, items)) })
+	empty := record(f)
+	f.Fuzz(func(t *testing.T, items []byte) {
+		r, err := NewReader(bytes.NewReader(empty))
+		if err != nil {
+			t.Fatal(err)
+		}
+		r.items.rest = items
+		report(t, r)
+	})
 }
 
 func TestSoundChunksWithBadItems(t *testing.T) {

@@ -16,7 +16,13 @@ type nameTable struct {
 	answers map[string][]byte
 	timed   map[timedSubject][]byte // for the coming event only
 	cost    int
+
+	// stacks holds decoded answers, until they have mostDecoded frames in all.
+	stacks  map[string]*event.Stack
+	decoded int
 }
+
+const mostDecoded = 1 << 15
 
 type timedSubject struct {
 	subject string
@@ -24,7 +30,7 @@ type timedSubject struct {
 }
 
 func (t *nameTable) forget() {
-	*t = nameTable{answers: map[string][]byte{}}
+	*t = nameTable{answers: map[string][]byte{}, stacks: map[string]*event.Stack{}}
 }
 
 func (t *nameTable) addFrame(item []byte) error {
@@ -57,6 +63,7 @@ func (t *nameTable) addAnswer(item []byte) error {
 	t.cost += answerCost + len(item)
 	if !isTimed {
 		t.answers[key.subject] = encoded
+		delete(t.stacks, key.subject)
 		return nil
 	}
 	if t.timed == nil {
@@ -88,8 +95,20 @@ func (t *nameTable) find(q question) answer {
 }
 
 func (t *nameTable) Stack(mark object.Mark, blob []byte) *event.Stack {
-	a := t.find(t.stack(mark, blob))
-	return &event.Stack{Source: event.Source(a.text), Truncated: a.truncated, Frames: a.frames}
+	q := t.stack(mark, blob)
+	if stack := t.stacks[string(q.subject)]; stack != nil && t.timed == nil {
+		return stack
+	}
+	a := t.find(q)
+	stack := &event.Stack{Source: event.Source(a.text), Truncated: a.truncated, Frames: a.frames}
+	if t.timed == nil {
+		if t.decoded += 1 + len(a.frames) + len(q.subject)/frameCost; t.decoded > mostDecoded {
+			clear(t.stacks)
+			t.decoded = 0
+		}
+		t.stacks[string(q.subject)] = stack
+	}
+	return stack
 }
 
 func (t *nameTable) Branches(blob []byte) []event.Branch {

@@ -14,12 +14,18 @@ type nameKeeper struct {
 	put  func(tag, []byte)
 	asker
 
-	frames  map[event.Frame]uint64
+	frames  map[uint64][]keptFrame // by address, which is quicker to hash than all of a frame
+	count   uint64                 // of frames
 	answers map[string]*keptAnswer
 	cost    int
 	event   uint64 // counts the events
 
 	encoded, item []byte
+}
+
+type keptFrame struct {
+	event.Frame
+	number uint64
 }
 
 type keptAnswer struct {
@@ -28,13 +34,13 @@ type keptAnswer struct {
 }
 
 func newNameKeeper(live event.Names, put func(tag, []byte)) *nameKeeper {
-	return &nameKeeper{live: live, put: put, frames: map[event.Frame]uint64{}, answers: map[string]*keptAnswer{}}
+	return &nameKeeper{live: live, put: put, frames: map[uint64][]keptFrame{}, answers: map[string]*keptAnswer{}}
 }
 
 // resolve writes the answers that the event needs, and that a reader lacks.
 func (k *nameKeeper) resolve(e event.Event) {
 	if k.cost > nameBudget {
-		k.frames, k.answers, k.cost = map[event.Frame]uint64{}, map[string]*keptAnswer{}, 0
+		k.frames, k.answers, k.count, k.cost = map[uint64][]keptFrame{}, map[string]*keptAnswer{}, 0, 0
 		k.put(tagForget, nil)
 	}
 	k.event++
@@ -69,15 +75,20 @@ func (k *nameKeeper) keep(q question, a answer) {
 }
 
 func (k *nameKeeper) frameNumber(frame *event.Frame) uint64 {
-	number, known := k.frames[*frame]
-	if !known {
-		number = uint64(len(k.frames))
-		k.frames[*frame] = number
-		k.item = appendFrame(k.item[:0], frame)
-		k.cost += frameCost + len(k.item)
-		k.put(tagFrame, k.item)
+	kept := k.frames[frame.Address]
+	for i := range kept {
+		if kept[i].Frame == *frame {
+			return kept[i].number
+		}
 	}
-	return number
+	// Programs can follow each other at one address without end. A frame that is dropped is only written again.
+	const mostAtOneAddress = 32
+	k.frames[frame.Address] = append(kept[max(len(kept)-mostAtOneAddress, 0):], keptFrame{*frame, k.count})
+	k.item = appendFrame(k.item[:0], frame)
+	k.cost += frameCost + len(k.item)
+	k.put(tagFrame, k.item)
+	k.count++
+	return k.count - 1
 }
 
 func (k *nameKeeper) Stack(mark object.Mark, blob []byte) *event.Stack {

@@ -48,7 +48,13 @@ func (r *Reader) Summarize() (*Summary, error) {
 	}
 	objects := map[Object]bool{}
 	r.OnProgram = func(p *event.Program) { s.Programs = append(s.Programs, p) }
-	r.OnFrame = func(f *event.Frame) { objects[Object{f.Object, f.BuildID}] = true }
+	r.OnFrame = func(f *event.Frame) {
+		object := Object{f.Object, f.BuildID}
+		if object == (Object{Path: "vmlinux"}) {
+			object.BuildID = r.header.Host.KernelBuildID
+		}
+		objects[object] = true
+	}
 	var clock event.Clock
 	e, err := r.Next()
 	for ; err == nil; e, err = r.Next() {
@@ -157,7 +163,7 @@ type page struct{ *tabwriter.Writer }
 // row escapes its cells, since a file from elsewhere must not drive the terminal.
 func (p page) row(cells ...string) {
 	for i, cell := range cells {
-		cells[i] = strings.ReplaceAll(string(render.AppendEscaped(nil, cell)), "\t", `\t`)
+		cells[i] = strings.ReplaceAll(render.Printable(cell), "\t", `\t`)
 	}
 	fmt.Fprintln(p, strings.Join(cells, "\t"))
 }

@@ -1,5 +1,5 @@
 // Package inode opens a file by its number. That finds a file whose path is of no
-// use, as in a container that has already gone, and leads a traced process no
+// use, as in a container that has already gone, and leaves a traced process no
 // way to put another file in its place.
 package inode
 
@@ -19,9 +19,9 @@ type ID struct {
 	Generation    uint32
 }
 
-var errNoHandle = errors.New("the file is on no mounted ext4, XFS or tmpfs")
+var errNoHandle = errors.New("the file is on no mounted ext4 or XFS")
 
-// Open returns an O_PATH descriptor of the file. It knows how ext4, XFS and tmpfs make a handle of an inode.
+// Open returns an O_PATH descriptor of the file. It knows how ext4 and XFS make a handle of an inode.
 func Open(id ID) (fd int, err error) {
 	mounts, err := os.ReadFile("/proc/self/mountinfo")
 	if err != nil {
@@ -55,8 +55,6 @@ func (id ID) handle(system string) (unix.FileHandle, bool) {
 		return unix.NewFileHandle(inodeAndGeneration, order.AppendUint32(order.AppendUint32(nil, uint32(id.Inode)), id.Generation)), true
 	case "xfs":
 		return unix.NewFileHandle(wideXFS, order.AppendUint32(order.AppendUint64(nil, id.Inode), id.Generation)), true
-	case "tmpfs":
-		return unix.NewFileHandle(inodeAndGeneration, order.AppendUint64(order.AppendUint32(nil, id.Generation), id.Inode)), true
 	}
 	return unix.FileHandle{}, false
 }

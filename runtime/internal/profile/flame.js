@@ -28,6 +28,12 @@ function shade(name) {
   return hash / 1009;
 }
 
+// fitted drops a Go package's path from a name that has no room for it.
+function fitted(name, pixels) {
+  const characterWidth = 7.3;
+  return name.length * characterWidth < pixels ? name : name.replace(/^(\w[\w.-]*\/)+(?=[\w%-]+\.)/, "");
+}
+
 function draw() {
   const pixels = byId("graph").clientWidth / zoomed.width;
   const rows = [];
@@ -43,7 +49,7 @@ function draw() {
     element.style.width = 100 * width / zoomed.width + "%";
     element.style.setProperty("--shade", shade(box.func.name));
     element.dataset.index = index;
-    if (width * pixels > 20) element.textContent = box.func.name;
+    if (width * pixels > 20) element.textContent = fitted(box.func.name, width * pixels);
     rows[box.depth] ??= Object.assign(document.createElement("div"), { className: "row" });
     rows[box.depth].append(element);
   });

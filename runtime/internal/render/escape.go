@@ -68,6 +68,14 @@ func isActive(r rune) bool {
 // AppendEscaped appends traced text so that it cannot drive a terminal or start a line.
 func AppendEscaped[T text](dst []byte, s T) []byte { return appendForTerminal(dst, s, false) }
 
+// Printable is AppendEscaped for a string.
+func Printable(s string) string {
+	if ordinaryPrefix(s) == len(s) {
+		return s
+	}
+	return string(AppendEscaped(nil, s))
+}
+
 // appendQuoted appends text as a C string, from which every byte can be recovered.
 func appendQuoted[T text](dst []byte, s T) []byte {
 	return append(appendForTerminal(append(dst, '"'), s, true), '"')
