@@ -44,8 +44,9 @@ func chooseLBR(options *Options, symbols *symbol.Kernel) (*lbr, error) {
 		l, err := openKernelLBR(options.PID, options.Kernel, symbols)
 		if err != nil {
 			say(options.Warn, "branches is empty: %v", err)
-		} else if wantsStacks {
-			say(options.Warn, "branches has the CPU's branch records, so ustack uses frame pointers")
+		}
+		if wantsStacks {
+			say(options.Warn, "ustack falls back to frame pointers: the CPU has one filter for its records, and this script asks for the kernel's")
 		}
 		return l, nil
 	}

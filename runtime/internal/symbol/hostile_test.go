@@ -90,6 +90,18 @@ func TestHugeTablesAreRefused(t *testing.T) {
 	}
 }
 
+func TestASlowFileKeepsItsNames(t *testing.T) {
+	path, symbols := build(t, "-g", "")
+	var said warnings
+	p := newProcesses(t, Options{DebugInfo: true, Warn: said.add})
+	when := p.run(t, parentPID, path)
+	p.byPID[parentPID].mappings[0].file.spent = mostReadingTime
+	if got := p.name(parentPID, when, loadBase+symbols["in_folded"]); got != "hidden" {
+		t.Errorf("got %q", got)
+	}
+	said.wantOne(t, "no lines")
+}
+
 type stuckReader chan struct{}
 
 func (r stuckReader) ReadAt([]byte, int64) (int, error) {
@@ -130,6 +142,10 @@ func TestPerfMap(t *testing.T) {
 		if got := m.find(step.address).symbol; got != step.want {
 			t.Errorf("%#x is %q, want %q", step.address, got, step.want)
 		}
+	}
+	write(t, m.path, "1000 10 anew\n")
+	if m.update(&warner{}); m.find(0x1009).symbol != "anew" {
+		t.Error("a file that was cut is not read anew")
 	}
 }
 

@@ -9,6 +9,7 @@ import (
 	"slices"
 	"strings"
 	"sync"
+	"time"
 
 	"golang.org/x/sys/unix"
 
@@ -82,7 +83,16 @@ type tables struct {
 	// described outlives the image, so that large files used in turn are not read over and over.
 	described map[uint64]*description
 	code      codeFacts
+	// spent is the time that the file has taken so far, and evictions how often it made room while it was large.
+	spent     time.Duration
+	evictions int
 }
+
+// A file that has taken this long loses its lines, and after twice as long its names.
+const mostReadingTime = 30 * time.Second
+
+// affordsLines is false for a file whose DWARF is slow, or takes turns in memory with another's.
+func (t *tables) affordsLines() bool { return t.spent < mostReadingTime && t.evictions < 2 }
 
 func (f *file) weight() int {
 	if f.image == nil {
@@ -92,6 +102,9 @@ func (f *file) weight() int {
 }
 
 func (f *file) unload() {
+	if f.weight() > mostLibrary/4 {
+		f.evictions++
+	}
 	if f.image != nil {
 		f.image.Close()
 	}
@@ -106,8 +119,9 @@ func (l *library) image(f *file) *image.Image {
 	if f.image != nil || f.failed {
 		return f.image
 	}
+	start := time.Now()
 	err := l.load(f)
-	if err == nil {
+	if f.spent += time.Since(start); err == nil {
 		f.buildID = f.image.BuildID
 		l.weigh(f)
 	} else if f.failed = !errors.Is(err, errGone); !f.isMemory() {
@@ -119,6 +133,9 @@ func (l *library) image(f *file) *image.Image {
 var errGone = errors.New("it was deleted or out of reach before ktrace could open it")
 
 func (l *library) load(f *file) error {
+	if f.spent > 2*mostReadingTime {
+		return errors.New("reading it takes too long")
+	}
 	if f.path == pathVDSO {
 		vdso, err := readVDSO()
 		if err == nil {
@@ -210,13 +227,7 @@ func (l *library) describe(f *file, offset uint64) *description {
 			d.symbol, d.offset = l.spell(s.Name), address-s.Start
 		}
 		if l.options.DebugInfo {
-			var err error
-			if d.places, err = m.Places(address); err != nil {
-				l.warner.warnf("addresses in %q have no lines: cannot use its debug info: %v", f.path, err)
-			}
-		}
-		for i := range d.places {
-			d.places[i].Function = l.spell(d.places[i].Function)
+			d.places = l.places(f, address)
 		}
 	}
 	if f.described == nil || len(f.described) >= mostDescriptions {
@@ -225,6 +236,23 @@ func (l *library) describe(f *file, offset uint64) *description {
 	f.described[offset] = d
 	l.weigh(f)
 	return d
+}
+
+func (l *library) places(f *file, address uint64) []image.Place {
+	if !f.affordsLines() {
+		f.image.Close()
+		l.warner.warnf("further addresses in %q have no lines: its debug info takes too much time or memory", f.path)
+		return nil
+	}
+	start := time.Now()
+	places, err := f.image.Places(address)
+	if f.spent += time.Since(start); err != nil {
+		l.warner.warnf("addresses in %q have no lines: cannot use its debug info: %v", f.path, err)
+	}
+	for i := range places {
+		places[i].Function = l.spell(places[i].Function)
+	}
+	return places
 }
 
 func (l *library) spell(name string) string {

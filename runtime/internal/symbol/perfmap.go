@@ -3,6 +3,7 @@ package symbol
 import (
 	"bytes"
 	"cmp"
+	"errors"
 	"fmt"
 	"os"
 	"path/filepath"
@@ -25,6 +26,8 @@ type perfMap struct {
 
 	checked uint64 // the boot time of the last look at the file
 	read    int64  // how much of it
+	total   int64  // how much, with every reading anew
+	failed  bool
 	// entries is sorted by address up to sorted, and after that in the file's order.
 	entries []perfMapEntry
 	sorted  int
@@ -76,47 +79,69 @@ func containerTemp(pid uint32) *os.File {
 	return os.NewFile(uintptr(fd), "/tmp")
 }
 
-func (m *perfMap) open() (*source, error) {
-	if m.folder != nil {
-		return openIn(m.folder, filepath.Base(m.path)), nil
-	}
-	return openIn(nil, m.path), nil
-}
-
 func (m *perfMap) weight() int { return int(m.read) + 48*len(m.entries) }
 
 func (m *perfMap) unload() { m.checked, m.read, m.entries, m.sorted = 0, 0, nil, 0 }
 
 // update reads the lines that have been added.
 func (m *perfMap) update(warner *warner) {
-	m.checked = ring.Now()
-	s, _ := patiently(openTime, m.open)
-	if s == nil {
+	if m.failed {
 		return
+	}
+	m.checked = ring.Now()
+	from := m.read
+	added, err := patiently(openTime, func() (perfMapText, error) { return m.readFrom(from) })
+	if err == nil && added.from < m.read {
+		m.read, m.entries, m.sorted = 0, nil, 0
+	}
+	// Reading anew is for a file that was cut, or that made room for other tables.
+	if m.total += int64(len(added.text)); err == nil && m.total > 16*mostPerfMap {
+		err = errors.New("it has had to be read too often")
+	}
+	if err != nil {
+		m.failed = true
+		warner.warnf("%q is not used: %v", m.path, err)
+		return
+	}
+	whole := bytes.LastIndexByte(added.text, '\n') + 1
+	m.parse(added.text[:whole])
+	const longestLine = 64 << 10
+	if rest := len(added.text) - whole; rest > longestLine || added.cut {
+		m.read += int64(rest) // no line will come of it
+	}
+	if added.cut || len(m.entries) >= mostPerfMapEntries {
+		warner.warnf("only the start of %q is used: the limits are %d MiB and %d lines", m.path, mostPerfMap>>20, mostPerfMapEntries)
+	}
+}
+
+// perfMapText is the end of a perf map.
+type perfMapText struct {
+	from int64
+	text []byte
+	cut  bool
+}
+
+// readFrom reads from an offset, or from the start if the file has become shorter than that.
+func (m *perfMap) readFrom(offset int64) (perfMapText, error) {
+	path := m.path
+	if m.folder != nil {
+		path = filepath.Base(path)
+	}
+	s := openIn(m.folder, path)
+	if s == nil {
+		return perfMapText{from: offset}, nil
 	}
 	defer s.close()
 	var stat unix.Stat_t
 	if unix.Fstat(int(s.Fd()), &stat) != nil || m.owner >= 0 && stat.Uid != 0 && int(stat.Uid) != m.owner {
-		warner.warnf("%q is not used, because it belongs to another user than its process", m.path)
-		return
+		return perfMapText{}, errors.New("it belongs to another user than its process")
 	}
-	if s.size < m.read {
-		m.unload()
+	if s.size < offset {
+		offset = 0
 	}
-	if s.size > mostPerfMap || len(m.entries) >= mostPerfMapEntries {
-		warner.warnf("only the start of %q is used: the limits are %d MiB and %d lines", m.path, mostPerfMap>>20, mostPerfMapEntries)
-	}
-	if m.read >= min(s.size, mostPerfMap) {
-		return
-	}
-	text := make([]byte, min(s.size, mostPerfMap)-m.read)
-	n, _ := s.reader().ReadAt(text, m.read)
-	whole := bytes.LastIndexByte(text[:n], '\n') + 1
-	m.parse(text[:whole])
-	const longestLine = 64 << 10
-	if n-whole > longestLine || s.size > mostPerfMap {
-		m.read += int64(n - whole) // no line will come of it
-	}
+	text := make([]byte, min(s.size, mostPerfMap)-offset)
+	n, _ := s.ReadAt(text, offset)
+	return perfMapText{offset, text[:n], s.size > mostPerfMap}, nil
 }
 
 func (m *perfMap) parse(text []byte) {
