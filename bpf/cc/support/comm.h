@@ -6,11 +6,11 @@ KT_INLINE u32 kt_nonzero_bytes(u64 word)
 	return ((((word & low) + low | word) & ~low) >> 7) * 0x0101010101010101ULL >> 56;
 }
 
-// The helper pads the name with zeros, so its length needs no loop.
+// With zeros after the name, its length needs no loop. On 6.1 the helper does not write them.
 KT_INLINE void kt_comm(struct kt_blob *dst)
 {
+	dst->words[0] = dst->words[1] = dst->words[2] = 0;
 	bpf_get_current_comm(dst->words, 16);
-	dst->words[2] = 0;
 	dst->length = kt_nonzero_bytes(dst->words[0]) + kt_nonzero_bytes(dst->words[1]);
 	dst->mark = KT_WHOLE;
 }
