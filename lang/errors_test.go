@@ -99,6 +99,7 @@ func TestLimits(t *testing.T) {
 		{block(doubling("$t0 = (1, 1);", "$t%d = ($t%d, $t%[2]d);", 60)), "at most 1000 fields"},
 		{block("unroll(101) { print(1) }"), "from 1 to 100"},
 		{block("unroll(100) { unroll(100) { unroll(100) { print(1) } } }"), "more than 100000 expressions"},
+		{block(strings.Repeat("@[pid] = hist(tid);", 5000)), "the limit for one BPF program is 20000"},
 		{block("for $a : 0..2 { for $b : 0..2 { for $c : 0..2 { for $d : 0..2 { for $e : 0..2 { } } } } }"), "nested more than 4 deep"},
 		{block(`print("` + strings.Repeat("x", 40_000) + `")`), "at most 32768 bytes"},
 	} {

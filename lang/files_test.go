@@ -52,6 +52,7 @@ end { /* “fin” */ print("✓") }
 func writeFiles(t *testing.T, files map[string]string) string {
 	t.Helper()
 	dir := t.TempDir()
+	must(t, os.Chmod(dir, 0o700)) // whatever the umask
 	for name, text := range files {
 		must(t, os.MkdirAll(filepath.Dir(filepath.Join(dir, name)), 0o755))
 		must(t, os.WriteFile(filepath.Join(dir, name), []byte(text), 0o644))
@@ -65,12 +66,14 @@ func TestKernelImports(t *testing.T) {
 		"lib/a.bt":      `import "b.kt"; begin { print("a") } macro four() { twice(2) }`,
 		"lib/b.kt":      `import "a.bt"; let @kept = hash(2); begin { print("b") } macro twice(x) { x * 2 }`,
 		"lib/notes.txt": "not a script",
+		"six.h":         "#define SIX 6",
 		"pair.h":        "#define FIVE 5\nstruct pair { long a, b; };",
 	})
 	expect(t, lang.Script{
 		Name: filepath.Join(dir, "main.kt"),
-		Text: `import "lib"; import "lib/b.kt"; import "pair.h"; begin { @kept[four] = (FIVE, sizeof(struct pair)); exit() }`,
-	}, []string{"b", "a", "@kept[4]: (5, 16)"})
+		Text: `#include "six.h"
+			import "lib"; import "lib/b.kt"; import "pair.h"; begin { @kept[four] = (FIVE, SIX, sizeof(struct pair)); exit() }`,
+	}, []string{"b", "a", "@kept[4]: (5, 6, 16)"})
 }
 
 func TestBadImports(t *testing.T) {
@@ -89,6 +92,32 @@ func TestBadImports(t *testing.T) {
 		got := messages(t, lang.Script{Name: filepath.Join(dir, "main.kt"), Text: `import "` + name + `"; begin {}`})
 		if !strings.Contains(got.Error(), want) {
 			t.Errorf("%s: want %q, got %q", name, want, got)
+		}
+	}
+}
+
+func TestHeadersThatOthersCanWrite(t *testing.T) {
+	dir := writeFiles(t, map[string]string{"open/x.h": ""})
+	open := filepath.Join(dir, "open")
+	must(t, os.Chmod(open, 0o777))
+	for text, options := range map[string]lang.Options{
+		`#include "open/x.h"`: {}, "// -I": {IncludeDirs: []string{open}}, "// --include": {Includes: []string{filepath.Join(open, "x.h")}},
+	} {
+		_, err := lang.Translate(t.Context(), lang.Script{Name: filepath.Join(dir, "main.kt"), Text: text + "\nbegin {}"}, options)
+		if err == nil || !strings.Contains(err.Error(), "other users can write") {
+			t.Errorf("%s: got %v", text, err)
+		}
+	}
+}
+
+func TestKernelImportOfTheUserWhoRanSudo(t *testing.T) {
+	needRoot(t)
+	dir := writeFiles(t, map[string]string{"lib.kt": "begin {}"})
+	must(t, os.Chown(filepath.Join(dir, "lib.kt"), 1234, 1234))
+	for user, accepted := range map[string]bool{"": false, "1235": false, "1234": true} {
+		t.Setenv("SUDO_UID", user)
+		if got := messages(t, lang.Script{Name: filepath.Join(dir, "main.kt"), Text: `import "lib.kt"`}); (len(got) == 0) != accepted {
+			t.Errorf("SUDO_UID=%s: got %v", user, got)
 		}
 	}
 }

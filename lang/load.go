@@ -43,8 +43,16 @@ func load(ctx context.Context, script Script, options Options) (*loader, error) 
 		sources: diag.Sources{{Name: script.Name, Text: script.Text}},
 		defines: syntax.Defines{"BPFTRACE_HAVE_BTF": " 1", "KTRACE": " 1"}, imported: map[string]bool{},
 	}
-	l.Set = cdefs.New(ctx, &l.sources, options.Finder.Kernel(), options.IncludeDirs)
-	if path, err := trust.Path(script.Name); err == nil {
+	var includeDirs []string
+	for _, dir := range options.IncludeDirs {
+		path, err := trust.Source(dir)
+		if err != nil {
+			return nil, fmt.Errorf("-I %s: %w", dir, err)
+		}
+		includeDirs = append(includeDirs, path)
+	}
+	l.Set = cdefs.New(ctx, &l.sources, options.Finder.Kernel(), includeDirs)
+	if path, err := trust.Source(script.Name); err == nil {
 		l.imported[path] = true
 	}
 	for _, header := range options.Includes {
@@ -56,15 +64,7 @@ func load(ctx context.Context, script Script, options Options) (*loader, error) 
 }
 
 func (l *loader) include(path string, from diag.Span) error {
-	if strings.ContainsAny(path, "\"\n") {
-		return errors.New("a header's name cannot hold a quote or a newline")
-	}
-	if absolute, err := filepath.Abs(path); err == nil {
-		if _, err := os.Stat(absolute); err == nil {
-			path = absolute
-		}
-	}
-	macros, err := l.Header(`#include "`+path+`"`, from)
+	macros, err := l.OwnHeader(path, from)
 	l.defines.Read(macros, l.IsBuiltin)
 	return err
 }
@@ -110,7 +110,7 @@ func (l *loader) importPath(name string, from diag.Span, named bool) error {
 	if !known && !named {
 		return nil
 	}
-	path, err := trust.Path(name)
+	path, err := trust.Source(name)
 	if err != nil || l.imported[path] {
 		return err
 	}

@@ -7,6 +7,8 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io/fs"
+	"path/filepath"
 	"regexp"
 	"slices"
 	"strconv"
@@ -17,6 +19,7 @@ import (
 	"github.com/ktrace/ktrace/bpf/cc"
 	"github.com/ktrace/ktrace/bpf/diag"
 	"github.com/ktrace/ktrace/bpf/object"
+	"github.com/ktrace/ktrace/internal/trust"
 	"github.com/ktrace/ktrace/lang/internal/ir"
 	"github.com/ktrace/ktrace/lang/internal/syntax"
 )
@@ -76,11 +79,32 @@ func (s *Set) Include(line diag.Span) (string, error) {
 		s.kernelHeaders = append(s.kernelHeaders, strings.TrimPrefix(match[1], "uapi/"))
 		return kernelFunctionMacros(), nil
 	}
-	return s.Header(match[0], line)
+	if match[2] != "" {
+		return s.OwnHeader(match[2], line)
+	}
+	return s.header(match[0], line)
 }
 
-// Header has clang read an #include directive, and returns the macros that are then defined.
-func (s *Set) Header(directive string, from diag.Span) (string, error) {
+// OwnHeader includes a header from beside the script, the current folder or clang's
+// search path, and returns the macros that are then defined.
+func (s *Set) OwnHeader(name string, from diag.Span) (string, error) {
+	for _, candidate := range []string{filepath.Join(filepath.Dir((*s.sources)[from.Source].Name), name), name} {
+		path, err := trust.Source(candidate)
+		if err == nil {
+			name = path
+			break
+		}
+		if !errors.Is(err, fs.ErrNotExist) {
+			return "", err
+		}
+	}
+	if strings.ContainsAny(name, "\"\n") {
+		return "", errors.New("a header's name cannot hold a quote or a newline")
+	}
+	return s.header(`#include "`+name+`"`, from)
+}
+
+func (s *Set) header(directive string, from diag.Span) (string, error) {
 	s.headers = true
 	s.pieces = append(s.pieces, piece{directive, from})
 	var directives []piece

@@ -10,6 +10,9 @@ import (
 	"github.com/ktrace/ktrace/lang/internal/ir"
 )
 
+// A BPF jump spans at most 32,767 instructions, and clang would take long to find that out.
+const mostLines = 20_000
+
 // generator writes one program.
 type generator struct {
 	*unit
@@ -24,6 +27,7 @@ type generator struct {
 	vars   map[*ir.Var]string
 	// windows holds both ends of each print that a clear follows.
 	windows map[*ir.MapGeneration]*window
+	stamp   stamp
 
 	// whole is the frame, and region the part of it for the statement at hand.
 	whole, region *region
@@ -85,6 +89,9 @@ func (u *unit) program(source *ir.Program) {
 	u.code = append(u.code, line{}, line{text: fmt.Sprintf("// ---- line %d: %s ----", g.origin.line, comment(strings.Join(patterns, ", ")))})
 
 	body := g.capture(g.body)
+	if len(body) > mostLines {
+		u.errorf(block.Probes[0].Span, "split the block in two, or use a for loop", "this block makes %d lines of C, and the limit for one BPF program is %d", len(body), mostLines)
+	}
 	size := whole.total()
 	if size > mostFrame {
 		u.errorf(block.Probes[0].Span, "use fewer or shorter strings, or split the block", "this block needs %d bytes for its values, and the limit is %d", size, mostFrame)

@@ -79,6 +79,8 @@ type pass struct {
 	nodes            int
 	// inferred counts reads of inferred types, and writes counts assignments to variables.
 	inferred, writes int
+	// looping counts loops, and the jumps that belong to one.
+	looping int
 
 	programs    []*ir.Program
 	options     []object.Option

@@ -11,6 +11,7 @@ func (c *checker) loopBody(span diag.Span, check func() ir.Expr) ir.Expr {
 		c.fail(span, "the kernel allows no more; unroll the innermost", "loops are nested more than %d deep", MaxLoopDepth)
 	}
 	c.instance.Loops = true
+	c.looping++
 	c.loops++
 	body := check()
 	c.loops--
@@ -85,16 +86,25 @@ func (c *checker) whileLoop(s *syntax.While) ir.Expr {
 	})}
 }
 
+// Past mostCopiedNodes an unroll becomes a loop if it can, since clang would take seconds over the copies.
+const mostCopiedNodes = 500
+
 func (c *checker) unroll(s *syntax.Unroll) ir.Expr {
 	k, known := c.value(s.Count).(*ir.Const)
 	if !known || k.T.Kind != ir.Int || k.Bits < 1 || k.Bits > MaxUnroll {
 		c.fail(s.Count.Span(), "use a for loop for anything else", "unroll takes a constant from 1 to %d", MaxUnroll)
 	}
-	nodes := c.nodes
+	nodes, looping := c.nodes, c.looping
 	body := c.expr(s.Body, discarded)
 	repeated := (c.nodes - nodes) * int(k.Bits-1)
 	c.work -= repeated // the body is checked only once
 	c.spend(s.Count.Span(), repeated)
+	if repeated > mostCopiedNodes && c.looping == looping && c.loops < MaxLoopDepth {
+		return &ir.Loop{
+			Span: c.at(s.Count.Span()), Var: &ir.Var{Name: "copy", Type: k.T}, From: ir.Literal(0), To: k,
+			Body: c.loopBody(s.Count.Span(), func() ir.Expr { return body }),
+		}
+	}
 	block := &ir.Block{Typed: typed(ir.VoidType)}
 	for range k.Bits {
 		block.Statements = append(block.Statements, body)

@@ -80,8 +80,10 @@ func (c *checker) statement(s *syntax.Statement, owner *syntax.Block) (ir.Expr, 
 
 func (c *checker) jump(s *syntax.Jump) ir.Expr {
 	keyword, span := s.Keyword.Value, syntax.SpanOf(s.Keyword)
-	if keyword != "return" && c.loops == 0 {
-		c.fail(span, "", "%s is outside any for or while loop", keyword)
+	if keyword != "return" {
+		if c.looping++; c.loops == 0 {
+			c.fail(span, "", "%s is outside any for or while loop", keyword)
+		}
 	}
 	jump := &ir.Jump{Keyword: keyword}
 	if s.Value == nil {

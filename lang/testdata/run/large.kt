@@ -14,6 +14,9 @@ begin {
 		@wide[$s, $s, $s, $i, kstack, comm] = hist($i, 5);
 		for ($j : 0..2) { for ($k : 0..2) { for ($l : 0..2) { if (strcontains($s, "j")) { @deep[$s, $l] = count(); } } } }
 	}
+	unroll(100) { unroll(100) { @copies[$hits] = sum($hits); } }
+	print(@copies[10]); clear(@copies);
+	//> 100000
 	print(($hits, len(@wide), @deep[$s, 1]));
 	//> (10, 3, 12)
 	clear(@wide); clear(@deep);
