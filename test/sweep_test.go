@@ -21,7 +21,7 @@ const (
 	sweepVariable = "KTRACE_SWEEP"
 	// partVariable tells a guest which part of the full sweep to run. Each has its own time limit.
 	partVariable = "KTRACE_SWEEP_PART"
-	sweepParts   = 20
+	sweepParts   = 10
 
 	sweepFunctions = 500
 	sampleSize     = 25

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"io/fs"
 	"slices"
+	"strings"
 	"sync"
 
 	"github.com/cilium/ebpf/btf"
@@ -41,6 +42,9 @@ func (f *Finder) open(path string) (*program, error) {
 	})
 }
 
+// mergedIntoLibc lists the libraries that glibc 2.34 left empty. Scripts still name them.
+var mergedIntoLibc = []string{"libpthread", "librt", "libdl", "libutil", "libanl"}
+
 func (f *Finder) userSites(p probe.Pattern) (all match, err error) {
 	locations := f.locate(p.Target)
 	if len(locations) == 0 {
@@ -56,6 +60,9 @@ func (f *Finder) userSites(p probe.Pattern) (all match, err error) {
 	switch {
 	case len(all.sites) > 0:
 		return sorted(all), nil
+	case p.Name != "" && !p.Wildcard() && slices.Contains(mergedIntoLibc, strings.Split(p.Target, ".")[0]):
+		p.Target = "libc"
+		return f.userSites(p)
 	case len(locations) > 1:
 		return all, &MissingError{Reason: fmt.Sprintf("none of the %d files that match %q has %q", len(locations), p.Target, p.Name)}
 	}

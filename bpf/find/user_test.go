@@ -151,6 +151,9 @@ func TestLibraryByName(t *testing.T) {
 	if got := listing("unused", "uprobe:libc:getppid"); !strings.Contains(got, "/libc.so.6:getppid") {
 		t.Error(got)
 	}
+	if got := listing("unused", "uprobe:libpthread:pthread_create"); !strings.Contains(got, ".so.6:pthread_create") && !strings.Contains(got, ".so.0:pthread_create") {
+		t.Error(got)
+	}
 	if got := listing("unused", "uprobe:libc:memchr"); !strings.Contains(got, "only picks a version") {
 		t.Error(got)
 	}
