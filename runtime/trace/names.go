@@ -22,6 +22,8 @@ type names struct {
 	tracer *Tracer
 	// delivered is the time up to which the rounds before this one have passed on their records.
 	delivered uint64
+	// arrivals counts the CPUs that have come online.
+	arrivals uint64
 
 	mu       sync.Mutex
 	messages []*event.Message
@@ -91,6 +93,12 @@ func (n *names) takeMessages() []*event.Message {
 
 // poll comes before each round of records.
 func (n *names) poll() {
+	if arrivals := n.tracer.reader.Arrivals(); arrivals != n.arrivals {
+		n.arrivals = arrivals
+		if err := n.Reopen(); err != nil {
+			n.warn("addresses may lack names from now on: " + err.Error())
+		}
+	}
 	n.Poll()
 	n.Tidy(n.delivered, n.visitHeld)
 	n.delivered = n.tracer.reader.Horizon()

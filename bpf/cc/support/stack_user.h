@@ -55,7 +55,7 @@ KT_INLINE u64 kt_walk_user(void *ctx, struct kt_walker *walker)
 	w->hijacked = kt_uprobe_state(task);
 	if (w->hijacked)
 		w->hijacked = kt_peek(w->hijacked + kt_offsetof__uprobe_task__return_instances);
-	w->count = 0;
+	w->count = w->cautious = 0;
 	w->way = KT_BY_CODE;
 	w->interrupted = 1;
 	walker->memo = bpf_map_lookup_elem(&kt_code_memo, &w->count);

@@ -3,8 +3,8 @@
 
 // The walk of an x86-64 user stack. It steps out of frameless functions by
 // reading their code, and from the first real frame on it follows frame
-// pointers. Where those lead nowhere, it reads code again. It stores only
-// addresses of code, so one stack is always the same bytes.
+// pointers. Where those lead nowhere, or perhaps into another library, it reads
+// code again. It stores only addresses of code, so one stack is always the same bytes.
 
 KT_HELPER(180, long, kt_find_vma, void *task, u64 address, void *callback, void *state, u64 flags);
 
@@ -32,7 +32,7 @@ enum { KT_BY_CODE, KT_BY_FRAME, KT_RESCUE, KT_BY_SIGNAL };
 
 #define KT_EXACT (1ULL << 63) // object.StackExact
 
-enum { KT_MOST_INSTRUCTIONS = 256, KT_LOWEST_ADDRESS = 4096, KT_LARGEST_FRAME = 16 << 20 };
+enum { KT_MOST_INSTRUCTIONS = 256, KT_LOWEST_ADDRESS = 4096, KT_LARGEST_FRAME = 16 << 20, KT_NEARBY = 64 << 10 };
 
 // The state of a walk. It lives in the stack's blob, past the last frame.
 struct kt_walk {
@@ -46,6 +46,7 @@ struct kt_walk {
 	u8 way, broken, executable;
 	u8 caller_kind; // what kt_classify said
 	u8 interrupted; // pc is no return address
+	u8 cautious;    // the frame pointer looks sound, so a way out that changes it is not believed
 };
 
 struct kt_walker {
@@ -130,6 +131,8 @@ KT_STATIC u32 kt_find_exit(struct kt_walker *walker)
 	bpf_loop(KT_MOST_INSTRUCTIONS, kt_exit_step, walker, 0);
 
 	answer = KT_FRAMED;
+	if (s->outcome == KT_EXIT_UNKNOWN && s->pc == w->pc) // the page is absent for now, as after a fork
+		return answer;
 	if (s->outcome == KT_EXIT_FOUND && (u32)s->depth < 8 * KT_SLOT_MASK && s->saved_bp < s->depth)
 		answer = KT_FRAMELESS | (u32)s->depth / 8 | (s->saved_bp < 0 ? 0 : (u32)s->saved_bp / 8 + 1) << KT_SLOT_BITS;
 	else if (s->outcome == KT_EXIT_ENDLESS && !s->called)
@@ -154,10 +157,21 @@ KT_STATIC void kt_restore_return(struct kt_walk *w, u64 slot)
 // kt_calls_loop reports whether the caller's last instruction calls the short, endless function at w->pc.
 KT_INLINE bool kt_calls_loop(struct kt_walk *w)
 {
-	u64 *before = (u64 *)w->decoder.search.code;
-	if (bpf_probe_read_user(before, 8, w->caller.pc - 8) || (u8)(*before >> 24) != 0xe8)
+	const u64 jump_through_got = 0x25ff, endbr64 = 0xfa1e0ff3;
+	u64 *code = (u64 *)w->decoder.search.code;
+	if (bpf_probe_read_user(code, 8, w->caller.pc - 8) || (u8)(*code >> 24) != 0xe8)
 		return false;
-	return w->pc - (w->caller.pc + ((s64)*before >> 32)) < 256;
+	u64 callee = w->caller.pc + ((s64)*code >> 32);
+	if (w->pc - callee < 256)
+		return true;
+	// It may be a stub in the PLT. A read that fails gives zeros.
+	bpf_probe_read_user(code, 8, callee);
+	if ((u32)*code == endbr64)
+		bpf_probe_read_user(code, 8, callee += 4 + ((u8)(*code >> 32) == 0xf2));
+	if ((u16)*code != jump_through_got)
+		return false;
+	bpf_probe_read_user(code, 8, callee + 6 + (s32)(*code >> 16));
+	return w->pc - *code < 256;
 }
 
 // kt_leave_frameless finds the caller without the frame pointer, and returns its stack pointer, or 0.
@@ -169,7 +183,7 @@ KT_INLINE u64 kt_leave_frameless(struct kt_walker *walker, struct kt_walk *w)
 		return 0;
 	u64 slot = w->sp + (exit == KT_ENDLESS ? 0 : 8 * (exit & KT_SLOT_MASK));
 	u64 saved_bp = exit >> KT_SLOT_BITS & KT_SLOT_MASK;
-	if (slot == w->bp + 8 || bpf_probe_read_user(&w->caller.pc, 8, slot))
+	if (slot == w->bp + 8 || (w->cautious && saved_bp) || bpf_probe_read_user(&w->caller.pc, 8, slot))
 		return 0;
 	if (w->hijacked)
 		kt_restore_return(w, slot);
@@ -220,6 +234,7 @@ static long kt_walk_step(u64 step, struct kt_walker *walker)
 		if (way > KT_BY_FRAME)
 			return 1;
 		w->way = way + 1;
+		w->cautious = 0;
 		return 0;
 	}
 	u64 count = w->count;
@@ -227,12 +242,14 @@ static long kt_walk_step(u64 step, struct kt_walker *walker)
 	if (count >= walker->limit)
 		return 1;
 	bool signal = w->caller_kind == KT_SIGNAL_RETURN;
+	bool near = w->caller.pc - w->pc + KT_NEARBY < 2 * KT_NEARBY;
+	w->cautious = way == KT_BY_FRAME || (way == KT_BY_CODE && w->cautious);
 	w->sp = sp;
 	w->bp = w->caller.bp;
 	w->pc = w->caller.pc;
 	w->broken = 0;
 	w->interrupted = way == KT_BY_SIGNAL;
-	w->way = signal ? KT_BY_SIGNAL : way == KT_BY_FRAME ? KT_BY_FRAME : KT_BY_CODE;
+	w->way = signal ? KT_BY_SIGNAL : way == KT_BY_FRAME && near ? KT_BY_FRAME : KT_BY_CODE;
 	walker->frames[count] = w->pc | (signal | w->interrupted ? KT_EXACT : 0);
 	w->count = count + 1;
 	return 0;

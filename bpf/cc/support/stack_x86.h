@@ -200,7 +200,8 @@ KT_INLINE long kt_emulate(struct kt_decoder *d, s32 value)
 	case 'f':
 		return kt_exit_is(s, KT_EXIT_UNKNOWN);
 	case 'x':
-		return kt_try_other_path(s);
+		// _exit ends in hlt, in case its system call should return.
+		return opcode == 0xf4 ? kt_exit_is(s, KT_EXIT_ENDLESS) : kt_try_other_path(s);
 	}
 	return kt_emulate_operands(d, value);
 }
@@ -211,7 +212,7 @@ static long kt_exit_step(u64 step, struct kt_decoder **state)
 	struct kt_exit_search *s = &d->search;
 	// The next page may be absent although this instruction is whole.
 	if (bpf_probe_read_user(s->code, 16, s->pc) && bpf_probe_read_user(s->code, -s->pc & 15, s->pc) | !(-s->pc & 15))
-		return kt_exit_is(s, KT_EXIT_UNKNOWN);
+		return kt_try_other_path(s);
 	if (s->on_probe && s->code[0] == 0xcc) // the breakpoint stands for a USDT site's nop
 		s->code[0] = 0x90;
 	s->on_probe = 0;

@@ -13,20 +13,20 @@ import (
 	"github.com/ktrace/ktrace/bpf/object"
 	"github.com/ktrace/ktrace/btf/ktypes"
 	"github.com/ktrace/ktrace/runtime/event"
-	"github.com/ktrace/ktrace/runtime/internal/symbol"
 )
 
 // With the LBR forced on, the programs load, call the real helper, and fall back, since no event is open.
 func TestKernelRealHelperFallsBack(t *testing.T) {
 	needRoot(t)
-	account, err := findAccount(ktypes.New(), symbol.NewKernel(symbol.Options{}))
-	if os.Getenv("KTRACE_GUEST") != "" {
-		check(t, err) // Debian's kernels show it, even without a PMU
-	}
 	spec := compileRig(t, false)
 	check(t, spec.Variables["target_pid"].Set(uint64(os.Getpid())))
 	resolver := must(Open(spec, Options{Mode: "fp"}))(t)
 	defer resolver.Close()
+	types := ktypes.New()
+	account, err := findAccount(types, resolver.kernel)
+	if os.Getenv("KTRACE_GUEST") != "" {
+		check(t, err) // Debian's kernels show it, even without a PMU
+	}
 
 	for _, mode := range []object.LBRMode{object.LBROff, object.LBRCallStack, object.LBRReplay, object.LBRKernel} {
 		check(t, (&lbr{mode: mode, account: account}).configure(spec))
@@ -54,7 +54,7 @@ func TestKernelRealHelperFallsBack(t *testing.T) {
 	}
 
 	// The self-test's program loads too, and tells that there is nothing to read.
-	if _, stacks, _ := SelfTest(ktypes.New()); stacks.Missing != nil && account != nil {
+	if _, err := testedLBR(types, resolver.kernel); err != nil && account != nil {
 		camera := must(newCamera(account))(t)
 		defer camera.close()
 		if taken, err := camera.take(); err == nil && taken.check(object.LBRCallStack, camera.chain[:]) == nil {

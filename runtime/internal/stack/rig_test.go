@@ -66,9 +66,14 @@ type rig struct {
 	model model
 }
 
+var compiledRigs = map[bool]*ebpf.CollectionSpec{}
+
 // compileRig can put the model in place of the snapshot helper. Nothing else is changed.
 func compileRig(t *testing.T, modelled bool) *ebpf.CollectionSpec {
 	t.Helper()
+	if spec := compiledRigs[modelled]; spec != nil {
+		return spec.Copy()
+	}
 	support := cc.Support("stack_user.h", "stack_branches.h")
 	helper := regexp.MustCompile(`KT_HELPER\(176, .*\n`).FindString(support)
 	replacement := helper
@@ -96,7 +101,8 @@ func compileRig(t *testing.T, modelled bool) *ebpf.CollectionSpec {
 		check(t, variable.Set(uint64(value)))
 	}
 	check(t, spec.Variables[object.VarPIDNamespace].Set(must(host.PIDNamespace())(t)))
-	return spec
+	compiledRigs[modelled] = spec
+	return spec.Copy()
 }
 
 // placed returns a copy of spec with one of its programs, which is told that it runs in this context.

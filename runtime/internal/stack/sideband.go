@@ -23,6 +23,8 @@ import (
 type sideband struct {
 	kernel    *symbol.Kernel
 	processes *symbol.Processes
+	notices   uint64 // bits of perf_event_attr
+	pid       int    // as in Options
 	lost      atomic.Uint64
 
 	perThread events
@@ -60,24 +62,38 @@ func sidebandAttr(bits uint64) unix.PerfEventAttr {
 	}
 }
 
-func openSideband(use object.StackUse, pid int, kernel *symbol.Kernel, processes *symbol.Processes) (_ *sideband, err error) {
-	s := &sideband{kernel: kernel, processes: processes}
-	notices := noticesFor(use)
-	if err = s.openEvents(notices, pid); err == nil {
+func openSideband(use object.StackUse, pid int, kernel *symbol.Kernel, processes *symbol.Processes) (*sideband, error) {
+	s := &sideband{kernel: kernel, processes: processes, notices: noticesFor(use), pid: pid}
+	if err := s.open(); err != nil {
+		return nil, err
+	}
+	return s, nil
+}
+
+func (s *sideband) open() (err error) {
+	if err = s.openEvents(s.notices, s.pid); err == nil {
 		s.stop, err = unix.Eventfd(0, unix.EFD_CLOEXEC)
 	}
 	if err != nil {
-		return nil, errors.Join(fmt.Errorf("cannot follow new code and processes: %w", err), s.release())
+		return errors.Join(fmt.Errorf("cannot follow new code and processes: %w", err), s.release())
 	}
 	// Only changes are announced, so what is there already is read after the events are open.
-	if notices&unix.PerfBitMmap != 0 {
-		for _, process := range processesIn(pid) {
-			processes.Scan(uint32(process))
+	if s.notices&unix.PerfBitMmap != 0 {
+		for _, process := range processesIn(s.pid) {
+			s.processes.Scan(uint32(process))
 		}
 	}
 	s.stopped = make(chan struct{})
 	go s.listen()
-	return s, nil
+	return nil
+}
+
+// reopen starts over. What was not announced meanwhile has to come from /proc.
+func (s *sideband) reopen() error {
+	s.drain()
+	err := errors.Join(s.close(), s.open())
+	s.processes.Doubt(ring.Now())
+	return err
 }
 
 func (s *sideband) openEvents(notices uint64, pid int) error {
@@ -160,10 +176,14 @@ func (s *sideband) drain() (waiting bool) {
 }
 
 func (s *sideband) close() error {
+	if s.stopped == nil {
+		return nil
+	}
 	_, err := unix.Write(s.stop, []byte{1, 0, 0, 0, 0, 0, 0, 0})
 	if err == nil {
 		<-s.stopped
 	}
+	s.stopped = nil
 	return errors.Join(err, unix.Close(s.stop), s.release())
 }
 

@@ -117,6 +117,14 @@ func (r *Resolver) Poll() {
 	}
 }
 
+// Reopen is for when a CPU has come online, since its events ended when it left. Call it where Poll is called.
+func (r *Resolver) Reopen() error {
+	if r.sideband == nil {
+		return nil
+	}
+	return r.sideband.reopen()
+}
+
 // Lost returns the number of the kernel's notices that did not fit their rings.
 func (r *Resolver) Lost() uint64 {
 	if r.sideband == nil {

@@ -52,13 +52,19 @@ SEPARATE void smashed(void)
 	_exit(0);
 }
 
+SEPARATE void quitting(void) { _exit(0); }
+
+// The C library uses the frame pointer for other things.
+SEPARATE int compare(const void *a, const void *b) { return checkpoint(), 0; }
+SEPARATE void sorting(void) { qsort(a_variable, 2, sizeof(int), compare); }
+
 SEPARATE void recurse(int depth) { depth ? recurse(depth - 1) : checkpoint(); }
 SEPARATE void deep(void) { recurse(200); }
 
-// The second library takes the address that the first has left.
+// second.so takes the address that first.so has left.
 SEPARATE void plugins(void)
 {
-	for (const char **name = (const char *[]){"./first.so", "./second.so", 0}; *name; name++) {
+	for (const char **name = (const char *[]){"./frameless.so", "./first.so", "./second.so", 0}; *name; name++) {
 		void *library = dlopen(*name, RTLD_NOW);
 		((void (*)(void (*)(void)))dlsym(library, "enter"))(checkpoint);
 		dlclose(library);
@@ -88,6 +94,8 @@ int main(int argc, char **argv)
 	SCENE(threaded);
 	SCENE(forked);
 	SCENE(smashed);
+	SCENE(sorting);
+	SCENE(quitting);
 	SCENE(deep);
 	SCENE(plugins);
 	SCENE(jitted);
