@@ -11,6 +11,7 @@ const (
 	MapEvents     = "kt_events"      // perf event array for records
 	MapControl    = "kt_control"     // perf event array for print, clear and zero of maps
 	MapScratch    = "kt_scratch"     // array of possible CPUs × VarSlots frames
+	MapWriting    = "kt_writing"     // array by possible CPU: a u32 that is 1 from a record's stamp until it is sent
 	MapFollowed   = "kt_followed"    // array of one bitmap, by process id in ktrace's namespace
 	MapProbeNames = "kt_probe_names" // array of inline strings, by site
 	MapFuncNames  = "kt_func_names"  // likewise

@@ -19,6 +19,8 @@ type globals struct {
 	state, exitCode *atomic.Uint32
 	counters        []atomic.Uint64
 	generations     []atomic.Uint32
+	// writing holds each CPU's flag in object.MapWriting.
+	writing []*atomic.Uint32
 
 	sections map[string][]byte
 }
@@ -42,10 +44,22 @@ func mapGlobals(manifest *object.Manifest, spec *ebpf.CollectionSpec, maps map[s
 	g.exitCode = &view[atomic.Uint32](find(object.VarExitCode), 1)[0]
 	g.counters = view[atomic.Uint64](find(object.VarCounters), len(manifest.Counters))
 	g.generations = view[atomic.Uint32](find(object.VarGenerations), len(manifest.Maps))
+	if flags := maps[object.MapWriting]; flags != nil && err == nil {
+		err = g.mapWriting(flags)
+	}
 	if err != nil {
 		return nil, errors.Join(err, g.Close())
 	}
 	return g, nil
+}
+
+func (g *globals) mapWriting(flags *ebpf.Map) error {
+	memory, err := mapArray(flags)
+	g.sections[object.MapWriting] = memory
+	for flag := range slices.Chunk(memory, int(flags.ValueSize())) {
+		g.writing = append(g.writing, &view[atomic.Uint32](flag, 1)[0])
+	}
+	return err
 }
 
 // view returns count words of memory. An object leaves out a variable that its
@@ -57,9 +71,9 @@ func view[Word atomic.Uint32 | atomic.Uint64](memory []byte, count int) []Word {
 	return unsafe.Slice((*Word)(unsafe.Pointer(&memory[0])), count)
 }
 
-// mapArray maps an array of one element.
+// mapArray maps all of an array.
 func mapArray(array *ebpf.Map) ([]byte, error) {
-	memory, err := unix.Mmap(array.FD(), 0, int(array.ValueSize()), unix.PROT_READ|unix.PROT_WRITE, unix.MAP_SHARED)
+	memory, err := unix.Mmap(array.FD(), 0, int(array.ValueSize())*int(array.MaxEntries()), unix.PROT_READ|unix.PROT_WRITE, unix.MAP_SHARED)
 	if err != nil {
 		return nil, fmt.Errorf("map %v: %w", array, err)
 	}

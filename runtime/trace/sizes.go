@@ -47,7 +47,7 @@ func (t *Tracer) slots(spec *ebpf.CollectionSpec, cpus int) int {
 
 func (t *Tracer) sizeMaps(spec *ebpf.CollectionSpec, cpus int) {
 	for name, entries := range map[string]int{
-		object.MapEvents: cpus, object.MapControl: cpus, object.MapScratch: cpus * t.slots(spec, cpus),
+		object.MapEvents: cpus, object.MapControl: cpus, object.MapWriting: cpus, object.MapScratch: cpus * t.slots(spec, cpus),
 	} {
 		if m := spec.Maps[name]; m != nil {
 			m.MaxEntries = uint32(entries)
@@ -98,7 +98,7 @@ func (t *Tracer) openRings(created map[string]*ebpf.Map) error {
 		control.Backlog, control.Preview = controlBacklog, t.snapshots.preview
 		sources = append(sources, control)
 	}
-	config := ring.Config{Sources: sources, Lost: t.unwritten, EachRound: t.stopIfExited}
+	config := ring.Config{Sources: sources, Writing: t.globals.writing, Lost: t.unwritten, EachRound: t.stopIfExited}
 	if t.probes.inKernel {
 		config.Delay = orderDelay
 	}

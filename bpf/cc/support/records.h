@@ -45,8 +45,40 @@ KT_STATIC u32 kt_append(struct kt_header *header, u64 capacity, const struct kt_
 	return at;
 }
 
-KT_INLINE void kt_send(void *ctx, void *rings, struct kt_header *header, u16 record, u64 length, u32 lost)
+// A CPU's flag is up from the time that a record is stamped until it is in the
+// ring, and later records of other CPUs wait for it. Each has its own cache line.
+struct kt_flag {
+	volatile u32 up;
+	u32 unused[15];
+};
+KT_MAP(kt_writing, KT_ARRAY, u32, struct kt_flag, 1, KT_MMAPABLE);
+
+KT_INLINE void kt_set_writing(u32 up)
 {
+	u32 cpu = bpf_get_smp_processor_id();
+	struct kt_flag *flag = bpf_map_lookup_elem(&kt_writing, &cpu);
+	if (flag)
+		flag->up = up;
+}
+
+// kt_stamp gives a record its time. It is global so that its branch does not multiply the verifier's paths.
+__attribute__((noinline)) u64 kt_stamp(void)
+{
+	kt_set_writing(1);
+	return bpf_ktime_get_boot_ns();
+}
+
+__attribute__((noinline)) int kt_sent(int error, u32 lost)
+{
+	kt_set_writing(0);
+	if (error)
+		kt_count(lost);
+	return 0;
+}
+
+KT_INLINE void kt_send(void *ctx, void *rings, struct kt_header *header, u16 record, u64 length, u64 time, u32 lost)
+{
+	header->time = time;
 	header->site = kt_site(ctx);
 	header->record = record;
 	header->length = length;
@@ -59,10 +91,7 @@ KT_INLINE void kt_send(void *ctx, void *rings, struct kt_header *header, u16 rec
 		header->tid = ids;
 	}
 	bpf_get_current_comm(header->comm, sizeof(header->comm));
-	// Last, so that the order of the times is as near as can be to the order in the ring.
-	header->time = bpf_ktime_get_boot_ns();
-	if (kt_perf_event_output(ctx, rings, KT_THIS_CPU, header, length))
-		kt_count(lost);
+	kt_sent(kt_perf_event_output(ctx, rings, KT_THIS_CPU, header, length), lost);
 }
 
 KT_INLINE u64 kt_at_most(u64 value, u64 limit)

@@ -100,6 +100,7 @@ func (g *generator) emit(e *ir.Emit) {
 		length = fmt.Sprintf("kt_at_most(kt_length(%s), %d)", header, r.capacity)
 	}
 	outer := g.region
+	g.stamp = stamp{shown: firstClock(e.Values...)}
 	for i, value := range e.Values {
 		// What the capture plan will read must outlast the values after it.
 		if g.region = outer; !needsCapture(value.Type(), full) {
@@ -123,5 +124,5 @@ func (g *generator) emit(e *ir.Emit) {
 		rings, lost = object.MapControl, object.ControlFull
 	}
 	g.declare(rings, func() (string, string) { return rings, "KT_RINGS(" + rings + ");\n" })
-	g.printf("kt_send(ctx, &%s, %s, %d, %s, %d);", rings, header, r.index, length, g.counter(lost, nil, ""))
+	g.printf("kt_send(ctx, &%s, %s, %d, %s, %s, %d);", rings, header, r.index, length, g.takeStamp(), g.counter(lost, nil, ""))
 }

@@ -193,7 +193,7 @@ func (g *generator) call(e *ir.Call, dst string) string {
 	for i, arg := range e.Args {
 		replacements = append(replacements, "{"+strconv.Itoa(i)+"}", g.operand(arg))
 	}
-	return strings.NewReplacer(replacements...).Replace(e.Code)
+	return strings.NewReplacer(replacements...).Replace(g.stamped(e))
 }
 
 func (g *generator) operand(e ir.Expr) string {

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"golang.org/x/sys/unix"
@@ -20,7 +21,9 @@ type Visitor func(cpu int, record []byte) error
 // Config says what a Reader reads. Its functions are called from a goroutine of the reader's.
 type Config struct {
 	Sources []Source
-	// Delay is how long a record is kept for older ones that are still being written.
+	// Writing has a flag for each CPU, which is up while a record that has its time is not yet in a ring.
+	Writing []*atomic.Uint32
+	// Delay is how long a record is kept for older ones, since a probe that interrupts another lowers its flag.
 	Delay time.Duration
 	// Lost returns how many records the probes have failed to write.
 	Lost func() uint64
@@ -148,6 +151,7 @@ func (r *Reader) pump() {
 	defer close(r.done)
 	var runs []run
 	var count [8]byte
+	writers := newWriters(r.config.Writing, Now())
 	for timeout := Tick; ; {
 		_, _ = unix.Poll(r.polls, int(timeout.Milliseconds())) // an interrupted wait is an early round
 		if r.polls[0].Revents != 0 {
@@ -156,7 +160,7 @@ func (r *Reader) pump() {
 
 		// The time comes first: whatever was written before it is in a ring by now.
 		now := Now()
-		unread := now
+		unread := writers.written(now)
 		runs = runs[:0]
 		for _, s := range r.sources {
 			var oldest uint64
@@ -168,7 +172,7 @@ func (r *Reader) pump() {
 		}
 		r.config.EachRound()
 		if timeout = Tick; unread < now {
-			timeout = Tick / 4 // a full ring signals no more
+			timeout = Tick / 4 // neither a full ring nor a flag will signal
 		}
 		if now-r.cpus.checked > uint64(cpuCheck) {
 			_ = r.checkCPUs() // the probes count what a CPU without a ring loses
@@ -177,7 +181,7 @@ func (r *Reader) pump() {
 }
 
 // publish hands a round to the consumer, and reports whether to go on. No
-// record that is still in a ring is older than unread.
+// record that is still to come is older than unread.
 func (r *Reader) publish(runs []run, now, unread uint64) bool {
 	r.mu.Lock()
 	defer r.mu.Unlock()

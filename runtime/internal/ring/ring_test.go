@@ -5,6 +5,7 @@ import (
 	"encoding/binary"
 	"math"
 	"slices"
+	"sync/atomic"
 	"testing"
 
 	"golang.org/x/sys/unix"
@@ -129,6 +130,30 @@ func TestInterruptedRecordIsPutFirst(t *testing.T) {
 	if deliver(4, 6); m.late != 1 {
 		t.Errorf("%d records were counted as late, want 1", m.late)
 	}
+}
+
+func TestRecordsWaitForAStalledCPU(t *testing.T) {
+	var stalled, other atomic.Uint32
+	w := newWriters([]*atomic.Uint32{&other, &stalled}, 0)
+	expect := func(now, want uint64) {
+		t.Helper()
+		if got := w.written(now); got != want {
+			t.Errorf("at %d everything is written up to %d, want %d", now, got, want)
+		}
+	}
+	expect(10, 10)
+	stalled.Store(1)
+	expect(20, 10)
+	expect(30, 10)
+	stalled.Store(0)
+	expect(40, 40)
+
+	// A flag that is never lowered holds the output up once.
+	stalled.Store(1)
+	late := 41 + uint64(longestStall)
+	expect(late-1, 40)
+	expect(late, late)
+	expect(late+1, late+1)
 }
 
 func TestParseCPUs(t *testing.T) {
