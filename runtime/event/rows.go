@@ -13,9 +13,28 @@ import (
 // as one stack in two runs of a program. They are in rising order of Number and
 // then of key, and only the last Top are kept. Div is left to the caller.
 func (m *Map) Rows(names Names) []Entry {
-	rows := m.sorted(m.merged(names))
-	if m.Top > 0 && m.Top < uint64(len(rows)) {
-		rows = rows[len(rows)-int(m.Top):]
+	return pick(m.Ranking(names))
+}
+
+// Ranking returns the entries that Rows does, unsorted, and their indexes in
+// order. A large map is much quicker to go through as it lies in memory.
+func (m *Map) Ranking(names Names) (entries []Entry, order []int) {
+	entries = m.merged(names)
+	order = m.Schema.sort(entries)
+	if m.Top == 0 || m.Top >= uint64(len(order)) {
+		return entries, order
+	}
+	entries, order = pick(entries, order[len(order)-int(m.Top):]), order[:m.Top]
+	for i := range order {
+		order[i] = i
+	}
+	return entries, order
+}
+
+func pick(entries []Entry, order []int) []Entry {
+	rows := make([]Entry, len(order))
+	for i, index := range order {
+		rows[i] = entries[index]
 	}
 	return rows
 }

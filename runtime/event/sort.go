@@ -9,9 +9,8 @@ import (
 	"github.com/ktrace/ktrace/btf/decode"
 )
 
-// sorted returns the entries in rising order of Number, and then of key.
-func (m *Map) sorted(entries []Entry) []Entry {
-	s := m.Schema
+// sort returns the entries' indexes in rising order of Number, and then of key.
+func (s *MapSchema) sort(entries []Entry) []int {
 	var flip uint64
 	if s.IsSigned() {
 		flip = signBit
@@ -26,11 +25,11 @@ func (m *Map) sorted(entries []Entry) []Entry {
 	order.keys = append(order.keys, make([]byte, 8)...) // so that the last word can be read whole
 	order.sort(items, 0)
 
-	rows := make([]Entry, len(entries))
+	indexes := order.starts[:len(items)] // which has served its purpose
 	for i, item := range items {
-		rows[i] = entries[item.index]
+		indexes[i] = item.index
 	}
-	return rows
+	return indexes
 }
 
 // A sorter orders strings of bytes a word at a time. On a large map that is

@@ -17,19 +17,26 @@ func isChart(s *event.MapSchema) bool {
 
 // table is a map's rows, with the text of their keys.
 type table struct {
-	rows []event.Entry
-	text []byte
-	ends []int
+	// rows and cells are not sorted: order holds their indexes.
+	rows  []event.Entry
+	cells []cell
+	order []int
+	text  []byte
+	// numeric is set if a cell's number is all that a row's value shows.
+	numeric bool
 	// repeats numbers from 2 the keys that differ from an earlier one, and yet have its text.
 	repeats map[int]int
 }
 
+// cell holds where a key's text is, and the row's number.
+type cell struct {
+	start, end int
+	number     uint64
+}
+
 func (t *table) key(i int) []byte {
-	start := 0
-	if i > 0 {
-		start = t.ends[i-1]
-	}
-	key := t.text[start:t.ends[i]:t.ends[i]]
+	c := &t.cells[i]
+	key := t.text[c.start:c.end:c.end]
 	if n := t.repeats[i]; n > 0 {
 		return numbered(key, n)
 	}
@@ -42,14 +49,19 @@ func numbered(key []byte, n int) []byte {
 
 func (p *Printer) tabulate(m *event.Map, separator string) *table {
 	p.scope, p.wording, p.lossy = m.Scope(p.Names), &m.Schema.Wording, false
-	t := &table{rows: m.Rows(p.Names)}
-	t.ends = make([]int, len(t.rows))
+	s, t := m.Schema, new(table)
+	t.rows, t.order = m.Ranking(p.Names)
+	t.cells = make([]cell, len(t.rows))
+	text := make([]byte, 0, 8*len(t.rows))
 	for i, row := range t.rows {
-		if m.Schema.Keyed {
-			t.text = p.appendKey(t.text, m.Schema.Key.Value(row.Key), separator)
+		start := len(text)
+		if s.Keyed {
+			text = p.appendKey(text, s.Key.Value(row.Key), separator)
 		}
-		t.ends[i] = len(t.text)
+		number, isNumber := s.Number(row)
+		t.cells[i], t.numeric = cell{start, len(text), number}, isNumber
 	}
+	t.text, t.numeric = text, t.numeric && !isChart(s) && s.Aggregate != object.Stats
 	if p.lossy {
 		t.numberRepeats()
 	}
@@ -59,7 +71,7 @@ func (p *Printer) tabulate(m *event.Map, separator string) *table {
 func (t *table) numberRepeats() {
 	last := make(map[string]int, len(t.rows))
 	var repeated []int
-	for i := range t.rows {
+	for _, i := range t.order {
 		if key := t.key(i); last[string(key)] > 0 {
 			repeated = append(repeated, i)
 		} else {
@@ -103,19 +115,19 @@ func (p *Printer) AppendMap(dst []byte, m *event.Map) []byte {
 	s, t := m.Schema, p.tabulate(m, ", ")
 	name := AppendEscaped(nil, s.Name)
 	dst = slices.Grow(dst, len(t.text)+len(t.rows)*(len(name)+len("[]: 1000\n")))
-	for i, row := range t.rows {
+	for _, i := range t.order {
 		if dst = append(dst, name...); s.Keyed {
 			dst = append(append(append(dst, '['), t.key(i)...), ']')
 		}
-		switch n, isNumber := s.Number(row); {
+		switch row := &t.rows[i]; {
+		case t.numeric:
+			dst = appendScaled(append(dst, ": "...), m, t.cells[i].number)
 		case s.Aggregate == object.TSeries:
-			dst = p.appendSeries(append(dst, ":\n"...), s, s.Points(row))
+			dst = p.appendSeries(append(dst, ":\n"...), s, s.Points(*row))
 		case isChart(s):
-			dst = p.appendHistogram(append(dst, ":\n"...), m, row)
+			dst = p.appendHistogram(append(dst, ":\n"...), m, *row)
 		case s.Aggregate == object.Stats:
-			dst = appendStats(dst, m, row, [...]string{": { .count = ", ", .average = ", ", .total = ", " }"})
-		case isNumber:
-			dst = appendScaled(append(dst, ": "...), m, n)
+			dst = appendStats(dst, m, *row, [...]string{": { .count = ", ", .average = ", ", .total = ", " }"})
 		default:
 			dst = p.appendPlain(append(dst, ": "...), s.Value.Value(row.Value))
 		}
@@ -156,12 +168,15 @@ func (p *Printer) AppendMapJSON(dst []byte, m *event.Map) []byte {
 	dst = append(append(append(dst, `{"type": "`...), kind...), `", "data": {`...)
 	dst = append(AppendJSONString(dst, s.Name), ": "...)
 	if !s.Keyed {
-		return append(p.appendMapValueJSON(dst, m, t.rows[0]), "}}\n"...)
+		return append(p.appendMapValueJSON(dst, m, t.rows[t.order[0]]), "}}\n"...)
 	}
-	dst = append(dst, '{')
-	for i, row := range t.rows {
-		dst = append(AppendJSONText(appendAfterFirst(dst, i, ", "), t.key(i)), ": "...)
-		dst = p.appendMapValueJSON(dst, m, row)
+	dst = append(slices.Grow(dst, len(t.text)+len(t.rows)*len(`"": 1000, `)), '{')
+	for n, i := range t.order {
+		if dst = append(AppendJSONText(appendAfterFirst(dst, n, ", "), t.key(i)), ": "...); t.numeric {
+			dst = appendScaled(dst, m, t.cells[i].number)
+		} else {
+			dst = p.appendMapValueJSON(dst, m, t.rows[i])
+		}
 	}
 	return append(dst, "}}}\n"...)
 }
