@@ -3,11 +3,13 @@ package main
 import (
 	"context"
 	"errors"
+	"fmt"
 	"os"
 	"os/signal"
 	"time"
 
 	"golang.org/x/sys/unix"
+	"golang.org/x/term"
 )
 
 // interruptible returns a context that ends at SIGINT or SIGTERM. A later one
@@ -20,7 +22,13 @@ func interruptible() context.Context {
 	signal.Notify(make(chan os.Signal, 1), unix.SIGPIPE)
 
 	ctx, stop := signal.NotifyContext(context.Background(), unix.SIGINT, unix.SIGTERM)
-	context.AfterFunc(ctx, func() { time.AfterFunc(echo, stop) })
+	context.AfterFunc(ctx, func() {
+		time.Sleep(echo)
+		stop()
+		if time.Sleep(echo); term.IsTerminal(unix.Stderr) {
+			fmt.Fprintln(os.Stderr, "The output is still being written. Ctrl-C again quits without it.")
+		}
+	})
 	return ctx
 }
 

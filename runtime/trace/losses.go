@@ -179,5 +179,8 @@ func (t *Tracer) fitToMap(words *wording, kind object.CounterKind, name string) 
 		words.remedy = "its cleared values wait to be printed: clear it less often, or read the output faster"
 	default:
 		words.remedy = fmt.Sprintf("raise max_map_keys, as in config = { max_map_keys = %d }, or delete the keys that are done with", 4*uint64(t.mapSizes[index]))
+		if m.Cleared {
+			words.remedy += "; cleared keys count until the output has caught up with their clear"
+		}
 	}
 }

@@ -90,6 +90,8 @@ KT_INLINE void kt_send(void *ctx, void *rings, struct kt_header *header, u16 rec
 		header->pid = ids >> 32;
 		header->tid = ids;
 	}
+	// Some kernels leave what follows the name as it was.
+	kt_zero(header->comm, sizeof(header->comm));
 	bpf_get_current_comm(header->comm, sizeof(header->comm));
 	kt_sent(kt_perf_event_output(ctx, rings, KT_THIS_CPU, header, length), lost);
 }
