@@ -41,8 +41,8 @@ func pick(entries []Entry, order []int) []Entry {
 
 func (m *Map) merged(names Names) []Entry {
 	s := m.Schema
-	canMerge := s.Aggregate != object.Plain || s.Additive
-	if !canMerge || s.Keyed && !s.Key.Root.Symbolic {
+	adds := s.Aggregate != object.Plain || s.Additive
+	if (s.Keyed || !adds) && !s.Key.Root.Symbolic {
 		return m.Entries
 	}
 	scope := m.Scope(names)
@@ -55,8 +55,13 @@ func (m *Map) merged(names Names) []Entry {
 			continue
 		}
 		identity = scope.appendIdentity(identity[:0], s.Key.Value(entry.Key))
+		if !adds { // which value came last is not known, so only equal ones merge
+			identity = append(identity, entry.Value...)
+		}
 		i, found := seen[string(identity)]
-		if !found {
+		if found && !adds {
+			continue
+		} else if !found {
 			seen[string(identity)] = len(rows)
 			rows, owned = append(rows, entry), append(owned, false)
 			continue
@@ -131,7 +136,7 @@ func (s Scope) appendIdentity(dst []byte, v decode.Value) []byte {
 	case decode.Ksym, decode.Usym:
 		// A symbol is printed without its offset.
 		frame := s.Symbol(v)
-		frame.Offset = 0
+		frame.Offset, frame.File, frame.Line = 0, "", 0
 		return appendFrameIdentity(dst, &frame)
 	}
 	content := v.Bytes()
@@ -150,8 +155,9 @@ func appendFrameIdentity(dst []byte, f *Frame) []byte {
 	default:
 		place = f.Address
 	}
-	for _, text := range [...]string{f.Marker, f.Symbol, f.Object} {
+	// Static functions of one name differ in their source.
+	for _, text := range [...]string{f.Marker, f.Symbol, f.Object, f.File} {
 		dst = append(append(dst, text...), 0)
 	}
-	return binary.AppendUvarint(dst, place)
+	return binary.AppendUvarint(binary.AppendUvarint(dst, place), uint64(f.Line))
 }

@@ -86,7 +86,8 @@ func compileRig(t *testing.T, modelled bool) *ebpf.CollectionSpec {
 	spec := must(ebpf.LoadCollectionSpecFromReader(bytes.NewReader(must(cc.Compile(t.Context(), source))(t))))(t)
 	kernel := ktypes.New()
 	for name, variable := range spec.Variables {
-		value, found := uint32(0), false
+		var value uint32
+		var found bool
 		if path, ok := strings.CutPrefix(name, object.OffsetPrefix); ok {
 			parts := strings.Split(path, "__")
 			value, found = kernel.Offset(parts[0], parts[1:]...)

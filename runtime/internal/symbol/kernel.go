@@ -226,7 +226,9 @@ func (k *Kernel) describeKnown(address, time uint64) (_ description, object stri
 		after := sort.Search(len(k.readings)-1, func(i int) bool { return k.readings[i].checked >= time })
 		for _, r := range slices.Backward(k.readings[:after+1]) {
 			// A program's extent is known from its description, so an address outside that is not in it.
-			if s, ok := r.find(address); ok && !strings.HasPrefix(s.name, "bpf_prog_") && (code == nil || r.time > code.until) {
+			s, ok := r.find(address)
+			described := r.lastProgram != 0 && strings.HasPrefix(s.name, "bpf_prog_")
+			if ok && !described && (code == nil || r.time > code.until) {
 				return description{symbol: s.name, offset: address - s.address}, s.module, time <= k.readings[after].checked
 			}
 		}
