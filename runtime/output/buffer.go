@@ -2,8 +2,8 @@ package output
 
 import "io"
 
-// bufferSize is that of a pipe.
-const bufferSize = 64 << 10
+// bufferSize makes writes to a file cheap, and still fits the CPU's cache.
+const bufferSize = 256 << 10
 
 // buffer gathers whole events, which are rendered straight into it.
 type buffer struct {

@@ -5,6 +5,7 @@ package output
 import (
 	"fmt"
 	"io"
+	"os"
 	"strings"
 	"time"
 
@@ -37,6 +38,8 @@ type Options struct {
 	// Zone is the time zone of text. Nil is the local one.
 	Zone      *time.Location
 	Buffering Buffering
+
+	terminal *os.File
 }
 
 // Format is one row of the table of formats.

@@ -1,7 +1,9 @@
 package output
 
 import (
+	"cmp"
 	"io"
+	"os"
 
 	"github.com/ktrace/ktrace/bpf/object"
 	"github.com/ktrace/ktrace/runtime/event"
@@ -11,14 +13,16 @@ import (
 // textSink prints for people.
 type textSink struct {
 	buffer
-	printer render.Printer
-	ending  bool // the maps at exit have begun
+	printer  render.Printer
+	ending   bool // the maps at exit have begun
+	terminal *os.File
 }
 
 func newText(w io.Writer, options Options) event.Sink {
 	return &textSink{
-		buffer:  buffer{w: w, buffering: options.Buffering},
-		printer: render.Printer{Names: options.Names, Zone: options.Zone, Width: options.Width, Color: options.Color},
+		buffer:   buffer{w: w, buffering: options.Buffering},
+		printer:  render.Printer{Names: options.Names, Zone: options.Zone, Width: options.Width, Color: options.Color},
+		terminal: options.terminal,
 	}
 }
 
@@ -42,6 +46,14 @@ func (s *textSink) Write(e event.Event) error {
 		s.printer.Clock = *e
 	}
 	return s.added()
+}
+
+// Flush implements event.Sink.
+func (s *textSink) Flush() error {
+	if s.terminal != nil {
+		s.printer.Width = cmp.Or(terminalWidth(s.terminal), s.printer.Width)
+	}
+	return s.buffer.Flush()
 }
 
 func (s *textSink) writeMap(m *event.Map) {
