@@ -17,6 +17,7 @@ import (
 	"github.com/ktrace/ktrace/bpf/diag"
 	"github.com/ktrace/ktrace/bpf/find"
 	"github.com/ktrace/ktrace/bpf/object"
+	"github.com/ktrace/ktrace/bpf/probe"
 	"github.com/ktrace/ktrace/lang/internal/cgen"
 	"github.com/ktrace/ktrace/lang/internal/check"
 	"github.com/ktrace/ktrace/lang/internal/syntax"
@@ -90,6 +91,7 @@ func Compile(ctx context.Context, script Script, options Options) (*Result, erro
 	if err != nil {
 		return nil, err
 	}
+	prepareSites(result.Manifest, options)
 	file, err := cc.Compile(ctx, result.located)
 	if refusal, ok := errors.AsType[*cc.Error](err); ok {
 		return nil, diag.List{explain(refusal.Messages[0], result.Manifest)}
@@ -99,6 +101,20 @@ func Compile(ctx context.Context, script Script, options Options) (*Result, erro
 	}
 	result.Object, err = object.Load(file)
 	return result, err
+}
+
+// prepareSites has a Finder that is shared with the runtime look for the probes while clang runs.
+func prepareSites(manifest *object.Manifest, options Options) {
+	if options.Finder == nil || options.Portable {
+		return
+	}
+	for _, block := range manifest.Blocks {
+		for _, written := range block.Probes {
+			if pattern, err := probe.Parse(written.Pattern); err == nil && !strings.Contains(written.Pattern, "$") {
+				options.Finder.Prepare(pattern)
+			}
+		}
+	}
 }
 
 // explain words clang's refusal of generated C, which is either a limit of BPF or a fault in ktrace.

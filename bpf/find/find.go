@@ -60,6 +60,11 @@ func (f *Finder) Sites(pattern probe.Pattern) ([]*probe.Site, error) {
 	return found.sites, err
 }
 
+// Prepare starts to find a pattern's sites, so that a later call of Sites has less to wait for.
+func (f *Finder) Prepare(pattern probe.Pattern) {
+	go f.Sites(pattern) //nolint:errcheck // the later call gets the same result
+}
+
 // LeftOut returns the names that fit a wildcard but are not among its sites, as they cannot be probed.
 func (f *Finder) LeftOut(pattern probe.Pattern) []string {
 	found, _ := f.matches.get(pattern, f.match) // Sites reports the error

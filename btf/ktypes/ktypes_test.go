@@ -168,7 +168,7 @@ func TestFormat(t *testing.T) {
 	if diff := cmp.Diff(want, fieldsOf(k.recordOf(Event{"other", "e"}, fields))); diff != "" {
 		t.Error(diff)
 	}
-	if got := fieldsOf(k.recordOf(Event{syscallCategory, "e"}, fields))[0]; got != "16 int dfd: int32" {
+	if got := fieldsOf(k.recordOf(Event{probe.SyscallCategory, "e"}, fields))[0]; got != "16 int dfd: int32" {
 		t.Errorf("a system call's argument is %s", got)
 	}
 }

@@ -42,22 +42,39 @@ func (r *rawBTF) index() *nameIndex {
 	return x
 }
 
-// find returns the types with a name, by id. It scans, until there have been so many scans that an index is cheaper.
+// find returns the types of some kinds that have a name, by id.
 func (r *rawBTF) find(kinds kindSet, name string) (ids []uint32) {
-	const scansWorthAnIndex = 8
-	if name == "" {
-		return nil
+	for _, id := range r.named(name) {
+		if r.record(id).is(kinds) {
+			ids = append(ids, id)
+		}
 	}
-	if r.searches.Add(1) > scansWorthAnIndex {
-		r.byName().probe(name, func(slot *uint32) {
-			if t := r.record(*slot); t.is(kinds) && r.spells(t.nameOffset(), name) {
-				ids = append(ids, *slot)
-			}
-		})
-		slices.Sort(ids)
+	return ids
+}
+
+// named scans for a name, until so many have been asked for that an index is cheaper.
+func (r *rawBTF) named(name string) (ids []uint32) {
+	const scansWorthAnIndex = 16
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if ids, known := r.scanned[name]; known || name == "" {
 		return ids
 	}
-	for id, t := range r.all(kinds) {
+	if len(r.scanned) < scansWorthAnIndex {
+		r.scanned[name] = r.scan(name)
+		return r.scanned[name]
+	}
+	r.byName().probe(name, func(slot *uint32) {
+		if *slot != 0 && r.spells(r.record(*slot).nameOffset(), name) {
+			ids = append(ids, *slot)
+		}
+	})
+	slices.Sort(ids)
+	return ids
+}
+
+func (r *rawBTF) scan(name string) (ids []uint32) {
+	for id, t := range r.all(searchedKinds) {
 		if r.spells(t.nameOffset(), name) {
 			ids = append(ids, id)
 		}

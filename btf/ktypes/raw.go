@@ -7,7 +7,6 @@ import (
 	"iter"
 	"strings"
 	"sync"
-	"sync/atomic"
 	"unsafe"
 )
 
@@ -92,8 +91,9 @@ type rawBTF struct {
 
 	firstID, firstString uint32
 
-	searches atomic.Int32
-	byName   func() *nameIndex
+	byName  func() *nameIndex
+	mu      sync.Mutex
+	scanned map[string][]uint32
 }
 
 func parseRaw(module string, data []byte, base *rawBTF) (*rawBTF, error) {
@@ -125,7 +125,7 @@ func parseRaw(module string, data []byte, base *rawBTF) (*rawBTF, error) {
 	if at != len(types) {
 		return nil, errors.New("a type is cut short")
 	}
-	r.byName = sync.OnceValue(r.index)
+	r.byName, r.scanned = sync.OnceValue(r.index), map[string][]uint32{}
 	return r, nil
 }
 

@@ -1,6 +1,7 @@
 package utypes
 
 import (
+	"cmp"
 	"debug/dwarf"
 	"errors"
 
@@ -19,42 +20,50 @@ const (
 // Function returns the prototype of the function that starts at an address. A
 // class that C++ passes or returns through a hidden pointer shows as that pointer.
 func (p *Program) Function(address uint64) (proto *btf.FuncProto, language Language, err error) {
-	var refusal error
+	refusal := errNoFunction
 	err = p.run(func() {
-		var offset dwarf.Offset
-		if offset, language, refusal = p.findFunction(address); refusal == nil {
-			proto, refusal = p.prototype(offset)
+		if found, known := p.findFunction(address); known {
+			language = found.language
+			proto, refusal = p.prototype(found.offset)
 		}
 	})
-	if err = errors.Join(err, refusal); err != nil {
+	if err = cmp.Or(err, refusal); err != nil {
 		return nil, C, err
 	}
 	return proto, language, nil
 }
 
-func (p *Program) findFunction(address uint64) (dwarf.Offset, Language, error) {
+// A function is where a function's entry is, and the language of its unit.
+type function struct {
+	offset   dwarf.Offset
+	language Language
+}
+
+func (p *Program) findFunction(address uint64) (function, bool) {
+	if _, known := p.functions[address]; !known {
+		p.indexUnitAt(address)
+	}
+	found, known := p.functions[address]
+	return found, known
+}
+
+func (p *Program) indexUnitAt(address uint64) {
 	reader := p.source.readerAt(0)
 	unit, err := reader.SeekPC(address)
-	if errors.Is(err, dwarf.ErrUnknownPC) {
-		return 0, C, errNoFunction
+	if errors.Is(err, dwarf.ErrUnknownPC) || p.indexed[must(unit, err).Offset] {
+		return
 	}
-	if unit = must(unit, err); !p.indexed[unit.Offset] {
-		p.indexed[unit.Offset] = true
-		p.walk(reader, true, func(entry *dwarf.Entry) {
-			if entry.Tag != dwarf.TagSubprogram {
-				return
-			}
-			if ranges := must(p.source.Data.Ranges(entry)); len(ranges) > 0 {
-				p.functions[ranges[0][0]] = entry.Offset
-			}
-		})
-	}
-	offset, ok := p.functions[address]
-	if !ok {
-		return 0, C, errNoFunction
-	}
+	p.indexed[unit.Offset] = true
 	code, _ := number(unit, dwarf.AttrLanguage)
-	return offset, map[int64]Language{languageGo: Go, languageRust: Rust}[code], nil
+	language := map[int64]Language{languageGo: Go, languageRust: Rust}[code]
+	p.walk(reader, true, func(entry *dwarf.Entry) {
+		if entry.Tag != dwarf.TagSubprogram {
+			return
+		}
+		if ranges := must(p.source.Data.Ranges(entry)); len(ranges) > 0 {
+			p.functions[ranges[0][0]] = function{entry.Offset, language}
+		}
+	})
 }
 
 // origins returns an entry, and then those that it takes its other attributes from.

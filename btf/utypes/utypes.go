@@ -37,7 +37,7 @@ type Program struct {
 	// indirect holds the classes that are passed by a hidden pointer.
 	indirect  map[btf.Type]bool
 	finite    map[btf.Type]bool
-	functions map[uint64]dwarf.Offset
+	functions map[uint64]function
 	indexed   map[dwarf.Offset]bool
 	named     map[typeName]dwarf.Offset
 }
@@ -48,7 +48,7 @@ type typeName struct{ kind, name string }
 func New(source Source) *Program {
 	return &Program{
 		source: source, types: map[dwarf.Offset]btf.Type{}, indirect: map[btf.Type]bool{}, finite: map[btf.Type]bool{},
-		functions: map[uint64]dwarf.Offset{}, indexed: map[dwarf.Offset]bool{},
+		functions: map[uint64]function{}, indexed: map[dwarf.Offset]bool{},
 	}
 }
 
