@@ -45,7 +45,7 @@ func seedFiles(f *testing.F) (files [][]byte) {
 	for seed := range 8 {
 		files = append(files, record(f, generator.Example(seed)...))
 	}
-	return files
+	return append(files, sample)
 }
 
 // report prints a recording in every format, in one pass.
