@@ -60,8 +60,7 @@ func writeFiles(t *testing.T, files map[string]string) string {
 	return dir
 }
 
-func TestKernelImports(t *testing.T) {
-	needRoot(t)
+func TestImports(t *testing.T) {
 	dir := writeFiles(t, map[string]string{
 		"lib/a.bt":      `import "b.kt"; begin { print("a") } macro four() { twice(2) }`,
 		"lib/b.kt":      `import "a.bt"; let @kept = hash(2); begin { print("b") } macro twice(x) { x * 2 }`,
@@ -69,11 +68,23 @@ func TestKernelImports(t *testing.T) {
 		"six.h":         "#define SIX 6",
 		"pair.h":        "#define FIVE 5\nstruct pair { long a, b; };",
 	})
-	expect(t, lang.Script{
+	result, err := lang.Translate(t.Context(), lang.Script{
 		Name: filepath.Join(dir, "main.kt"),
 		Text: `#include "six.h"
-			import "lib"; import "lib/b.kt"; import "pair.h"; begin { @kept[four] = (FIVE, SIX, sizeof(struct pair)); exit() }`,
-	}, []string{"b", "a", "@kept[4]: (5, 6, 16)"})
+			import "lib"; import "lib/b.kt"; import "pair.h";
+			end { @kept[1] = 1; static_assert(four == 4 && FIVE == 5 && SIX == 6 && sizeof(struct pair) == 16, "a wrong value") }`,
+	}, lang.Options{Finder: finder})
+	must(t, err)
+	var order []string
+	for _, block := range result.Manifest.Blocks {
+		order = append(order, filepath.Base(result.Manifest.Sources.Place(block.Probes[0].Span).File))
+	}
+	if diff := cmp.Diff([]string{"b.kt", "a.bt", "main.kt"}, order); diff != "" {
+		t.Errorf("the blocks' order (-want +got)\n%s", diff)
+	}
+	if !result.Manifest.Maps[0].Declared {
+		t.Error("the imported declaration of @kept was lost")
+	}
 }
 
 func TestBadImports(t *testing.T) {
