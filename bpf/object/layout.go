@@ -40,6 +40,12 @@ const (
 	OffsetPrefix = "kt_offsetof__"
 	SizePrefix   = "kt_sizeof__"
 	NoOffset     = 0xffffffff
+
+	// SectionPIDLayout holds the offsets that lead from a task to its pid. Nearly
+	// every object has them, and reading the kernel's types doubles a start. So
+	// they are set only in a pid namespace, to follow descendants, or if the
+	// object asks for another offset too.
+	SectionPIDLayout = ".rodata.pids"
 )
 
 // State says whether probes run.

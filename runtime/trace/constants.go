@@ -51,9 +51,13 @@ func (t *Tracer) setConstants(spec *ebpf.CollectionSpec, cpus int) error {
 	if constants[object.VarPIDNamespace], err = host.PIDNamespace(); err != nil {
 		return err
 	}
+	withLayout, err := t.needsLayout(spec, constants[object.VarPIDNamespace] != 0)
+	if err != nil {
+		return err
+	}
 	for name, variable := range spec.Variables {
 		value, known := constants[name]
-		if !known {
+		if !known && withLayout {
 			value, known = t.kernelLayout(name)
 		}
 		if known {
@@ -71,6 +75,31 @@ func (t *Tracer) setConstants(spec *ebpf.CollectionSpec, cpus int) error {
 		}
 	}
 	return nil
+}
+
+// needsLayout reports whether the programs will use the kernel's offsets, and fails if those cannot be had.
+func (t *Tracer) needsLayout(spec *ebpf.CollectionSpec, inNamespace bool) (bool, error) {
+	var forPIDs, forScript bool
+	for name, variable := range spec.Variables {
+		if variable.SectionName == object.SectionPIDLayout {
+			forPIDs = true
+		} else if strings.HasPrefix(name, object.OffsetPrefix) || strings.HasPrefix(name, object.SizePrefix) {
+			forScript = true
+		}
+	}
+	var purpose string
+	switch {
+	case forPIDs && inNamespace:
+		purpose = "number processes as this pid namespace does"
+	case forPIDs && t.options.Follow:
+		purpose = "follow new processes"
+	default:
+		return forScript, nil
+	}
+	if err := t.finder.Kernel().Check(); err != nil {
+		return false, fmt.Errorf("cannot %s: %w", purpose, err)
+	}
+	return true, nil
 }
 
 // kernelLayout gives the value of a constant whose name asks for an offset or a size.

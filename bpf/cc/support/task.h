@@ -1,14 +1,17 @@
 #include "base.h"
 
 KT_CONSTANT kt_pid_namespace;
-KT_CONSTANT kt_offsetof__task_struct__group_leader;
-KT_CONSTANT kt_offsetof__task_struct__thread_pid;
-KT_CONSTANT kt_offsetof__pid__level;
-KT_CONSTANT kt_offsetof__pid__numbers;
-KT_CONSTANT kt_offsetof__upid__nr;
-KT_CONSTANT kt_offsetof__upid__ns;
-KT_CONSTANT kt_sizeof__upid;
-KT_CONSTANT kt_offsetof__pid_namespace__ns__inum;
+
+// The runtime sets these only where they can matter; see SectionPIDLayout in bpf/object/layout.go.
+#define KT_PID_LAYOUT SEC(".rodata.pids") KT_CONSTANT
+KT_PID_LAYOUT kt_offsetof__task_struct__group_leader;
+KT_PID_LAYOUT kt_offsetof__task_struct__thread_pid;
+KT_PID_LAYOUT kt_offsetof__pid__level;
+KT_PID_LAYOUT kt_offsetof__pid__numbers;
+KT_PID_LAYOUT kt_offsetof__upid__nr;
+KT_PID_LAYOUT kt_offsetof__upid__ns;
+KT_PID_LAYOUT kt_sizeof__upid;
+KT_PID_LAYOUT kt_offsetof__pid_namespace__ns__inum;
 
 #define KT_PID_LEVELS 33
 

@@ -19,7 +19,7 @@ const cpuCheck = 100 * time.Millisecond
 // suspend, the kernel stops its perf events for good, and tells nobody.
 type hotplug struct {
 	// list stays open, so that a trace of the system's opens does not show ktrace's.
-	list    *os.File
+	list    int
 	text    []byte
 	online  []int
 	checked uint64
@@ -33,7 +33,7 @@ type hotplug struct {
 func (r *Reader) Arrivals() uint64 { return r.cpus.arrivals.Load() }
 
 func (r *Reader) watchCPUs() (err error) {
-	if r.cpus.list, err = os.Open(onlineList); err != nil {
+	if r.cpus.list, err = unix.Open(onlineList, unix.O_RDONLY|unix.O_CLOEXEC, 0); err != nil {
 		return cannotList(err)
 	}
 	r.cpus.text = make([]byte, os.Getpagesize())
@@ -57,14 +57,14 @@ func (r *Reader) watchCPUs() (err error) {
 }
 
 func (h *hotplug) close() error {
-	if h.list == nil {
+	if h.text == nil {
 		return nil
 	}
-	return h.list.Close()
+	return unix.Close(h.list)
 }
 
 func (h *hotplug) readOnline() ([]int, error) {
-	n, err := unix.Pread(int(h.list.Fd()), h.text, 0)
+	n, err := unix.Pread(h.list, h.text, 0)
 	if err != nil {
 		return nil, cannotList(err)
 	}
@@ -105,19 +105,7 @@ func (r *Reader) checkCPUs() error {
 		}
 	}
 	h.online = online
-	r.listPolls()
 	return err
-}
-
-func (r *Reader) listPolls() {
-	r.polls = append(r.polls[:0], unix.PollFd{Fd: int32(r.wake), Events: unix.POLLIN})
-	for _, s := range r.sources {
-		for _, ring := range s.rings {
-			if ring != nil {
-				r.polls = append(r.polls, unix.PollFd{Fd: int32(ring.fd), Events: unix.POLLIN})
-			}
-		}
-	}
 }
 
 // equip opens a CPU's ring if it has none.

@@ -1,14 +1,10 @@
 package ring
 
 import (
-	"encoding/binary"
 	"errors"
-	"fmt"
 	"sync"
 	"sync/atomic"
 	"time"
-
-	"golang.org/x/sys/unix"
 )
 
 // Tick is the longest time between two rounds, in each of which every ring is
@@ -37,8 +33,7 @@ type Reader struct {
 	config  Config
 	sources []*source
 	cpus    hotplug
-	wake    int // an eventfd that starts a round
-	polls   []unix.PollFd
+	alarm   *alarm
 	ready   chan struct{}
 	done    chan struct{}
 
@@ -67,13 +62,13 @@ type syncRequest struct {
 
 // NewReader opens a ring for each source on each online CPU, and starts to empty them.
 func NewReader(config Config) (*Reader, error) {
-	wake, err := unix.Eventfd(0, unix.EFD_CLOEXEC|unix.EFD_NONBLOCK)
+	alarm, err := newAlarm()
 	if err != nil {
-		return nil, fmt.Errorf("create an eventfd: %w", err)
+		return nil, err
 	}
-	r := &Reader{config: config, wake: wake, ready: make(chan struct{}, 1), done: make(chan struct{})}
+	r := &Reader{config: config, alarm: alarm, ready: make(chan struct{}, 1), done: make(chan struct{})}
 	for _, s := range config.Sources {
-		r.sources = append(r.sources, newSource(s))
+		r.sources = append(r.sources, newSource(s, alarm))
 	}
 	if err := r.watchCPUs(); err != nil {
 		return nil, errors.Join(err, r.release())
@@ -111,9 +106,7 @@ func (r *Reader) Late() uint64 { return r.merger.late }
 func (r *Reader) Horizon() uint64 { return r.taken.horizon }
 
 // Kick starts a round now.
-func (r *Reader) Kick() {
-	_, _ = unix.Write(r.wake, binary.NativeEndian.AppendUint64(nil, 1)) // fails only when a round is due anyway
-}
+func (r *Reader) Kick() { r.alarm.ring() }
 
 // Sync returns a channel that is closed once every record written before the call is delivered.
 func (r *Reader) Sync() <-chan struct{} {
@@ -136,7 +129,7 @@ func (r *Reader) Close() error {
 }
 
 func (r *Reader) release() error {
-	err := errors.Join(unix.Close(r.wake), r.cpus.close())
+	err := errors.Join(r.alarm.close(), r.cpus.close())
 	for _, s := range r.sources {
 		for _, ring := range s.rings {
 			if ring != nil {
@@ -150,13 +143,9 @@ func (r *Reader) release() error {
 func (r *Reader) pump() {
 	defer close(r.done)
 	var runs []run
-	var count [8]byte
 	writers := newWriters(r.config.Writing, Now())
 	for timeout := Tick; ; {
-		_, _ = unix.Poll(r.polls, int(timeout.Milliseconds())) // an interrupted wait is an early round
-		if r.polls[0].Revents != 0 {
-			_, _ = unix.Read(r.wake, count[:])
-		}
+		r.alarm.wait(timeout)
 
 		// The time comes first: whatever was written before it is in a ring by now.
 		now := Now()

@@ -7,6 +7,7 @@ import (
 	"slices"
 	"sync/atomic"
 	"testing"
+	"time"
 
 	"golang.org/x/sys/unix"
 	"pgregory.net/rapid"
@@ -154,6 +155,21 @@ func TestRecordsWaitForAStalledCPU(t *testing.T) {
 	expect(late-1, 40)
 	expect(late, late)
 	expect(late+1, late+1)
+}
+
+func TestAlarm(t *testing.T) {
+	a, err := newAlarm()
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer a.close()
+	// A wait that misses its signal outlasts the test.
+	const forever = time.Hour
+	a.ring()
+	a.wait(forever)
+	a.wait(time.Millisecond)
+	time.AfterFunc(time.Millisecond, a.ring)
+	a.wait(forever)
 }
 
 func TestParseCPUs(t *testing.T) {

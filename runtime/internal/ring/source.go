@@ -36,13 +36,14 @@ type source struct {
 	Source
 	rings   []*Ring // by CPU; nil for one that has not been online
 	backlog *backlog
+	alarm   *alarm
 	oldest  []uint64 // by CPU, during drain
 }
 
-func newSource(s Source) *source {
+func newSource(s Source, alarm *alarm) *source {
 	cpus := int(s.Array.MaxEntries())
 	return &source{
-		Source: s, rings: make([]*Ring, cpus), oldest: make([]uint64, cpus),
+		Source: s, alarm: alarm, rings: make([]*Ring, cpus), oldest: make([]uint64, cpus),
 		// Each ring can tie up two blocks with records that wait for another ring's.
 		backlog: newBacklog(max(s.Backlog/blockSize, 2*cpus+2)),
 	}
@@ -121,7 +122,10 @@ func (s *source) open(cpu int) (*Ring, error) {
 	if err != nil {
 		return nil, err
 	}
-	if err := s.Array.Put(uint32(cpu), uint32(ring.fd)); err != nil {
+	if err = s.alarm.watch(ring.fd); err == nil {
+		err = s.Array.Put(uint32(cpu), uint32(ring.fd))
+	}
+	if err != nil {
 		return nil, errors.Join(fmt.Errorf("install the ring of CPU %d: %w", cpu, err), ring.Close())
 	}
 	return ring, nil
