@@ -1,6 +1,7 @@
 package examples
 
 import (
+	"bytes"
 	"errors"
 	"os"
 	"strings"
@@ -13,9 +14,6 @@ import (
 
 // TestObjectsAreFresh compares C, not objects, so it passes whichever clang made them.
 func TestObjectsAreFresh(t *testing.T) {
-	if os.Geteuid() != 0 && os.Getenv("CI") == "" {
-		t.Skip("only root can read the formats of tracepoints")
-	}
 	options := lang.Options{Portable: true, Finder: find.New(find.Options{})}
 	check := func(script lang.Script, dir, stem string) {
 		result, err := lang.Translate(t.Context(), script, options)
@@ -33,7 +31,20 @@ func TestObjectsAreFresh(t *testing.T) {
 	if err != nil {
 		t.Fatal(err)
 	}
-	check(lang.Script{Name: "openstats.kt", Text: string(text)}, "openstats/opens", gogen.Stem)
+	script := lang.Script{Name: "openstats.kt", Text: string(text)}
+	check(script, "openstats/opens", gogen.Stem)
+
+	compiled, err := lang.Compile(t.Context(), script, options)
+	if err != nil {
+		t.Fatal(err)
+	}
+	files, err := gogen.Package("opens", compiled, options.Finder, 1)
+	if err != nil {
+		t.Fatal(err)
+	}
+	if committed, err := os.ReadFile("openstats/opens/" + gogen.APIFile); !bytes.Equal(committed, files[gogen.APIFile]) {
+		t.Error(errors.Join(errors.New("the API of openstats is stale: run make generate"), err))
+	}
 }
 
 func TestToolsAreDescribed(t *testing.T) {

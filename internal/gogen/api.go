@@ -25,6 +25,9 @@ var apiTemplate string
 // Stem starts the names of a generated package's files.
 const Stem = "ktrace"
 
+// APIFile is the file of the typed API.
+const APIFile = Stem + "_api.go"
+
 // api is what the template needs.
 type api struct {
 	Package, Script, Bytes string
@@ -72,7 +75,7 @@ func Package(name string, compiled *lang.Result, finder *find.Finder, depth int)
 	if err != nil {
 		return nil, err
 	}
-	files := Files{Stem + "_api.go": source}
+	files := Files{APIFile: source}
 	return files, files.AddObject(name, Stem, compiled)
 }
 
