@@ -139,19 +139,25 @@ func (s *sideband) openEvents(notices uint64, pid int) error {
 }
 
 func (s *sideband) listen() {
-	const pause = time.Millisecond // lets the notices of one exec gather
+	// A burst of notices is read as it comes. A flood is read once in each pause.
+	const pause, burst = time.Millisecond, 64
+	var due time.Time
 	defer close(s.stopped)
 	waits := []unix.PollFd{{Fd: int32(s.stop), Events: unix.POLLIN}}
 	for _, r := range s.rings {
 		waits = append(waits, unix.PollFd{Fd: int32(r.FD()), Events: unix.POLLIN})
 	}
-	for timeout := -1; waits[0].Revents == 0; time.Sleep(pause) {
+	for timeout := -1; waits[0].Revents == 0; time.Sleep(time.Until(due)) {
 		if _, err := unix.Poll(waits, timeout); err != nil && !errors.Is(err, unix.EINTR) {
 			return // Poll goes on draining
 		}
 		if timeout = -1; s.drain() {
 			timeout = 0
 		}
+		if earliest := time.Now().Add(-burst * pause); due.Before(earliest) {
+			due = earliest
+		}
+		due = due.Add(pause)
 	}
 }
 

@@ -67,7 +67,7 @@ func (id fileID) isMemory() bool {
 func (fs *files) crowded() bool { return len(fs.open)+len(fs.replaced) > fs.crowd+mostFiles()/16 }
 
 // find returns the file behind a mapping, or nil if it is anonymous. The time is 0 for a mapping read from /proc.
-func (fs *files) find(m Mapping, lineage []uint32, time uint64) *file {
+func (fs *files) find(m Mapping, locate func() origin, time uint64) *file {
 	if m.Inode == 0 && m.Path != pathVDSO {
 		return nil
 	}
@@ -85,7 +85,8 @@ func (fs *files) find(m Mapping, lineage []uint32, time uint64) *file {
 		fs.open[id] = f
 	}
 	if m.Inode != 0 && !fs.stalled[id.device] && len(fs.open)+len(fs.replaced) <= mostFiles() {
-		s, err := patiently(openTime, func() (*source, error) { return openMapped(id, m, lineage, time), nil })
+		from := locate()
+		s, err := patiently(openTime, func() (*source, error) { return openMapped(id, m, from, time), nil })
 		if f.source.Store(s); err != nil {
 			if fs.stalled == nil {
 				fs.stalled = map[uint64]bool{}
@@ -145,8 +146,14 @@ func patiently[T any](limit time.Duration, call func() (T, error)) (result T, er
 	}
 }
 
+// origin is the process that has mapped a file, and the paths that may lead to its root folder, its own first.
+type origin struct {
+	pid   uint32
+	roots []string
+}
+
 // openMapped tries each way to a mapped file, and returns nil if none leads to the same one.
-func openMapped(id fileID, m Mapping, lineage []uint32, time uint64) *source {
+func openMapped(id fileID, m Mapping, from origin, time uint64) *source {
 	accept := func(s *source) bool {
 		if s != nil && (!s.is(id) || s.writtenSince(time)) {
 			s.close()
@@ -157,26 +164,22 @@ func openMapped(id fileID, m Mapping, lineage []uint32, time uint64) *source {
 	if s := openIn(nil, id.path); accept(s) {
 		return s
 	}
-	root := containerRoot(lineage)
-	s := reopen(unix.Open(procPath(lineage[0], fmt.Sprintf("map_files/%x-%x", m.Start, m.End)), unix.O_PATH|unix.O_CLOEXEC, 0))
-	if !accept(s) {
-		if s = openIn(root, id.path); !accept(s) {
-			if s = reopen(inode.Open(inode.ID{Device: id.device, Inode: id.inode, Generation: m.Generation})); !accept(s) {
-				root.Close()
-				return nil
+	mapped := reopen(unix.Open(procPath(from.pid, fmt.Sprintf("map_files/%x-%x", m.Start, m.End)), unix.O_PATH|unix.O_CLOEXEC, 0))
+	if accept(mapped) {
+		mapped.root = openFolder(from.roots[0])
+		return mapped
+	}
+	for _, path := range from.roots {
+		if root := openFolder(path); root != nil {
+			if s := openIn(root, id.path); accept(s) {
+				s.root = root
+				return s
 			}
+			root.Close()
 		}
 	}
-	s.root = root
-	return s
-}
-
-// containerRoot opens the root folder of the first of the processes that still lives.
-func containerRoot(lineage []uint32) *os.File {
-	for _, pid := range lineage {
-		if root, err := os.OpenFile(procPath(pid, "root"), unix.O_PATH|unix.O_DIRECTORY, 0); err == nil {
-			return root
-		}
+	if s := reopen(inode.Open(inode.ID{Device: id.device, Inode: id.inode, Generation: m.Generation})); accept(s) {
+		return s
 	}
 	return nil
 }

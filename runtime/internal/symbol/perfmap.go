@@ -58,15 +58,14 @@ func locatePerfMap(pid uint32) *perfMap {
 		}
 	}
 	m.path = fmt.Sprintf("/tmp/perf-%d.map", ownPID)
-	ours, _ := os.Readlink("/proc/self/ns/mnt")
-	if theirs, err := os.Readlink(procPath(pid, "ns/mnt")); err == nil && theirs != ours {
+	if theirs := mountNamespace(pid); theirs != "" && theirs != ownNamespace() {
 		m.folder, _ = patiently(openTime, func() (*os.File, error) { return containerTemp(pid), nil }) // closed when it is collected
 	}
 	return m
 }
 
 func containerTemp(pid uint32) *os.File {
-	root := containerRoot([]uint32{pid})
+	root := openFolder(procPath(pid, "root"))
 	if root == nil {
 		return nil
 	}

@@ -2,6 +2,7 @@ package symbol
 
 import (
 	"bufio"
+	"cmp"
 	"errors"
 	"os"
 	"slices"
@@ -25,12 +26,16 @@ type Processes struct {
 	crowd int
 	files files
 
-	library library
+	containers containers
+	library    library
 }
 
 // space is the memory of one process, from its fork or exec to the next exec or its exit.
 type space struct {
 	pid, parent uint32
+	namespace   string // of mounts, if it is known
+	// thread, unless it is 0, stands in for the process in /proc, because its first thread has ended.
+	thread      uint32
 	from, until uint64
 	// mappings is only ever appended to or replaced, so a copy of the slice stays valid.
 	mappings []mapping
@@ -67,7 +72,8 @@ const (
 func NewProcesses(options Options) *Processes {
 	return &Processes{
 		byPID: map[uint32]*space{}, crowd: leastCrowd, files: files{open: map[fileID]*file{}},
-		library: library{options: options, warner: warner{warn: options.Warn}},
+		containers: containers{held: map[string]*container{}},
+		library:    library{options: options, warner: warner{warn: options.Warn}},
 	}
 }
 
@@ -85,20 +91,22 @@ func (p *Processes) begin(pid uint32, time uint64) *space {
 func (p *Processes) Fork(parent, child uint32, time uint64) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	origin := p.byPID[parent]
-	if origin == nil {
-		origin = p.scan(parent, 0)
+	copied := p.byPID[parent]
+	if copied == nil {
+		copied = p.scan(parent, 0)
 	}
 	s := p.begin(child, time)
-	s.parent, s.mappings, s.unlisted, s.doubted = parent, slices.Clip(origin.mappings), origin.unlisted, origin.doubted
+	s.parent, s.mappings, s.unlisted, s.doubted = parent, slices.Clip(copied.mappings), copied.unlisted, copied.doubted
+	s.namespace = copied.namespace
 }
 
 // Exec records that a process has dropped its memory to run another program.
 func (p *Processes) Exec(pid uint32, time uint64) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	if s := p.begin(pid, time); s.earlier != nil {
-		s.parent = s.earlier.parent
+	s := p.begin(pid, time)
+	if s.namespace = p.containers.hold(pid); s.earlier != nil {
+		s.parent, s.namespace = s.earlier.parent, cmp.Or(s.namespace, s.earlier.namespace)
 	}
 }
 
@@ -123,7 +131,7 @@ func (p *Processes) Map(pid uint32, m Mapping, time uint64) {
 }
 
 func (p *Processes) add(s *space, m Mapping, time uint64) {
-	added := mapping{start: m.Start, end: m.End, offset: m.Offset, from: time, file: p.files.find(m, p.lineage(s), time)}
+	added := mapping{start: m.Start, end: m.End, offset: m.Offset, from: time, file: p.files.find(m, func() origin { return p.originOf(s) }, time)}
 	if (added.file == nil || added.file.isMemory()) && s.perfMap == nil {
 		s.perfMap = locatePerfMap(s.pid)
 	}
@@ -148,14 +156,15 @@ func (p *Processes) add(s *space, m Mapping, time uint64) {
 	s.mappings = append(s.mappings, added)
 }
 
-// lineage lists a process and its nearest ancestors, of which one may still be in its container.
-func (p *Processes) lineage(s *space) []uint32 {
-	const generations = 4
-	pids := make([]uint32, 0, generations)
-	for ; s != nil && len(pids) < generations; s = p.byPID[s.parent] {
-		pids = append(pids, s.pid)
+// originOf also looks to a process's nearest ancestors, of which one may still be in its container.
+func (p *Processes) originOf(s *space) origin {
+	const mostRoots = 5
+	pid := cmp.Or(s.thread, s.pid)
+	from := origin{pid, []string{procPath(pid, "root"), p.containers.rootPath(s.namespace)}}
+	for s = p.byPID[s.parent]; s != nil && len(from.roots) < mostRoots; s = p.byPID[s.parent] {
+		from.roots = append(from.roots, procPath(s.pid, "root"))
 	}
-	return pids
+	return from
 }
 
 // Doubt records that notices were lost. A process is read from /proc again when it is next asked about.
@@ -184,16 +193,33 @@ func (p *Processes) scan(pid uint32, from uint64) *space {
 
 func (p *Processes) rescan(s *space, from uint64) {
 	s.scanned = ring.Now()
-	maps, err := os.Open(procPath(s.pid, "maps"))
-	if err != nil {
+	if p.readMaps(s, from) {
 		return
 	}
+	threads, _ := os.ReadDir(procPath(s.pid, "task"))
+	if len(threads) > 1 {
+		for _, entry := range threads {
+			tid, _ := strconv.ParseUint(entry.Name(), 10, 32)
+			if s.thread = uint32(tid); p.readMaps(s, from) {
+				return
+			}
+		}
+	}
+}
+
+// readMaps reports whether /proc shows any memory.
+func (p *Processes) readMaps(s *space, from uint64) (shown bool) {
+	maps, err := os.Open(procPath(cmp.Or(s.thread, s.pid), "maps"))
+	if err != nil {
+		return false
+	}
 	defer maps.Close()
-	for lines := bufio.NewScanner(maps); lines.Scan(); {
+	for lines := bufio.NewScanner(maps); lines.Scan(); shown = true {
 		if m, executable := parseMapsLine(lines.Text()); executable {
 			p.add(s, m, from)
 		}
 	}
+	return shown
 }
 
 func procPath(pid uint32, name string) string {
@@ -284,6 +310,7 @@ func (p *Processes) Close() {
 	defer p.library.mu.Unlock()
 	p.mu.Lock()
 	defer p.mu.Unlock()
+	p.containers.close()
 	clear(p.byPID)
 	p.spaces = 0
 	p.files.prune(nil, &p.library)

@@ -1,7 +1,9 @@
 package symbol
 
 import (
+	"fmt"
 	"os"
+	"os/exec"
 	"path/filepath"
 	"reflect"
 	"strings"
@@ -74,6 +76,28 @@ func TestGoProgram(t *testing.T) {
 	p := newProcesses(t, Options{DebugInfo: true})
 	got := p.name(uint32(os.Getpid()), ring.Now(), uint64(reflect.ValueOf(TestGoProgram).Pointer()))
 	if !strings.Contains(got, "/symbol.TestGoProgram@processes_test.go:") {
+		t.Errorf("got %q", got)
+	}
+}
+
+func TestAProcessWhoseFirstThreadHasEnded(t *testing.T) {
+	dir := t.TempDir()
+	write(t, filepath.Join(dir, "main.c"), `#include <pthread.h>
+#include <stdio.h>
+#include <unistd.h>
+pthread_t first, second;
+void *stay(void *unused) { pthread_join(first, 0); printf("%p\n", stay); fflush(stdout); pause(); }
+int main(void) { first = pthread_self(); pthread_create(&second, 0, stay, 0); pthread_exit(0); }`)
+	command := exec.CommandContext(t.Context(), "sh", "-c", "gcc -pthread main.c && exec ./a.out")
+	command.Dir = dir
+	output, err := command.StdoutPipe()
+	check(t, err)
+	check(t, command.Start())
+	t.Cleanup(func() { _ = command.Wait() }) // it is killed
+	var address uint64
+	_, err = fmt.Fscan(output, &address)
+	check(t, err)
+	if got := newProcesses(t, Options{}).name(uint32(command.Process.Pid), ring.Now(), address); got != "stay" {
 		t.Errorf("got %q", got)
 	}
 }

@@ -9,7 +9,7 @@ import (
 // itself, even when stripped. It reads the layout of Go 1.18 and later in place.
 type goTable struct {
 	text                                       uint64
-	quantum                                    uint64
+	quantum, descriptorSize                    uint64
 	count, size                                int
 	names, units, files, programs, descriptors []byte
 }
@@ -26,8 +26,11 @@ func (f *elfFile) goTable() *goTable {
 	word := func(i int) uint64 { return le.Uint64(data[8+8*i:]) }
 	part := func(i int) []byte { return data[min(word(i), uint64(len(data))):] }
 	t := &goTable{
-		text: word(2), quantum: uint64(data[6]), size: len(data),
+		text: word(2), quantum: uint64(data[6]), descriptorSize: 44, size: len(data),
 		names: part(3), units: part(4), files: part(5), programs: part(6), descriptors: part(7),
+	}
+	if le.Uint32(data) == go118 {
+		t.descriptorSize = 40
 	}
 	t.count = int(min(word(0), uint64(len(t.descriptors)/8)))
 	// From Go 1.26 on, only the runtime's moduledata says where the code starts.
@@ -61,14 +64,17 @@ func (t *goTable) find(address uint64) (symbol Symbol, descriptor uint64, ok boo
 }
 
 func (t *goTable) place(address uint64) []Place {
-	const fileProgram, lineProgram, unitOffset = 20, 24, 32 // in _func
+	const fileProgram, lineProgram, programCount, unitOffset = 20, 24, 28, 32 // in _func
+	const inlineProgram = 2                                                   // among those that follow it
 	symbol, descriptor, ok := t.find(address)
 	if !ok {
 		return nil
 	}
 	field := func(offset uint64) uint32 { return uint32At(t.descriptors, descriptor+offset) }
 	file, line := t.valueAt(field(fileProgram), address-symbol.Start), t.valueAt(field(lineProgram), address-symbol.Start)
-	if file < 0 || line < 0 {
+	// The line of inlined code is in another function, which this table does not name.
+	inlined := field(programCount) > inlineProgram && t.valueAt(field(t.descriptorSize+4*inlineProgram), address-symbol.Start) >= 0
+	if file < 0 || line < 0 || inlined {
 		return nil
 	}
 	name := cString(t.files, uint32At(t.units, 4*(uint64(field(unitOffset))+uint64(file))))
