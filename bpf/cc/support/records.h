@@ -3,7 +3,7 @@
 #include "task.h"
 #include "values.h"
 
-KT_HELPER(25, long, kt_perf_event_output, void *ctx, void *map, u64 flags, void *data, u64 size);
+KT_HELPER(25, long, bpf_perf_event_output, void *ctx, void *map, u64 flags, void *data, u64 size);
 #define KT_THIS_CPU 0xffffffffULL
 
 // The runtime gives these an entry for each CPU.
@@ -93,7 +93,7 @@ KT_INLINE void kt_send(void *ctx, void *rings, struct kt_header *header, u16 rec
 	// Some kernels leave what follows the name as it was.
 	kt_zero(header->comm, sizeof(header->comm));
 	bpf_get_current_comm(header->comm, sizeof(header->comm));
-	kt_sent(kt_perf_event_output(ctx, rings, KT_THIS_CPU, header, length), lost);
+	kt_sent(bpf_perf_event_output(ctx, rings, KT_THIS_CPU, header, length), lost);
 }
 
 KT_INLINE u64 kt_at_most(u64 value, u64 limit)
