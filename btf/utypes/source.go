@@ -50,9 +50,10 @@ func (r *reader) next() *dwarf.Entry {
 		case dwarf.Offset:
 			field.Val = value | r.mark
 		case int64:
-			if field.Class == dwarf.ClassReferenceAlt {
+			switch field.Class {
+			case dwarf.ClassReferenceAlt:
 				field.Val = dwarf.Offset(value) | inShared
-			} else if field.Class == dwarf.ClassStringAlt {
+			case dwarf.ClassStringAlt:
 				text, _, _ := bytes.Cut(r.source.SharedStrings[value:], []byte{0})
 				field.Val = string(text)
 			}
