@@ -2,6 +2,7 @@ package event
 
 import (
 	"bytes"
+	"crypto/sha256"
 	"encoding/binary"
 
 	"github.com/ktrace/ktrace/bpf/object"
@@ -49,7 +50,7 @@ func (m *Map) merged(names Names) []Entry {
 	var rows []Entry
 	var owned []bool // whether a row's value is a copy, which may be changed
 	var identity []byte
-	seen := map[string]int{}
+	seen := map[[sha256.Size]byte]int{} // a stack's identity is too long to keep
 	for _, entry := range m.Entries {
 		if s.Sharded && !s.Cleared && bytes.Count(entry.Value, []byte{0}) == len(entry.Value) {
 			continue
@@ -58,11 +59,12 @@ func (m *Map) merged(names Names) []Entry {
 		if !adds { // which value came last is not known, so only equal ones merge
 			identity = append(identity, entry.Value...)
 		}
-		i, found := seen[string(identity)]
+		digest := sha256.Sum256(identity)
+		i, found := seen[digest]
 		if found && !adds {
 			continue
 		} else if !found {
-			seen[string(identity)] = len(rows)
+			seen[digest] = len(rows)
 			rows, owned = append(rows, entry), append(owned, false)
 			continue
 		}

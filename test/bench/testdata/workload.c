@@ -3,8 +3,8 @@
 //	workload MODE CALLS KINDS SECONDS RESULT
 //
 // It makes CALLS system calls that fail at once, of KINDS different kinds, and
-// stops early after SECONDS. Then it writes to the file RESULT how many calls it
-// made, and the CPU time of one in ns: the mean, and the mean of the fastest batch.
+// stops early after SECONDS of CPU time. Then it writes to the file RESULT how many
+// calls it made, and the CPU time of one in ns: the mean, and the mean of the fastest batch.
 #define _GNU_SOURCE
 #include <fcntl.h>
 #include <stdio.h>
@@ -40,10 +40,10 @@ KEEP static void call_nested(long kind) { steps[kind % 10](kind / 10); }
 	SITES_10(n##5) SITES_10(n##6) SITES_10(n##7) SITES_10(n##8) SITES_10(n##9)
 TEN(SITES_100, _)
 
-static double now(clockid_t clock)
+static double cpu_time(void)
 {
 	struct timespec t;
-	clock_gettime(clock, &t);
+	clock_gettime(CLOCK_THREAD_CPUTIME_ID, &t);
 	return t.tv_sec * 1e9 + t.tv_nsec;
 }
 
@@ -54,16 +54,15 @@ int main(int argc, char **argv)
 	int nested = strcmp(argv[1], "nested") == 0;
 	void (*call)(long) = nested ? call_nested : strcmp(argv[1], "open") == 0 ? call_open : call_write;
 	long calls = atol(argv[2]), kinds = atol(argv[3]), made = 0;
-	double deadline = now(CLOCK_MONOTONIC) + atof(argv[4]) * 1e9;
-	double total = 0, fastest = 1e18;
+	double most = atof(argv[4]) * 1e9, total = 0, fastest = 1e18;
 
 	site_000();
-	while (made < calls && now(CLOCK_MONOTONIC) < deadline) {
+	while (made < calls && total < most) {
 		long batch = calls - made < BATCH ? calls - made : BATCH;
-		double start = now(CLOCK_THREAD_CPUTIME_ID);
+		double start = cpu_time();
 		for (long i = 0; i < batch; i++)
 			call(made++ % kinds);
-		double spent = now(CLOCK_THREAD_CPUTIME_ID) - start;
+		double spent = cpu_time() - start;
 		total += spent;
 		if (spent / batch < fastest)
 			fastest = spent / batch;
