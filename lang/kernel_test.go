@@ -22,7 +22,8 @@ import (
 
 var (
 	finder = find.New(find.Options{})
-	seed   = flag.Uint64("seed", 1, "the seed of the random expressions")
+	seed   = flag.Uint64("seed", 1, "the seed of the random tests")
+	all    = flag.Bool("all", false, "load every use of every value")
 )
 
 func needRoot(t *testing.T) {
