@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
+	"os"
 	"slices"
 	"strings"
 	"sync"
@@ -46,6 +47,9 @@ func (f *Finder) open(path string) (*program, error) {
 var mergedIntoLibc = []string{"libpthread", "librt", "libdl", "libutil", "libanl"}
 
 func (f *Finder) userSites(p probe.Pattern) (all match, err error) {
+	if _, err := os.Stat(f.process()); f.options.PID != 0 && err != nil {
+		return all, fmt.Errorf("there is no process %d", f.options.PID)
+	}
 	locations := f.locate(p.Target)
 	if len(locations) == 0 {
 		return all, &MissingError{fmt.Sprintf("there is no program or library %q", p.Target), func() string {

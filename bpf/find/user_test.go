@@ -147,6 +147,13 @@ func TestCodeOutsideELFNeedsUnsafe(t *testing.T) {
 	}
 }
 
+func TestProcessThatIsNotThere(t *testing.T) {
+	const beyondAll = 1<<22 + 1
+	if got := listingWith(Options{PID: beyondAll}, "unused", "uprobe:*"); got != "there is no process 4194305" {
+		t.Error(got)
+	}
+}
+
 func TestLibraryByName(t *testing.T) {
 	if got := listing("unused", "uprobe:libc:getppid"); !strings.Contains(got, "/libc.so.6:getppid") {
 		t.Error(got)
