@@ -45,8 +45,8 @@ func readDWARF(f *elfFile, trusted bool) (_ *debugInfo, err error) {
 	if f.section(".debug_info") == nil {
 		return nil, nil
 	}
-	d := &debugInfo{}
-	sections, err := d.readSections(f, trusted)
+	d := &debugInfo{memory: arena{trusted: trusted}}
+	sections, err := d.readSections(f)
 	if err == nil {
 		err = d.memory.guard(func() error { return d.index(sections) })
 	}
@@ -57,7 +57,8 @@ func readDWARF(f *elfFile, trusted bool) (_ *debugInfo, err error) {
 	return d, nil
 }
 
-func (d *debugInfo) readSections(f *elfFile, trusted bool) (_ map[string][]byte, err error) {
+func (d *debugInfo) readSections(f *elfFile) (_ map[string][]byte, err error) {
+	trusted := d.memory.trusted
 	var whole []byte
 	if file, ok := f.reader.(*os.File); ok && trusted {
 		whole, _ = d.memory.mapFile(file.Fd(), int(f.size))

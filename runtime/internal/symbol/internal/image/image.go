@@ -21,7 +21,7 @@ var ErrNotELF = errors.New("it is no ELF file")
 type Image struct {
 	// BuildID is in hex, or empty.
 	BuildID string
-	// Trusted lifts the limit on the size of DWARF, and maps it in place of reading it.
+	// Trusted lifts the limits on DWARF, and maps it in place of reading it.
 	Trusted bool
 
 	file, debugFile *elfFile
