@@ -69,13 +69,17 @@ type lazyGuest struct {
 	kernel string
 	booted *guest.Guest
 	broken error
+	// oneThread is set once the emulator's threads have crashed the guest.
+	oneThread bool
 }
 
 func (l *lazyGuest) get(t *testing.T) *guest.Guest {
 	if l.booted == nil && l.broken == nil {
 		clang, _, err := cc.Clang(t.Context())
 		must(t, err)
-		l.booted, l.broken = guest.Boot(t.Context(), guest.Config{Kernel: l.kernel, Helper: filepath.Join(binDir(t), "guest"), Clang: clang})
+		l.booted, l.broken = guest.Boot(t.Context(), guest.Config{
+			Kernel: l.kernel, Helper: filepath.Join(binDir(t), "guest"), Clang: clang, OneThread: l.oneThread,
+		})
 	}
 	must(t, l.broken)
 	return l.booted
@@ -109,8 +113,9 @@ func (l *lazyGuest) runTests(t *testing.T, binary, dir, pattern string, env ...s
 		Env:  append(env, binVariable+"="+binDir(t), "CI="+os.Getenv("CI"), "KTRACE_LBR_DATA="+os.Getenv("KTRACE_LBR_DATA")),
 	}
 	reply, err := l.run(t, request)
-	for retries := 2; retries > 0 && errors.Is(err, guest.ErrStaleBreakpoint); retries-- {
+	if errors.Is(err, guest.ErrStaleBreakpoint) {
 		t.Log("booting again, since", guest.ErrStaleBreakpoint)
+		l.oneThread = true
 		reply, err = l.run(t, request)
 	}
 	must(t, err)

@@ -8,6 +8,7 @@ import (
 	"text/tabwriter"
 
 	"github.com/spf13/cobra"
+	"github.com/spf13/pflag"
 
 	"github.com/ktrace/ktrace/bpf/diag"
 	"github.com/ktrace/ktrace/bpf/object"
@@ -35,7 +36,7 @@ func newToolCommand(args []string, serve func(*compiled, *cobra.Command)) *cobra
 		Long:    toolHelp,
 		Example: toolExamples,
 		Args:    cobra.ArbitraryArgs,
-		// The flags are a tool's, so they are no mistake while its name is one.
+		// A tool's options are unknown here, and the mistake to report is its name.
 		DisableFlagParsing: true,
 		RunE:               listTools,
 		ValidArgsFunction:  cobra.NoFileCompletions,
@@ -43,6 +44,13 @@ func newToolCommand(args []string, serve func(*compiled, *cobra.Command)) *cobra
 	if !slices.Contains(args, "tool") {
 		return parent
 	}
+	// Cobra needs these to tell a tool's name from the value of a flag before it.
+	flags := parent.Flags()
+	new(runFlags).register(flags)
+	new(printFlags).register(flags)
+	flags.Bool("source", false, "")
+	flags.VisitAll(func(flag *pflag.Flag) { flag.Hidden = true })
+
 	for _, tool := range examples.Tools() {
 		cmd := &cobra.Command{Use: tool.Name, Short: tool.Summary, Run: func(*cobra.Command, []string) {}}
 		if slices.Contains(args, tool.Name) {
@@ -57,11 +65,18 @@ func listTools(cmd *cobra.Command, args []string) error {
 	if len(args) == 0 {
 		return printTools(cmd.OutOrStdout())
 	}
-	if args[0] == "-h" || args[0] == "--help" {
-		return cmd.Help()
+	flags := cmd.Flags()
+	flags.ParseErrorsAllowlist.UnknownFlags = true
+	if err := flags.Parse(args); err != nil {
+		return err
 	}
-	if strings.HasPrefix(args[0], "-") {
-		return &diag.Message{Text: "a tool's name comes before its flags", Hint: `"ktrace tool" lists the tools`}
+	switch args = flags.Args(); {
+	case flags.Changed("help"):
+		return cmd.Help()
+	case len(args) == 0:
+		return &diag.Message{Text: "name a tool, before its options", Hint: `"ktrace tool" lists the tools`}
+	case args[0] == "record":
+		return &diag.Message{Text: "record is not a tool", Hint: "to record one: ktrace record -o FILE.ktr tool NAME"}
 	}
 	var names []string
 	for _, tool := range examples.Tools() {

@@ -155,4 +155,4 @@ func _BiolatencyClose(closers ...io.Closer) error {
 //go:embed biolatency_bpfel.o
 var _BiolatencyBytes []byte
 
-// SHA-256 of the generated C, then the object: 2625640ff824995c02b0a6d904de6767412aa099bf8f065e91f72e9c0e7b679a
+// SHA-256 of the generated C, then the object: 32f7e9ed2a3bfa82084d6eb27398cd5ad9ed4bf2221088c2912f430e4129cc42

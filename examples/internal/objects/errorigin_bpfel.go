@@ -167,4 +167,4 @@ func _ErroriginClose(closers ...io.Closer) error {
 //go:embed errorigin_bpfel.o
 var _ErroriginBytes []byte
 
-// SHA-256 of the generated C, then the object: 5f955c978547db90d16755f9ef0301073da84f8c4a93a968ed1fb42013707451
+// SHA-256 of the generated C, then the object: eeb13603940f3357a04c64ba6a46373b2e31f3f08ac01cbe3d975a663a8bf133

@@ -151,4 +151,4 @@ func _ExecsClose(closers ...io.Closer) error {
 //go:embed execs_bpfel.o
 var _ExecsBytes []byte
 
-// SHA-256 of the generated C, then the object: 958b282fdcb90cdf748dbfdc398c91fe1c0cdc56b39598aeb7327ca706429186
+// SHA-256 of the generated C, then the object: 17df761eaebb5ed753c2803ad4ad21186a991856a0078dfb898f924ac89690c1

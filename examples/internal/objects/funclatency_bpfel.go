@@ -151,4 +151,4 @@ func _FunclatencyClose(closers ...io.Closer) error {
 //go:embed funclatency_bpfel.o
 var _FunclatencyBytes []byte
 
-// SHA-256 of the generated C, then the object: 4244999e3fa5cbb47c6d268d92068364eb40c6f577c0ddac1881c1b4ff128352
+// SHA-256 of the generated C, then the object: d827ddfebba510b7b8268d678d61be9e8bc2b4f7e3035633ebbf350d860a2f72

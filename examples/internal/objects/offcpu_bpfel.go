@@ -147,4 +147,4 @@ func _OffcpuClose(closers ...io.Closer) error {
 //go:embed offcpu_bpfel.o
 var _OffcpuBytes []byte
 
-// SHA-256 of the generated C, then the object: 3cc35311d33ac7346721d500fc9ab59073b245cdbd167a734d56ab4996fdefd5
+// SHA-256 of the generated C, then the object: d3b963c893f681413f167c02eb7e5ec687a56aaab1c3c458c2bd091d8796c4ae

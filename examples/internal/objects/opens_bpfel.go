@@ -151,4 +151,4 @@ func _OpensClose(closers ...io.Closer) error {
 //go:embed opens_bpfel.o
 var _OpensBytes []byte
 
-// SHA-256 of the generated C, then the object: d34ca1015f23dadd9b6f9a93d23c08eaa6dd33c545a51a6bbaa216bedb96bf4b
+// SHA-256 of the generated C, then the object: 2cc3cac046b96f31e0204cef8819f11e09310cfd7c6443372250d1a2f68fff21

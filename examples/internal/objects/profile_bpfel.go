@@ -143,4 +143,4 @@ func _ProfileClose(closers ...io.Closer) error {
 //go:embed profile_bpfel.o
 var _ProfileBytes []byte
 
-// SHA-256 of the generated C, then the object: a5d1a835e247cbbc17b7210f82b2299889357530528e93a8bd84566e279b3afa
+// SHA-256 of the generated C, then the object: f54fa869a20e70fc791e0ce98548dba65a97a260a66b4bf02b218ef6f01ddb0d

@@ -155,4 +155,4 @@ func _RunqlatClose(closers ...io.Closer) error {
 //go:embed runqlat_bpfel.o
 var _RunqlatBytes []byte
 
-// SHA-256 of the generated C, then the object: 8b86cdbfe1a99e9ec10474d1c121b3319fae3812ceedd49c29d4496fce06ac5e
+// SHA-256 of the generated C, then the object: 1be1c1e73ecfa7e783ad05e1e6c3958137da1b602af095a5cecd5b41402e4993

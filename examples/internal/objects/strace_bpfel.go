@@ -147,4 +147,4 @@ func _StraceClose(closers ...io.Closer) error {
 //go:embed strace_bpfel.o
 var _StraceBytes []byte
 
-// SHA-256 of the generated C, then the object: fdd00b0c5d31aff5fc9b82e2a7c8ff2697ad71110eec83362049456dbd281433
+// SHA-256 of the generated C, then the object: 4dbe87c348dbe71e25c6f33874b5f78384e3eb73fae04b41d0f45c7aa76deade

@@ -151,4 +151,4 @@ func _SyscallsClose(closers ...io.Closer) error {
 //go:embed syscalls_bpfel.o
 var _SyscallsBytes []byte
 
-// SHA-256 of the generated C, then the object: 74bb05fbeb080586810f47379002dc085a88a3dfa69f32b3544b786228eb38ab
+// SHA-256 of the generated C, then the object: 14439d9d89829f4d67a62dbe07fd110170a24014323d471765a781bdfc1bcf8f

@@ -155,4 +155,4 @@ func _TcpClose(closers ...io.Closer) error {
 //go:embed tcp_bpfel.o
 var _TcpBytes []byte
 
-// SHA-256 of the generated C, then the object: e1f34748cc3b4fa0c63a4e3bee552068b996467000face5739adf71888bcece3
+// SHA-256 of the generated C, then the object: a1a60048886f84f5d4907123e0e6e17cefeb266d4b0f7ea05ccbdad98e934ad3

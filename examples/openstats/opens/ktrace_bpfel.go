@@ -143,4 +143,4 @@ func _KtraceClose(closers ...io.Closer) error {
 //go:embed ktrace_bpfel.o
 var _KtraceBytes []byte
 
-// SHA-256 of the generated C, then the object: 8c4782e0bf1f6e14b32b09ee1648f9ee1a0d2ee0638994b76d5e03eebb1dd2a2
+// SHA-256 of the generated C, then the object: 4299d98f3e67cd7e233184a409b7751ac8f1f57e9d565bcfb906cbb122f3b5c9

@@ -51,6 +51,8 @@ type Config struct {
 	Helper string
 	// Clang is the host's compiler, to which ktrace in the guest hands its work. It may be empty.
 	Clang string
+	// OneThread makes the emulated CPUs take turns, which is slower, and rules out ErrStaleBreakpoint.
+	OneThread bool
 }
 
 // Guest is a running virtual machine.
@@ -109,8 +111,12 @@ func (g *Guest) shared(name string) string { return filepath.Join(g.dir, "shared
 // emulate runs QEMU, and says why it ended.
 func (g *Guest) emulate(config Config, kernel string) error {
 	const share = "local,security_model=none,multidevs=remap,"
+	emulator := "tcg"
+	if config.OneThread {
+		emulator += ",thread=single"
+	}
 	qemu := exec.CommandContext(g.alive, "qemu-system-x86_64",
-		"-accel", cmp.Or(os.Getenv("KTRACE_ACCEL"), "tcg"), "-cpu", "max,la57=off",
+		"-accel", cmp.Or(os.Getenv("KTRACE_ACCEL"), emulator), "-cpu", "max,la57=off",
 		"-smp", strconv.Itoa(cmp.Or(config.CPUs, 2)), "-m", "3G",
 		"-nodefaults", "-nic", "none", "-display", "none", "-no-reboot", "-serial", "file:"+filepath.Join(g.dir, "console"),
 		"-kernel", filepath.Join(kernel, "vmlinuz"), "-initrd", filepath.Join(g.dir, "initramfs"),
