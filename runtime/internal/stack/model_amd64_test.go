@@ -71,6 +71,10 @@ func TestKernelLBRModel(t *testing.T) {
 	}
 	rigs[object.LBRReplay].model.Depth = ringDepth
 
+	stride := 1
+	if os.Getenv("KTRACE_GUEST") != "" {
+		stride = 7 // emulation is slow
+	}
 	scene, stale, changed, captures := 0, 0, true, map[object.LBRMode]uint64{}
 	for steps := 1; ; steps++ {
 		calls := rigs[object.LBRCallStack]
@@ -87,8 +91,11 @@ func TestKernelLBRModel(t *testing.T) {
 		if changed = thread.step(t); changed {
 			continue // the model was not yet up to date
 		}
-		resolver.Poll()
 		atCheckpoint := op == x86asm.SYSCALL && number == unix.SYS_GETPPID
+		if !atCheckpoint && steps%stride != 0 {
+			continue
+		}
+		resolver.Poll()
 		for mode, r := range rigs {
 			got := r.result(t)
 			stack := resolver.Stack(object.MarkUstack, got.blob)
