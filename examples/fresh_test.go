@@ -12,8 +12,9 @@ import (
 	"github.com/ktrace/ktrace/lang"
 )
 
-// TestObjectsAreFresh compares C, not objects, so it passes whichever clang made them.
-func TestObjectsAreFresh(t *testing.T) {
+// TestKernelObjectsAreFresh compares C, not objects, so it passes whichever clang made them.
+// It runs in the guests too, since the C must not depend on the kernel that it was generated on.
+func TestKernelObjectsAreFresh(t *testing.T) {
 	options := lang.Options{Portable: true, Finder: find.New(find.Options{})}
 	check := func(script lang.Script, dir, stem string) {
 		result, err := lang.Translate(t.Context(), script, options)
@@ -27,14 +28,20 @@ func TestObjectsAreFresh(t *testing.T) {
 	for _, tool := range Tools() {
 		check(lang.Script{Name: tool.Name + ".kt", Text: tool.Source}, "internal/objects", tool.Name)
 	}
+	check(openstats(t), "openstats/opens", gogen.Stem)
+}
+
+func openstats(t *testing.T) lang.Script {
 	text, err := os.ReadFile("openstats/openstats.kt")
 	if err != nil {
 		t.Fatal(err)
 	}
-	script := lang.Script{Name: "openstats.kt", Text: string(text)}
-	check(script, "openstats/opens", gogen.Stem)
+	return lang.Script{Name: "openstats.kt", Text: string(text)}
+}
 
-	compiled, err := lang.Compile(t.Context(), script, options)
+func TestExampleAPIIsFresh(t *testing.T) {
+	options := lang.Options{Portable: true, Finder: find.New(find.Options{})}
+	compiled, err := lang.Compile(t.Context(), openstats(t), options)
 	if err != nil {
 		t.Fatal(err)
 	}

@@ -9,14 +9,14 @@ macro local_end($sk) {
 	$address = $sk.__sk_common.skc_family == AF_INET
 		? ntop($sk.__sk_common.skc_rcv_saddr)
 		: ntop($sk.__sk_common.skc_v6_rcv_saddr.in6_u.u6_addr8);
-	($address, $sk.__sk_common.skc_num)
+	($address, (uint16)$sk.__sk_common.skc_num)
 }
 
 macro remote_end($sk) {
 	$address = $sk.__sk_common.skc_family == AF_INET
 		? ntop($sk.__sk_common.skc_daddr)
 		: ntop($sk.__sk_common.skc_v6_daddr.in6_u.u6_addr8);
-	($address, bswap($sk.__sk_common.skc_dport))
+	($address, bswap((uint16)$sk.__sk_common.skc_dport))
 }
 
 macro wanted($local, $remote) {

@@ -155,4 +155,4 @@ func _TcpClose(closers ...io.Closer) error {
 //go:embed tcp_bpfel.o
 var _TcpBytes []byte
 
-// SHA-256 of the generated C, then the object: a1a60048886f84f5d4907123e0e6e17cefeb266d4b0f7ea05ccbdad98e934ad3
+// SHA-256 of the generated C, then the object: cf315782b70a7080e49ca2397549464748acfa93ad77d15938b9d11bcdd85581
