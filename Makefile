@@ -15,7 +15,7 @@ bin/ktrace:
 	go build -trimpath -o $@ ./cmd/ktrace
 
 demo: bin/ktrace ## trace the files that a command opens; needs only Go
-	$(SUDO) bin/ktrace tool opens --follow -c 'cat /etc/hostname /no/such/file'
+	$(SUDO) env LC_ALL=C bin/ktrace tool opens --follow -c 'cat /etc/hostname /no/such/file'
 
 setup: ## install the packages that the tests need
 	@scripts/setup test
