@@ -6,6 +6,7 @@ import (
 	"io/fs"
 
 	"github.com/cilium/ebpf"
+	"github.com/cilium/ebpf/btf"
 	"github.com/cilium/ebpf/link"
 	"golang.org/x/sys/unix"
 
@@ -50,7 +51,33 @@ func nameFunction(p *Probes, site *Site, spec *ebpf.ProgramSpec) (err error) {
 	if first, _ := finder.Kernel().FuncModule("", spec.AttachTo); first != site.Target {
 		return &refusal{reason: first + " has a function of the same name", hint: "a kprobe can tell them apart", absent: true}
 	}
+	p.hideTwins(site, spec.AttachTo)
 	return nil
+}
+
+// hideTwins leaves the loader one description of a function that has one body.
+// The BTF of some kernels also describes the weak default that it replaced, as
+// for many system calls on 6.1, and the loader refuses to choose between them.
+func (p *Probes) hideTwins(site *Site, name string) {
+	types, err := p.options.Finder.Kernel().Cache().Kernel()
+	if err != nil {
+		return // the loader will meet the error too
+	}
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	named, _ := types.AnyTypesByName(name) // a module's function is not among them
+	var twins []*btf.Func
+	for _, t := range named {
+		if function, ok := t.(*btf.Func); ok {
+			twins = append(twins, function)
+		}
+	}
+	if len(twins) < 2 || site.Homonyms || p.hasHomonyms(site) {
+		return
+	}
+	for _, twin := range twins[1:] {
+		twin.Name = ""
+	}
 }
 
 func attachTrampoline(_ *Probes, program *ebpf.Program, _ []*Site, _ bool) ([]*hold, error) {
