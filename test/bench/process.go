@@ -21,7 +21,8 @@ type usage struct {
 	memory, largestMemory float64
 }
 
-const patience = 2 * time.Minute
+// patience ends a run that hangs. It leaves room for a machine that is ten times too busy.
+const patience = 10 * time.Minute
 
 // execute runs a command to its end.
 func execute(cmd *exec.Cmd, watchMemory bool) (usage, error) {
