@@ -23,11 +23,16 @@ __attribute__((noinline)) u64 kt_upid(u64 task)
 	u64 upid = pid + kt_offsetof__pid__numbers;
 	if (!kt_pid_namespace)
 		return pid ? upid : 0;
-	u32 levels = kt_peek(pid + kt_offsetof__pid__level);
+	u64 levels = (u32)kt_peek(pid + kt_offsetof__pid__level);
 #pragma nounroll
-	for (u32 level = 0; level < KT_PID_LEVELS && level <= levels; level++, upid += kt_sizeof__upid)
+	for (u64 level = 0; level < KT_PID_LEVELS; level++, upid += kt_sizeof__upid) {
+		// Otherwise clang joins the two bounds into one that the verifier of 6.1 cannot follow.
+		KT_PIN(level);
+		if (level > levels)
+			break;
 		if ((u32)kt_peek(kt_peek(upid + kt_offsetof__upid__ns) + kt_offsetof__pid_namespace__ns__inum) == kt_pid_namespace)
 			return upid;
+	}
 	return 0;
 }
 
