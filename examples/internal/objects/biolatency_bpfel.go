@@ -155,4 +155,4 @@ func _BiolatencyClose(closers ...io.Closer) error {
 //go:embed biolatency_bpfel.o
 var _BiolatencyBytes []byte
 
-// SHA-256 of the generated C, then the object: 32f7e9ed2a3bfa82084d6eb27398cd5ad9ed4bf2221088c2912f430e4129cc42
+// SHA-256 of the generated C, then the object: d14b601a953e59bfc44c40a4d4a6ab87041697dab11a65f40094554d9015b83e

@@ -167,4 +167,4 @@ func _ErroriginClose(closers ...io.Closer) error {
 //go:embed errorigin_bpfel.o
 var _ErroriginBytes []byte
 
-// SHA-256 of the generated C, then the object: eeb13603940f3357a04c64ba6a46373b2e31f3f08ac01cbe3d975a663a8bf133
+// SHA-256 of the generated C, then the object: cebcad46458d581a66223de5a9f5401061273cfaf0543994b87c0fd871600b15

@@ -151,4 +151,4 @@ func _ExecsClose(closers ...io.Closer) error {
 //go:embed execs_bpfel.o
 var _ExecsBytes []byte
 
-// SHA-256 of the generated C, then the object: 17df761eaebb5ed753c2803ad4ad21186a991856a0078dfb898f924ac89690c1
+// SHA-256 of the generated C, then the object: 6ab06e636c45171ae6185f31479b9ad29ac3736b4c38add68199a798ee3b72de

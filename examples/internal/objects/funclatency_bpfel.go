@@ -151,4 +151,4 @@ func _FunclatencyClose(closers ...io.Closer) error {
 //go:embed funclatency_bpfel.o
 var _FunclatencyBytes []byte
 
-// SHA-256 of the generated C, then the object: d827ddfebba510b7b8268d678d61be9e8bc2b4f7e3035633ebbf350d860a2f72
+// SHA-256 of the generated C, then the object: 87bf8737e73c978dd2706f47a71934277048ed7a663fc161a693e34a9846e7e9

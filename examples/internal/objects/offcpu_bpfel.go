@@ -147,4 +147,4 @@ func _OffcpuClose(closers ...io.Closer) error {
 //go:embed offcpu_bpfel.o
 var _OffcpuBytes []byte
 
-// SHA-256 of the generated C, then the object: d3b963c893f681413f167c02eb7e5ec687a56aaab1c3c458c2bd091d8796c4ae
+// SHA-256 of the generated C, then the object: d347434df2f4082e86077e930c0e2b92a4181f4e3ea68633b37601c495f8e7f2

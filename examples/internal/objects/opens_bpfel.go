@@ -151,4 +151,4 @@ func _OpensClose(closers ...io.Closer) error {
 //go:embed opens_bpfel.o
 var _OpensBytes []byte
 
-// SHA-256 of the generated C, then the object: 2cc3cac046b96f31e0204cef8819f11e09310cfd7c6443372250d1a2f68fff21
+// SHA-256 of the generated C, then the object: c06c7c9467f31181ec5fb16a941cbc4d1ad8c75586f36af1868c8c40a8df2fc8

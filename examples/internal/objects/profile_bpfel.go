@@ -143,4 +143,4 @@ func _ProfileClose(closers ...io.Closer) error {
 //go:embed profile_bpfel.o
 var _ProfileBytes []byte
 
-// SHA-256 of the generated C, then the object: f54fa869a20e70fc791e0ce98548dba65a97a260a66b4bf02b218ef6f01ddb0d
+// SHA-256 of the generated C, then the object: 20684b7b02fb60858302db9d19aeab74be121b6e6fa926819860c07c2a6c4b3a

@@ -155,4 +155,4 @@ func _RunqlatClose(closers ...io.Closer) error {
 //go:embed runqlat_bpfel.o
 var _RunqlatBytes []byte
 
-// SHA-256 of the generated C, then the object: 1be1c1e73ecfa7e783ad05e1e6c3958137da1b602af095a5cecd5b41402e4993
+// SHA-256 of the generated C, then the object: 33064b0d7488774745cf5e17529951d72ab7758b53d80d9a5d0cbbcd74be1c9a

@@ -147,4 +147,4 @@ func _StraceClose(closers ...io.Closer) error {
 //go:embed strace_bpfel.o
 var _StraceBytes []byte
 
-// SHA-256 of the generated C, then the object: 4dbe87c348dbe71e25c6f33874b5f78384e3eb73fae04b41d0f45c7aa76deade
+// SHA-256 of the generated C, then the object: 916e6f0173f4c441146f4f81832f90de1a4cda70f9d8d9387309383b51f409e2

@@ -151,4 +151,4 @@ func _SyscallsClose(closers ...io.Closer) error {
 //go:embed syscalls_bpfel.o
 var _SyscallsBytes []byte
 
-// SHA-256 of the generated C, then the object: 14439d9d89829f4d67a62dbe07fd110170a24014323d471765a781bdfc1bcf8f
+// SHA-256 of the generated C, then the object: 4a3e8f6794c1072075d2110dce0d0ff95c8a04b67d8f970c3f0bad2911661de6

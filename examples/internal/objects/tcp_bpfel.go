@@ -155,4 +155,4 @@ func _TcpClose(closers ...io.Closer) error {
 //go:embed tcp_bpfel.o
 var _TcpBytes []byte
 
-// SHA-256 of the generated C, then the object: cf315782b70a7080e49ca2397549464748acfa93ad77d15938b9d11bcdd85581
+// SHA-256 of the generated C, then the object: e87530ab8f2ec0f4e88b077b0a175f98dfaf0ff4cc7f330a44712f0160513508

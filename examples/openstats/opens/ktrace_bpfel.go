@@ -143,4 +143,4 @@ func _KtraceClose(closers ...io.Closer) error {
 //go:embed ktrace_bpfel.o
 var _KtraceBytes []byte
 
-// SHA-256 of the generated C, then the object: 4299d98f3e67cd7e233184a409b7751ac8f1f57e9d565bcfb906cbb122f3b5c9
+// SHA-256 of the generated C, then the object: 7369d9fcfccd17219cfec024f054307ad7b994555f01fbf6e1d1ae6110ac2c06

@@ -121,7 +121,7 @@ func (g *Guest) emulate(config Config, kernel string) error {
 		"-nodefaults", "-nic", "none", "-display", "none", "-no-reboot", "-serial", "file:"+filepath.Join(g.dir, "console"),
 		"-kernel", filepath.Join(kernel, "vmlinuz"), "-initrd", filepath.Join(g.dir, "initramfs"),
 		// The kernel passes settings that it does not know to init, as its environment.
-		"-append", fmt.Sprintf("console=ttyS0 quiet panic=-1 mitigations=off cryptomgr.notests %s=%q", modulesVariable, filepath.Join(kernel, "lib/modules")),
+		"-append", fmt.Sprintf("console=ttyS0 quiet panic=-1 mitigations=off no_timer_check cryptomgr.notests %s=%q", modulesVariable, filepath.Join(kernel, "lib/modules")),
 		"-virtfs", share+"mount_tag=host,readonly=on,path=/",
 		"-virtfs", share+"mount_tag=shared,path="+g.shared(""))
 	// The signal comes when the starting thread ends, so that thread is kept.
