@@ -80,6 +80,11 @@ func (l *lazyGuest) get(t *testing.T) *guest.Guest {
 		l.booted, l.broken = guest.Boot(t.Context(), guest.Config{
 			Kernel: l.kernel, Helper: filepath.Join(binDir(t), "guest"), Clang: clang, OneThread: l.oneThread,
 		})
+		if errors.Is(l.broken, guest.ErrStaleBreakpoint) && !l.oneThread {
+			t.Log("booting again, since", guest.ErrStaleBreakpoint)
+			l.broken, l.oneThread = nil, true
+			return l.get(t)
+		}
 	}
 	must(t, l.broken)
 	return l.booted
