@@ -83,12 +83,12 @@ KT_INLINE void kt_read_buffer(struct kt_blob *dst, u32 words, u32 room, u64 addr
 		kt_end_blob(dst, words, length, mark);
 }
 
-// kt_cut_string copies up to limit characters of a string that the program holds.
+// kt_cut_string copies up to limit characters, which are fewer than 2^63, of a string that the program holds.
 KT_INLINE void kt_cut_string(struct kt_blob *dst, u32 words, const struct kt_blob *src, u64 limit)
 {
 	u64 size = limit + 1;
 	KT_PIN(size);
-	if (size > 8 * words || !size)
+	if (size > 8 * words)
 		size = 8 * words;
 	kt_begin_blob(dst, words);
 	long length = bpf_probe_read_kernel_str(dst->words, size, (u64)src->words) - 1;

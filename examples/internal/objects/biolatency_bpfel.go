@@ -155,4 +155,4 @@ func _BiolatencyClose(closers ...io.Closer) error {
 //go:embed biolatency_bpfel.o
 var _BiolatencyBytes []byte
 
-// SHA-256 of the generated C, then the object: d14b601a953e59bfc44c40a4d4a6ab87041697dab11a65f40094554d9015b83e
+// SHA-256 of the generated C, then the object: 20e35bb4d5f7c35e67ae128ab5f5f71a453e391eb5b3634d4c6000a2f426997f

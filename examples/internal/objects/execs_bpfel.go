@@ -151,4 +151,4 @@ func _ExecsClose(closers ...io.Closer) error {
 //go:embed execs_bpfel.o
 var _ExecsBytes []byte
 
-// SHA-256 of the generated C, then the object: 6ab06e636c45171ae6185f31479b9ad29ac3736b4c38add68199a798ee3b72de
+// SHA-256 of the generated C, then the object: c5b0fe6db81f5f57a4f5e618d749b99daefa152d8fab18472ff527a3cd0fc213

@@ -151,4 +151,4 @@ func _OpensClose(closers ...io.Closer) error {
 //go:embed opens_bpfel.o
 var _OpensBytes []byte
 
-// SHA-256 of the generated C, then the object: c06c7c9467f31181ec5fb16a941cbc4d1ad8c75586f36af1868c8c40a8df2fc8
+// SHA-256 of the generated C, then the object: a270b6c8b020da67eba6b86b5de2bb14a2522ceb33ac20ac0b8fa79e4414c66c

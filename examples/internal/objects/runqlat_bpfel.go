@@ -155,4 +155,4 @@ func _RunqlatClose(closers ...io.Closer) error {
 //go:embed runqlat_bpfel.o
 var _RunqlatBytes []byte
 
-// SHA-256 of the generated C, then the object: 33064b0d7488774745cf5e17529951d72ab7758b53d80d9a5d0cbbcd74be1c9a
+// SHA-256 of the generated C, then the object: f4416ba756f891d89af74eb117815e6d52fcb706dcd2f7002ee1302e3d108ac5

@@ -143,4 +143,4 @@ func _KtraceClose(closers ...io.Closer) error {
 //go:embed ktrace_bpfel.o
 var _KtraceBytes []byte
 
-// SHA-256 of the generated C, then the object: 7369d9fcfccd17219cfec024f054307ad7b994555f01fbf6e1d1ae6110ac2c06
+// SHA-256 of the generated C, then the object: 18355bf78c52cd09952aed232d354985af077e5de45257be595cf47ab214ee2b

@@ -7,6 +7,7 @@ begin {
 	print((str($s, $n), str($s, 0), $s[1], $t[$n - 3], "é"));                   //> (hell, , 101, 0, é)
 	print((strncmp($s, "help", 3), strncmp($s, "help", 4), strncmp($t, "hi", 50))); //> (0, 1, 0)
 	print((strstr($s, "o w"), strstr($s, "worlds"), strstr($s, ""), strcontains($t, $s))); //> (4, -1, 0, false)
+	@size = 3; print((str($s, @size), str($s, -@size), str($s, @size << 40))); clear(@size); //> (he, , hello world)
 	$long = str(&$s);
 	$other = "hello world, and then some more text, so that this string is longer than a short one";
 	print(($long == $s, $long == $other, str($other, 12) == $long));            //> (true, false, true)
