@@ -2,8 +2,8 @@
 
 export CGO_ENABLED := 0
 
-LINT_VERSION := 2.12.2
-LINT ?= bin/golangci-lint-$(LINT_VERSION)
+LINTER_VERSION := 2.12.2
+LINTER ?= bin/golangci-lint-$(LINTER_VERSION)
 DURATIONS := bin/guest-durations.txt
 SUDO := $(if $(filter 0,$(shell id -u)),,sudo)
 
@@ -27,13 +27,13 @@ test: setup ## run every test, in the QEMU guests too
 test-short: setup ## run the tests that need no guest
 	go test -count=1 -short $(TESTFLAGS) ./...
 
-lint: $(LINT) ## vet and lint, and check that arm64 builds
+lint: $(LINTER) ## vet and lint, and check that arm64 builds
 	go vet ./...
-	$(LINT) run
+	$(LINTER) run
 	GOARCH=arm64 go build -o /dev/null ./cmd/ktrace
 
-bin/golangci-lint-$(LINT_VERSION):
-	scripts/get-linter $(LINT_VERSION) $@
+bin/golangci-lint-$(LINTER_VERSION):
+	scripts/get-linter $(LINTER_VERSION) $@
 
 generate: ## rebuild the built-in tools and the other generated files
 	@scripts/setup compile

@@ -68,7 +68,7 @@ func Translate(ctx context.Context, script Script, options Options) (*Result, er
 	if err != nil {
 		return nil, err
 	}
-	if err := l.Set.Compile(); err != nil {
+	if err := l.Compile(); err != nil {
 		return nil, err
 	}
 	checked, warnings, err := check.Script(check.Input{

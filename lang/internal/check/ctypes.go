@@ -134,10 +134,10 @@ func (c *checker) assume(root *ir.Root, placed bool, span diag.Span) {
 
 // assumeSize notes that the program depends on the size of a kernel struct, or of an array of them.
 func (c *checker) assumeSize(t *ir.Type, span diag.Span) {
-	switch {
-	case t.Kind == ir.Array:
+	switch t.Kind {
+	case ir.Array:
 		c.assumeSize(t.Elem, span)
-	case t.Kind == ir.Struct:
+	case ir.Struct:
 		c.assume(t.C.Root, true, span)
 	}
 }
