@@ -152,7 +152,11 @@ func (g *expressions) arithmetic(x, y term) term {
 
 func TestKernelIntegerExpressions(t *testing.T) {
 	needRoot(t)
-	const blocks, variables, perBlock, depth = 8, 8, 25, 3
+	const variables, perBlock, depth = 8, 25, 3
+	blocks := 8
+	if inGuest() {
+		blocks = 3
+	}
 	g := expressions{Rand: rand.New(rand.NewPCG(*seed, 0))}
 	var script strings.Builder
 	var terms []term

@@ -26,6 +26,8 @@ var (
 	all    = flag.Bool("all", false, "load every use of every value")
 )
 
+func inGuest() bool { return os.Getenv("KTRACE_GUEST") != "" }
+
 func needRoot(t *testing.T) {
 	t.Helper()
 	if os.Geteuid() != 0 {

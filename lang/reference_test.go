@@ -63,40 +63,32 @@ func TestReferenceIsFresh(t *testing.T) {
 	}
 }
 
-// Examples that are one begin block without maps share a script, since a load takes long under emulation.
-func TestKernelReferenceExamples(t *testing.T) {
-	needRoot(t)
+func TestReferenceExamples(t *testing.T) {
+	if os.Geteuid() != 0 {
+		t.Skip("running the examples needs root; the guests still load them")
+	}
 	for _, family := range builtin.Families() {
-		var shared, sharedOutput string
 		for _, b := range family.Builtins {
-			body, ends := strings.CutSuffix(b.Example, "exit() }")
-			if b.Output != "" && ends && !strings.Contains(body, "@") {
-				shared, sharedOutput = shared+body+"}\n", sharedOutput+b.Output
-			} else if b.Output != "" {
+			if b.Output != "" {
 				t.Run(b.Name, func(t *testing.T) { expect(t, lang.Script{Name: b.Name, Text: b.Example}, lines(b.Output)) })
 			}
-		}
-		if shared != "" {
-			t.Run(family.Title, func(t *testing.T) { expect(t, lang.Script{Name: family.Title, Text: shared}, lines(sharedOutput)) })
 		}
 	}
 }
 
-// The examples whose output varies go through the verifier and attach, all in one script.
+// All the examples go through the verifier and attach, all in one script.
 func TestKernelReferenceExamplesLoad(t *testing.T) {
-	if os.Getenv("KTRACE_GUEST") == "" {
-		t.Skip("these examples probe the whole machine; make test runs this in the guests")
+	if !inGuest() {
+		t.Skip("some examples probe the whole machine; make test runs this in the guests")
 	}
 	// The guests have no error injection, nothing at the watchpoint's address, and no systemd.
 	onlyCompiled := map[string]bool{"override": true, "unwatch": true, "cgroupid": true}
 	scripts := map[bool]string{}
 	for _, family := range builtin.Families() {
 		for _, b := range family.Builtins {
-			if b.Output == "" {
-				scripts[onlyCompiled[b.Name]] += strings.ReplaceAll(b.Example, "@", "@"+b.Name+"_") + "\n"
-			}
+			scripts[onlyCompiled[b.Name]] += strings.ReplaceAll(b.Example, "@", "@"+b.Name+"_") + "\n"
 		}
 	}
 	compile(t, lang.Script{Name: "compiled", Text: scripts[true]})
-	load(t, lang.Script{Name: "loaded", Text: scripts[false]})
+	load(t, lang.Script{Name: "loaded", Text: "config = { max_map_keys = 16 }\n" + scripts[false]})
 }

@@ -119,7 +119,7 @@ func (l *lazyGuest) runTests(t *testing.T, binary, dir, pattern string, env ...s
 	}
 	reply, err := l.run(t, request)
 	if errors.Is(err, guest.ErrStaleBreakpoint) {
-		t.Log("booting again, since", guest.ErrStaleBreakpoint)
+		t.Log("booting again, since", err)
 		l.oneThread = true
 		reply, err = l.run(t, request)
 	}

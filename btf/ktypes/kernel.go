@@ -31,7 +31,9 @@ var ErrNoBTF = errors.New("this kernel has no BTF (" + btfDir + "/vmlinux is mis
 
 // Kernel is the running kernel's types. It reads nothing until it is asked, and is safe for concurrent use.
 type Kernel struct {
-	cache   *btf.Cache
+	cache     *btf.Cache
+	cacheTurn sync.Mutex
+
 	decoder decoder
 	modules func() []*rawBTF
 	tracefs func() (string, error)
@@ -127,8 +129,13 @@ func (k *Kernel) Check() error {
 	return err
 }
 
-// Cache returns the library's view of the BTF, which it needs to load a program onto a function or an iterator.
-func (k *Kernel) Cache() *btf.Cache { return k.cache }
+// UseCache lends out the library's view of the BTF, which it needs to load a program onto a function or an
+// iterator. Users take turns: the library decodes a module's types without the lock on the core's.
+func (k *Kernel) UseCache(use func(*btf.Cache)) {
+	k.cacheTurn.Lock()
+	defer k.cacheTurn.Unlock()
+	use(k.cache)
+}
 
 // InCore reports whether a type came from this Kernel, and is the core kernel's.
 func (k *Kernel) InCore(t btf.Type) bool {

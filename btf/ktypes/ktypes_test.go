@@ -74,7 +74,7 @@ func outline(t btf.Type) string {
 
 func TestTypesAgreeWithTheLibrary(t *testing.T) {
 	k := kernelWithBTF(t)
-	spec, err := k.Cache().Kernel()
+	spec, err := btf.LoadKernelSpec()
 	if err != nil {
 		t.Fatal(err)
 	}

@@ -68,6 +68,13 @@ enum {
 // is the one that the verifier sees.
 #define KT_PIN(x) asm volatile("" : "+r"(x))
 
+// kt_at_most is in assembly, since clang may test one copy of a value and pass on another, whose bounds the verifier does not know.
+KT_INLINE u64 kt_at_most(u64 value, u64 limit)
+{
+	asm volatile("if %0 <= %1 goto +1\n%0 = %1" : "+r"(value) : "r"(limit));
+	return value;
+}
+
 enum { KT_DORMANT, KT_LIVE, KT_EXITED };
 volatile u32 kt_state;
 volatile u32 kt_exit_code;

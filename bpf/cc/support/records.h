@@ -95,9 +95,3 @@ KT_INLINE void kt_send(void *ctx, void *rings, struct kt_header *header, u16 rec
 	bpf_get_current_comm(header->comm, sizeof(header->comm));
 	kt_sent(bpf_perf_event_output(ctx, rings, KT_THIS_CPU, header, length), lost);
 }
-
-KT_INLINE u64 kt_at_most(u64 value, u64 limit)
-{
-	KT_PIN(value);
-	return value > limit ? limit : value;
-}

@@ -48,11 +48,8 @@ static __attribute__((unused)) long kt_rest_step(u32 step, struct kt_rest *rest)
 KT_INLINE void kt_read_string(struct kt_blob *dst, u32 words, u32 room, u64 address, u64 limit, u32 faults)
 {
 	u64 size = (limit > room ? room + 1 : limit) + 1;
-	if (!__builtin_constant_p(size)) {
-		KT_PIN(size);
-		if (size > 8 * words)
-			size = 8 * words;
-	}
+	if (!__builtin_constant_p(size))
+		size = kt_at_most(size, 8 * words);
 	kt_begin_blob(dst, words);
 	long length = kt_read_text(dst->words, size, address) - 1;
 	u32 mark = KT_WHOLE;
@@ -73,9 +70,7 @@ KT_INLINE void kt_read_buffer(struct kt_blob *dst, u32 words, u32 room, u64 addr
 {
 	u64 length = (s64)wanted < 0 ? 0 : wanted;
 	u32 mark = length > room ? KT_CUT : KT_WHOLE;
-	KT_PIN(length);
-	if (length > room)
-		length = room;
+	length = kt_at_most(length, room);
 	kt_begin_blob(dst, words);
 	if (kt_read(dst->words, length, address))
 		kt_fault(dst, address, faults);
@@ -86,10 +81,7 @@ KT_INLINE void kt_read_buffer(struct kt_blob *dst, u32 words, u32 room, u64 addr
 // kt_cut_string copies up to limit characters, which are fewer than 2^63, of a string that the program holds.
 KT_INLINE void kt_cut_string(struct kt_blob *dst, u32 words, const struct kt_blob *src, u64 limit)
 {
-	u64 size = limit + 1;
-	KT_PIN(size);
-	if (size > 8 * words)
-		size = 8 * words;
+	u64 size = kt_at_most(limit + 1, 8 * words);
 	kt_begin_blob(dst, words);
 	long length = bpf_probe_read_kernel_str(dst->words, size, (u64)src->words) - 1;
 	kt_end_blob(dst, words, length, length == src->length ? src->mark : KT_WHOLE);

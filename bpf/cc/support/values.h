@@ -42,8 +42,7 @@ KT_INLINE u64 kt_blob_size(const struct kt_blob *blob, u32 words)
 	u64 size = 8 + ((blob->length | 7) + 1ULL);
 	if (size < 24)
 		size = 24;
-	KT_PIN(size);
-	return size > 8 + 8 * words ? 8 + 8 * words : size;
+	return kt_at_most(size, 8 + 8 * words);
 }
 
 KT_INLINE void kt_copy_blob(struct kt_blob *dst, const struct kt_blob *src, u32 words)

@@ -155,4 +155,4 @@ func _BiolatencyClose(closers ...io.Closer) error {
 //go:embed biolatency_bpfel.o
 var _BiolatencyBytes []byte
 
-// SHA-256 of the generated C, then the object: 20e35bb4d5f7c35e67ae128ab5f5f71a453e391eb5b3634d4c6000a2f426997f
+// SHA-256 of the generated C, then the object: 254fa197e05f1793ff51c89067a4079dce62a5bb1149d83a2c66043c8568ffe6

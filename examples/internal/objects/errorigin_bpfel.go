@@ -167,4 +167,4 @@ func _ErroriginClose(closers ...io.Closer) error {
 //go:embed errorigin_bpfel.o
 var _ErroriginBytes []byte
 
-// SHA-256 of the generated C, then the object: cebcad46458d581a66223de5a9f5401061273cfaf0543994b87c0fd871600b15
+// SHA-256 of the generated C, then the object: 6b968293c524b8184a42024e07db1329ebcce07b53012b2ec20497106222b02f

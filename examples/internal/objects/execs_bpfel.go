@@ -151,4 +151,4 @@ func _ExecsClose(closers ...io.Closer) error {
 //go:embed execs_bpfel.o
 var _ExecsBytes []byte
 
-// SHA-256 of the generated C, then the object: c5b0fe6db81f5f57a4f5e618d749b99daefa152d8fab18472ff527a3cd0fc213
+// SHA-256 of the generated C, then the object: 43dc63660c315be605469c4481f84847d0aff3c4c32a9bca93e292936daee728

@@ -151,4 +151,4 @@ func _FunclatencyClose(closers ...io.Closer) error {
 //go:embed funclatency_bpfel.o
 var _FunclatencyBytes []byte
 
-// SHA-256 of the generated C, then the object: 87bf8737e73c978dd2706f47a71934277048ed7a663fc161a693e34a9846e7e9
+// SHA-256 of the generated C, then the object: 62683a58862f180746abc5580296f4a7ade214a0efacd085162b12a08f941981

@@ -147,4 +147,4 @@ func _OffcpuClose(closers ...io.Closer) error {
 //go:embed offcpu_bpfel.o
 var _OffcpuBytes []byte
 
-// SHA-256 of the generated C, then the object: d347434df2f4082e86077e930c0e2b92a4181f4e3ea68633b37601c495f8e7f2
+// SHA-256 of the generated C, then the object: 6d98b18f116a2c968b2e1029cc183876fb97a46ad16aef32f04c45a1989cef6a

@@ -151,4 +151,4 @@ func _OpensClose(closers ...io.Closer) error {
 //go:embed opens_bpfel.o
 var _OpensBytes []byte
 
-// SHA-256 of the generated C, then the object: a270b6c8b020da67eba6b86b5de2bb14a2522ceb33ac20ac0b8fa79e4414c66c
+// SHA-256 of the generated C, then the object: 842d3ad1ee658d9de60a75417d28009ced2b85572e6111ced8460c4ff6d22843

@@ -143,4 +143,4 @@ func _ProfileClose(closers ...io.Closer) error {
 //go:embed profile_bpfel.o
 var _ProfileBytes []byte
 
-// SHA-256 of the generated C, then the object: 20684b7b02fb60858302db9d19aeab74be121b6e6fa926819860c07c2a6c4b3a
+// SHA-256 of the generated C, then the object: ecb1e9ce8c3225d91cef362e7358159ac2992785f5cfc8d97bf9a33fda42e653

@@ -155,4 +155,4 @@ func _RunqlatClose(closers ...io.Closer) error {
 //go:embed runqlat_bpfel.o
 var _RunqlatBytes []byte
 
-// SHA-256 of the generated C, then the object: f4416ba756f891d89af74eb117815e6d52fcb706dcd2f7002ee1302e3d108ac5
+// SHA-256 of the generated C, then the object: f237b6d8b71c389ea40d7b0dce699ece1c86ab29820ea315ea9fb7b2a60ae776

@@ -147,4 +147,4 @@ func _StraceClose(closers ...io.Closer) error {
 //go:embed strace_bpfel.o
 var _StraceBytes []byte
 
-// SHA-256 of the generated C, then the object: 916e6f0173f4c441146f4f81832f90de1a4cda70f9d8d9387309383b51f409e2
+// SHA-256 of the generated C, then the object: c009fe40941d9ab7c623da512cb10172e00f29a75d2a0d8936f8b823e488acd5

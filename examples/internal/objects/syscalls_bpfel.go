@@ -151,4 +151,4 @@ func _SyscallsClose(closers ...io.Closer) error {
 //go:embed syscalls_bpfel.o
 var _SyscallsBytes []byte
 
-// SHA-256 of the generated C, then the object: 4a3e8f6794c1072075d2110dce0d0ff95c8a04b67d8f970c3f0bad2911661de6
+// SHA-256 of the generated C, then the object: cce6fa78064531b2b92463f07055aeba1e06eda6b41c8240b05af1783a7bd563

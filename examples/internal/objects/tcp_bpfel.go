@@ -155,4 +155,4 @@ func _TcpClose(closers ...io.Closer) error {
 //go:embed tcp_bpfel.o
 var _TcpBytes []byte
 
-// SHA-256 of the generated C, then the object: e87530ab8f2ec0f4e88b077b0a175f98dfaf0ff4cc7f330a44712f0160513508
+// SHA-256 of the generated C, then the object: e4848308b6da2c7d4b451e88069c130709ffb1b50413d7214e626e3ed518d8ab

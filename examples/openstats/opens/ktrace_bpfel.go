@@ -143,4 +143,4 @@ func _KtraceClose(closers ...io.Closer) error {
 //go:embed ktrace_bpfel.o
 var _KtraceBytes []byte
 
-// SHA-256 of the generated C, then the object: 18355bf78c52cd09952aed232d354985af077e5de45257be595cf47ab214ee2b
+// SHA-256 of the generated C, then the object: 055bc6b6cea4c780fd81a2ba06fb46e5cffa709cf1dae61255a1696ab0db76f2

@@ -106,10 +106,10 @@ func tryTrampoline(kernel *ktypes.Kernel) error {
 		return err
 	}
 	// The kernel has this function for its own tests, and nothing else calls it.
-	program, err := loadProgram(&ebpf.ProgramSpec{
+	program, err := loadProgram(kernel, &ebpf.ProgramSpec{
 		Name: "kt_try", Type: ebpf.Tracing, AttachType: ebpf.AttachTraceFEntry, AttachTo: "bpf_fentry_test1", License: "GPL",
 		Instructions: asm.Instructions{asm.Mov.Imm(asm.R0, 0), asm.Return()},
-	}, ebpf.CollectionOptions{Cache: kernel.Cache()})
+	}, ebpf.ProgramOptions{})
 	if err != nil {
 		return explainTrampoline(err)
 	}

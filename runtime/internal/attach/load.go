@@ -14,11 +14,21 @@ import (
 	"github.com/cilium/ebpf/btf"
 
 	"github.com/ktrace/ktrace/bpf/diag"
+	"github.com/ktrace/ktrace/btf/ktypes"
 )
 
 // loadProgram loads one program. Only a collection can be given BTF that is already decoded.
-func loadProgram(spec *ebpf.ProgramSpec, options ebpf.CollectionOptions) (*ebpf.Program, error) {
-	collection, err := ebpf.NewCollectionWithOptions(&ebpf.CollectionSpec{Programs: map[string]*ebpf.ProgramSpec{spec.Name: spec}}, options)
+func loadProgram(kernel *ktypes.Kernel, spec *ebpf.ProgramSpec, options ebpf.ProgramOptions) (_ *ebpf.Program, err error) {
+	var collection *ebpf.Collection
+	load := func(cache *btf.Cache) {
+		programs := map[string]*ebpf.ProgramSpec{spec.Name: spec}
+		collection, err = ebpf.NewCollectionWithOptions(&ebpf.CollectionSpec{Programs: programs}, ebpf.CollectionOptions{Cache: cache, Programs: options})
+	}
+	if spec.Type == ebpf.Tracing {
+		kernel.UseCache(load)
+	} else {
+		load(nil)
+	}
 	if err != nil {
 		return nil, err
 	}
@@ -49,15 +59,14 @@ func (p *Probes) load(m *mechanism, parts []part, sites []*Site) (*ebpf.Program,
 	if spec.AttachTarget != nil {
 		defer spec.AttachTarget.Close()
 	}
-	kernel := p.options.Finder.Kernel()
-	options := ebpf.CollectionOptions{Cache: kernel.Cache(), Programs: ebpf.ProgramOptions{LogSizeStart: uint32(p.options.Config.LogSize)}}
+	options := ebpf.ProgramOptions{LogSizeStart: uint32(p.options.Config.LogSize)}
 	// Without KernelTypes a relocation indexes the BTF of the kernel and of every module.
 	if needsRelocation(spec.Instructions) {
-		if options.Programs.KernelTypes, err = p.layouts(); err != nil {
+		if options.KernelTypes, err = p.layouts(); err != nil {
 			return nil, err
 		}
 	}
-	program, err := loadProgram(spec, options)
+	program, err := loadProgram(p.options.Finder.Kernel(), spec, options)
 	var rejection *ebpf.VerifierError
 	switch {
 	case err == nil:

@@ -51,15 +51,15 @@ func nameFunction(p *Probes, site *Site, spec *ebpf.ProgramSpec) (err error) {
 	if first, _ := finder.Kernel().FuncModule("", spec.AttachTo); first != site.Target {
 		return &refusal{reason: first + " has a function of the same name", hint: "a kprobe can tell them apart", absent: true}
 	}
-	p.hideTwins(site, spec.AttachTo)
+	finder.Kernel().UseCache(func(cache *btf.Cache) { p.hideTwins(cache, site, spec.AttachTo) })
 	return nil
 }
 
 // hideTwins leaves the loader one description of a function that has one body.
 // The BTF of some kernels also describes the weak default that it replaced, as
 // for many system calls on 6.1, and the loader refuses to choose between them.
-func (p *Probes) hideTwins(site *Site, name string) {
-	types, err := p.options.Finder.Kernel().Cache().Kernel()
+func (p *Probes) hideTwins(cache *btf.Cache, site *Site, name string) {
+	types, err := cache.Kernel()
 	if err != nil {
 		return // the loader will meet the error too
 	}

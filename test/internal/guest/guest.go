@@ -41,7 +41,8 @@ const bootTimeout = 3 * time.Minute
 
 // ErrStaleBreakpoint is a fault of the emulator. The kernel patches its code by way
 // of a breakpoint, and now and then another emulated CPU runs that after it is gone.
-var ErrStaleBreakpoint = errors.New("QEMU ran a breakpoint that the kernel had removed, and the guest panicked")
+// Linux 6.12 then panics, and 6.1 runs it again for ever.
+var ErrStaleBreakpoint = errors.New("the guest panicked or locked up, as it does when QEMU runs a breakpoint that the kernel has removed")
 
 // Config describes a guest.
 type Config struct {
@@ -111,9 +112,9 @@ func (g *Guest) shared(name string) string { return filepath.Join(g.dir, "shared
 // emulate runs QEMU, and says why it ended.
 func (g *Guest) emulate(config Config, kernel string) error {
 	const share = "local,security_model=none,multidevs=remap,"
-	emulator := "tcg"
+	emulator, onLockup := "tcg", "softlockup_panic=1"
 	if config.OneThread {
-		emulator += ",thread=single"
+		emulator, onLockup = "tcg,thread=single", ""
 	}
 	qemu := exec.CommandContext(g.alive, "qemu-system-x86_64",
 		"-accel", cmp.Or(os.Getenv("KTRACE_ACCEL"), emulator), "-cpu", "max,la57=off",
@@ -121,7 +122,7 @@ func (g *Guest) emulate(config Config, kernel string) error {
 		"-nodefaults", "-nic", "none", "-display", "none", "-no-reboot", "-serial", "file:"+filepath.Join(g.dir, "console"),
 		"-kernel", filepath.Join(kernel, "vmlinuz"), "-initrd", filepath.Join(g.dir, "initramfs"),
 		// The kernel passes settings that it does not know to init, as its environment.
-		"-append", fmt.Sprintf("console=ttyS0 quiet panic=-1 mitigations=off no_timer_check cryptomgr.notests %s=%q", modulesVariable, filepath.Join(kernel, "lib/modules")),
+		"-append", fmt.Sprintf("console=ttyS0 quiet panic=-1 mitigations=off no_timer_check cryptomgr.notests %s %s=%q", onLockup, modulesVariable, filepath.Join(kernel, "lib/modules")),
 		"-virtfs", share+"mount_tag=host,readonly=on,path=/",
 		"-virtfs", share+"mount_tag=shared,path="+g.shared(""))
 	// The signal comes when the starting thread ends, so that thread is kept.
@@ -147,7 +148,7 @@ func (g *Guest) Run(ctx context.Context, request relay.Request) (relay.Reply, er
 	reply, err := relay.Call(ctx, g.shared(toGuest), request)
 	if err != nil {
 		console, _ := os.ReadFile(filepath.Join(g.dir, "console"))
-		if bytes.Contains(console, []byte("int3: 0000")) {
+		if bytes.Contains(console, []byte("int3: 0000")) || bytes.Contains(console, []byte("softlockup: hung tasks")) {
 			err = ErrStaleBreakpoint
 		}
 		return reply, fmt.Errorf("%w; the console ends with:\n%s", err, bytes.TrimSpace(console[max(len(console)-4000, 0):]))
