@@ -81,7 +81,8 @@ func lengthArgument(c Call, i int) ir.Expr {
 	if _, known := n.(*ir.Const); known {
 		return ir.Literal(constant(c, i, 0, math.MaxInt64))
 	}
-	return ir.C(ir.Uint64, "", "((s64){0} < 0 ? 0 : {0})", n)
+	// Linux 6.12 gets the bounds wrong on a length whose low bits it knows, such as pages * 4096.
+	return ir.C(ir.Uint64, "", "((s64){0} < 0 ? 0 : {0} + kt_unknown_zero)", n)
 }
 
 // lessNUL gives the characters that fit in size bytes.
