@@ -151,4 +151,4 @@ func _ExecsClose(closers ...io.Closer) error {
 //go:embed execs_bpfel.o
 var _ExecsBytes []byte
 
-// SHA-256 of the generated C, then the object: 43dc63660c315be605469c4481f84847d0aff3c4c32a9bca93e292936daee728
+// SHA-256 of the generated C, then the object: ed06bf28ddfaf8cb920ed1c0938ce098e58845ea1b6fd888ff326c5bcd701d9d

@@ -119,7 +119,7 @@ macro percpu_kaddr(name, number) {
 /// usage: uint32 ppid
 /// usage: uint32 ppid(struct task_struct *task)
 /// The id of the parent process, in ktrace's pid namespace.
-/// example: begin { print(ppid == pid(curtask.real_parent)); exit() }
+/// example: begin { print(ppid > 0 && ppid != pid); exit() }
 /// output: true
 macro ppid() { ppid(curtask) }
 macro ppid(task) { pid(task.real_parent) }

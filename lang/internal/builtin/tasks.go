@@ -94,7 +94,7 @@ func taskID(id, first string) func(Call) ir.Expr {
 			if task.Type().String() != "struct task_struct *" {
 				c.Fail(0, "", "expected curr_ns, init or a struct task_struct *, found %s", task.Type())
 			}
-			return ir.C(ir.Uint32, "task.h", "kt_task_"+id+"({0})", task)
+			return ir.C(ir.Uint32, "task_ids.h", "kt_"+id+"_of({0})", task)
 		}
 		if c.Len() == 1 && choice(c, 0, "curr_ns", "init") == "init" {
 			return ir.C(ir.Uint32, "", first)

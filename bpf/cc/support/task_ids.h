@@ -1,0 +1,15 @@
+#include "task.h"
+
+// The ids of any task. The offsets in task.h are set only in a pid namespace or under --follow, so these have their own.
+KT_CONSTANT kt_offsetof__task_struct__pid;
+KT_CONSTANT kt_offsetof__task_struct__tgid;
+
+KT_INLINE u32 kt_pid_of(u64 task)
+{
+	return kt_pid_namespace ? kt_task_pid(task) : kt_peek(task + kt_offsetof__task_struct__tgid);
+}
+
+KT_INLINE u32 kt_tid_of(u64 task)
+{
+	return kt_pid_namespace ? kt_task_tid(task) : kt_peek(task + kt_offsetof__task_struct__pid);
+}
