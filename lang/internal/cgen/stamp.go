@@ -24,8 +24,9 @@ func firstClock(values ...ir.Expr) *ir.Call {
 		switch value := value.(type) {
 		case *ir.Call:
 			if len(value.Args) == 0 && strings.Contains(value.Code, bootClock) {
-				found = value
+				return value
 			}
+			found = firstClock(value.Args...)
 		case *ir.Convert:
 			found = firstClock(value.X)
 		case *ir.Binary:
