@@ -4,6 +4,8 @@ export CGO_ENABLED := 0
 
 LINTER_VERSION := 2.12.2
 LINTER ?= bin/golangci-lint-$(LINTER_VERSION)
+APIDIFF_VERSION := v0.0.0-20261121134650-e1094eeca1b5
+APIDIFF := bin/apidiff-$(APIDIFF_VERSION)/apidiff
 DURATIONS := bin/guest-durations.txt
 SUDO := $(if $(filter 0,$(shell id -u)),,sudo)
 
@@ -27,13 +29,17 @@ test: setup ## run every test, in the QEMU guests too
 test-short: setup ## run the tests that need no guest
 	go test -count=1 -short $(TESTFLAGS) ./...
 
-lint: $(LINTER) ## vet and lint, and check that arm64 builds
+lint: $(LINTER) $(APIDIFF) ## vet and lint, and check the released API and that arm64 builds
 	go vet ./...
 	$(LINTER) run
+	scripts/check-api "$(CURDIR)/$(APIDIFF)"
 	GOARCH=arm64 go build -o /dev/null ./cmd/ktrace
 
 bin/golangci-lint-$(LINTER_VERSION):
 	scripts/get-linter $(LINTER_VERSION) $@
+
+$(APIDIFF):
+	GOBIN="$(CURDIR)/$(@D)" go install golang.org/x/exp/cmd/apidiff@$(APIDIFF_VERSION)
 
 generate: ## rebuild the built-in tools and the other generated files
 	@scripts/setup compile

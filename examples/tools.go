@@ -6,7 +6,7 @@
 // examples, then any further notes.
 package examples
 
-//go:generate go run ./internal/generate
+//go:generate go run ../cmd/internal/gentools
 
 import (
 	"embed"

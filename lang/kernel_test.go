@@ -2,6 +2,7 @@ package lang_test
 
 import (
 	"bytes"
+	"errors"
 	"flag"
 	"fmt"
 	"os"
@@ -16,7 +17,9 @@ import (
 	"github.com/ktrace/ktrace/bpf/find"
 	"github.com/ktrace/ktrace/bpf/object"
 	"github.com/ktrace/ktrace/lang"
+	"github.com/ktrace/ktrace/runtime/event"
 	"github.com/ktrace/ktrace/runtime/output"
+	"github.com/ktrace/ktrace/runtime/recording"
 	"github.com/ktrace/ktrace/runtime/trace"
 )
 
@@ -61,15 +64,40 @@ func load(t *testing.T, script lang.Script) *trace.Tracer {
 func run(t *testing.T, script lang.Script) []string {
 	t.Helper()
 	tracer := load(t, script)
-	var printed bytes.Buffer
-	sink, err := output.New("text", &printed, output.Options{Names: tracer.Names(), Quiet: true})
-	must(t, err)
-	must(t, tracer.Run(t.Context(), sink))
-	must(t, sink.Close())
+	printed := printLiveAndRecorded(t, tracer)
 	for _, loss := range tracer.Losses() {
-		fmt.Fprintln(&printed, "lost:", loss.Count, loss.Kind)
+		printed += fmt.Sprintln("lost:", loss.Count, loss.Kind)
 	}
-	return lines(printed.String())
+	return lines(printed)
+}
+
+// printLiveAndRecorded returns the text of a run, and checks that its recording reads the same.
+func printLiveAndRecorded(t *testing.T, tracer *trace.Tracer) string {
+	t.Helper()
+	var live, file, replayed bytes.Buffer
+	printer := func(to *bytes.Buffer, names event.Names) event.Sink {
+		sink, err := output.New("text", to, output.Options{Names: names, Quiet: true})
+		must(t, err)
+		return sink
+	}
+	writer, err := recording.NewWriter(&file, recording.NewHeader(), tracer.Names())
+	must(t, err)
+	sink := printer(&live, tracer.Names())
+	for e, err := range tracer.Events(t.Context()) {
+		must(t, err)
+		must(t, errors.Join(writer.Write(e), sink.Write(e)))
+	}
+	must(t, errors.Join(writer.Close(), sink.Close()))
+
+	reader, err := recording.NewReader(&file)
+	must(t, err)
+	sink = printer(&replayed, reader.Names())
+	must(t, reader.Replay(sink, recording.Filter{}))
+	must(t, sink.Close())
+	if diff := cmp.Diff(live.String(), replayed.String()); diff != "" {
+		t.Errorf("(-live +recorded)\n%s", diff)
+	}
+	return live.String()
 }
 
 func expect(t *testing.T, script lang.Script, want []string) {

@@ -9,8 +9,10 @@ import (
 
 	"github.com/google/go-cmp/cmp"
 
+	"github.com/ktrace/ktrace/internal/named"
 	"github.com/ktrace/ktrace/lang"
 	"github.com/ktrace/ktrace/lang/internal/builtin"
+	"github.com/ktrace/ktrace/runtime/trace"
 )
 
 var update = flag.Bool("update", false, "rewrite docs/reference.md")
@@ -63,6 +65,9 @@ func TestReferenceIsFresh(t *testing.T) {
 	}
 }
 
+func needsNoProbe(b builtin.Builtin) bool { return strings.HasPrefix(b.Example, "begin {") }
+
+// Each runs live and from a recording.
 func TestReferenceExamples(t *testing.T) {
 	if os.Geteuid() != 0 {
 		t.Skip("running the examples needs root; the guests still load them")
@@ -71,6 +76,8 @@ func TestReferenceExamples(t *testing.T) {
 		for _, b := range family.Builtins {
 			if b.Output != "" {
 				t.Run(b.Name, func(t *testing.T) { expect(t, lang.Script{Name: b.Name, Text: b.Example}, lines(b.Output)) })
+			} else if needsNoProbe(b) {
+				t.Run(b.Name, func(t *testing.T) { run(t, lang.Script{Name: b.Name, Text: b.Example}) })
 			}
 		}
 	}
@@ -91,4 +98,43 @@ func TestKernelReferenceExamplesLoad(t *testing.T) {
 	}
 	compile(t, lang.Script{Name: "compiled", Text: scripts[true]})
 	load(t, lang.Script{Name: "loaded", Text: "config = { max_map_keys = 16 }\n" + scripts[false]})
+}
+
+// The examples that TestReferenceExamples leaves run here, in one script, beside a command that gives them events.
+func TestKernelExamplesReadTheSameFromARecording(t *testing.T) {
+	if !inGuest() {
+		t.Skip("some examples probe the whole machine; make test runs this in the guests")
+	}
+	var script string
+	for _, family := range builtin.Families() {
+		for _, b := range family.Builtins {
+			if !needsNoProbe(b) && !b.Unsafe && b.Name != "unwatch" && b.Name != "cgroupid" {
+				script += strings.ReplaceAll(b.Example, "@", "@"+b.Name+"_") + "\n"
+			}
+		}
+	}
+	options := trace.Options{Finder: finder, Command: []string{"sh", "-c", "ls /no/such/file / >/dev/null 2>&1; sleep 1.1"}, Follow: true}
+	tracer, err := trace.Load(t.Context(), compile(t, lang.Script{Name: "examples", Text: script}), options)
+	must(t, err)
+	defer tracer.Close()
+	if printed := printLiveAndRecorded(t, tracer); !strings.Contains(printed, "/no/such/file") || !strings.Contains(printed, "@func_[malloc]") {
+		t.Errorf("the examples saw too little:\n%s", printed)
+	}
+}
+
+// Otherwise nothing would show that a kind's names reach a recording.
+func TestEveryNamedKindHasAnExampleThatPrints(t *testing.T) {
+	var c strings.Builder
+	for _, family := range builtin.Families() {
+		for _, b := range family.Builtins {
+			if needsNoProbe(b) && !b.Unsafe {
+				c.WriteString(translate(t, b.Example))
+			}
+		}
+	}
+	for _, kind := range named.Kinds {
+		if !strings.Contains(c.String(), "typedef u64 kt_"+kind.Mark+"_") {
+			t.Errorf("no example in a begin block prints a value with the mark %s", kind.Mark)
+		}
+	}
 }

@@ -14,6 +14,8 @@ func TestImportRules(t *testing.T) {
 		"runtime": {"lang"},
 		"bpf":     {"lang", "runtime"},
 		"btf":     {"lang", "runtime"},
+		// The ground floor.
+		"internal": {"lang", "runtime", "bpf", "btf", "cmd", "examples"},
 	}
 	listing, err := goCommand("list", "-f", `{{.ImportPath}} {{join .Deps " "}}`, "./...")
 	must(t, err)
@@ -22,6 +24,9 @@ func TestImportRules(t *testing.T) {
 		packages := strings.Fields(line)
 		if packages[0] == "./runtime" || packages[0] == "./btf" {
 			t.Errorf("%s has Go files, and its name clashes with an import", packages[0])
+		}
+		if packages[0] == "./internal/cctest" { // only tests import it
+			continue
 		}
 		from := topFolder(packages[0])
 		checked[from] = true

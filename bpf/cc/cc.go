@@ -2,6 +2,9 @@
 // gen package, and keeps the results in a cache, so that a script that has run
 // before starts without a compiler process. It also holds the support C that
 // generated code is built on.
+//
+// Other programs need only Error and Clang; the rest serves package lang.
+// All that a release has exported stays.
 package cc
 
 import (

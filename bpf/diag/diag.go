@@ -1,6 +1,9 @@
 // Package diag holds messages that point at a place in a script. The compiler
 // and the runtime both make them, so a probe that cannot attach reads like a
 // type error.
+//
+// Other programs meet List and Message, as the errors and warnings of lang and trace.
+// All that a release has exported stays.
 package diag
 
 import (

@@ -1,6 +1,9 @@
 // Package find turns probe patterns into the sites that they match on this
 // machine. The compiler uses it for types and the runtime for places, so it
 // works as far as it can without root, and remembers what it has read.
+//
+// Other programs need New and Options, to share a Finder between lang and trace, and List.
+// All that a release has exported stays.
 package find
 
 import (
@@ -28,7 +31,6 @@ type Finder struct {
 	options Options
 	kernel  *ktypes.Kernel
 
-	process   func() string
 	symbols   func() (*kernelSymbols, error)
 	traceable func() ([]function, error)
 	matches   memo[probe.Pattern, match]
@@ -45,7 +47,6 @@ type match struct {
 // New returns a Finder, which reads nothing until it is asked.
 func New(options Options) *Finder {
 	f := &Finder{options: options, kernel: ktypes.New(), symbols: sync.OnceValues(readKernelSymbols)}
-	f.process = sync.OnceValue(func() string { return procDir(options.PID) })
 	f.traceable = sync.OnceValues(f.readTraceable)
 	return f
 }
@@ -72,20 +73,36 @@ func (f *Finder) LeftOut(pattern probe.Pattern) []string {
 }
 
 func (f *Finder) match(p probe.Pattern) (match, error) {
-	switch p.Kind {
-	case probe.Kprobe, probe.Kretprobe, probe.Fentry, probe.Fexit:
-		return f.kernelFunctions(p)
-	case probe.Tracepoint:
-		return f.tracepoints(p)
-	case probe.RawTracepoint:
-		return f.rawTracepoints(p)
-	case probe.Iter:
-		return f.iterators(p)
-	case probe.Software, probe.Hardware:
-		return counters(p)
-	case probe.Uprobe, probe.Uretprobe, probe.USDT:
-		return f.userSites(p)
+	search := f.searchFor(p.Kind)
+	if search == nil {
+		return match{}, fmt.Errorf("ktrace has no way to find %s probes", p.Kind)
 	}
+	return search(p)
+}
+
+// searchFor returns nil for a kind that it does not list.
+func (f *Finder) searchFor(kind probe.Kind) func(probe.Pattern) (match, error) {
+	switch kind {
+	case probe.Kprobe, probe.Kretprobe, probe.Fentry, probe.Fexit:
+		return f.kernelFunctions
+	case probe.Tracepoint:
+		return f.tracepoints
+	case probe.RawTracepoint:
+		return f.rawTracepoints
+	case probe.Iter:
+		return f.iterators
+	case probe.Software, probe.Hardware:
+		return counters
+	case probe.Uprobe, probe.Uretprobe, probe.USDT:
+		return f.userSites
+	case probe.Begin, probe.End, probe.Interval, probe.Self, probe.Profile, probe.Watchpoint:
+		return asWritten
+	}
+	return nil
+}
+
+// asWritten is for a pattern that says all there is to know of its one site.
+func asWritten(p probe.Pattern) (match, error) {
 	return only(&probe.Site{Name: p.Text, Kind: p.Kind, Address: p.Address, Trigger: p.Trigger}), nil
 }
 

@@ -13,6 +13,7 @@ import (
 
 	"github.com/ktrace/ktrace/bpf/probe"
 	"github.com/ktrace/ktrace/btf/ktypes"
+	"github.com/ktrace/ktrace/internal/kallsyms"
 )
 
 func (f *Finder) kernelFunctions(p probe.Pattern) (match, error) {
@@ -166,7 +167,7 @@ func (f *Finder) readTraceable() ([]function, error) {
 	var functions []function
 	for line := range strings.Lines(string(text)) {
 		if !strings.HasPrefix(line, "__ftrace_invalid_address__") {
-			functions = append(functions, parseFunction(line))
+			functions = append(functions, functionIn(kallsyms.SplitModule(line)))
 		}
 	}
 	return functions, nil

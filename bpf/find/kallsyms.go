@@ -1,15 +1,15 @@
 package find
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
-	"os"
 	"slices"
-	"strconv"
 	"strings"
 
 	"github.com/ktrace/ktrace/bpf/diag"
 	"github.com/ktrace/ktrace/btf/ktypes"
+	"github.com/ktrace/ktrace/internal/kallsyms"
 )
 
 // A function is a kernel function's name and home.
@@ -27,35 +27,20 @@ type kernelSymbols struct{ all []kernelSymbol }
 var errHiddenAddresses = errors.New("the kernel hides its addresses: run as root, with the sysctl kernel.kptr_restrict below 2")
 
 func readKernelSymbols() (*kernelSymbols, error) {
-	text, err := os.ReadFile("/proc/kallsyms")
+	list, err := kallsyms.Read("/proc/kallsyms")
 	if err != nil {
 		return nil, fmt.Errorf("cannot read the kernel's symbols: %w", err)
 	}
-	return parseKernelSymbols(string(text)), nil
-}
-
-func parseKernelSymbols(text string) *kernelSymbols {
-	symbols := &kernelSymbols{make([]kernelSymbol, 0, strings.Count(text, "\n"))}
-	for line := range strings.Lines(text) {
-		digits, rest, _ := strings.Cut(line, " ")
-		letter, rest, _ := strings.Cut(rest, " ")
-		address, err := strconv.ParseUint(digits, 16, 64)
-		// The padding before a function has a name, but is no code.
-		if err == nil && !strings.HasPrefix(rest, "__pfx_") && !strings.HasPrefix(rest, "__cfi_") {
-			symbols.all = append(symbols.all, kernelSymbol{parseFunction(rest), address, strings.ContainsAny(letter, "tTwW")})
+	symbols := &kernelSymbols{make([]kernelSymbol, 0, strings.Count(string(list), "\n"))}
+	for _, s := range list.All {
+		if !s.IsPadding() {
+			symbols.all = append(symbols.all, kernelSymbol{functionIn(s.Name, s.Module), s.Address, s.IsCode()})
 		}
 	}
-	return symbols
+	return symbols, nil
 }
 
-// parseFunction reads "name" or "name [module]".
-func parseFunction(line string) function {
-	name, module, inModule := strings.Cut(line, "[")
-	if !inModule {
-		module = ktypes.Core
-	}
-	return function{strings.TrimRight(module, "]\n"), strings.TrimSpace(name)}
-}
+func functionIn(name, module string) function { return function{cmp.Or(module, ktypes.Core), name} }
 
 // code returns the functions with a name, in a module or, if that is "", anywhere.
 func (s *kernelSymbols) code(module, name string) (found []kernelSymbol) {

@@ -65,7 +65,7 @@ func (f *Finder) search(text string) ([]*probe.Site, error) {
 		return nil, err
 	case !known:
 		return f.searchNames(text, f.listedKinds())
-	case forms[kind] != nil && (rest == "" || probe.IsGlob(rest)):
+	case kind.Traits().Forms != nil && (rest == "" || probe.IsGlob(rest)):
 		return f.searchNames(string(kind)+":"+cmp.Or(rest, "*"), []probe.Kind{kind})
 	case kind == probe.Tracepoint && probe.IsGlob(rest) && !strings.Contains(rest, ":"):
 		return f.searchNames("tracepoint:"+rest, []probe.Kind{kind})
@@ -82,29 +82,17 @@ func (f *Finder) search(text string) ([]*probe.Site, error) {
 	return f.Sites(pattern)
 }
 
-func (f *Finder) listedKinds() []probe.Kind {
-	kinds := []probe.Kind{
-		probe.Fentry, probe.Hardware, probe.Interval, probe.Iter, probe.Kprobe, probe.Profile, probe.RawTracepoint, probe.Self,
-		probe.Software, probe.Tracepoint, probe.Watchpoint,
-	}
-	if f.options.PID != 0 {
-		kinds = append(kinds, probe.Uprobe, probe.USDT)
+func (f *Finder) listedKinds() (kinds []probe.Kind) {
+	for _, name := range probe.KindNames() {
+		if traits := probe.Kind(name).Traits(); traits.Listed && (!traits.User || f.options.PID != 0) {
+			kinds = append(kinds, probe.Kind(name))
+		}
 	}
 	return kinds
 }
 
-var timeUnits = []string{"hz:", "ms:", "s:", "us:"}
-
-// forms has what is listed for the kinds whose probes are not places to be found.
-var forms = map[probe.Kind][]string{
-	probe.Interval:   timeUnits,
-	probe.Profile:    timeUnits,
-	probe.Self:       {"signal:SIGHUP", "signal:SIGUSR1", "signal:SIGUSR2"},
-	probe.Watchpoint: {"ADDRESS:LENGTH:rw", "ADDRESS:LENGTH:w", "ADDRESS:LENGTH:x"},
-}
-
 func (f *Finder) allSites(kind probe.Kind) (sites []*probe.Site) {
-	for _, form := range forms[kind] {
+	for _, form := range kind.Traits().Forms {
 		sites = append(sites, &probe.Site{Name: string(kind) + ":" + form, Kind: kind, Symbol: form})
 	}
 	if sites != nil {

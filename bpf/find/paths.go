@@ -12,39 +12,15 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/ktrace/ktrace/bpf/probe"
+	"github.com/ktrace/ktrace/internal/proc"
 )
 
 // A location is a file, by the name that the user knows and by the path that opens it here.
 type location struct{ shown, path string }
 
-// inRoot finds a path under root, where links that are absolute stay under root too.
-func inRoot(root, path string) (string, bool) {
-	if root == "" {
-		_, err := os.Stat(path)
-		return path, err == nil
-	}
-	const mostLinks = 40
-	done, rest := "/", strings.Split(path, "/")
-	for links := 0; len(rest) > 0 && links < mostLinks; {
-		next := filepath.Join(done, rest[0])
-		rest = rest[1:]
-		target, err := os.Readlink(root + next)
-		if err != nil {
-			done = next
-			continue
-		}
-		if links++; filepath.IsAbs(target) {
-			done = "/"
-		}
-		rest = append(strings.Split(target, "/"), rest...)
-	}
-	info, err := os.Lstat(root + done)
-	return root + done, err == nil && len(rest) == 0 && info.Mode().Type() != os.ModeSymlink
-}
-
 // locate finds the files that a probe's target stands for.
 func (f *Finder) locate(target string) []location {
-	root := rootOf(f.process())
+	root := f.root()
 	switch {
 	case target == "*":
 		return f.filesInUse()
@@ -61,9 +37,9 @@ func (f *Finder) locate(target string) []location {
 	var found []location
 	for _, name := range names {
 		name = strings.TrimPrefix(name, root)
-		path, ok := inRoot(root, name)
+		path, ok := proc.Resolve(root, name)
 		if !ok && strings.HasPrefix(name, "/proc/") {
-			path, ok = inRoot("", name)
+			path, ok = proc.Resolve("", name)
 		}
 		if inArchive {
 			name, path = name+"!/"+member, path+"!/"+member
@@ -80,7 +56,7 @@ func (f *Finder) locateName(root, name string) []location {
 	named := func(file string) bool {
 		return probe.Match(name, file) || probe.Match(name+".so*", file) || probe.Match(name+"-?.*so*", file)
 	}
-	found := slices.DeleteFunc(mappedFiles(f.process()), func(l location) bool { return !named(filepath.Base(l.shown)) })
+	found := slices.DeleteFunc(mappedFiles(f.options.PID), func(l location) bool { return !named(filepath.Base(l.shown)) })
 	if len(found) > 0 {
 		return found
 	}
@@ -95,11 +71,11 @@ func (f *Finder) locateName(root, name string) []location {
 		}
 	}
 	for _, candidate := range candidates {
-		if path, ok := inRoot(root, candidate); ok {
+		if path, ok := proc.Resolve(root, candidate); ok {
 			found = append(found, location{candidate, path})
 		}
 	}
-	if path, ok := inRoot("", name); ok {
+	if path, ok := proc.Resolve("", name); ok {
 		found = append(found, location{name, path})
 	}
 	if len(found) == 0 && !probe.IsGlob(name) && !strings.HasPrefix(name, "lib") {
@@ -130,7 +106,7 @@ func distinct(locations []location) []location {
 // libraries lists the libraries with a name, as the dynamic linker would find them: from its cache first.
 func libraries(root string, named func(string) bool) (paths []string) {
 	const largestCache = 16 << 20
-	if path, ok := inRoot(root, "/etc/ld.so.cache"); ok {
+	if path, ok := proc.Resolve(root, "/etc/ld.so.cache"); ok {
 		if info, err := os.Stat(path); err == nil && info.Mode().IsRegular() && info.Size() <= largestCache {
 			cache, _ := os.ReadFile(path) // the usual folders are searched anyway
 			paths = parseLinkerCache(cache)
@@ -174,21 +150,47 @@ func parseLinkerCache(cache []byte) (paths []string) {
 // filesInUse lists the code of the process or command that the script is about, or else of every process.
 func (f *Finder) filesInUse() (found []location) {
 	if f.options.PID != 0 {
-		return mappedFiles(f.process())
+		return mappedFiles(f.options.PID)
 	}
 	if path, err := exec.LookPath(f.options.Command); err == nil {
 		found = append(found, location{path, path})
 		if program, err := f.open(path); err == nil {
-			names, _ := program.file.Libraries() // the program's own probes are still of use
-			for _, name := range names {
+			for _, name := range program.file.Libraries() {
 				found = append(found, f.locate(name)...)
 			}
 		}
 		return distinct(found)
 	}
-	processes, _ := filepath.Glob("/proc/[0-9]*") // the pattern is well formed
-	for _, dir := range processes {
-		found = append(found, mappedFiles(dir)...)
+	for _, pid := range proc.All() {
+		found = append(found, mappedFiles(pid)...)
 	}
 	return distinct(found)
 }
+
+// mappedFiles lists the files that a process runs code from. The pid 0 has none.
+func mappedFiles(pid int) (found []location) {
+	root := proc.RootPath(pid)
+	for _, m := range proc.CodeMappings(pid) {
+		name, deleted := m.Name()
+		if !strings.HasPrefix(name, "/") {
+			continue
+		}
+		path, ok := proc.Resolve(root, name)
+		if deleted || !ok {
+			path = m.Link(pid)
+		}
+		found = append(found, location{name, path})
+	}
+	return distinct(found)
+}
+
+// root returns the prefix that leads to the files of the script's process.
+func (f *Finder) root() string {
+	if f.options.PID == 0 {
+		return ""
+	}
+	return proc.RootPath(f.options.PID)
+}
+
+// Threads returns the ids that a process's threads have in this pid namespace.
+func Threads(pid int) (ids []int) { return proc.Threads(pid) }

@@ -8,16 +8,17 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/cilium/ebpf/btf"
 	"github.com/ianlancetaylor/demangle"
 
-	"github.com/ktrace/ktrace/bpf/find/internal/binary"
 	"github.com/ktrace/ktrace/bpf/probe"
 	"github.com/ktrace/ktrace/btf/utypes"
+	"github.com/ktrace/ktrace/internal/elffile"
 )
 
 // A candidate is a function whose name fits a pattern.
 type candidate struct {
-	binary.Symbol
+	elffile.Symbol
 	// shown is its name as the pattern spelled it: mangled or not.
 	shown string
 }
@@ -36,9 +37,9 @@ func demangled(name string) []string {
 }
 
 // candidates matches symbols as they are spelled in the file and, failing that, as their language spells them.
-func candidates(p probe.Pattern, symbols []binary.Symbol) (found []candidate) {
+func candidates(p probe.Pattern, symbols []elffile.Symbol) (found []candidate) {
 	for _, symbol := range symbols {
-		if symbol.IsCode() && probe.Match(p.Name, symbol.Name) && (!p.Demangled || demangled(symbol.Name) == nil) {
+		if symbol.IsFunction() && probe.Match(p.Name, symbol.Name) && (!p.Demangled || demangled(symbol.Name) == nil) {
 			found = append(found, candidate{symbol, symbol.Name})
 		}
 	}
@@ -47,12 +48,12 @@ func candidates(p probe.Pattern, symbols []binary.Symbol) (found []candidate) {
 	}
 	for _, symbol := range symbols {
 		// A function's cold part demangles to the function's own name.
-		if !symbol.IsCode() || isFragment(symbol.Name) {
+		if !symbol.IsFunction() || isFragment(symbol.Name) {
 			continue
 		}
 		names := demangled(symbol.Name)
 		// A constructor has two symbols, often at one address.
-		repeated := len(found) > 0 && found[len(found)-1].Address == symbol.Address
+		repeated := len(found) > 0 && found[len(found)-1].Start == symbol.Start
 		if !repeated && slices.ContainsFunc(names, func(name string) bool { return probe.Match(p.Name, name) }) {
 			found = append(found, candidate{symbol, names[0]})
 		}
@@ -65,7 +66,7 @@ func isFragment(name string) bool {
 }
 
 func (g *program) functions(p probe.Pattern, shown string) (found match, err error) {
-	symbols, err := g.file.Symbols()
+	symbols, err := g.symbols()
 	if err != nil {
 		return found, err
 	}
@@ -82,7 +83,7 @@ func (g *program) functions(p probe.Pattern, shown string) (found match, err err
 		return found, nil
 	case err != nil:
 		return found, err
-	case !slices.ContainsFunc(symbols, binary.Symbol.IsCode):
+	case !slices.ContainsFunc(symbols, elffile.Symbol.IsFunction):
 		return found, &MissingError{fmt.Sprintf("%s has no function %q, or any other by name: it is stripped", shown, p.Name), func() string {
 			return "install its debug package, name the folder of its debug file with --debuginfo, or give an address"
 		}}
@@ -93,7 +94,7 @@ func (g *program) functions(p probe.Pattern, shown string) (found match, err err
 			if names := demangled(name); names != nil {
 				name = names[1]
 			}
-			if symbol.IsCode() && !yield(name) {
+			if symbol.IsFunction() && !yield(name) {
 				return
 			}
 		}
@@ -115,31 +116,31 @@ func (g *program) functionSite(p probe.Pattern, shown string, function candidate
 	if p.Offset > 0 {
 		name += fmt.Sprintf("+%d", p.Offset)
 	}
-	site, err := g.site(p.Kind, fmt.Sprintf("%s:%s:%s", p.Kind, probe.Quote(shown), name), function.Symbol, function.Address+p.Offset)
+	site, err := g.site(p.Kind, fmt.Sprintf("%s:%s:%s", p.Kind, probe.Quote(shown), name), function.Symbol, function.Start+p.Offset)
 	if err == nil && site.Inside {
-		err = g.checkBoundary(site, function.Address)
+		err = g.checkBoundary(site, function.Start)
 	}
 	return site, err
 }
 
 func (g *program) checkBoundary(site *probe.Site, start uint64) error {
 	err := g.file.CheckBoundary(start, site.Address)
-	if errors.Is(err, binary.ErrUnchecked) {
+	if errors.Is(err, elffile.ErrUnchecked) {
 		site.Unsafe, err = err.Error(), nil
 	}
 	return err
 }
 
-func (g *program) site(kind probe.Kind, name string, function binary.Symbol, address uint64) (*probe.Site, error) {
+func (g *program) site(kind probe.Kind, name string, function elffile.Symbol, address uint64) (*probe.Site, error) {
 	site := &probe.Site{Name: name, Kind: kind, Target: g.path, Func: function.Name, Symbol: function.Name, Address: address}
-	site.Inside = address != function.Address || isFragment(function.Name)
+	site.Inside = address != function.Start || isFragment(function.Name)
 	if function.Name == "" {
 		site.Func = fmt.Sprintf("%#x", address)
 	} else if names := demangled(function.Name); names != nil {
 		site.Func = names[0]
 	}
 	var isCode bool
-	if site.Offset, isCode = g.file.Offset(address, elf.PF_X); !isCode {
+	if site.Offset, isCode = g.offset(address, elf.PF_X); !isCode {
 		return nil, fmt.Errorf("it has no code at %#x", address)
 	}
 	if kind == probe.Uretprobe && (site.Inside || address == g.file.Entry()) {
@@ -149,29 +150,34 @@ func (g *program) site(kind probe.Kind, name string, function binary.Symbol, add
 }
 
 func (g *program) address(p probe.Pattern, shown string) (match, error) {
-	function, known := g.file.FunctionAt(p.Address)
+	function, known := g.functionAt(p.Address)
 	if !known {
-		function.Address = p.Address
+		function.Start = p.Address
 	}
 	site, err := g.site(p.Kind, fmt.Sprintf("%s:%s:%#x", p.Kind, probe.Quote(shown), p.Address), function, p.Address)
 	if err != nil {
 		return match{}, err
 	}
 	if !known {
-		site.Unsafe = binary.ErrUnchecked.Error()
-	} else if err := g.checkBoundary(site, function.Address); err != nil {
+		site.Unsafe = elffile.ErrUnchecked.Error()
+	} else if err := g.checkBoundary(site, function.Start); err != nil {
 		return match{}, err
 	}
 	return only(site), nil
 }
 
 func (g *program) statements(p probe.Pattern, shown string) (found match, err error) {
-	addresses, err := g.file.Statements(p.Source)
+	addresses, err := g.file.Statements(p.Source.File, p.Source.Line, p.Source.Column)
 	if err != nil {
 		return found, err
 	}
-	for _, address := range addresses {
-		function, _ := g.file.FunctionAt(address)
+	var previous elffile.Symbol
+	for i, address := range addresses {
+		function, _ := g.functionAt(address)
+		if i > 0 && function == previous {
+			continue // a line is probed where it starts in each function
+		}
+		previous = function
 		// The line table keeps the rows of code that the linker has dropped.
 		if site, err := g.site(p.Kind, p.Text, function, address); err == nil {
 			found.sites = append(found.sites, site)
@@ -194,15 +200,17 @@ func (g *program) signature(site *probe.Site) (*probe.Signature, error) {
 	if changedCopy.MatchString(site.Symbol) {
 		return nil, fmt.Errorf("%s is a copy whose parameters the compiler may have changed; %s", site.Func, instead)
 	}
-	types, err := g.types()
-	if errors.Is(err, binary.ErrNoDWARF) {
+	var proto *btf.FuncProto
+	var language utypes.Language
+	var undescribed error
+	err := g.withTypes(func(types *utypes.Program) { proto, language, undescribed = types.Function(site.Address) })
+	if errors.Is(err, elffile.ErrNoDWARF) {
 		return nil, fmt.Errorf("%s has no debug information; build it with -g, install its debug package, or %s", g.path, instead)
 	} else if err != nil {
 		return nil, fmt.Errorf("%s: %w", g.path, err)
 	}
-	proto, language, err := types.Function(site.Address)
-	if err != nil {
-		return nil, fmt.Errorf("%s in %s: %w; %s", site.Func, g.path, err, instead)
+	if undescribed != nil {
+		return nil, fmt.Errorf("%s in %s: %w; %s", site.Func, g.path, undescribed, instead)
 	}
 	layOut := probe.Host().Call
 	switch language {

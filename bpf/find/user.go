@@ -5,49 +5,23 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
-	"os"
 	"slices"
 	"strings"
-	"sync"
 
 	"github.com/cilium/ebpf/btf"
 
 	"github.com/ktrace/ktrace/bpf/diag"
-	"github.com/ktrace/ktrace/bpf/find/internal/binary"
 	"github.com/ktrace/ktrace/bpf/probe"
 	"github.com/ktrace/ktrace/btf/utypes"
+	"github.com/ktrace/ktrace/internal/elffile"
+	"github.com/ktrace/ktrace/internal/proc"
 )
-
-// A program is a file that user probes are set in.
-type program struct {
-	path  string
-	file  *binary.File
-	types func() (*utypes.Program, error)
-}
-
-type programs = memo[string, *program]
-
-func (f *Finder) open(path string) (*program, error) {
-	return f.programs.get(path, func(path string) (*program, error) {
-		file, err := binary.Open(path, binary.DebugPlaces{Root: rootOf(f.process()), Dirs: f.options.DebugDirs})
-		if err != nil {
-			return nil, err
-		}
-		return &program{path, file, sync.OnceValues(func() (*utypes.Program, error) {
-			source, err := file.DWARF()
-			if err != nil {
-				return nil, err
-			}
-			return utypes.New(source), nil
-		})}, nil
-	})
-}
 
 // mergedIntoLibc lists the libraries that glibc 2.34 left empty. Scripts still name them.
 var mergedIntoLibc = []string{"libpthread", "librt", "libdl", "libutil", "libanl"}
 
 func (f *Finder) userSites(p probe.Pattern) (all match, err error) {
-	if _, err := os.Stat(f.process()); f.options.PID != 0 && err != nil {
+	if f.options.PID != 0 && !proc.Exists(f.options.PID) {
 		return all, fmt.Errorf("there is no process %d", f.options.PID)
 	}
 	locations := f.locate(p.Target)
@@ -78,7 +52,7 @@ func (f *Finder) sitesIn(p probe.Pattern, at location) (found match, err error) 
 	switch {
 	case errors.Is(err, fs.ErrNotExist):
 		err = &MissingError{Reason: err.Error()}
-	case errors.Is(err, binary.ErrNotELF) && p.Kind == probe.Uprobe && p.Name == "" && p.Source.File == "":
+	case errors.Is(err, elffile.ErrNotELF) && p.Kind == probe.Uprobe && p.Name == "" && p.Source.File == "":
 		return only(&probe.Site{Name: p.Text, Kind: p.Kind, Target: at.path, Offset: p.Address, Address: p.Address, Inside: true, Bare: true,
 			Unsafe: "it is not an ELF file, so the number is taken for an offset in it"}), nil
 	case err != nil:
@@ -116,8 +90,8 @@ func (g *program) markers(p probe.Pattern, shown string) (found match, err error
 		site := &probe.Site{Kind: p.Kind, Target: g.path, Symbol: marker.Name, Address: marker.Address, Operands: marker.Operands, Inside: true}
 		site.Name = fmt.Sprintf("usdt:%s:%s:%s", probe.Quote(shown), marker.Provider, marker.Name)
 		var placed bool
-		if site.Offset, placed = g.file.Offset(marker.Address, elf.PF_X); placed && marker.Semaphore != 0 {
-			site.Semaphore, placed = g.file.Offset(marker.Semaphore, elf.PF_W)
+		if site.Offset, placed = g.offset(marker.Address, elf.PF_X); placed && marker.Semaphore != 0 {
+			site.Semaphore, placed = g.offset(marker.Semaphore, elf.PF_W)
 		}
 		if !placed {
 			return match{}, fmt.Errorf("its USDT note for %s is damaged: it points outside the file's code or data", marker.Name)
@@ -144,13 +118,15 @@ func (f *Finder) UserType(site *probe.Site, kind, name string) (btf.Type, error)
 	if err != nil {
 		return nil, err
 	}
-	types, err := program.types()
-	if errors.Is(err, binary.ErrNoDWARF) {
+	var found btf.Type
+	var notFound error
+	err = program.withTypes(func(types *utypes.Program) { found, notFound = types.Type(kind, name) })
+	if errors.Is(err, elffile.ErrNoDWARF) {
 		return nil, fmt.Errorf("%s %s: %w", kind, name, btf.ErrNotFound)
 	} else if err != nil {
 		return nil, fmt.Errorf("%s: %w", site.Target, err)
 	}
-	return types.Type(kind, name)
+	return found, notFound
 }
 
 // UserSymbol is a function or variable of a program.
@@ -165,14 +141,14 @@ func (f *Finder) UserSymbol(site *probe.Site, name string) (UserSymbol, error) {
 	if err != nil {
 		return UserSymbol{}, err
 	}
-	symbols, err := program.file.Symbols()
+	symbols, err := program.symbols()
 	if err != nil {
 		return UserSymbol{}, fmt.Errorf("%s: %w", site.Target, err)
 	}
 	var names []string
 	for _, symbol := range symbols {
 		if symbol.Name == name {
-			return UserSymbol{symbol.Address, symbol.Size}, nil
+			return UserSymbol{symbol.Start, symbol.Size}, nil
 		}
 		names = append(names, symbol.Name)
 	}
@@ -195,5 +171,5 @@ func (f *Finder) UserFile(site *probe.Site) (path string, fixed bool, err error)
 	if err != nil {
 		return "", false, err
 	}
-	return program.file.Path, program.file.Fixed(), nil
+	return program.holder, program.file.Fixed(), nil
 }

@@ -209,17 +209,3 @@ func TestDamagedProgramIsAnError(t *testing.T) {
 		}
 	})
 }
-
-func TestLinksStayInsideARoot(t *testing.T) {
-	root := t.TempDir()
-	if err := errors.Join(os.Mkdir(root+"/usr", 0o700), os.WriteFile(root+"/usr/sh", nil, 0o600), os.Symlink("/../usr", root+"/bin"),
-		os.Symlink("/loop", root+"/loop")); err != nil {
-		t.Fatal(err)
-	}
-	if got, ok := inRoot(root, "/bin/sh"); !ok || got != root+"/usr/sh" {
-		t.Errorf("/bin/sh is %s", got)
-	}
-	if got, ok := inRoot(root, "/loop"); ok {
-		t.Errorf("a loop ends at %s", got)
-	}
-}

@@ -4,6 +4,8 @@ import (
 	"encoding/binary"
 	"strconv"
 	"strings"
+
+	"github.com/ktrace/ktrace/internal/named"
 )
 
 // Names in the ELF file. An object has only those that its script needs.
@@ -104,6 +106,7 @@ func PutString(dst []byte, text string) (whole bool) {
 type Mark string
 
 // The marks. Types without one are integers, bools and arrays, and mean what they mean in C.
+// The numbers that user space names, such as MarkCgroup, are the rows of internal/named, and need no constant here.
 const (
 	MarkString   Mark = "string"   // blob
 	MarkBuffer   Mark = "buffer"   // blob
@@ -126,6 +129,12 @@ const (
 	MarkRetval   Mark = "retval"   // u64 that holds a value of the site's return type
 	MarkMap      Mark = "map"      // u64 generation of Maps[Number]
 )
+
+// HasText reports whether a marker's Number is an index into Manifest.Texts.
+func (m Mark) HasText() bool {
+	kind, _ := named.KindOf(m)
+	return m == MarkTime || kind.HasText
+}
 
 // Marker is the name of a marking typedef, taken apart.
 type Marker struct {

@@ -1,5 +1,8 @@
 // Package object describes the one thing that passes from the compiler to the
 // runtime: a BPF ELF file with a manifest in a section of its own.
+//
+// Other programs need Load, Object and the Manifest; the names and layouts serve lang and trace.
+// All that a release has exported stays.
 package object
 
 import (

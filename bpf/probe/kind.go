@@ -1,5 +1,8 @@
 // Package probe names the places where a script can run: the table of probe
 // kinds, patterns as scripts write them, and the sites that patterns match.
+//
+// Other programs meet Kind and its Traits in an event's schema; the rest serves lang and trace.
+// All that a release has exported stays.
 package probe
 
 import (
@@ -56,27 +59,88 @@ type Traits struct {
 	User bool
 	// Function is set where the site is a function, so that it has a name.
 	Function bool
+
+	// Listed is set if a search of all probes shows this kind. One of User code is shown only for a given process.
+	Listed bool
+	// Forms is what a listing shows where the probes are not places to be found.
+	Forms []string
+
+	// usage is how the parts after the kind's name are written, and parse reads them.
+	usage string
+	parse func(p *parser, parts []string) error
 }
 
+var timerForms = []string{"hz:", "ms:", "s:", "us:"}
+
+const timerUsage = ":1s, :ms:100 or :hz:99"
+
+// kinds is the table. Beside its row, a kind needs a search in bpf/find and a mechanism in runtime/internal/attach.
 var kinds = map[Kind]Traits{
-	Begin:         {Aliases: []string{"BEGIN"}},
-	End:           {Aliases: []string{"END"}},
-	Interval:      {Aliases: []string{"i"}},
-	Self:          {},
-	Kprobe:        {Aliases: []string{"k"}, Shape: Registers, Function: true},
-	Kretprobe:     {Aliases: []string{"kr"}, Shape: Registers, Function: true, Returns: true},
-	Fentry:        {Aliases: []string{"f", "kfunc"}, Shape: Typed, Function: true},
-	Fexit:         {Aliases: []string{"fr", "kretfunc"}, Shape: Typed, Function: true, Returns: true},
-	Tracepoint:    {Aliases: []string{"t"}, Shape: Record},
-	RawTracepoint: {Aliases: []string{"rt"}, Shape: Typed},
-	Uprobe:        {Aliases: []string{"u"}, Shape: Registers, Function: true, User: true},
-	Uretprobe:     {Aliases: []string{"ur"}, Shape: Registers, Function: true, User: true, Returns: true},
-	USDT:          {Aliases: []string{"U"}, Shape: Operands, User: true},
-	Profile:       {Aliases: []string{"p"}, Shape: Sample},
-	Software:      {Aliases: []string{"s"}, Shape: Sample},
-	Hardware:      {Aliases: []string{"h"}, Shape: Sample},
-	Watchpoint:    {Aliases: []string{"w"}, Shape: Sample},
-	Iter:          {Aliases: []string{"it"}, Shape: Cursor},
+	Begin: {Aliases: []string{"BEGIN"}, parse: parseBare},
+	End:   {Aliases: []string{"END"}, parse: parseBare},
+	Interval: {
+		Aliases: []string{"i"},
+		Listed:  true, Forms: timerForms, usage: timerUsage, parse: parseTimer,
+	},
+	Self: {
+		Listed: true, Forms: []string{"signal:SIGHUP", "signal:SIGUSR1", "signal:SIGUSR2"}, usage: ":signal:SIGUSR1", parse: parseSelf,
+	},
+	Kprobe: {
+		Aliases: []string{"k"}, Shape: Registers, Function: true,
+		Listed: true, usage: "[:module]:function[+offset]", parse: parseKprobe,
+	},
+	Kretprobe: {
+		Aliases: []string{"kr"}, Shape: Registers, Function: true, Returns: true,
+		usage: "[:module]:function", parse: parseKprobe,
+	},
+	Fentry: {
+		Aliases: []string{"f", "kfunc"}, Shape: Typed, Function: true,
+		Listed: true, usage: "[:module]:function", parse: parseFentry,
+	},
+	Fexit: {
+		Aliases: []string{"fr", "kretfunc"}, Shape: Typed, Function: true, Returns: true,
+		usage: "[:module]:function", parse: parseFentry,
+	},
+	Tracepoint: {
+		Aliases: []string{"t"}, Shape: Record,
+		Listed: true, usage: ":category:event", parse: parseTracepoint,
+	},
+	RawTracepoint: {
+		Aliases: []string{"rt"}, Shape: Typed,
+		Listed: true, usage: "[:module]:event", parse: parseInModule,
+	},
+	Uprobe: {
+		Aliases: []string{"u"}, Shape: Registers, Function: true, User: true,
+		Listed: true, usage: ":program:function[+offset]", parse: parseUprobe,
+	},
+	Uretprobe: {
+		Aliases: []string{"ur"}, Shape: Registers, Function: true, User: true, Returns: true,
+		usage: ":program:function", parse: parseUprobe,
+	},
+	USDT: {
+		Aliases: []string{"U"}, Shape: Operands, User: true,
+		Listed: true, usage: ":program[:provider]:name", parse: parseUSDT,
+	},
+	Profile: {
+		Aliases: []string{"p"}, Shape: Sample,
+		Listed: true, Forms: timerForms, usage: timerUsage, parse: parseTimer,
+	},
+	Software: {
+		Aliases: []string{"s"}, Shape: Sample,
+		Listed: true, usage: ":event[:count]", parse: parseCounter,
+	},
+	Hardware: {
+		Aliases: []string{"h"}, Shape: Sample,
+		Listed: true, usage: ":event[:count]", parse: parseCounter,
+	},
+	Watchpoint: {
+		Aliases: []string{"w"}, Shape: Sample,
+		Listed: true, Forms: []string{"ADDRESS:LENGTH:rw", "ADDRESS:LENGTH:w", "ADDRESS:LENGTH:x"}, usage: ":address:length:mode", parse: parseWatchpoint,
+	},
+	Iter: {
+		Aliases: []string{"it"}, Shape: Cursor,
+		Listed: true, usage: ":task, :task_file or :task_vma", parse: parseIter,
+	},
 }
 
 // Traits returns the kind's row of the table.

@@ -48,47 +48,14 @@ func (p Pattern) Wildcard() bool {
 
 func (p Pattern) String() string { return p.Text }
 
-// A grammar reads the parts that follow a kind's name.
-type grammar struct {
-	usage string
-	parse func(p *Pattern, parts []string) error
+// A parser fills in a pattern from the parts that follow its kind's name.
+type parser struct {
+	Pattern
+	returns bool
 }
 
 // errForm stands for a pattern whose parts are too few or too many.
 var errForm = errors.New("wrong form")
-
-func grammarOf(kind Kind) grammar {
-	switch kind {
-	case Begin, End:
-		return grammar{"", parseBare}
-	case Interval, Profile:
-		return grammar{":1s, :ms:100 or :hz:99", parseTimer}
-	case Self:
-		return grammar{":signal:SIGUSR1", parseSelf}
-	case Kprobe:
-		return grammar{"[:module]:function[+offset]", parseKprobe}
-	case Kretprobe:
-		return grammar{"[:module]:function", parseKprobe}
-	case Fentry, Fexit:
-		return grammar{"[:module]:function", parseFentry}
-	case RawTracepoint:
-		return grammar{"[:module]:event", parseInModule}
-	case Tracepoint:
-		return grammar{":category:event", parseTracepoint}
-	case Uprobe:
-		return grammar{":program:function[+offset]", parseUprobe}
-	case Uretprobe:
-		return grammar{":program:function", parseUprobe}
-	case USDT:
-		return grammar{":program[:provider]:name", parseUSDT}
-	case Software, Hardware:
-		return grammar{":event[:count]", parseCounter}
-	case Watchpoint:
-		return grammar{":address:length:mode", parseWatchpoint}
-	default:
-		return grammar{":task, :task_file or :task_vma", parseIter}
-	}
-}
 
 // Parse takes a pattern apart. Double quotes protect colons and plus signs in a part.
 func Parse(text string) (Pattern, error) {
@@ -104,16 +71,16 @@ func Parse(text string) (Pattern, error) {
 	if !ok {
 		return Pattern{}, unknownKind(kindName)
 	}
-	p := Pattern{Kind: kind, Text: string(kind) + text[len(parts[0]):]}
-	grammar := grammarOf(kind)
-	err := grammar.parse(&p, parts[1:])
+	traits := kind.Traits()
+	p := parser{Pattern{Kind: kind, Text: string(kind) + text[len(parts[0]):]}, traits.Returns}
+	err := traits.parse(&p, parts[1:])
 	if errors.Is(err, errForm) {
-		err = fmt.Errorf("this kind of probe is written %s%s", kind, grammar.usage)
+		err = fmt.Errorf("this kind of probe is written %s%s", kind, traits.usage)
 	}
 	if err != nil {
 		return Pattern{}, err
 	}
-	return p, nil
+	return p.Pattern, nil
 }
 
 func unknownKind(name string) error {
@@ -175,14 +142,14 @@ func parseNumber(text string) (uint64, error) {
 	return n, nil
 }
 
-func parseBare(_ *Pattern, parts []string) error {
+func parseBare(_ *parser, parts []string) error {
 	if len(parts) > 0 {
 		return errForm
 	}
 	return nil
 }
 
-func parseInModule(p *Pattern, parts []string) error {
+func parseInModule(p *parser, parts []string) error {
 	if len(parts) == 2 {
 		p.Target, parts = unquote(parts[0]), parts[1:]
 	}
@@ -193,7 +160,7 @@ func parseInModule(p *Pattern, parts []string) error {
 	return nil
 }
 
-func parseFentry(p *Pattern, parts []string) error {
+func parseFentry(p *parser, parts []string) error {
 	if len(parts) == 3 && parts[0] == BPFTarget {
 		p.Provider, parts = parts[1], []string{BPFTarget, parts[2]}
 	}
@@ -203,7 +170,7 @@ func parseFentry(p *Pattern, parts []string) error {
 	return parseInModule(p, parts)
 }
 
-func parseKprobe(p *Pattern, parts []string) error {
+func parseKprobe(p *parser, parts []string) error {
 	if err := parseInModule(p, parts); err != nil {
 		return err
 	}
@@ -211,13 +178,13 @@ func parseKprobe(p *Pattern, parts []string) error {
 }
 
 // parsePlace reads function, function+offset or an address.
-func parsePlace(p *Pattern, text string) (err error) {
+func parsePlace(p *parser, text string) (err error) {
 	pieces := Split(text, '+')
 	p.Name = unquote(pieces[0])
 	switch {
 	case p.Name == "" || len(pieces) > 2:
 		return errForm
-	case len(pieces) == 2 && p.Kind.Traits().Returns:
+	case len(pieces) == 2 && p.returns:
 		return fmt.Errorf("a %s fires as the function returns, so it takes no offset", p.Kind)
 	case len(pieces) == 2 && IsGlob(p.Name):
 		return errors.New("an offset needs one function, not a wildcard")
@@ -230,7 +197,7 @@ func parsePlace(p *Pattern, text string) (err error) {
 	return err
 }
 
-func parseTracepoint(p *Pattern, parts []string) error {
+func parseTracepoint(p *parser, parts []string) error {
 	if len(parts) == 1 && IsGlob(parts[0]) {
 		parts = []string{"*", parts[0]}
 	}
@@ -240,7 +207,7 @@ func parseTracepoint(p *Pattern, parts []string) error {
 	return parseInModule(p, parts)
 }
 
-func parseUprobe(p *Pattern, parts []string) error {
+func parseUprobe(p *parser, parts []string) error {
 	if len(parts) < 2 {
 		return errForm
 	}
@@ -261,7 +228,7 @@ func parseUprobe(p *Pattern, parts []string) error {
 	return parsePlace(p, name)
 }
 
-func parseSourceLine(p *Pattern, pieces []string, line int, rest []string) (err error) {
+func parseSourceLine(p *parser, pieces []string, line int, rest []string) (err error) {
 	last := len(pieces) - 1
 	p.Target = unquote(strings.Join(pieces[:last], "@"))
 	p.Source = SourceLine{File: unquote(pieces[last]), Line: line}
@@ -274,7 +241,7 @@ func parseSourceLine(p *Pattern, pieces []string, line int, rest []string) (err 
 	return nil
 }
 
-func parseUSDT(p *Pattern, parts []string) error {
+func parseUSDT(p *parser, parts []string) error {
 	if len(parts) == 3 {
 		p.Provider, parts = unquote(parts[1]), []string{parts[0], parts[2]}
 	}
@@ -291,7 +258,7 @@ func anyIfEmpty(target string) string {
 	return target
 }
 
-func parseIter(p *Pattern, parts []string) error {
+func parseIter(p *parser, parts []string) error {
 	if len(parts) == 2 {
 		return errors.New("pinning an iterator is not supported: its output needs a running ktrace")
 	}

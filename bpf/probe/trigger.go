@@ -73,7 +73,7 @@ func Counters(kind Kind) []Counter {
 	}
 }
 
-func parseCounter(p *Pattern, parts []string) (err error) {
+func parseCounter(p *parser, parts []string) (err error) {
 	if len(parts) == 0 || len(parts) > 2 || parts[0] == "" {
 		return errForm
 	}
@@ -101,7 +101,7 @@ var timeUnits = map[string]time.Duration{
 	"s": time.Second, "m": time.Minute, "h": time.Hour, "d": 24 * time.Hour,
 }
 
-func parseTimer(p *Pattern, parts []string) error {
+func parseTimer(p *parser, parts []string) error {
 	var number, unitName string
 	switch len(parts) {
 	case 1:
@@ -136,7 +136,7 @@ func parseTimer(p *Pattern, parts []string) error {
 	return nil
 }
 
-func parseSelf(p *Pattern, parts []string) error {
+func parseSelf(p *parser, parts []string) error {
 	if len(parts) != 2 || parts[0] != "signal" {
 		return errForm
 	}
@@ -148,7 +148,7 @@ func parseSelf(p *Pattern, parts []string) error {
 	return nil
 }
 
-func parseWatchpoint(p *Pattern, parts []string) (err error) {
+func parseWatchpoint(p *parser, parts []string) (err error) {
 	if len(parts) != 3 {
 		return errForm
 	}

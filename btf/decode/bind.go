@@ -229,7 +229,7 @@ func (b *Binder) marked(stored btf.Type, marker object.Marker, f field) (btf.Typ
 		return bound, err
 	}
 	var text string
-	if texts := b.object.Manifest.Texts; marker.Mark == object.MarkTime || marker.Mark == object.MarkCgroup {
+	if texts := b.object.Manifest.Texts; marker.Mark.HasText() {
 		if marker.Number >= len(texts) {
 			return nil, fmt.Errorf("the manifest has no text %d", marker.Number)
 		}

@@ -4,7 +4,7 @@ import "encoding/binary"
 
 func isScalar(t *Type) bool {
 	switch t.Kind {
-	case Int, Bool, Enum, Pointer, Function, Ksym, Time, Cgroup, Username:
+	case Int, Bool, Enum, Pointer, Function, Ksym, Time, Cgroup, Username, Named:
 		return t.Size <= 8
 	}
 	return false

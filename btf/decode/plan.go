@@ -10,6 +10,7 @@ import (
 	"github.com/cilium/ebpf/btf"
 
 	"github.com/ktrace/ktrace/bpf/object"
+	"github.com/ktrace/ktrace/internal/named"
 )
 
 // maxSize is what sizes are clamped to. No value has that many bytes to read.
@@ -280,11 +281,15 @@ func markedType(size int, arguments string) (Type, error) {
 	name, text, _ := strings.Cut(arguments, " ")
 	marker, _ := object.ParseMarker(name)
 	kind, known := markKinds[marker.Mark]
+	_, isNamed := named.KindOf(marker.Mark)
+	if isNamed && !known {
+		kind, known = Named, true
+	}
 	if !known || size == 0 {
 		return Type{}, fmt.Errorf("the marker %q is unknown, or has no size", name)
 	}
 	t := Type{Kind: kind, Size: size, Mark: marker.Mark, Mode: marker.Mode, Text: text, Number: marker.Number}
-	t.Symbolic = slices.Contains([]Kind{Stack, Branches, Usym, Ksym, Cgroup, Username}, kind)
+	t.Symbolic = isNamed || slices.Contains([]Kind{Stack, Branches, Usym, Ksym}, kind)
 	switch {
 	case marker.Tail:
 		t.storage = tail

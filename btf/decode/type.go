@@ -8,6 +8,9 @@
 // the operations with which the kernel captures what pointers lead to. So a
 // recording only has to keep the bound BTF, and the reader and the writer of a
 // record cannot disagree.
+//
+// Other programs need Value, Type and Kind, to read an event; binding and capture serve trace.
+// All that a release has exported stays.
 package decode
 
 import (
@@ -44,6 +47,7 @@ const (
 	Cgroup               // Uint; Text filters the hierarchies
 	Username             // Uint
 	Map                  // Uint is the generation, and Number the map
+	Named                // Uint: any other number that user space names; Mark says of what, and Text is the script's for it
 )
 
 // storage is where a value's bytes are.

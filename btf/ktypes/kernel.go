@@ -4,6 +4,9 @@
 // The BPF library takes longer to index the kernel's BTF than the rest of a
 // short run takes. So names and offsets come from the raw bytes, and a type is
 // decoded from them when it is asked for. A test holds the result to the library's.
+//
+// Other programs meet Kernel through a Finder; the rest serves lang and trace.
+// All that a release has exported stays.
 package ktypes
 
 import (

@@ -3,6 +3,9 @@
 //
 // A C++ class becomes a struct whose bases are anonymous members, and a
 // reference becomes a pointer. What BTF cannot say becomes bytes, or void behind a pointer.
+//
+// It serves lang and trace, and is not meant for other programs.
+// All that a release has exported stays.
 package utypes
 
 import (

@@ -12,7 +12,7 @@ import (
 	"github.com/ktrace/ktrace/bpf/diag"
 	"github.com/ktrace/ktrace/bpf/find"
 	"github.com/ktrace/ktrace/bpf/object"
-	"github.com/ktrace/ktrace/internal/bundle"
+	"github.com/ktrace/ktrace/cmd/internal/bundle"
 	"github.com/ktrace/ktrace/lang"
 )
 

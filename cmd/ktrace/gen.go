@@ -11,7 +11,7 @@ import (
 	"github.com/ktrace/ktrace/bpf/diag"
 	"github.com/ktrace/ktrace/bpf/find"
 	"github.com/ktrace/ktrace/btf/decode"
-	"github.com/ktrace/ktrace/internal/gogen"
+	"github.com/ktrace/ktrace/cmd/internal/gogen"
 )
 
 const genHelp = `Write a Go package that holds the compiled script, by way of bpf2go. It has a

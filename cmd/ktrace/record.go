@@ -1,8 +1,11 @@
 package main
 
 import (
+	"cmp"
 	"errors"
+	"fmt"
 	"os"
+	"time"
 
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
@@ -77,16 +80,23 @@ func (f *recordFlags) execute(cmd *cobra.Command, args []string) error {
 	return f.record(cmd, p)
 }
 
+// recordOutput is where a run is being recorded to.
+type recordOutput struct {
+	file     *recording.File
+	recorder *recording.Recorder
+	status   *statusLine
+}
+
 func (f *recordFlags) record(cmd *cobra.Command, p *program) error {
-	var r *recorder
-	err := f.run.run(cmd, p, func(tracer *trace.Tracer, options output.Options) (_ event.Sink, err error) {
-		r, err = f.startRecorder(tracer, options, describeRun(p))
-		return r, err
+	var out *recordOutput
+	err := f.run.run(cmd, p, func(tracer *trace.Tracer, options output.Options) (sink event.Sink, err error) {
+		out, sink, err = f.open(tracer, options, describeRun(p))
+		return sink, err
 	})
-	if r == nil {
+	if out == nil {
 		return err
 	}
-	return r.finish(err)
+	return out.finish(f.file, err)
 }
 
 func describeRun(p *program) recording.Header {
@@ -98,26 +108,55 @@ func describeRun(p *program) recording.Header {
 	return header
 }
 
-func (f *recordFlags) startRecorder(tracer *trace.Tracer, options output.Options, header recording.Header) (_ *recorder, err error) {
+func (f *recordFlags) open(tracer *trace.Tracer, options output.Options, header recording.Header) (_ *recordOutput, _ event.Sink, err error) {
 	printsToo := f.print.format != ""
-	status := &statusLine{out: options.Stderr, quiet: options.Quiet, live: !printsToo && term.IsTerminal(unix.Stderr)}
-	r := &recorder{tracer: tracer, path: f.file, status: status}
+	out := &recordOutput{status: &statusLine{out: options.Stderr, quiet: options.Quiet, live: !printsToo && term.IsTerminal(unix.Stderr), since: time.Now()}}
 	if f.file == "-" {
-		r.file = recording.Stream(os.Stdout)
-	} else if r.file, err = recording.Create(f.file); err != nil {
-		return nil, err
+		out.file = recording.Stream(os.Stdout)
+	} else if out.file, err = recording.Create(f.file); err != nil {
+		return nil, nil, err
 	}
-	options.Stderr = status
-	r.writer, err = recording.NewWriter(r.file, header, options.Names)
-	r.Sink = output.NewStatus(r.writer, options)
-	if err == nil && printsToo {
-		var printer event.Sink
+	options.Stderr = out.status
+	var printer event.Sink
+	if printsToo {
 		printer, err = f.print.newSink(options)
-		r.Sink = tee{r.writer, printer}
 	}
-	if err != nil {
-		return nil, errors.Join(err, r.file.Close())
+	if err == nil {
+		out.recorder, err = recording.Record(tracer, out.file, header, out.status.update)
 	}
-	r.start()
-	return r, nil
+	switch {
+	case err != nil:
+		return nil, nil, errors.Join(err, out.file.Close())
+	case printsToo:
+		return out, tee{out.recorder, printer}, nil
+	}
+	return out, output.NewStatus(out.recorder, options), nil
 }
+
+// finish settles the file, given how the run ended.
+func (r *recordOutput) finish(path string, runErr error) error {
+	r.status.erase()
+	stats := r.recorder.Stats()
+	if _, exited := errors.AsType[exitStatus](runErr); runErr != nil && !exited {
+		if stats.Events > 0 {
+			runErr = errors.Join(runErr, r.file.Keep())
+		}
+		return errors.Join(runErr, r.file.Close())
+	}
+	if err := cmp.Or(r.file.Keep(), r.file.Close()); err != nil {
+		return err
+	}
+	if !r.status.quiet {
+		fmt.Fprintf(r.status, "Recorded %s into %s (%s)\n", countEvents(stats.Events), path, formatSize(stats.Bytes))
+	}
+	return runErr
+}
+
+// tee gives each event to two sinks.
+type tee [2]event.Sink
+
+func (t tee) Write(e event.Event) error { return cmp.Or(t[0].Write(e), t[1].Write(e)) }
+
+func (t tee) Flush() error { return cmp.Or(t[0].Flush(), t[1].Flush()) }
+
+func (t tee) Close() error { return cmp.Or(t[0].Close(), t[1].Close()) }

@@ -12,7 +12,7 @@ import (
 	"github.com/spf13/pflag"
 
 	"github.com/ktrace/ktrace/bpf/diag"
-	"github.com/ktrace/ktrace/internal/bundle"
+	"github.com/ktrace/ktrace/cmd/internal/bundle"
 )
 
 // version is set by the linker in a release.

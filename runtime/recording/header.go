@@ -1,14 +1,13 @@
 package recording
 
 import (
-	"bytes"
-	"encoding/binary"
-	"encoding/hex"
 	"os"
 	"runtime"
 	"time"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/ktrace/ktrace/internal/elffile"
 )
 
 // Header describes the run that a recording comes from.
@@ -55,25 +54,7 @@ func NewHeader() Header {
 			CPUs:          runtime.NumCPU(),
 			Kernel:        unix.ByteSliceToString(system.Release[:]),
 			KernelVersion: unix.ByteSliceToString(system.Version[:]),
-			KernelBuildID: buildID(notes),
+			KernelBuildID: elffile.BuildID(notes),
 		},
 	}
-}
-
-// buildID finds the GNU build id among ELF notes.
-func buildID(notes []byte) string {
-	const noteHeader, typeBuildID = 12, 3
-	padded := func(size int) int { return (size + 3) &^ 3 }
-	for len(notes) >= noteHeader {
-		word := func(i int) int { return int(binary.NativeEndian.Uint32(notes[4*i:])) }
-		start := noteHeader + padded(word(0))
-		if start+padded(word(1)) > len(notes) {
-			break
-		}
-		if word(2) == typeBuildID && bytes.HasPrefix(notes[noteHeader:], []byte("GNU\x00")) {
-			return hex.EncodeToString(notes[start : start+word(1)])
-		}
-		notes = notes[start+padded(word(1)):]
-	}
-	return ""
 }

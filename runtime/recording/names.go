@@ -28,6 +28,7 @@ const (
 	aboutSymbol
 	aboutUser
 	aboutCgroup
+	aboutNumber // of any other mark, which follows
 )
 
 // An answer has room for the result of any method of event.Names.
@@ -62,8 +63,16 @@ func (a *asker) symbol(pid uint32, address, time uint64) question {
 	return question{a.subject, time}
 }
 
-func (a *asker) name(about byte, id uint64, filter string) question {
-	a.subject = append(appendNumbers(append(a.subject[:0], about), id), filter...)
+func (a *asker) name(mark object.Mark, number uint64, text string) question {
+	switch mark {
+	case object.MarkUsername:
+		a.subject = append(a.subject[:0], aboutUser)
+	case object.MarkCgroup:
+		a.subject = append(a.subject[:0], aboutCgroup)
+	default:
+		a.subject = appendText(append(a.subject[:0], aboutNumber), string(mark))
+	}
+	a.subject = append(appendNumbers(a.subject, number), text...)
 	return question{subject: a.subject}
 }
 

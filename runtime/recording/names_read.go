@@ -133,10 +133,12 @@ func (t *nameTable) Symbol(pid uint32, address, time uint64) event.Frame {
 	return event.Frame{Address: address}
 }
 
-func (t *nameTable) Username(uid uint32) string {
-	return t.find(t.name(aboutUser, uint64(uid), "")).text
+func (t *nameTable) Name(mark object.Mark, number uint64, text string) string {
+	return t.find(t.name(mark, number, text)).text
 }
 
+func (t *nameTable) Username(uid uint32) string { return t.Name(object.MarkUsername, uint64(uid), "") }
+
 func (t *nameTable) Cgroup(id uint64, filter string) string {
-	return t.find(t.name(aboutCgroup, id, filter)).text
+	return t.Name(object.MarkCgroup, id, filter)
 }

@@ -119,14 +119,14 @@ func (k *nameKeeper) Symbol(pid uint32, address, time uint64) event.Frame {
 	return frame
 }
 
-func (k *nameKeeper) Username(uid uint32) string {
-	name := k.live.Username(uid)
-	k.keep(k.name(aboutUser, uint64(uid), ""), answer{text: name})
+func (k *nameKeeper) Name(mark object.Mark, number uint64, text string) string {
+	name := event.NameOf(k.live, mark, number, text)
+	k.keep(k.name(mark, number, text), answer{text: name})
 	return name
 }
 
+func (k *nameKeeper) Username(uid uint32) string { return k.Name(object.MarkUsername, uint64(uid), "") }
+
 func (k *nameKeeper) Cgroup(id uint64, filter string) string {
-	path := k.live.Cgroup(id, filter)
-	k.keep(k.name(aboutCgroup, id, filter), answer{text: path})
-	return path
+	return k.Name(object.MarkCgroup, id, filter)
 }

@@ -6,8 +6,8 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/ktrace/ktrace/internal/proc"
 	"github.com/ktrace/ktrace/runtime/event"
-	"github.com/ktrace/ktrace/runtime/internal/ring"
 )
 
 // readClock ties the calendar clocks to boot time.
@@ -21,9 +21,9 @@ func clockOffset(clock int32) (offset int64) {
 	quickest := uint64(math.MaxUint64)
 	for try := 0; try < tries && quickest > uint64(quickEnough); try++ {
 		var now unix.Timespec
-		before := ring.Now()
+		before := proc.Now()
 		_ = unix.ClockGettime(clock, &now) // fails only for an unknown clock
-		if took := ring.Now() - before; took < quickest {
+		if took := proc.Now() - before; took < quickest {
 			quickest, offset = took, now.Nano()-int64(before+took/2)
 		}
 	}

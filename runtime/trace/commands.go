@@ -78,7 +78,7 @@ func (d *delivery) system(record *event.Record) error {
 	}
 	_ = stdout.Close() // so that a command that nobody listens to ends
 	if _, failed := errors.AsType[*exec.ExitError](command.Wait()); failed {
-		d.options.logf("%s: the command ended with %v", placeOf(record), command.ProcessState)
+		d.logf("%s: the command ended with %v", placeOf(record), command.ProcessState)
 	}
 	return err
 }

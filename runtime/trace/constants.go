@@ -13,17 +13,17 @@ import (
 	"github.com/ktrace/ktrace/bpf/diag"
 	"github.com/ktrace/ktrace/bpf/object"
 	"github.com/ktrace/ktrace/bpf/probe"
+	"github.com/ktrace/ktrace/internal/proc"
 	"github.com/ktrace/ktrace/runtime/internal/host"
-	"github.com/ktrace/ktrace/runtime/internal/ring"
 )
 
 // checkAssumptions refuses a kernel whose types differ from those that the object was compiled for.
-func (t *Tracer) checkAssumptions() error {
+func (s *settings) checkAssumptions() error {
 	var mismatches diag.List
-	for i := range t.manifest.Assumptions {
-		assumption := &t.manifest.Assumptions[i]
-		if err := assumption.Check(t.finder.Kernel()); err != nil {
-			mismatches = append(mismatches, t.manifest.Sources.Errorf(assumption.Span, "%v", err).WithHint("compile the script again on this kernel"))
+	for i := range s.manifest.Assumptions {
+		assumption := &s.manifest.Assumptions[i]
+		if err := assumption.Check(s.Finder.Kernel()); err != nil {
+			mismatches = append(mismatches, s.manifest.Sources.Errorf(assumption.Span, "%v", err).WithHint("compile the script again on this kernel"))
 		}
 	}
 	if mismatches != nil {
@@ -33,32 +33,30 @@ func (t *Tracer) checkAssumptions() error {
 }
 
 // setConstants sets what the programs know of this run and this kernel.
-func (t *Tracer) setConstants(spec *ebpf.CollectionSpec, cpus int) error {
+func (s *settings) setConstants(spec *ebpf.CollectionSpec, slots, childPID int) error {
 	constants := map[string]uint64{
-		object.VarCPUs:      uint64(cpus),
-		object.VarSlots:     uint64(t.slots(spec, cpus)),
-		object.VarStarted:   ring.Now(),
+		object.VarCPUs:      uint64(s.cpus),
+		object.VarSlots:     uint64(slots),
+		object.VarStarted:   proc.Now(),
 		object.VarTAIOffset: uint64(readClock().TAI),
+		object.VarChild:     uint64(childPID),
 		object.VarSeed:      rand.Uint64(),
 	}
-	if t.options.Follow || t.options.PID != 0 {
+	if s.Follow || s.PID != 0 {
 		constants[object.VarFollow] = 1
-	}
-	if t.child != nil {
-		constants[object.VarChild] = uint64(t.child.PID)
 	}
 	var err error
 	if constants[object.VarPIDNamespace], err = host.PIDNamespace(); err != nil {
 		return err
 	}
-	withLayout, err := t.needsLayout(spec, constants[object.VarPIDNamespace] != 0)
+	withLayout, err := s.needsLayout(spec, constants[object.VarPIDNamespace] != 0)
 	if err != nil {
 		return err
 	}
 	for name, variable := range spec.Variables {
 		value, known := constants[name]
 		if !known && withLayout {
-			value, known = t.kernelLayout(name)
+			value, known = s.kernelLayout(name)
 		}
 		if known {
 			if err := variable.Set(value); err != nil {
@@ -66,11 +64,11 @@ func (t *Tracer) setConstants(spec *ebpf.CollectionSpec, cpus int) error {
 			}
 		}
 	}
-	for _, binding := range t.manifest.Bindings {
+	for _, binding := range s.manifest.Bindings {
 		// clang drops a constant that only dead code reads.
 		if variable := spec.Variables[binding.Variable]; variable != nil {
-			if err := t.bind(binding, variable); err != nil {
-				return t.manifest.Sources.Errorf(binding.Span, "%v", err)
+			if err := s.bind(binding, variable); err != nil {
+				return s.manifest.Sources.Errorf(binding.Span, "%v", err)
 			}
 		}
 	}
@@ -78,7 +76,7 @@ func (t *Tracer) setConstants(spec *ebpf.CollectionSpec, cpus int) error {
 }
 
 // needsLayout reports whether the programs will use the kernel's offsets, and fails if those cannot be had.
-func (t *Tracer) needsLayout(spec *ebpf.CollectionSpec, inNamespace bool) (bool, error) {
+func (s *settings) needsLayout(spec *ebpf.CollectionSpec, inNamespace bool) (bool, error) {
 	var forPIDs, forScript bool
 	for name, variable := range spec.Variables {
 		if variable.SectionName == object.SectionPIDLayout {
@@ -91,26 +89,26 @@ func (t *Tracer) needsLayout(spec *ebpf.CollectionSpec, inNamespace bool) (bool,
 	switch {
 	case forPIDs && inNamespace:
 		purpose = "number processes as this pid namespace does"
-	case forPIDs && t.options.Follow:
+	case forPIDs && s.Follow:
 		purpose = "follow new processes"
 	default:
 		return forScript, nil
 	}
-	if err := t.finder.Kernel().Check(); err != nil {
+	if err := s.Finder.Kernel().Check(); err != nil {
 		return false, fmt.Errorf("cannot %s: %w", purpose, err)
 	}
 	return true, nil
 }
 
 // kernelLayout gives the value of a constant whose name asks for an offset or a size.
-func (t *Tracer) kernelLayout(name string) (value uint64, isLayout bool) {
+func (s *settings) kernelLayout(name string) (value uint64, isLayout bool) {
 	var bytes uint32
 	var found bool
 	if path, isOffset := strings.CutPrefix(name, object.OffsetPrefix); isOffset {
 		parts := splitPath(path)
-		bytes, found = t.finder.Kernel().Offset(parts[0], parts[1:]...)
+		bytes, found = s.Finder.Kernel().Offset(parts[0], parts[1:]...)
 	} else if structName, isSize := strings.CutPrefix(name, object.SizePrefix); isSize {
-		bytes, found = t.finder.Kernel().Size(structName)
+		bytes, found = s.Finder.Kernel().Size(structName)
 	} else {
 		return 0, false
 	}
@@ -133,30 +131,30 @@ func splitPath(path string) (parts []string) {
 	}
 }
 
-func (t *Tracer) bind(binding object.Binding, variable *ebpf.VariableSpec) error {
+func (s *settings) bind(binding object.Binding, variable *ebpf.VariableSpec) error {
 	variable.Value = make([]byte, variable.Size())
 	var number uint64
 	var err error
 	switch binding.Kind {
 	case object.BindOption:
-		return putText(variable, binding.Type, t.named[binding.Name], "option --"+binding.Name)
+		return putText(variable, binding.Type, s.Named[binding.Name], "option --"+binding.Name)
 	case object.BindParameter:
 		if binding.Name == "#" {
-			number = uint64(len(t.options.Parameters))
-		} else if n, _ := strconv.Atoi(binding.Name); n >= 1 && n <= len(t.options.Parameters) {
-			return putText(variable, binding.Type, t.options.Parameters[n-1], "parameter $"+binding.Name)
+			number = uint64(len(s.Parameters))
+		} else if n, _ := strconv.Atoi(binding.Name); n >= 1 && n <= len(s.Parameters) {
+			return putText(variable, binding.Type, s.Parameters[n-1], "parameter $"+binding.Name)
 		} else {
 			return nil
 		}
 	case object.BindEnumerator:
 		var found bool
-		if _, number, found = t.finder.Kernel().Enumerator(binding.Name); !found {
+		if _, number, found = s.Finder.Kernel().Enumerator(binding.Name); !found {
 			err = fmt.Errorf("this kernel has no enumerator %s", binding.Name)
 		}
 	case object.BindKernelSymbol:
-		number, err = t.finder.KernelSymbol(binding.Name)
+		number, err = s.Finder.KernelSymbol(binding.Name)
 	case object.BindCgroup:
-		number, err = host.CgroupID(binding.Name)
+		number, err = proc.CgroupID(binding.Name)
 	case object.BindSyscallNames:
 		return putSyscallNames(variable)
 	default:

@@ -8,11 +8,23 @@ import (
 	"github.com/ktrace/ktrace/bpf/object"
 	"github.com/ktrace/ktrace/btf/decode"
 	"github.com/ktrace/ktrace/runtime/event"
+	"github.com/ktrace/ktrace/runtime/internal/names"
+	"github.com/ktrace/ktrace/runtime/internal/ring"
 )
 
 // A delivery turns the records of the rings into events, and does what the others ask of user space.
 type delivery struct {
-	*Tracer
+	*settings
+	reader    *ring.Reader
+	schemas   *schemas
+	maps      *scriptMaps
+	snapshots *snapshots
+	names     *names.Live
+	upkeep    nameUpkeep
+	losses    *losses
+	unwatch   func(address uint64) error
+	stop      *stopSignal
+
 	sink  event.Sink
 	clock event.Clock
 	// clockRead is when clock was read.
@@ -27,16 +39,16 @@ type delivery struct {
 
 // round delivers what is ready.
 func (d *delivery) round() error {
-	defer d.faults.release()
+	defer d.losses.faults.release()
 	if clockWasSet(d.clockRead) {
 		if err := d.tellClock(); err != nil {
 			return err
 		}
 	}
-	if err := d.reader.Deliver(d.names.poll, d.take); err != nil {
+	if err := d.reader.Deliver(d.upkeep.beforeRound, d.take); err != nil {
 		return err
 	}
-	d.late.Store(d.reader.Late())
+	d.losses.late.Store(d.reader.Late())
 	if err := d.sayPending(); err != nil {
 		return err
 	}
@@ -51,8 +63,8 @@ func (d *delivery) tellClock() error {
 
 // sayPending passes on the warnings that came up while names were looked up.
 func (d *delivery) sayPending() error {
-	for _, message := range d.names.takeMessages() {
-		if err := d.sink.Write(message); err != nil {
+	for _, text := range d.names.TakeWarnings() {
+		if err := d.sink.Write(&event.Message{Level: event.Warning, Text: text}); err != nil {
 			return err
 		}
 	}
@@ -74,18 +86,18 @@ func (d *delivery) take(cpu int, data []byte) error {
 	if err != nil {
 		return err
 	}
-	if limit := d.options.Count; limit > 0 && bound.counted {
+	if limit := d.Count; limit > 0 && bound.counted {
 		if d.counted++; d.counted > limit {
 			return nil
 		}
 		if d.counted == limit {
-			d.Stop()
+			d.stop.raise()
 		}
 	}
 	record := &d.record
 	record.Schema, record.CPU, record.Data, record.Maps = bound.schema, cpu, data[:length], nil
 	if bound.captures && decode.Faults(record.Data) > 0 {
-		d.faults.settle(record, d.clock)
+		d.losses.faults.settle(record, d.clock)
 	}
 
 	switch bound.schema.Action {
@@ -96,7 +108,7 @@ func (d *delivery) take(cpu int, data []byte) error {
 	case object.System:
 		return d.system(record)
 	case object.Unwatch:
-		return d.probes.attached.Unwatch(record.Fields().Member(0).Uint())
+		return d.unwatch(record.Fields().Member(0).Uint())
 	}
 	for _, i := range bound.mapFields {
 		snapshot, err := d.snapshots.take(printOf(record, i))
@@ -113,9 +125,9 @@ func (d *delivery) control(record *event.Record, mapField int) error {
 	fields, p := record.Fields(), printOf(record, mapField)
 	switch record.Schema.Action {
 	case object.ClearMap:
-		return d.store.Clear(p.index, p.generation)
+		return d.maps.store.Clear(p.index, p.generation)
 	case object.ZeroMap:
-		return d.store.Zero(p.index, p.generation)
+		return d.maps.store.Zero(p.index, p.generation)
 	}
 	snapshot, err := d.snapshots.take(p)
 	if err != nil {

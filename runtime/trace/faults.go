@@ -1,7 +1,6 @@
 package trace
 
 import (
-	"fmt"
 	"maps"
 	"os"
 	"slices"
@@ -12,8 +11,8 @@ import (
 
 	"github.com/ktrace/ktrace/bpf/object"
 	"github.com/ktrace/ktrace/btf/decode"
+	"github.com/ktrace/ktrace/internal/proc"
 	"github.com/ktrace/ktrace/runtime/event"
-	"github.com/ktrace/ktrace/runtime/internal/inode"
 )
 
 // faults deals with the reads that fail in capture plans. It takes from their
@@ -23,8 +22,8 @@ type faults struct {
 	byRecord map[int]uint64
 
 	// file is the last that was needed, or nil if it could not be opened.
-	file *os.File
-	id   inode.ID
+	file *proc.File
+	id   proc.FileID
 }
 
 // settle mends a record whose Faults are above 0.
@@ -43,9 +42,10 @@ func (f *faults) settle(record *event.Record, clock event.Clock) {
 func (f *faults) read(origin *decode.Origin, size int, fired time.Time) []byte {
 	const minorBits = 20
 	device := unix.Mkdev(origin.Device>>minorBits, origin.Device&(1<<minorBits-1))
-	if id := (inode.ID{Device: device, Inode: origin.Inode, Generation: origin.Generation}); id != f.id {
+	if id := (proc.FileID{Device: device, Inode: origin.Inode, Generation: origin.Generation}); id != f.id {
 		f.release()
-		f.id, f.file = id, openRegular(id)
+		f.id = id
+		f.file, _ = proc.OpenInode(id) // without it the fault stays
 	}
 	if f.file == nil {
 		return nil
@@ -62,27 +62,12 @@ func (f *faults) read(origin *decode.Origin, size int, fired time.Time) []byte {
 	return data[:n]
 }
 
-// openRegular opens only a regular file, since a device may act on being opened.
-func openRegular(id inode.ID) *os.File {
-	path, err := inode.Open(id)
-	if err != nil {
-		return nil
-	}
-	defer unix.Close(path)
-	var stat unix.Stat_t
-	if unix.Fstat(path, &stat) != nil || stat.Mode&unix.S_IFMT != unix.S_IFREG {
-		return nil
-	}
-	file, _ := os.OpenFile(fmt.Sprintf("/proc/self/fd/%d", path), os.O_RDONLY|unix.O_NONBLOCK, 0) // nil on failure
-	return file
-}
-
 // release ends a round. A file that stayed open would keep its file system from being unmounted.
 func (f *faults) release() {
 	if f.file != nil {
 		f.file.Close()
 	}
-	f.file, f.id = nil, inode.ID{}
+	f.file, f.id = nil, proc.FileID{}
 }
 
 func (f *faults) addLosses(list *lossList, manifest *object.Manifest) {

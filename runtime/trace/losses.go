@@ -5,10 +5,13 @@ import (
 	"fmt"
 	"slices"
 	"strings"
+	"sync/atomic"
 
 	"github.com/ktrace/ktrace/bpf/object"
 	"github.com/ktrace/ktrace/bpf/probe"
 	"github.com/ktrace/ktrace/runtime/event"
+	"github.com/ktrace/ktrace/runtime/internal/names"
+	"github.com/ktrace/ktrace/runtime/internal/ring"
 )
 
 // The kinds of loss that user space counts.
@@ -89,47 +92,52 @@ var wordings = map[object.CounterKind]wording{
 	},
 }
 
-// Losses returns each way in which the results so far fall short. It is empty if they are exact.
-func (t *Tracer) Losses() []*event.Loss {
+// losses gathers the counts of what fell short from the parts that keep them.
+type losses struct {
+	manifest    *object.Manifest
+	missingKeys bool
+
+	probes    *probes
+	maps      *scriptMaps
+	snapshots *snapshots
+	reader    *ring.Reader
+	names     *names.Live
+
+	// Delivery keeps these. late counts the records that came after a later one.
+	faults faults
+	late   atomic.Uint64
+}
+
+func (l *losses) list() []*event.Loss {
 	var list lossList
-	for i, counter := range t.manifest.Counters {
-		if counter.Kind == object.MissingKey && !t.options.MissingKeys {
+	for i, counter := range l.manifest.Counters {
+		if counter.Kind == object.MissingKey && !l.missingKeys {
 			continue
 		}
 		var place string
 		if counter.Span != nil {
-			place = t.manifest.Sources.Place(*counter.Span).String()
+			place = l.manifest.Sources.Place(*counter.Span).String()
 		}
-		list.add(counter.Kind, t.globals.counters[i].Load(), place, counter.Subject)
+		list.add(counter.Kind, l.maps.globals.counters[i].Load(), place, counter.Subject)
 	}
-	for i, m := range t.manifest.Maps {
-		list.add(object.MapFull, t.store.Uncarried(i), "", m.Name)
-		list.add(mapStale, t.snapshots.stale[i].Load(), "", m.Name)
+	for i, m := range l.manifest.Maps {
+		list.add(object.MapFull, l.maps.store.Uncarried(i), "", m.Name)
+		list.add(mapStale, l.snapshots.stale[i].Load(), "", m.Name)
 	}
-	t.faults.addLosses(&list, t.manifest)
-	t.probes.addMisses(&list)
-	for _, s := range t.probes.sites {
+	l.faults.addLosses(&list, l.manifest)
+	l.probes.addMisses(&list)
+	for _, s := range l.probes.sites {
 		list.add(intervalBehind, s.skipped.Load(), "", s.Name)
 		if s.Kind.Traits().Shape == probe.Sample {
-			list.add(cpuUnsampled, t.reader.Arrivals(), "", s.Name)
+			list.add(cpuUnsampled, l.reader.Arrivals(), "", s.Name)
 		}
 	}
-	list.add(outOfOrder, t.late.Load(), "", "")
-	list.add(symbolsLost, t.names.Lost(), "", "")
+	list.add(outOfOrder, l.late.Load(), "", "")
+	list.add(symbolsLost, l.names.Lost(), "", "")
 	for _, loss := range list {
-		t.word(loss)
+		l.word(loss)
 	}
 	return list
-}
-
-// unwritten counts the records that no ring took.
-func (t *Tracer) unwritten() (count uint64) {
-	for i, counter := range t.manifest.Counters {
-		if counter.Kind == object.RingFull || counter.Kind == object.ControlFull {
-			count += t.globals.counters[i].Load()
-		}
-	}
-	return count
 }
 
 type lossList []*event.Loss
@@ -149,11 +157,11 @@ func (l *lossList) add(kind object.CounterKind, count uint64, place, subject str
 	*l = append(*l, &event.Loss{Kind: string(kind), Count: count, Place: place, Subject: subject})
 }
 
-func (t *Tracer) word(loss *event.Loss) {
+func (l *losses) word(loss *event.Loss) {
 	kind := object.CounterKind(loss.Kind)
 	words := cmp.Or(wordings[kind], wording{text: "{n} loss{es} of the kind " + loss.Kind})
 	if kind == object.MapFull || kind == object.MapBusy {
-		t.fitToMap(&words, kind, loss.Subject)
+		l.fitToMap(&words, kind, loss.Subject)
 	}
 	s, es, were := "s", "es", "were"
 	if loss.Count == 1 {
@@ -164,12 +172,12 @@ func (t *Tracer) word(loss *event.Loss) {
 }
 
 // fitToMap names the setting that sizes this map.
-func (t *Tracer) fitToMap(words *wording, kind object.CounterKind, name string) {
-	index := slices.IndexFunc(t.manifest.Maps, func(m object.Map) bool { return m.Name == name })
+func (l *losses) fitToMap(words *wording, kind object.CounterKind, name string) {
+	index := slices.IndexFunc(l.manifest.Maps, func(m object.Map) bool { return m.Name == name })
 	if index < 0 {
 		return
 	}
-	switch m := t.manifest.Maps[index]; {
+	switch m := l.manifest.Maps[index]; {
 	case kind == object.MapBusy && (m.Declared || !m.Keyed):
 		words.remedy = "a probe interrupted another inside the same map; give each probe a map of its own"
 	case kind == object.MapBusy:
@@ -178,7 +186,7 @@ func (t *Tracer) fitToMap(words *wording, kind object.CounterKind, name string) 
 	case !m.Keyed:
 		words.remedy = "its cleared values wait to be printed: clear it less often, or read the output faster"
 	default:
-		words.remedy = fmt.Sprintf("raise max_map_keys, as in config = { max_map_keys = %d }, or delete the keys that are done with", 4*uint64(t.mapSizes[index]))
+		words.remedy = fmt.Sprintf("raise max_map_keys, as in config = { max_map_keys = %d }, or delete the keys that are done with", 4*uint64(l.maps.sizes[index]))
 		if m.Cleared {
 			words.remedy += "; cleared keys count until the output has caught up with their clear"
 		}

@@ -9,12 +9,36 @@ import (
 	"golang.org/x/sync/errgroup"
 	"golang.org/x/sys/unix"
 
+	"github.com/ktrace/ktrace/bpf/object"
+	"github.com/ktrace/ktrace/btf/decode"
+	"github.com/ktrace/ktrace/internal/proc"
+	"github.com/ktrace/ktrace/runtime/event"
 	"github.com/ktrace/ktrace/runtime/internal/maps"
 )
 
+// scriptMaps is the object's maps in the kernel, and the ways to read the script's own.
+type scriptMaps struct {
+	declared []object.Map
+	schemas  []*event.MapSchema
+	// sizes holds the most keys that each takes.
+	sizes []uint32
+
+	created map[string]*ebpf.Map
+	globals *globals
+	fence   maps.Fence
+	store   *maps.Store
+}
+
 // createMaps creates every map of the object, with its contents.
-func (t *Tracer) createMaps(spec *ebpf.CollectionSpec) (map[string]*ebpf.Map, error) {
-	created, err := t.newMaps(spec)
+func createMaps(s *settings, spec *ebpf.CollectionSpec, schemas []*event.MapSchema, opened *closers) (_ *scriptMaps, err error) {
+	m := &scriptMaps{declared: s.manifest.Maps, schemas: schemas, sizes: make([]uint32, len(schemas))}
+	for i := range m.declared {
+		if own := spec.Maps[m.declared[i].Symbol]; own != nil {
+			maps.Resize(own, &m.declared[i], s.config.MaxMapKeys, s.cpus)
+			m.sizes[i] = own.MaxEntries
+		}
+	}
+	m.created, err = newMaps(m.declared, spec, opened)
 	switch {
 	case errors.Is(err, unix.ENOMEM), errors.Is(err, unix.E2BIG):
 		return nil, fmt.Errorf("the kernel has no memory for the script's maps: lower max_map_keys or max_strlen (%w)", err)
@@ -23,19 +47,50 @@ func (t *Tracer) createMaps(spec *ebpf.CollectionSpec) (map[string]*ebpf.Map, er
 	case err != nil:
 		return nil, fmt.Errorf("create the script's maps: %w", err)
 	}
-	if t.globals, err = mapGlobals(t.manifest, spec, created); err != nil {
+	if m.globals, err = mapGlobals(s.manifest, spec, m.created); err != nil {
 		return nil, err
 	}
-	t.onClose(t.globals)
-	if t.store, err = maps.NewStore(t.manifest, spec.Maps, created, &t.fence, t.globals.generation); err != nil {
+	opened.add(m.globals)
+	if m.store, err = maps.NewStore(s.manifest, spec.Maps, m.created, &m.fence, m.globals.generation); err != nil {
 		return nil, err
 	}
-	t.onClose(t.store)
-	return created, nil
+	opened.add(m.store)
+	return m, nil
+}
+
+func (m *scriptMaps) current(index int) (*event.Map, error) {
+	generation := m.globals.generation(index)
+	entries, err := m.store.Read(index, generation, 0)
+	if err != nil {
+		return nil, err
+	}
+	return &event.Map{Schema: m.schemas[index], Time: proc.Now(), Generation: generation, Entries: entries}, nil
+}
+
+// visitUserAddresses visits the user stacks and symbols that the maps hold.
+func (m *scriptMaps) visitUserAddresses(visit func(blob []byte)) error {
+	held := func(v decode.Value) {
+		if v.Type.Kind == decode.Usym || v.Type.Mark == object.MarkUstack {
+			visit(v.Bytes().Data)
+		}
+	}
+	for index, schema := range m.schemas {
+		if !schema.Key.Root.Symbolic && !schema.Value.Root.Symbolic {
+			continue
+		}
+		err := m.store.Visit(index, func(entry event.Entry) {
+			schema.Key.Value(entry.Key).Walk(held)
+			schema.Value.Value(entry.Value).Walk(held)
+		})
+		if err != nil {
+			return err
+		}
+	}
+	return nil
 }
 
 // newMaps creates the script's own maps side by side, since the kernel takes milliseconds to clear each one's buckets.
-func (t *Tracer) newMaps(spec *ebpf.CollectionSpec) (map[string]*ebpf.Map, error) {
+func newMaps(declared []object.Map, spec *ebpf.CollectionSpec, opened *closers) (map[string]*ebpf.Map, error) {
 	// The kernel needs no types for these maps, and loading them takes longer than creating most.
 	rest := privateSpec(spec)
 	rest.Programs = nil
@@ -44,8 +99,8 @@ func (t *Tracer) newMaps(spec *ebpf.CollectionSpec) (map[string]*ebpf.Map, error
 	}
 	var work errgroup.Group
 	work.SetLimit(runtime.GOMAXPROCS(0))
-	own := make([]*ebpf.Map, len(t.manifest.Maps))
-	for i, m := range t.manifest.Maps {
+	own := make([]*ebpf.Map, len(declared))
+	for i, m := range declared {
 		if bare := rest.Maps[m.Symbol]; bare != nil {
 			delete(rest.Maps, m.Symbol)
 			work.Go(func() (err error) {
@@ -61,10 +116,10 @@ func (t *Tracer) newMaps(spec *ebpf.CollectionSpec) (map[string]*ebpf.Map, error
 	err = errors.Join(err, work.Wait())
 	for i, m := range own {
 		if m != nil {
-			collection.Maps[t.manifest.Maps[i].Symbol] = m
+			collection.Maps[declared[i].Symbol] = m
 		}
 	}
-	t.onClose(closerFunc(collection.Close))
+	opened.add(closerFunc(collection.Close))
 	return collection.Maps, err
 }
 

@@ -15,8 +15,8 @@ import (
 	"github.com/ktrace/ktrace/runtime/internal/maps"
 )
 
-// A site is a place where the script runs.
-type site struct {
+// A runSite is a site of the plan, with what the run keeps for it.
+type runSite struct {
 	*attach.Site
 	// program is set where ktrace runs the site itself.
 	program *ebpf.Program
@@ -27,19 +27,19 @@ type site struct {
 }
 
 // own reports whether ktrace fires the site, and not the kernel.
-func (s *site) own() bool { return s.Kind.Traits().Shape == probe.None || s.Kind == probe.Iter }
+func (s *runSite) own() bool { return s.Kind.Traits().Shape == probe.None || s.Kind == probe.Iter }
 
-func (s *site) once() bool { return s.Kind == probe.Begin || s.Kind == probe.End }
+func (s *runSite) once() bool { return s.Kind == probe.Begin || s.Kind == probe.End }
 
 // bursts reports whether ktrace fires the site, and that can send any number of records.
-func (s *site) bursts() bool {
+func (s *runSite) bursts() bool {
 	return s.Kind == probe.Iter || s.own() && slices.ContainsFunc(s.Programs, func(p *object.Program) bool { return p.Loops })
 }
 
 // probes is the sites of a run, by number.
 type probes struct {
 	plan     *attach.Plan
-	sites    []*site
+	sites    []*runSite
 	attached *attach.Probes
 	// inKernel is set if the kernel fires any of them.
 	inKernel bool
@@ -52,36 +52,32 @@ type probes struct {
 	counting    bool
 }
 
-func (t *Tracer) findProbes() (*probes, error) {
+func findProbes(s *settings, childPID int) (*probes, error) {
 	options := attach.Options{
-		Finder: t.finder, Config: t.config, Parameters: t.options.Parameters, Named: t.named, Unsafe: t.options.Unsafe, Filter: t.options.ProbeFilter,
-		PID: t.options.PID, Follow: t.options.Follow, Warn: t.options.warn, Log: t.options.Log, Progress: t.options.Progress,
+		Finder: s.Finder, Config: s.config, Parameters: s.Parameters, Named: s.Named, Unsafe: s.Unsafe, Filter: s.ProbeFilter,
+		PID: s.PID, Child: childPID, Follow: s.Follow, Warn: s.warn, Log: s.Log, Progress: s.Progress,
 	}
-	if t.child != nil {
-		options.Child = t.child.PID
-	}
-	plan, err := attach.NewPlan(t.manifest, options)
+	plan, err := attach.NewPlan(s.manifest, options)
 	if err != nil {
 		return nil, err
 	}
 	p := &probes{plan: plan}
 	for _, planned := range plan.Sites {
-		s := &site{Site: planned}
-		for _, program := range s.Programs {
-			s.controls = s.controls || slices.ContainsFunc(program.Records, func(i int) bool { return isControl(t.manifest.Records[i].Action) })
+		site := &runSite{Site: planned}
+		for _, program := range site.Programs {
+			site.controls = site.controls || slices.ContainsFunc(program.Records, func(i int) bool { return isControl(s.manifest.Records[i].Action) })
 		}
-		p.sites, p.inKernel = append(p.sites, s), p.inKernel || !s.own()
+		p.sites, p.inKernel = append(p.sites, site), p.inKernel || !site.own()
 	}
 	return p, nil
 }
 
-func (t *Tracer) attachProbes(ctx context.Context, spec *ebpf.CollectionSpec, created map[string]*ebpf.Map) (err error) {
-	p := t.probes
-	if p.attached, err = p.plan.Attach(ctx, spec, created); err != nil {
+func (p *probes) attach(ctx context.Context, spec *ebpf.CollectionSpec, created map[string]*ebpf.Map, branchSample uint64, opened *closers) (err error) {
+	if p.attached, err = p.plan.Attach(ctx, spec, created, branchSample); err != nil {
 		return err
 	}
 	p.detach = sync.OnceValue(p.attached.Detach)
-	t.onClose(p)
+	opened.add(p)
 	for _, s := range p.sites {
 		if s.own() {
 			s.program = p.attached.Program(s.Site)
@@ -93,7 +89,7 @@ func (t *Tracer) attachProbes(ctx context.Context, spec *ebpf.CollectionSpec, cr
 // Close waits for a detach that is under way.
 func (p *probes) Close() error { return errors.Join(p.detach(), p.attached.Close()) }
 
-func (p *probes) ofKind(kind probe.Kind) (sites []*site) {
+func (p *probes) ofKind(kind probe.Kind) (sites []*runSite) {
 	for _, s := range p.sites {
 		if s.Kind == kind && s.Attached() {
 			sites = append(sites, s)
@@ -111,8 +107,16 @@ func (p *probes) stackUse() (use object.StackUse) {
 	return use
 }
 
+// captureOnlyInCommand reports whether the -c command is the only process whose addresses are captured.
+func (p *probes) captureOnlyInCommand() bool {
+	elsewhere := func(program *object.Program) bool {
+		return program.Stacks&(object.UsesUserAddresses|object.UsesBranches) != 0 && program.Stacks&object.OnlyInCommand == 0
+	}
+	return !slices.ContainsFunc(p.sites, func(s *runSite) bool { return slices.ContainsFunc(s.Programs, elsewhere) })
+}
+
 // run fires one of ktrace's own sites.
-func (p *probes) run(s *site, fence *maps.Fence) error {
+func (p *probes) run(s *runSite, fence *maps.Fence) error {
 	return fence.Guard(func() error {
 		if s.Kind == probe.Iter {
 			return p.attached.Iterate(s.Site)

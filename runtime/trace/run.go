@@ -11,6 +11,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/ktrace/ktrace/runtime/event"
+	"github.com/ktrace/ktrace/runtime/internal/child"
 )
 
 // Run runs the script and writes its events to sink, from the calling goroutine.
@@ -24,36 +25,36 @@ func (t *Tracer) Run(ctx context.Context, sink event.Sink) error {
 		return errors.New("a tracer runs only once")
 	}
 	defer context.AfterFunc(ctx, t.Stop)()
-	d := &delivery{Tracer: t, sink: sink, cutTold: map[int]bool{}}
+	c, d := t.controller, t.delivery
+	d.sink, d.cutTold = sink, map[int]bool{}
 	if err := d.tellClock(); err != nil {
 		return err
 	}
-	c := &conductor{Tracer: t, abandoned: make(chan struct{})}
 	defer c.listen()()
-	if err := c.begin(d.announce); err != nil {
+	if err := c.begin(func() error { return d.announce(t.Probes()) }); err != nil {
 		c.turnOff()
 		return err
 	}
 
-	// The course of the run has a goroutine of its own, so that a sink that
+	// The controller has a goroutine of its own, so that a sink that
 	// blocks holds up neither the timers nor the stop.
 	finished := make(chan error)
-	go func() { finished <- c.conduct() }()
+	go func() { finished <- c.run() }()
 	var mapsDue <-chan struct{}
 	for {
 		var err error
 		select {
-		case <-t.reader.Next():
+		case <-d.reader.Next():
 			err = d.round()
 		case <-c.mapsWanted:
-			mapsDue = t.reader.Sync() // after the events so far
+			mapsDue = d.reader.Sync() // after the events so far
 		case <-mapsDue:
 			mapsDue, err = nil, d.printMaps(false)
 		case err := <-finished:
 			if err != nil {
 				return errors.Join(err, sink.Flush())
 			}
-			return d.finish(c.targetEnded)
+			return d.finish(c.endedCommand())
 		}
 		if err != nil {
 			close(c.abandoned)
@@ -89,15 +90,15 @@ func (yield yieldSink) Write(e event.Event) error {
 func (yieldSink) Flush() error { return nil }
 func (yieldSink) Close() error { return nil }
 
-func (d *delivery) announce() error {
-	if err := d.sink.Write(&event.Attached{Probes: d.Probes()}); err != nil {
+func (d *delivery) announce(probes int) error {
+	if err := d.sink.Write(&event.Attached{Probes: probes}); err != nil {
 		return err
 	}
 	return d.sink.Flush()
 }
 
-// finish sends what follows the last record.
-func (d *delivery) finish(targetEnded bool) error {
+// finish sends what follows the last record. ended is the command, if it ended by itself.
+func (d *delivery) finish(ended *child.Child) error {
 	if d.config.PrintMapsOnExit {
 		if err := d.printMaps(true); err != nil {
 			return err
@@ -106,13 +107,13 @@ func (d *delivery) finish(targetEnded bool) error {
 	if err := d.sayPending(); err != nil {
 		return err
 	}
-	for _, loss := range d.Losses() {
+	for _, loss := range d.losses.list() {
 		if err := d.sink.Write(loss); err != nil {
 			return err
 		}
 	}
-	if targetEnded && d.child != nil {
-		if err := d.reportCommand(); err != nil {
+	if ended != nil {
+		if err := d.reportCommand(ended); err != nil {
 			return errors.Join(err, d.sink.Flush())
 		}
 	}
@@ -127,7 +128,7 @@ func (d *delivery) printMaps(final bool) error {
 	}
 	slices.SortFunc(order, func(a, b int) int { return strings.Compare(d.manifest.Maps[a].Name, d.manifest.Maps[b].Name) })
 	for _, index := range order {
-		snapshot, err := d.currentMap(index)
+		snapshot, err := d.maps.current(index)
 		if err != nil {
 			return err
 		}
@@ -141,17 +142,17 @@ func (d *delivery) printMaps(final bool) error {
 }
 
 // reportCommand tells how the command ended by itself. Its status is not the tracer's.
-func (d *delivery) reportCommand() error {
-	status, err := d.child.Result()
+func (d *delivery) reportCommand(command *child.Child) error {
+	status, err := command.Result()
 	if err != nil {
 		return err
 	}
-	name := d.options.Command[0]
+	name := d.Command[0]
 	if signal := status.Signal(); status.Signaled() && signal != unix.SIGINT && signal != unix.SIGPIPE {
 		return d.sink.Write(&event.Message{Level: event.Note, Text: fmt.Sprintf("%s was ended by %s", name, unix.SignalName(signal))})
 	}
 	if status.Exited() {
-		d.options.logf("%s exited with status %d", name, status.ExitStatus())
+		d.logf("%s exited with status %d", name, status.ExitStatus())
 	}
 	return nil
 }

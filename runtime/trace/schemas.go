@@ -2,6 +2,7 @@ package trace
 
 import (
 	"fmt"
+	"slices"
 
 	"github.com/cilium/ebpf"
 
@@ -13,7 +14,7 @@ import (
 // schemas holds what decodes the records and the maps.
 type schemas struct {
 	binder  *event.Binder
-	sites   []*site
+	sites   []*runSite
 	records int
 	// bySite holds, for each site, its records by index. Most are bound when they first arrive.
 	bySite [][]*boundRecord
@@ -32,12 +33,12 @@ type boundRecord struct {
 }
 
 // bindSchemas binds the maps, and the records whose capture plans the kernel needs.
-func (t *Tracer) bindSchemas(obj *object.Object, spec *ebpf.CollectionSpec) (*schemas, error) {
+func bindSchemas(run *settings, obj *object.Object, spec *ebpf.CollectionSpec, sites []*runSite) (*schemas, error) {
 	s := &schemas{
-		binder: event.NewBinder(obj, t.finder.Kernel(), t.config, t.options.depth()),
-		sites:  t.probes.sites, records: len(t.manifest.Records), bySite: make([][]*boundRecord, len(t.probes.sites)),
+		binder: event.NewBinder(obj, run.Finder.Kernel(), run.config, run.depth()),
+		sites:  sites, records: len(run.manifest.Records), bySite: make([][]*boundRecord, len(sites)),
 	}
-	for i := range t.manifest.Maps {
+	for i := range run.manifest.Maps {
 		schema, err := s.binder.Map(i)
 		if err != nil {
 			return nil, err
@@ -46,14 +47,14 @@ func (t *Tracer) bindSchemas(obj *object.Object, spec *ebpf.CollectionSpec) (*sc
 	}
 
 	var captures int
-	for _, record := range t.manifest.Records {
+	for _, record := range run.manifest.Records {
 		captures = max(captures, record.Capture)
 	}
 	plans := make([]*decode.Plan, len(s.sites)*captures)
 	for number, site := range s.sites {
 		for _, program := range site.Programs {
 			for _, index := range program.Records {
-				capture := t.manifest.Records[index].Capture
+				capture := run.manifest.Records[index].Capture
 				if capture == 0 {
 					continue
 				}
@@ -105,4 +106,16 @@ func (s *schemas) bind(number, index int) (*boundRecord, error) {
 	}
 	s.bySite[number][index] = bound
 	return bound, nil
+}
+
+// captureUserFunctions reports whether a program's own function pointers are
+// captured, which only the types of its sites show. The kernel's can be looked up at any time.
+func (s *schemas) captureUserFunctions() bool {
+	symbolic := func(r *boundRecord) bool { return r != nil && r.schema.Plan.Root.Symbolic }
+	for number, records := range s.bySite {
+		if s.sites[number].Kind.Traits().User && slices.ContainsFunc(records, symbolic) {
+			return true
+		}
+	}
+	return false
 }

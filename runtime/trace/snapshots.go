@@ -9,13 +9,13 @@ import (
 	"unsafe"
 
 	"github.com/ktrace/ktrace/bpf/object"
+	"github.com/ktrace/ktrace/internal/proc"
 	"github.com/ktrace/ktrace/runtime/event"
-	"github.com/ktrace/ktrace/runtime/internal/ring"
 )
 
 const (
-	// patience is how long a print waits for the sink before its map is read ahead.
-	patience = 50 * time.Millisecond
+	// readAheadDelay is how long a print waits for the sink before its map is read ahead.
+	readAheadDelay = 50 * time.Millisecond
 	// staleAfter is how late a map can be read before the summary tells of it.
 	staleAfter = time.Second
 
@@ -27,7 +27,7 @@ const (
 // however late that is. For the others, a goroutine reads the map while the
 // sink is behind, and keeps the result until the print's turn comes.
 type snapshots struct {
-	*Tracer
+	maps *scriptMaps
 	// prints holds, by record index, a binding of each print of a map.
 	prints  map[int]*boundRecord
 	waiting chan mapPrint
@@ -58,16 +58,16 @@ type earlyRead struct {
 	size    int
 }
 
-func (t *Tracer) newSnapshots() (*snapshots, error) {
-	s := &snapshots{Tracer: t, prints: map[int]*boundRecord{}, stale: make([]atomic.Uint64, len(t.manifest.Maps))}
-	for number, site := range t.probes.sites {
+func newSnapshots(manifest *object.Manifest, schemas *schemas, maps *scriptMaps) (*snapshots, error) {
+	s := &snapshots{maps: maps, prints: map[int]*boundRecord{}, stale: make([]atomic.Uint64, len(manifest.Maps))}
+	for number, site := range schemas.sites {
 		for _, program := range site.Programs {
 			for _, index := range program.Records {
-				if t.manifest.Records[index].Action != object.PrintMap || s.prints[index] != nil {
+				if manifest.Records[index].Action != object.PrintMap || s.prints[index] != nil {
 					continue
 				}
 				var err error
-				if s.prints[index], err = t.schemas.record(number, index); err != nil {
+				if s.prints[index], err = schemas.record(number, index); err != nil {
 					return nil, err
 				}
 			}
@@ -99,7 +99,7 @@ func (s *snapshots) preview(data []byte) {
 }
 
 // readAhead runs until the probes are off. From then on the maps stay as they are until the end blocks run.
-func (s *snapshots) readAhead() {
+func (s *snapshots) readAhead(stopping <-chan struct{}) {
 	for {
 		select {
 		case p := <-s.waiting:
@@ -107,12 +107,12 @@ func (s *snapshots) readAhead() {
 				continue
 			}
 			select {
-			case <-time.After(patience - time.Duration(ring.Now()-p.time)):
+			case <-time.After(readAheadDelay - time.Duration(proc.Now()-p.time)):
 				s.readEarly(p)
-			case <-s.stopping:
+			case <-stopping:
 				return
 			}
-		case <-s.stopping:
+		case <-stopping:
 			return
 		}
 	}
@@ -120,7 +120,7 @@ func (s *snapshots) readAhead() {
 
 // settled reports whether a print needs no early read: it is printed, or its generation has ended.
 func (s *snapshots) settled(p mapPrint) bool {
-	return s.reached.Load() >= p.time || s.globals.generation(p.index) != p.generation
+	return s.reached.Load() >= p.time || s.maps.globals.generation(p.index) != p.generation
 }
 
 func (s *snapshots) readEarly(p mapPrint) {
@@ -129,9 +129,9 @@ func (s *snapshots) readEarly(p mapPrint) {
 	if _, found := s.find(p); found || s.settled(p) || s.held >= earlyBytes {
 		return
 	}
-	read := earlyRead{mapPrint: mapPrint{p.index, p.generation, ring.Now()}}
+	read := earlyRead{mapPrint: mapPrint{p.index, p.generation, proc.Now()}}
 	var err error
-	if read.entries, err = s.store.Read(p.index, p.generation, read.time); err != nil {
+	if read.entries, err = s.maps.store.Read(p.index, p.generation, read.time); err != nil {
 		return // delivery will meet the error too
 	}
 	read.size = int(unsafe.Sizeof(read))
@@ -164,16 +164,16 @@ func (s *snapshots) take(p mapPrint) (*event.Map, error) {
 
 	if !found {
 		var err error
-		read.time = ring.Now()
-		if read.entries, err = s.store.Read(p.index, p.generation, p.time); err != nil {
+		read.time = proc.Now()
+		if read.entries, err = s.maps.store.Read(p.index, p.generation, p.time); err != nil {
 			return nil, err
 		}
 	}
 	if stopped := s.stopped.Load(); stopped != 0 {
 		read.time = min(read.time, stopped)
 	}
-	if ended := s.globals.generation(p.index) != p.generation; (found || !ended) && read.time > p.time+uint64(staleAfter) {
+	if ended := s.maps.globals.generation(p.index) != p.generation; (found || !ended) && read.time > p.time+uint64(staleAfter) {
 		s.stale[p.index].Add(1)
 	}
-	return &event.Map{Schema: s.schemas.maps[p.index], Time: p.time, Generation: p.generation, Entries: read.entries}, nil
+	return &event.Map{Schema: s.maps.schemas[p.index], Time: p.time, Generation: p.generation, Entries: read.entries}, nil
 }

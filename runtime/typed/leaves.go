@@ -32,7 +32,7 @@ func LeafType(t *decode.Type) reflect.Type {
 			return nil
 		}
 		return reflect.TypeFor[uint64]()
-	case decode.Time, decode.Cgroup, decode.Username:
+	case decode.Time, decode.Cgroup, decode.Username, decode.Named:
 		return reflect.TypeFor[uint64]()
 	case decode.String:
 		return reflect.TypeFor[string]()

@@ -21,12 +21,13 @@ enum {
 
 // KT_FIELD is a load from the context, whose offset and width the runtime sets.
 // The verifier allows no computed offset there.
+#define KT_FIELD_MAGIC (KT_HOLE_MAGIC | 1U << 31)
 #define KT_FIELD(ctx, number)                                           \
 	({                                                              \
 		u64 kt_field;                                           \
 		asm volatile("%0 = %2 ll\n%0 = *(u64 *)(%1 + 0)"        \
 			     : "=&r"(kt_field)                          \
-			     : "r"(ctx), "i"(0x6b74726f80000000 | (number))); \
+			     : "r"(ctx), "i"(KT_FIELD_MAGIC | (number))); \
 		kt_field;                                               \
 	})
 

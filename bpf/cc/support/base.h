@@ -47,10 +47,11 @@ KT_HELPER(175, void *, kt_task_pt_regs, void *task);
 #define KT_MOST_ITERATIONS (1 << 23)
 
 // KT_HOLE is a value that the runtime fills in for each site; see bpf/object/holes.go.
+#define KT_HOLE_MAGIC 0x6b74726f00000000
 #define KT_HOLE(number)                                                                    \
 	({                                                                                 \
 		u64 kt_hole;                                                               \
-		asm volatile("%0 = %1 ll" : "=r"(kt_hole) : "i"(0x6b74726f00000000 | (number))); \
+		asm volatile("%0 = %1 ll" : "=r"(kt_hole) : "i"(KT_HOLE_MAGIC | (number))); \
 		kt_hole;                                                                   \
 	})
 
@@ -62,7 +63,8 @@ enum {
 	KT_IN_SAMPLE = 16,
 	KT_IN_HARDWARE = 32,
 };
-#define KT_CONTEXT KT_HOLE(1)
+enum { KT_HOLE_CONTEXT = 1 };
+#define KT_CONTEXT KT_HOLE(KT_HOLE_CONTEXT)
 
 // KT_PIN keeps clang from using another copy of x, so that a bounds check on x
 // is the one that the verifier sees.

@@ -155,4 +155,4 @@ func _BiolatencyClose(closers ...io.Closer) error {
 //go:embed biolatency_bpfel.o
 var _BiolatencyBytes []byte
 
-// SHA-256 of the generated C, then the object: 254fa197e05f1793ff51c89067a4079dce62a5bb1149d83a2c66043c8568ffe6
+// SHA-256 of the generated C, then the object: cf223c0b4d990de9c8b45dc730b64be542f2545faabbadd251b9b2e3f148b552

@@ -167,4 +167,4 @@ func _ErroriginClose(closers ...io.Closer) error {
 //go:embed errorigin_bpfel.o
 var _ErroriginBytes []byte
 
-// SHA-256 of the generated C, then the object: 6b968293c524b8184a42024e07db1329ebcce07b53012b2ec20497106222b02f
+// SHA-256 of the generated C, then the object: eb7ef6b90c134b9ad4cb980d248f827517ca044639bb5f2ddd8b3935d50cfa09

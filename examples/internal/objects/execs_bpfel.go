@@ -151,4 +151,4 @@ func _ExecsClose(closers ...io.Closer) error {
 //go:embed execs_bpfel.o
 var _ExecsBytes []byte
 
-// SHA-256 of the generated C, then the object: ed06bf28ddfaf8cb920ed1c0938ce098e58845ea1b6fd888ff326c5bcd701d9d
+// SHA-256 of the generated C, then the object: 4fbc7ca4774d7b85cbeea79e2341962cf544f5b6e8539e5178095e8ab3c04cdd

@@ -151,4 +151,4 @@ func _FunclatencyClose(closers ...io.Closer) error {
 //go:embed funclatency_bpfel.o
 var _FunclatencyBytes []byte
 
-// SHA-256 of the generated C, then the object: 62683a58862f180746abc5580296f4a7ade214a0efacd085162b12a08f941981
+// SHA-256 of the generated C, then the object: 4c1a8ff13a8b6b25747b1bbdbafd93cbbba3eacd31c3c588efd8e427faa710d1

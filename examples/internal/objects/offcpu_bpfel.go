@@ -147,4 +147,4 @@ func _OffcpuClose(closers ...io.Closer) error {
 //go:embed offcpu_bpfel.o
 var _OffcpuBytes []byte
 
-// SHA-256 of the generated C, then the object: 6d98b18f116a2c968b2e1029cc183876fb97a46ad16aef32f04c45a1989cef6a
+// SHA-256 of the generated C, then the object: 481ce7fa5bf7b6a14c6f0e345a45834f4cd7a4f8f84cb0bab2cc6c1575aae2f4

@@ -151,4 +151,4 @@ func _OpensClose(closers ...io.Closer) error {
 //go:embed opens_bpfel.o
 var _OpensBytes []byte
 
-// SHA-256 of the generated C, then the object: 842d3ad1ee658d9de60a75417d28009ced2b85572e6111ced8460c4ff6d22843
+// SHA-256 of the generated C, then the object: bcd9781e21e16d681af5445c4bdef4209e54ee4ca22aad449f8d64da7774dc2d

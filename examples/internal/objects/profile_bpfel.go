@@ -143,4 +143,4 @@ func _ProfileClose(closers ...io.Closer) error {
 //go:embed profile_bpfel.o
 var _ProfileBytes []byte
 
-// SHA-256 of the generated C, then the object: ecb1e9ce8c3225d91cef362e7358159ac2992785f5cfc8d97bf9a33fda42e653
+// SHA-256 of the generated C, then the object: 7a188d1e19886f82c38279f65ec37bc00bd3bef4a82c3940be953bc16ae0aedd

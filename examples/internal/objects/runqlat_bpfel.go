@@ -155,4 +155,4 @@ func _RunqlatClose(closers ...io.Closer) error {
 //go:embed runqlat_bpfel.o
 var _RunqlatBytes []byte
 
-// SHA-256 of the generated C, then the object: f237b6d8b71c389ea40d7b0dce699ece1c86ab29820ea315ea9fb7b2a60ae776
+// SHA-256 of the generated C, then the object: d88f8c25c4921348e12080af54b6038746ca468f7a2130fef55eb0f7f57aad2f

@@ -147,4 +147,4 @@ func _StraceClose(closers ...io.Closer) error {
 //go:embed strace_bpfel.o
 var _StraceBytes []byte
 
-// SHA-256 of the generated C, then the object: c009fe40941d9ab7c623da512cb10172e00f29a75d2a0d8936f8b823e488acd5
+// SHA-256 of the generated C, then the object: 5697b8aac150dd28e521233e0f62f604ad67e93837d42b078f109e3d7e1a2f0f

@@ -151,4 +151,4 @@ func _SyscallsClose(closers ...io.Closer) error {
 //go:embed syscalls_bpfel.o
 var _SyscallsBytes []byte
 
-// SHA-256 of the generated C, then the object: cce6fa78064531b2b92463f07055aeba1e06eda6b41c8240b05af1783a7bd563
+// SHA-256 of the generated C, then the object: 51604b2ec6062c3a42abbb79ac462882d3f13776773109dd517019cca30ea154

@@ -155,4 +155,4 @@ func _TcpClose(closers ...io.Closer) error {
 //go:embed tcp_bpfel.o
 var _TcpBytes []byte
 
-// SHA-256 of the generated C, then the object: e4848308b6da2c7d4b451e88069c130709ffb1b50413d7214e626e3ed518d8ab
+// SHA-256 of the generated C, then the object: 3bae6b215f7dd077037d155885d46413b203d591d295c13163bf305b6a15f2bb

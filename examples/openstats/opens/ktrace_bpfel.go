@@ -143,4 +143,4 @@ func _KtraceClose(closers ...io.Closer) error {
 //go:embed ktrace_bpfel.o
 var _KtraceBytes []byte
 
-// SHA-256 of the generated C, then the object: 055bc6b6cea4c780fd81a2ba06fb46e5cffa709cf1dae61255a1696ab0db76f2
+// SHA-256 of the generated C, then the object: 3212ce8740bbcfed683dc5160d6df0b6e4d6b9e2e5c142195eac0803d29f7f4c

@@ -20,39 +20,39 @@ var aggregates = []Builtin{
 		Example: `begin { @ = count(); @ = count(); exit() }`, Output: "@: 2\n",
 	},
 	{
-		Name: "sum", Signatures: sigs("@map = sum(int64 n)"), Least: 1, Most: 1, Lower: simple(object.Sum),
+		Name: "sum", Signatures: sigs("@map = sum(int64 n)"), MinArgs: 1, MaxArgs: 1, Lower: simple(object.Sum),
 		Doc: "Adds up the values.", Example: `begin { @ = sum(5); @ = sum(-7); exit() }`, Output: "@: -2\n",
 	},
 	{
-		Name: "avg", Signatures: sigs("@map = avg(int64 n)"), Least: 1, Most: 1, Lower: simple(object.Avg),
+		Name: "avg", Signatures: sigs("@map = avg(int64 n)"), MinArgs: 1, MaxArgs: 1, Lower: simple(object.Avg),
 		Doc: "Gives the mean, rounded toward zero.", Example: `begin { @ = avg(1); @ = avg(6); exit() }`, Output: "@: 3\n",
 	},
 	{
-		Name: "min", Signatures: sigs("@map = min(int64 n)"), Least: 1, Most: 1, Lower: simple(object.Min),
+		Name: "min", Signatures: sigs("@map = min(int64 n)"), MinArgs: 1, MaxArgs: 1, Lower: simple(object.Min),
 		Doc: "Keeps the least value.", Example: `begin { @ = min(5000000000); @ = min(6000000000); exit() }`, Output: "@: 5000000000\n",
 	},
 	{
-		Name: "max", Signatures: sigs("@map = max(int64 n)"), Least: 1, Most: 1, Lower: simple(object.Max),
+		Name: "max", Signatures: sigs("@map = max(int64 n)"), MinArgs: 1, MaxArgs: 1, Lower: simple(object.Max),
 		Doc: "Keeps the greatest value.", Example: `begin { @ = max(-9); @ = max(-4); exit() }`, Output: "@: -4\n",
 	},
 	{
-		Name: "stats", Signatures: sigs("@map = stats(int64 n)"), Least: 1, Most: 1, Lower: simple(object.Stats),
+		Name: "stats", Signatures: sigs("@map = stats(int64 n)"), MinArgs: 1, MaxArgs: 1, Lower: simple(object.Stats),
 		Doc: "Keeps the count, the mean and the total.", Example: `begin { @ = stats(2); @ = stats(4); exit() }`, Output: "@: { .count = 2, .average = 3, .total = 6 }\n",
 	},
 	{
-		Name: "hist", Signatures: sigs("@map = hist(int64 n, const int bits = 0)"), Least: 1, Most: 2, Lower: hist,
+		Name: "hist", Signatures: sigs("@map = hist(int64 n, const int bits = 0)"), MinArgs: 1, MaxArgs: 2, Lower: hist,
 		Doc:     "Makes a histogram with 2^`bits` buckets for each power of two. `bits` is from 0 to 5.",
 		Example: `begin { @ = hist(5); exit() }`,
 		Output:  "@:\n[4, 8)                 1 |@@@@@@@@@@@@@@@@@@@@@@@@@@@@@@@@@@@@@@@@@@@@@@@@@@@@|\n",
 	},
 	{
-		Name: "lhist", Signatures: sigs("@map = lhist(int64 n, const int min, const int max, const int step)"), Least: 4, Most: 4, Lower: lhist,
+		Name: "lhist", Signatures: sigs("@map = lhist(int64 n, const int min, const int max, const int step)"), MinArgs: 4, MaxArgs: 4, Lower: lhist,
 		Doc:     "Makes a histogram with up to 1,000 equal buckets over [`min`, `max`), and one on each side.",
 		Example: `begin { @ = lhist(25, 0, 100, 10); exit() }`,
 		Output:  "@:\n[20, 30)               1 |@@@@@@@@@@@@@@@@@@@@@@@@@@@@@@@@@@@@@@@@@@@@@@@@@@@@|\n",
 	},
 	{
-		Name: "tseries", Signatures: sigs("@map = tseries(int64 n, const int interval_ns, const int intervals, const string how = \"\")"), Least: 3, Most: 4, Lower: tseries,
+		Name: "tseries", Signatures: sigs("@map = tseries(int64 n, const int interval_ns, const int intervals, const string how = \"\")"), MinArgs: 3, MaxArgs: 4, Lower: tseries,
 		Doc:     "Keeps a value for each of the last intervals, up to 1,000 of them: the last one given, or their `avg`, `max`, `min` or `sum`.",
 		Example: `interval:10ms { @ = tseries(rand % 10, 100ms, 20, "max") }`,
 	},

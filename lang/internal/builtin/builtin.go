@@ -26,9 +26,9 @@ type Builtin struct {
 	// Example is a script. With Output, which is what it prints, it is run as a test; else it is compiled.
 	Example, Output string
 
-	Least, Most int
-	Where       *Context
-	Unsafe      bool
+	MinArgs, MaxArgs int
+	Where            *Context
+	Unsafe           bool
 	// Labels is set if arguments may be given names.
 	Labels bool
 	// Lower is nil for a macro of the prelude.
@@ -37,7 +37,7 @@ type Builtin struct {
 	Whole func(Call) ir.Expr
 }
 
-// Many is the Most of a builtin that takes any number of arguments.
+// Many is the MaxArgs of a builtin that takes any number of arguments.
 const Many = 1000
 
 // Context is a set of probe kinds.

@@ -9,12 +9,12 @@ import (
 
 var clocks = []Builtin{
 	{
-		Name: "nsecs", Signatures: sigs("uint64 nsecs", "uint64 nsecs(boot | monotonic | tai | sw_tai)"), Most: 1, Lower: nsecs,
+		Name: "nsecs", Signatures: sigs("uint64 nsecs", "uint64 nsecs(boot | monotonic | tai | sw_tai)"), MaxArgs: 1, Lower: nsecs,
 		Doc:     "Nanoseconds by one of the kernel's clocks. The default, `boot`, counts time suspended. `sw_tai` is `boot` plus an offset that is measured at the start.",
 		Example: `begin { $start = nsecs; print(nsecs >= $start); exit() }`, Output: "true\n",
 	},
 	{
-		Name: "elapsed", Signatures: sigs("uint64 elapsed"), Lower: helper(ir.Uint64, "helpers.h", "(bpf_ktime_get_boot_ns() - kt_started)"),
+		Name: "elapsed", Signatures: sigs("uint64 elapsed"), Lower: func(Call) ir.Expr { return ir.C(ir.Uint64, "helpers.h", "({0} - kt_started)", bootTime()) },
 		Doc: "Nanoseconds since ktrace started.", Example: `begin { print(elapsed < 1h); exit() }`, Output: "true\n",
 	},
 	{
@@ -22,15 +22,17 @@ var clocks = []Builtin{
 		Doc: "The kernel's tick count.", Example: `begin { print(jiffies > 0); exit() }`, Output: "true\n",
 	},
 	{
-		Name: "strftime", Signatures: sigs("strftime(const string format, uint64 nsecs)"), Least: 2, Most: 2, Lower: strftime,
+		Name: "strftime", Signatures: sigs("strftime(const string format, uint64 nsecs)"), MinArgs: 2, MaxArgs: 2, Lower: strftime,
 		Doc:     "A time from `nsecs` as the local wall time, by the conversions of strftime(3) and `%f` for microseconds. It can only be printed.",
 		Example: `begin { printf("%s\n", strftime("%H:%M:%S.%f", nsecs)); exit() }`,
 	},
 	{
-		Name: "time", Signatures: sigs("void time(const string format = \"%H:%M:%S\\n\")"), Most: 1, Lower: printTime,
+		Name: "time", Signatures: sigs("void time(const string format = \"%H:%M:%S\\n\")"), MaxArgs: 1, Lower: printTime,
 		Doc: "Prints the wall time of the event, by the same conversions.", Example: `begin { time("%%\n"); exit() }`, Output: "%\n",
 	},
 }
+
+func bootTime() ir.Expr { return ir.C(ir.Uint64, "", "bpf_ktime_get_boot_ns()").Giving(ir.BootTime) }
 
 func nsecs(c Call) ir.Expr {
 	clock := "boot"
@@ -39,12 +41,15 @@ func nsecs(c Call) ir.Expr {
 	}
 	switch clock {
 	case "boot":
-		return ir.C(ir.Uint64, "", "bpf_ktime_get_boot_ns()")
+		return bootTime()
 	case "monotonic":
 		return ir.C(&ir.Type{Kind: ir.Int, Size: 8, Mode: clock}, "helpers.h", "kt_monotonic_ns()")
 	}
-	code := map[string]string{"tai": "kt_tai_ns()", "sw_tai": "(bpf_ktime_get_boot_ns() + kt_tai_offset)"}[clock]
-	return ir.C(&ir.Type{Kind: ir.Int, Size: 8, Mode: "tai"}, "helpers.h", code)
+	tai := &ir.Type{Kind: ir.Int, Size: 8, Mode: "tai"}
+	if clock == "sw_tai" {
+		return ir.C(tai, "helpers.h", "({0} + kt_tai_offset)", bootTime())
+	}
+	return ir.C(tai, "helpers.h", "kt_tai_ns()")
 }
 
 func strftime(c Call) ir.Expr {

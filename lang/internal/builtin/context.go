@@ -53,7 +53,7 @@ var context = []Builtin{
 		Example: `uretprobe:libc:malloc /retval == 0/ { @failed = count() }`,
 	},
 	{
-		Name: "reg", Signatures: sigs("uint64 reg(const string name)"), Least: 1, Most: 1, Where: withRegisters, Lower: register,
+		Name: "reg", Signatures: sigs("uint64 reg(const string name)"), MinArgs: 1, MaxArgs: 1, Where: withRegisters, Lower: register,
 		Doc: "A register, such as `ip`, `sp` or `ax`.", Example: `uprobe:libc:malloc { print(usym(reg("ip"))) }`,
 	},
 	{

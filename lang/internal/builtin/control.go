@@ -13,38 +13,38 @@ import (
 
 var control = []Builtin{
 	{
-		Name: "exit", Signatures: sigs("void exit(int code = 0)"), Most: 1, Lower: exit,
+		Name: "exit", Signatures: sigs("void exit(int code = 0)"), MaxArgs: 1, Lower: exit,
 		Doc:     "Ends the block and the run. No probe fires after it; then `end` runs and the maps are printed.",
 		Example: `begin { exit(); print("never") } end { print("done") }`, Output: "done\n",
 	},
 	{
-		Name: "signal", Signatures: sigs("void signal(const string name)", "void signal(uint32 number)"), Least: 1, Most: 1, Unsafe: true,
+		Name: "signal", Signatures: sigs("void signal(const string name)", "void signal(uint32 number)"), MinArgs: 1, MaxArgs: 1, Unsafe: true,
 		Lower: signal("signal", "kt_send_signal"),
 		Doc:   "Sends a signal to the current process.", Example: `tracepoint:syscalls:sys_enter_reboot { signal("SIGSTOP") }`,
 	},
 	{
-		Name: "signal_thread", Signatures: sigs("void signal_thread(const string name)", "void signal_thread(uint32 number)"), Least: 1, Most: 1, Unsafe: true,
+		Name: "signal_thread", Signatures: sigs("void signal_thread(const string name)", "void signal_thread(uint32 number)"), MinArgs: 1, MaxArgs: 1, Unsafe: true,
 		Lower: signal("signal_thread", "kt_send_signal_thread"),
 		Doc:   "Sends a signal to the current thread.", Example: `tracepoint:syscalls:sys_enter_reboot { signal_thread(19) }`,
 	},
 	{
-		Name: "override", Signatures: sigs("void override(uint64 result)"), Least: 1, Most: 1, Unsafe: true, Lower: override,
+		Name: "override", Signatures: sigs("void override(uint64 result)"), MinArgs: 1, MaxArgs: 1, Unsafe: true, Lower: override,
 		Where:   &Context{"kprobes", func(t probe.Traits) bool { return atEntry.Allows(t) && !t.User }},
 		Doc:     "Makes the function return at once with this result. The kernel must be built for it, and must allow error injection in that function.",
 		Example: `kprobe:__x64_sys_getuid /comm == "id"/ { override(4242) }`,
 	},
 	{
-		Name: "write_user", Signatures: sigs("bool write_user(T *to, T *from, const int length)"), Least: 3, Most: 3, Unsafe: true, Lower: writeUser,
+		Name: "write_user", Signatures: sigs("bool write_user(T *to, T *from, const int length)"), MinArgs: 3, MaxArgs: 3, Unsafe: true, Lower: writeUser,
 		Doc:     "Writes the bytes of a value, or of what a pointer points at, into the current process. It gives whether that worked.",
 		Example: `tracepoint:syscalls:sys_enter_chdir /pid == cpid/ { write_user(args.filename, "/", 2) }`,
 	},
 	{
-		Name: "unwatch", Signatures: sigs("void unwatch(uint64 address)"), Least: 1, Most: 1,
+		Name: "unwatch", Signatures: sigs("void unwatch(uint64 address)"), MinArgs: 1, MaxArgs: 1,
 		Lower: func(c Call) ir.Expr { return emit(c, object.Unwatch, "", ir.As(ir.Uint64, address(c, 0))) },
 		Doc:   "Removes the watchpoints on an address.", Example: `watchpoint:0x10000000:8:w { unwatch(0x10000000) }`,
 	},
 	{
-		Name: "getopt", Signatures: sigs("bool getopt(const string name)", "T getopt(const string name, const T default, const string help = \"\")"), Least: 1, Most: 3, Lower: getopt,
+		Name: "getopt", Signatures: sigs("bool getopt(const string name)", "T getopt(const string name, const T default, const string help = \"\")"), MinArgs: 1, MaxArgs: 3, Lower: getopt,
 		Doc:     "The value of `-- --name=value` on the command line. Its type is the default's: a bool, an integer or a string. `-- --help` lists a script's options.",
 		Example: `begin { print((getopt("depth", 3, "how deep"), getopt("all"))); exit() }`, Output: "(3, false)\n",
 	},

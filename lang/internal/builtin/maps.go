@@ -7,27 +7,27 @@ import (
 
 var mapFunctions = []Builtin{
 	{
-		Name: "clear", Signatures: sigs("void clear(@map)"), Least: 1, Most: 1, Lower: advance(object.ClearMap),
+		Name: "clear", Signatures: sigs("void clear(@map)"), MinArgs: 1, MaxArgs: 1, Lower: advance(object.ClearMap),
 		Doc:     "Removes every key. It takes effect at once, even when the output is backed up.",
 		Example: `begin { @m[1] = 1; clear(@m); @m[2] = 2; exit() }`, Output: "@m[2]: 2\n",
 	},
 	{
-		Name: "zero", Signatures: sigs("void zero(@map)"), Least: 1, Most: 1, Lower: advance(object.ZeroMap),
+		Name: "zero", Signatures: sigs("void zero(@map)"), MinArgs: 1, MaxArgs: 1, Lower: advance(object.ZeroMap),
 		Doc:     "Sets every value to zero, and keeps the keys.",
 		Example: `begin { @m[1] = 7; zero(@m); exit() }`, Output: "@m[1]: 0\n",
 	},
 	{
-		Name: "delete", Signatures: sigs("bool delete(@map, key)", "bool delete(@map[key])", "bool delete(@scalar)"), Least: 1, Most: 2, Lower: deleteKey,
+		Name: "delete", Signatures: sigs("bool delete(@map, key)", "bool delete(@map[key])", "bool delete(@scalar)"), MinArgs: 1, MaxArgs: 2, Lower: deleteKey,
 		Doc:     "Removes a key, and gives whether it was there. Where nobody reads that, `-k` counts the keys that were not in the summary at exit.",
 		Example: `begin { @m[1, "a"] = 1; print(delete(@m, (1, "a"))); exit() }`, Output: "true\n",
 	},
 	{
-		Name: "has_key", Signatures: sigs("bool has_key(@map, key)"), Least: 2, Most: 2, Lower: hasKey,
+		Name: "has_key", Signatures: sigs("bool has_key(@map, key)"), MinArgs: 2, MaxArgs: 2, Lower: hasKey,
 		Doc:     "Gives whether the map has the key.",
 		Example: `begin { @m[1] = 0; print((has_key(@m, 1), has_key(@m, 2))); clear(@m); exit() }`, Output: "(true, false)\n",
 	},
 	{
-		Name: "len", Signatures: sigs("int64 len(@map)", "int64 len(stack)"), Least: 1, Most: 1, Lower: length,
+		Name: "len", Signatures: sigs("int64 len(@map)", "int64 len(stack)"), MinArgs: 1, MaxArgs: 1, Lower: length,
 		Doc:     "Gives the number of keys in a map, which takes a walk over it, or of frames in a stack.",
 		Example: `begin { @m[1] = 0; @m[2] = 0; print(len(@m)); clear(@m); exit() }`, Output: "2\n",
 	},

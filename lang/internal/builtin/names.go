@@ -12,15 +12,15 @@ import (
 
 var numberNames = []Builtin{
 	{
-		Name: "strerror", Signatures: sigs("string strerror(int errno)"), Least: 1, Most: 1, Lower: strerror,
+		Name: "strerror", Signatures: sigs("string strerror(int errno)"), MinArgs: 1, MaxArgs: 1, Lower: strerror,
 		Doc: "What an error number means.", Example: `begin { print(strerror(ENOENT)); exit() }`, Output: "No such file or directory\n",
 	},
 	{
-		Name: "signal_name", Signatures: sigs("string signal_name(int signal)"), Least: 1, Most: 1, Lower: signalName,
+		Name: "signal_name", Signatures: sigs("string signal_name(int signal)"), MinArgs: 1, MaxArgs: 1, Lower: signalName,
 		Doc: "What a signal means, as strsignal(3) words it, or `N/A` for a number past the last.", Example: `begin { print(signal_name(9)); exit() }`, Output: "Killed\n",
 	},
 	{
-		Name: "syscall_name", Signatures: sigs("string syscall_name(int number)"), Least: 1, Most: 1, Lower: syscallName,
+		Name: "syscall_name", Signatures: sigs("string syscall_name(int number)"), MinArgs: 1, MaxArgs: 1, Lower: syscallName,
 		Doc: "The name of one of this CPU's system calls, or `syscall_` and the number.", Example: `begin { print(syscall_name(435)); exit() }`, Output: "clone3\n",
 	},
 }

@@ -14,25 +14,25 @@ import (
 
 var network = []Builtin{
 	{
-		Name: "ntop", Signatures: sigs("inet ntop(int64 family, address)", "inet ntop(address)"), Least: 1, Most: 2, Lower: ntop,
+		Name: "ntop", Signatures: sigs("inet ntop(int64 family, address)", "inet ntop(address)"), MinArgs: 1, MaxArgs: 2, Lower: ntop,
 		Doc:     "An IPv4 or IPv6 address, for printing. It is given in network order, as an integer or an array of 4 or 16 bytes.",
 		Example: `begin { print(ntop(0x0100007f)); exit() }`, Output: "127.0.0.1\n",
 	},
 	{
-		Name: "pton", Signatures: sigs("uint8[] pton(const string address)"), Least: 1, Most: 1, Lower: pton,
+		Name: "pton", Signatures: sigs("uint8[] pton(const string address)"), MinArgs: 1, MaxArgs: 1, Lower: pton,
 		Doc: "The 4 or 16 bytes of an address.", Example: `begin { print(ntop(pton("2001:db8::1"))); exit() }`, Output: "2001:db8::1\n",
 	},
 	{
-		Name: "macaddr", Signatures: sigs("macaddr(uint8 address[6])"), Least: 1, Most: 1, Lower: macaddr,
+		Name: "macaddr", Signatures: sigs("macaddr(uint8 address[6])"), MinArgs: 1, MaxArgs: 1, Lower: macaddr,
 		Doc:     "An Ethernet address, for printing, from an array or a pointer.",
 		Example: `begin { $bytes = 0x0605040302ab; print(macaddr(&$bytes)); exit() }`, Output: "AB:02:03:04:05:06\n",
 	},
 	{
-		Name: "bswap", Signatures: sigs("bswap(integer)"), Least: 1, Most: 1, Lower: bswap,
+		Name: "bswap", Signatures: sigs("bswap(integer)"), MinArgs: 1, MaxArgs: 1, Lower: bswap,
 		Doc: "An integer with its bytes in reverse order, unsigned and of the same width.", Example: `begin { print(bswap((uint16)0x5000)); exit() }`, Output: "80\n",
 	},
 	{
-		Name: "socket_cookie", Signatures: sigs("uint64 socket_cookie(struct sock *)"), Least: 1, Most: 1, Lower: socketCookie,
+		Name: "socket_cookie", Signatures: sigs("uint64 socket_cookie(struct sock *)"), MinArgs: 1, MaxArgs: 1, Lower: socketCookie,
 		Where:   &Context{"fentry and fexit", func(t probe.Traits) bool { return t.Shape == probe.Typed && t.Function }},
 		Doc:     "The number that the kernel keeps for a socket for all its life. The socket must be one of the function's arguments.",
 		Example: `fentry:tcp_connect { print(socket_cookie(args.sk)) }`,

@@ -9,45 +9,45 @@ import (
 
 var printing = []Builtin{
 	{
-		Name: "out", Signatures: sigs("void out(value, name = value, ...)"), Most: Many, Labels: true, Lower: out,
+		Name: "out", Signatures: sigs("void out(value, name = value, ...)"), MaxArgs: Many, Labels: true, Lower: out,
 		Doc: "Sends one structured record. It takes any value: `args`, `retval`, a struct, a pointer, a tuple, a stack or a map. " +
 			"Pointers are followed `--depth` levels, and flags and errors are shown by name. See [output](output.md).",
 		Example: `tracepoint:syscalls:sys_enter_openat < out(args, cpu) >`,
 	},
 	{
-		Name: "printf", Signatures: sigs("void printf(const string format, ...)"), Least: 1, Most: Many, Lower: formatted(object.Printf),
+		Name: "printf", Signatures: sigs("void printf(const string format, ...)"), MinArgs: 1, MaxArgs: Many, Lower: formatted(object.Printf),
 		Doc: "Prints as C's `printf` does. `%s` takes any value that has a name or a shape, `%r`, `%rx` and `%rh` take a buffer, " +
 			"and `%gr` takes GFP flags. `%d` keeps 32 bits, and the summary at exit counts the numbers that needed `%ld`.",
 		Example: `begin { printf("%-4s|%5d|%x\n", "ab", -3, 255); exit() }`, Output: "ab  |   -3|ff\n",
 	},
 	{
-		Name: "print", Signatures: sigs("void print(value)", "void print(@map, uint64 top, uint64 div)"), Least: 1, Most: 3, Lower: printValue,
+		Name: "print", Signatures: sigs("void print(value)", "void print(@map, uint64 top, uint64 div)"), MinArgs: 1, MaxArgs: 3, Lower: printValue,
 		Doc: "Prints a value, or a map as it is when user space gets to it. `top` keeps the greatest values, and `div` divides them. " +
 			"`print(@m); clear(@m)` neither drops nor repeats an update.",
 		Example: `begin { print((1, "a")); @m[1] = 30; @m[2] = 10; print(@m, 1, 10); clear(@m); exit() }`, Output: "(1, a)\n@m[1]: 3\n",
 	},
 	{
-		Name: "warnf", Signatures: sigs("void warnf(const string format, ...)"), Least: 1, Most: Many, Lower: formatted(object.Warnf),
+		Name: "warnf", Signatures: sigs("void warnf(const string format, ...)"), MinArgs: 1, MaxArgs: Many, Lower: formatted(object.Warnf),
 		Doc:     "Prints a warning, with its place in the script, on standard error. `--no-warnings` hides it.",
 		Example: `begin { warnf("%d is odd", 3); exit() }`,
 	},
 	{
-		Name: "errorf", Signatures: sigs("void errorf(const string format, ...)"), Least: 1, Most: Many, Lower: formatted(object.Errorf),
+		Name: "errorf", Signatures: sigs("void errorf(const string format, ...)"), MinArgs: 1, MaxArgs: Many, Lower: formatted(object.Errorf),
 		Doc:     "Prints an error, with its place in the script, on standard error. The script goes on.",
 		Example: `begin { errorf("%d is odd", 3); exit() }`,
 	},
 	{
-		Name: "cat", Signatures: sigs("void cat(const string format, ...)"), Least: 1, Most: Many, Lower: formatted(object.Cat),
+		Name: "cat", Signatures: sigs("void cat(const string format, ...)"), MinArgs: 1, MaxArgs: Many, Lower: formatted(object.Cat),
 		Doc:     "Prints the file whose name the format gives, up to `max_cat_bytes`.",
 		Example: `begin { cat("/proc/sys/kernel/%s", "ostype"); exit() }`, Output: "Linux\n",
 	},
 	{
-		Name: "system", Signatures: sigs("void system(const string format, ...)"), Least: 1, Most: Many, Unsafe: true, Lower: formatted(object.System),
+		Name: "system", Signatures: sigs("void system(const string format, ...)"), MinArgs: 1, MaxArgs: Many, Unsafe: true, Lower: formatted(object.System),
 		Doc:     "Runs a shell command and prints its output. Traced text that is formatted into it reaches the shell as data.",
 		Example: `begin { system("echo %d", 6 * 7); exit() }`, Output: "42\n",
 	},
 	{
-		Name: "join", Signatures: sigs("void join(char *array[], const string separator = \" \")"), Least: 1, Most: 2, Lower: join,
+		Name: "join", Signatures: sigs("void join(char *array[], const string separator = \" \")"), MinArgs: 1, MaxArgs: 2, Lower: join,
 		Doc:     "Prints an array of strings that a NULL ends, on one line. It marks a cut after 256 strings, 8 KiB, or a string of 1,024 bytes.",
 		Example: `tracepoint:syscalls:sys_enter_execve { join(args.argv) }`,
 	},

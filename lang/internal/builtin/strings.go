@@ -10,30 +10,30 @@ import (
 
 var stringFunctions = []Builtin{
 	{
-		Name: "str", Signatures: sigs("string str(char *data)", "string str(char *data, uint64 size)"), Least: 1, Most: 2, Lower: str,
+		Name: "str", Signatures: sigs("string str(char *data)", "string str(char *data, uint64 size)"), MinArgs: 1, MaxArgs: 2, Lower: str,
 		Doc: "Reads a string from kernel or user memory, up to its NUL or `size` - 1 bytes. One that is longer than `max_strlen` allows is cut and marked, " +
 			"and one that cannot be read prints as a fault marker.",
 		Example: `begin { print(str("hello", 5)); exit() }`, Output: "hell\n",
 	},
 	{
-		Name: "buf", Signatures: sigs("buffer buf(void *data, int64 length)", "buffer buf(array)"), Least: 1, Most: 2, Lower: buf,
+		Name: "buf", Signatures: sigs("buffer buf(void *data, int64 length)", "buffer buf(array)"), MinArgs: 1, MaxArgs: 2, Lower: buf,
 		Doc: "Reads bytes, up to `max_strlen` of them, for `%r`, `%rx` or `%rh`.", Example: `begin { printf("%rh\n", buf(pton("10.0.0.255"))); exit() }`, Output: "0a 00 00 ff\n",
 	},
 	{
-		Name: "strlen", Signatures: sigs("uint64 strlen(string)"), Least: 1, Most: 1, Lower: strlen,
+		Name: "strlen", Signatures: sigs("uint64 strlen(string)"), MinArgs: 1, MaxArgs: 1, Lower: strlen,
 		Doc: "The length of a string. This and the next functions also take a pointer or an array of bytes.", Example: `begin { print(strlen("abc")); exit() }`, Output: "3\n",
 	},
 	{
-		Name: "strcap", Signatures: sigs("int64 strcap(string)"), Least: 1, Most: 1,
+		Name: "strcap", Signatures: sigs("int64 strcap(string)"), MinArgs: 1, MaxArgs: 1,
 		Lower: func(c Call) ir.Expr { return ir.Literal(int64(capacity(c))) },
 		Doc:   "The room that a string has, with its NUL.", Example: `begin { print(strcap(comm)); exit() }`, Output: "16\n",
 	},
 	{
-		Name: "strncmp", Signatures: sigs("int64 strncmp(string a, string b, int64 length)"), Least: 3, Most: 3, Lower: strncmp,
+		Name: "strncmp", Signatures: sigs("int64 strncmp(string a, string b, int64 length)"), MinArgs: 3, MaxArgs: 3, Lower: strncmp,
 		Doc: "0 if two strings agree in their first `length` bytes, else 1.", Example: `begin { $s = "kworker/1"; print(strncmp($s, "kworker", 7)); exit() }`, Output: "0\n",
 	},
 	{
-		Name: "strstr", Signatures: sigs("int64 strstr(string haystack, string needle)"), Least: 2, Most: 2, Lower: strstr,
+		Name: "strstr", Signatures: sigs("int64 strstr(string haystack, string needle)"), MinArgs: 2, MaxArgs: 2, Lower: strstr,
 		Doc: "Where `needle` first stands in `haystack`, or -1.", Example: `begin { $s = "aab"; print(strstr($s, "ab")); exit() }`, Output: "1\n",
 	},
 	{
@@ -42,17 +42,17 @@ var stringFunctions = []Builtin{
 		Doc:   "The value of `max_strlen`.", Example: `begin { print(default_str_length); exit() }`, Output: "1024\n",
 	},
 	{
-		Name: "memcmp", Signatures: sigs("int64 memcmp(a, b, uint64 count)"), Least: 3, Most: 3, Lower: memcmp,
+		Name: "memcmp", Signatures: sigs("int64 memcmp(a, b, uint64 count)"), MinArgs: 3, MaxArgs: 3, Lower: memcmp,
 		Doc:     "Compares the bytes of two values, or of what two pointers point at. It gives 0, or the difference of the first two that differ.",
 		Example: `begin { print(memcmp("abc", "abd", 3)); exit() }`, Output: "-1\n",
 	},
 	{
-		Name: "path", Signatures: sigs("string path(struct path *path, const int size)"), Least: 1, Most: 2, Lower: path,
+		Name: "path", Signatures: sigs("string path(struct path *path, const int size)"), MinArgs: 1, MaxArgs: 2, Lower: path,
 		Doc:     "The full name of a `struct path`, in any probe. One that is longer than `size` or `max_strlen` is cut at the front.",
 		Example: `begin { print(path(curtask.fs.root)); exit() }`, Output: "/\n",
 	},
 	{
-		Name: "kptr", Signatures: sigs("T *kptr(T *pointer)"), Least: 1, Most: 1, Lower: func(c Call) ir.Expr { return address(c, 0) },
+		Name: "kptr", Signatures: sigs("T *kptr(T *pointer)"), MinArgs: 1, MaxArgs: 1, Lower: func(c Call) ir.Expr { return address(c, 0) },
 		Doc:     "Gives its argument. ktrace tells kernel from user memory by the address, so neither this nor `uptr` is needed.",
 		Example: `begin { print(kptr(curtask) == curtask); exit() }`, Output: "true\n",
 	},

@@ -13,12 +13,12 @@ const (
 
 var symbols = []Builtin{
 	{
-		Name: "kstack", Signatures: sigs("kstack", "kstack(bpftrace | perf | raw, const int frames)"), Most: 2, Lower: kstack,
+		Name: "kstack", Signatures: sigs("kstack", "kstack(bpftrace | perf | raw, const int frames)"), MaxArgs: 2, Lower: kstack,
 		Doc:     "The kernel's stack, of up to 127 frames unless a limit is given. Both arguments are optional. See [stacks](stacks.md).",
 		Example: `profile:hz:99 { @[kstack(perf, 5)] = count() }`,
 	},
 	{
-		Name: "ustack", Signatures: sigs("ustack", "ustack(bpftrace | perf | raw | build_id, const int frames)"), Most: 2, Lower: ustack,
+		Name: "ustack", Signatures: sigs("ustack", "ustack(bpftrace | perf | raw | build_id, const int frames)"), MaxArgs: 2, Lower: ustack,
 		Doc:     "The current thread's own stack, from the CPU's branch records where they work, else from frame pointers.",
 		Example: `profile:hz:99 { @[ustack] = count() }`,
 	},
@@ -28,19 +28,19 @@ var symbols = []Builtin{
 		Example: `kretprobe:vfs_open /retval < 0/ < out(branches) >`,
 	},
 	{
-		Name: "ksym", Signatures: sigs("ksym(uint64 address)"), Least: 1, Most: 1, Lower: ksym,
+		Name: "ksym", Signatures: sigs("ksym(uint64 address)"), MinArgs: 1, MaxArgs: 1, Lower: ksym,
 		Doc: "The name of a kernel address, for printing.", Example: `begin { print(ksym(kaddr("vfs_open"))); exit() }`, Output: "vfs_open\n",
 	},
 	{
-		Name: "usym", Signatures: sigs("usym(uint64 address)"), Least: 1, Most: 1, Lower: usym,
+		Name: "usym", Signatures: sigs("usym(uint64 address)"), MinArgs: 1, MaxArgs: 1, Lower: usym,
 		Doc: "The name of an address in the current process, for printing.", Example: `uprobe:libc:pthread_create { print(usym(arg2)) }`,
 	},
 	{
-		Name: "kaddr", Signatures: sigs("uint64 kaddr(const string name)"), Least: 1, Most: 1, Lower: bound(object.BindKernelSymbol),
+		Name: "kaddr", Signatures: sigs("uint64 kaddr(const string name)"), MinArgs: 1, MaxArgs: 1, Lower: bound(object.BindKernelSymbol),
 		Doc: "The address of a kernel symbol, which is looked up at the start.", Example: `interval:1s { print(*kaddr("avenrun") >> 11) }`,
 	},
 	{
-		Name: "uaddr", Signatures: sigs("T *uaddr(const string name)"), Least: 1, Most: 1, Lower: uaddr,
+		Name: "uaddr", Signatures: sigs("T *uaddr(const string name)"), MinArgs: 1, MaxArgs: 1, Lower: uaddr,
 		Where:   &Context{"uprobes, uretprobes and USDT probes", func(t probe.Traits) bool { return t.User }},
 		Doc:     "A pointer to a symbol of the probed file, wherever that is loaded. It points at an unsigned integer of the symbol's size, else at a `uint64`.",
 		Example: `uprobe:libc:getopt { print(*uaddr("optind")) }`,

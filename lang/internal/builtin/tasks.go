@@ -9,18 +9,18 @@ const commSize = 16
 
 var tasks = []Builtin{
 	{
-		Name: "pid", Signatures: sigs("uint32 pid", "uint32 pid(curr_ns | init)", "uint32 pid(struct task_struct *task)"), Most: 1,
-		Lower:   taskID("pid", "(bpf_get_current_pid_tgid() >> 32)"),
+		Name: "pid", Signatures: sigs("uint32 pid", "uint32 pid(curr_ns | init)", "uint32 pid(struct task_struct *task)"), MaxArgs: 1,
+		Lower:   taskID("pid", ir.CurrentPID, "(bpf_get_current_pid_tgid() >> 32)"),
 		Doc:     "The process id in ktrace's pid namespace, or 0 for a process outside it. `pid(init)` is the id in the first namespace.",
 		Example: `begin { print(pid > 0); exit() }`, Output: "true\n",
 	},
 	{
-		Name: "tid", Signatures: sigs("uint32 tid", "uint32 tid(curr_ns | init)", "uint32 tid(struct task_struct *task)"), Most: 1,
-		Lower: taskID("tid", "bpf_get_current_pid_tgid()"),
+		Name: "tid", Signatures: sigs("uint32 tid", "uint32 tid(curr_ns | init)", "uint32 tid(struct task_struct *task)"), MaxArgs: 1,
+		Lower: taskID("tid", ir.NoFact, "bpf_get_current_pid_tgid()"),
 		Doc:   "The thread id, in the same way as `pid`.", Example: `begin { print(tid(init) == curtask.pid); exit() }`, Output: "true\n",
 	},
 	{
-		Name: "comm", Signatures: sigs("string comm", "string comm(uint32 pid)"), Most: 1, Lower: comm,
+		Name: "comm", Signatures: sigs("string comm", "string comm(uint32 pid)"), MaxArgs: 1, Lower: comm,
 		Doc:     "The name of the current thread, or of the one with the given id.",
 		Example: `begin { print(comm(tid) == comm); exit() }`, Output: "true\n",
 	},
@@ -34,7 +34,7 @@ var tasks = []Builtin{
 	{
 		Name: "cpid", Signatures: sigs("uint32 cpid"),
 		Lower: func(c Call) ir.Expr {
-			return ir.C(ir.Uint32, "helpers.h", "kt_child_pid({0})", &ir.Counter{Kind: object.NoChild, Span: c.Span()})
+			return ir.C(ir.Uint32, "helpers.h", "kt_child_pid({0})", &ir.Counter{Kind: object.NoChild, Span: c.Span()}).Giving(ir.CommandPID)
 		},
 		Doc:     "The process id of the `-c` command. Without one it is 0, and the summary at exit says so.",
 		Example: `tracepoint:syscalls:sys_enter_read /pid == cpid/ { @ = count() }`,
@@ -52,7 +52,10 @@ var tasks = []Builtin{
 		Doc: "The real group id, likewise.", Example: `begin { print(gid); exit() }`, Output: "0\n",
 	},
 	{
-		Name: "username", Signatures: sigs("username"), Lower: helper(&ir.Type{Kind: ir.Marked, Mark: object.MarkUsername}, "helpers.h", "(u32)kt_uid_gid()"),
+		Name: "username", Signatures: sigs("username"),
+		Lower: func(Call) ir.Expr {
+			return nameOf(object.MarkUsername, ir.C(ir.Uint64, "helpers.h", "(u32)kt_uid_gid()"), "")
+		},
 		Doc: "The name of `uid`, which is looked up when it is printed.", Example: `begin { print(username); exit() }`, Output: "root\n",
 	},
 	{
@@ -76,18 +79,18 @@ var tasks = []Builtin{
 		Doc: "The id of the current thread's version 2 cgroup.", Example: `profile:hz:99 { @[cgroup] = count() }`,
 	},
 	{
-		Name: "cgroupid", Signatures: sigs("uint64 cgroupid(const string path)"), Least: 1, Most: 1, Lower: bound(object.BindCgroup),
+		Name: "cgroupid", Signatures: sigs("uint64 cgroupid(const string path)"), MinArgs: 1, MaxArgs: 1, Lower: bound(object.BindCgroup),
 		Doc:     "The id of the version 2 cgroup at a path, which is looked up at the start.",
 		Example: `profile:hz:99 /cgroup == cgroupid("/sys/fs/cgroup/system.slice")/ { @ = count() }`,
 	},
 	{
-		Name: "cgroup_path", Signatures: sigs("cgroup_path(uint64 id, const string filter = \"*\")"), Least: 1, Most: 2, Lower: cgroupPath,
+		Name: "cgroup_path", Signatures: sigs("cgroup_path(uint64 id, const string filter = \"*\")"), MinArgs: 1, MaxArgs: 2, Lower: cgroupPath,
 		Doc:     "The paths of a cgroup, which are looked up when it is printed. The filter is a wildcard on the hierarchies, of which version 2 is `unified`.",
-		Example: `profile:hz:99 { @[cgroup_path(cgroup, "unified")] = count() }`,
+		Example: `begin { print(cgroup_path(cgroup, "unified")); exit() }`,
 	},
 }
 
-func taskID(id, first string) func(Call) ir.Expr {
+func taskID(id string, fact ir.Fact, first string) func(Call) ir.Expr {
 	return func(c Call) ir.Expr {
 		if c.Len() == 1 && (c.Word(0) == "" || c.Word(0) == "curtask") {
 			task := c.Arg(0)
@@ -99,7 +102,7 @@ func taskID(id, first string) func(Call) ir.Expr {
 		if c.Len() == 1 && choice(c, 0, "curr_ns", "init") == "init" {
 			return ir.C(ir.Uint32, "", first)
 		}
-		return ir.C(ir.Uint32, "task.h", "kt_"+id+"()")
+		return ir.C(ir.Uint32, "task.h", "kt_"+id+"()").Giving(fact)
 	}
 }
 
@@ -119,10 +122,15 @@ func bound(kind object.BindingKind) func(Call) ir.Expr {
 	}
 }
 
+// nameOf makes a number print as its name. The mark is that of a row in internal/named.
+func nameOf(mark object.Mark, number ir.Expr, text string) ir.Expr {
+	return &ir.Convert{Typed: ir.Typed{T: &ir.Type{Kind: ir.Marked, Mark: mark, Text: text}}, X: number}
+}
+
 func cgroupPath(c Call) ir.Expr {
-	t := &ir.Type{Kind: ir.Marked, Mark: object.MarkCgroup, Text: "*"}
+	filter := "*"
 	if c.Len() == 2 {
-		t.Text = literal(c, 1)
+		filter = literal(c, 1)
 	}
-	return &ir.Convert{Typed: ir.Typed{T: t}, X: integer(c, 0)}
+	return nameOf(object.MarkCgroup, integer(c, 0), filter)
 }

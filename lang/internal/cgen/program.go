@@ -86,7 +86,7 @@ func (u *unit) program(source *ir.Program) {
 	for i, p := range block.Probes {
 		patterns[i] = p.Pattern
 	}
-	u.code = append(u.code, line{}, line{text: fmt.Sprintf("// ---- line %d: %s ----", g.origin.line, comment(strings.Join(patterns, ", ")))})
+	u.code = append(u.code, line{}, line{text: heading(fmt.Sprintf("line %d: %s", g.origin.line, comment(strings.Join(patterns, ", "))))})
 
 	body := g.capture(g.body)
 	if len(body) > mostLines {

@@ -1,13 +1,8 @@
 package cgen
 
 import (
-	"strings"
-
 	"github.com/ktrace/ktrace/lang/internal/ir"
 )
-
-// bootClock is the C of nsecs.
-const bootClock = "bpf_ktime_get_boot_ns()"
 
 // A stamp is the time of the record that is being built. A record that shows
 // the time takes that same reading, so that printed times rise across CPUs.
@@ -23,7 +18,7 @@ func firstClock(values ...ir.Expr) *ir.Call {
 		var found *ir.Call
 		switch value := value.(type) {
 		case *ir.Call:
-			if len(value.Args) == 0 && strings.Contains(value.Code, bootClock) {
+			if value.Gives == ir.BootTime {
 				return value
 			}
 			found = firstClock(value.Args...)
@@ -47,7 +42,7 @@ func (g *generator) stamped(e *ir.Call) string {
 		return e.Code
 	}
 	g.stamp.held = g.hold("kt_stamp()")
-	return strings.Replace(e.Code, bootClock, g.stamp.held, 1)
+	return g.stamp.held
 }
 
 // takeStamp gives the time to send a record with. A record that was sent from

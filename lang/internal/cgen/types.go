@@ -91,7 +91,7 @@ func (u *unit) markedType(t *ir.Type) string {
 		return u.typedef(marker, "struct {\n\tu64 family;\n\tu8 address[16];\n} %s")
 	case !t.IsScalar():
 		return u.typedef(marker, fmt.Sprintf("u8 %%s[%d]", t.Size))
-	case t.Mark == object.MarkTime || t.Mark == object.MarkCgroup:
+	case t.Mark.HasText():
 		marker.Number = u.text(t.Text)
 	}
 	return u.typedef(marker, "u64 %s")

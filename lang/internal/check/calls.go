@@ -42,7 +42,7 @@ func (c *checker) call(site syntax.Expr, e *syntax.Call, u use) ir.Expr {
 
 func (c *checker) builtinCall(b *builtin.Builtin, site syntax.Expr, e *syntax.Call, u use) *call {
 	span := site.Span()
-	if len(e.Args) < b.Least || len(e.Args) > b.Most {
+	if len(e.Args) < b.MinArgs || len(e.Args) > b.MaxArgs {
 		c.fail(span, "usage: "+strings.Join(b.Signatures, "\n       "), "%s takes %s, not %d", e.Name, argumentCount(b), len(e.Args))
 	}
 	if kind := c.instance.Kind; b.Where != nil && !b.Where.Allows(kind.Traits()) {
@@ -59,14 +59,14 @@ func (c *checker) builtinCall(b *builtin.Builtin, site syntax.Expr, e *syntax.Ca
 
 func argumentCount(b *builtin.Builtin) string {
 	switch {
-	case b.Most == 0:
+	case b.MaxArgs == 0:
 		return "no arguments"
-	case b.Least == 1 && b.Most == 1:
+	case b.MinArgs == 1 && b.MaxArgs == 1:
 		return "1 argument"
-	case b.Least == b.Most:
-		return fmt.Sprintf("%d arguments", b.Most)
+	case b.MinArgs == b.MaxArgs:
+		return fmt.Sprintf("%d arguments", b.MaxArgs)
 	}
-	return fmt.Sprintf("%d to %d arguments", b.Least, b.Most)
+	return fmt.Sprintf("%d to %d arguments", b.MinArgs, b.MaxArgs)
 }
 
 // call gives a builtin what it asks for; see builtin.Call.

@@ -132,23 +132,10 @@ func (c *checker) program(in *instance) {
 	c.attempt(func() { in.Body = c.expr(in.block.Body, discarded) })
 	if condition != nil {
 		in.Body = &ir.If{Typed: ir.Typed{T: ir.VoidType}, Condition: condition, Then: in.Body}
-		if in.Stacks&object.UsesUserAddresses != 0 && holdsOnlyInCommand(in.block.Predicate) {
+		if in.Stacks&object.UsesUserAddresses != 0 && ir.HoldsOnlyInCommand(condition) {
 			in.Stacks |= object.OnlyInCommand
 		}
 	}
-}
-
-// holdsOnlyInCommand reports whether a condition requires pid == cpid.
-func holdsOnlyInCommand(condition syntax.Expr) bool {
-	is := func(e syntax.Expr, builtin string) bool {
-		name, ok := e.(*syntax.Name)
-		return ok && name.Name == builtin
-	}
-	both, ok := condition.(*syntax.Binary)
-	if ok && both.Op == "&&" {
-		return holdsOnlyInCommand(both.X) || holdsOnlyInCommand(both.Y)
-	}
-	return ok && both.Op == "==" && (is(both.X, "pid") && is(both.Y, "cpid") || is(both.X, "cpid") && is(both.Y, "pid"))
 }
 
 // site returns the site that the program is checked for, or nil if sites are chosen at load.

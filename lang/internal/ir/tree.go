@@ -149,6 +149,8 @@ type (
 		Header string
 		// Scratch is set where the code indexes its values, which the verifier does not allow on the stack.
 		Scratch bool
+		// Gives is what the result is known to be.
+		Gives Fact
 	}
 )
 

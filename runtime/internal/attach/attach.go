@@ -24,8 +24,9 @@ type attempts map[*Site][]*mechanism
 
 // Attach loads the programs of spec, which use the maps given, and attaches
 // them. With Follow it attaches object.ProgramFork too. If it fails, it leaves nothing in the kernel.
-func (plan *Plan) Attach(ctx context.Context, spec *ebpf.CollectionSpec, created map[string]*ebpf.Map) (*Probes, error) {
-	p := &Probes{Plan: plan, spec: spec, maps: created, holes: map[string][]int{}}
+// Hardware events ask for the branch_sample_type given, unless that is 0.
+func (plan *Plan) Attach(ctx context.Context, spec *ebpf.CollectionSpec, created map[string]*ebpf.Map, branchSample uint64) (*Probes, error) {
+	p := &Probes{Plan: plan, branchSample: branchSample, spec: spec, maps: created, holes: map[string][]int{}}
 	p.abilities = sync.OnceValue(func() abilities { return readAbilities(plan.options.Finder.Kernel()) })
 	p.syscallPeers = sync.OnceValue(p.countSyscallPeers)
 	p.layouts = sync.OnceValues(p.relocationTargets)

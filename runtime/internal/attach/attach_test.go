@@ -116,7 +116,7 @@ SEC("kprobe") int block(void *ctx)
 	if err != nil {
 		t.Fatal(err)
 	}
-	_, err = plan.Attach(t.Context(), spec, nil)
+	_, err = plan.Attach(t.Context(), spec, nil, 0)
 	if err == nil || !strings.HasPrefix(err.Error(), "test.kt:3:3: error: the kernel's verifier rejects this for begin: R0 invalid mem access") {
 		t.Fatalf("got %v", err)
 	}

@@ -53,10 +53,12 @@ func sizeOf(t btf.Type) int {
 	return size
 }
 
+// The flags among a site's facts.
+const resultSigned, resultVoid = 1 << 48, 2 << 48
+
 // facts returns what kt_site_facts gives at a site: its number, its words of
 // arguments on the stack, and how to widen its result.
 func (p *Probes) facts(site *Site) uint64 {
-	const resultSigned, resultVoid = 1 << 48, 2 << 48
 	facts := uint64(site.Number)
 	if !p.usesHole(site, holeAreaRegisters) && !p.usesHole(site, holeResult) {
 		return facts // which spares most runs a look at the signature

@@ -253,8 +253,10 @@ func (f filler) area(offset int, names []string, size int) (filling, error) {
 	return f.register(names[offset/8])
 }
 
+// The flags in the hole of a tracepoint field's bytes.
+const fieldDynamic, fieldRelative = 1 << 32, 2 << 32
+
 func (f filler) field(hole object.Hole) (filling, error) {
-	const dynamic, relative = 1 << 32, 2 << 32
 	member, err := f.lookUp(hole.Name)
 	if err != nil {
 		return filling{}, err
@@ -270,7 +272,7 @@ func (f filler) field(hole object.Hole) (filling, error) {
 		}
 		return filling{offset, width}, nil
 	}
-	flags := map[string]uint64{probe.DataLocTypedef: dynamic, probe.RelLocTypedef: dynamic | relative}[member.Type.TypeName()]
+	flags := map[string]uint64{probe.DataLocTypedef: fieldDynamic, probe.RelLocTypedef: fieldDynamic | fieldRelative}[member.Type.TypeName()]
 	return constant(offset | uint64(size)<<16 | flags), nil
 }
 

@@ -57,27 +57,40 @@ const (
 	fewFunctionsUnbatched = 64
 )
 
-// mechanisms lists the ways to attach a site, in the order to try them. peers counts the sites of its kind.
+// A chooser lists the ways to attach a site, in the order to try them. peers counts the sites of its kind.
+type chooser func(p *Probes, site *Site, peers int) ([]*mechanism, error)
+
+var choosers = map[probe.Kind]chooser{
+	probe.Begin:         always(byKtrace),
+	probe.End:           always(byKtrace),
+	probe.Interval:      always(byKtrace),
+	probe.Self:          always(byKtrace),
+	probe.Kprobe:        (*Probes).kprobeMechanisms,
+	probe.Kretprobe:     (*Probes).kprobeMechanisms,
+	probe.Fentry:        always(byFentry),
+	probe.Fexit:         always(byFexit),
+	probe.Tracepoint:    (*Probes).tracepointMechanisms,
+	probe.RawTracepoint: always(byRawTracepoint),
+	probe.Uprobe:        (*Probes).uprobeMechanisms,
+	probe.Uretprobe:     (*Probes).uprobeMechanisms,
+	probe.USDT:          (*Probes).uprobeMechanisms,
+	probe.Profile:       always(byCounter),
+	probe.Software:      always(byCounter),
+	probe.Hardware:      always(byCounter),
+	probe.Watchpoint:    always(byWatchpoint),
+	probe.Iter:          always(byIterator),
+}
+
+func always(m *mechanism) chooser {
+	return func(*Probes, *Site, int) ([]*mechanism, error) { return []*mechanism{m}, nil }
+}
+
 func (p *Probes) mechanisms(site *Site, peers int) ([]*mechanism, error) {
-	switch site.Kind {
-	case probe.Kprobe, probe.Kretprobe:
-		return p.kprobeMechanisms(site, peers)
-	case probe.Uprobe, probe.Uretprobe, probe.USDT:
-		return p.uprobeMechanisms(site)
-	case probe.Fentry, probe.Fexit:
-		return []*mechanism{trampolineFor(site)}, nil
-	case probe.Tracepoint:
-		return p.tracepointMechanisms(site), nil
-	case probe.RawTracepoint:
-		return []*mechanism{byRawTracepoint}, nil
-	case probe.Profile, probe.Software, probe.Hardware:
-		return []*mechanism{byCounter}, nil
-	case probe.Watchpoint:
-		return []*mechanism{byWatchpoint}, nil
-	case probe.Iter:
-		return []*mechanism{byIterator}, nil
+	choose := choosers[site.Kind]
+	if choose == nil {
+		return nil, fmt.Errorf("ktrace has no way to attach %s probes", site.Kind)
 	}
-	return []*mechanism{byKtrace}, nil
+	return choose(p, site, peers)
 }
 
 func forcedInVain(name string, why error) error {
@@ -170,7 +183,7 @@ func (p *Probes) trampolineObstacle(site *Site) error {
 	return nil
 }
 
-func (p *Probes) uprobeMechanisms(site *Site) ([]*mechanism, error) {
+func (p *Probes) uprobeMechanisms(site *Site, _ int) ([]*mechanism, error) {
 	obstacle := p.abilities().uprobeMulti
 	if p.processOf(site) != 0 && !p.abilities().multiSeesThreads {
 		obstacle = cmp.Or(obstacle, errors.New("on this kernel it sees only one thread of a process"))

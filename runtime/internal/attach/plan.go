@@ -72,8 +72,6 @@ type request struct {
 type Plan struct {
 	// Sites has those of begin, end, interval and self blocks in source order.
 	Sites []*Site
-	// BranchSample, if set before Attach, is the branch_sample_type that hardware events ask for.
-	BranchSample uint64
 
 	manifest *object.Manifest
 	options  Options

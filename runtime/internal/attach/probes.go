@@ -16,6 +16,7 @@ import (
 type Probes struct {
 	*Plan
 
+	branchSample uint64
 	spec         *ebpf.CollectionSpec
 	maps         map[string]*ebpf.Map
 	holes        map[string][]int // by program

@@ -7,8 +7,8 @@ import (
 	"github.com/cilium/ebpf"
 	"golang.org/x/sys/unix"
 
-	"github.com/ktrace/ktrace/bpf/find"
 	"github.com/ktrace/ktrace/bpf/probe"
+	"github.com/ktrace/ktrace/internal/proc"
 )
 
 // An event that a new thread inherits loses its cookie, so these sites are numbered by a hole.
@@ -28,7 +28,7 @@ func everyCPU() (scopes []scope) {
 }
 
 func everyThread(pid int) (scopes []scope) {
-	for _, id := range find.Threads(pid) {
+	for _, id := range proc.Threads(pid) {
 		if id != pid { // which is there without /proc too
 			scopes = append(scopes, scope{id, anyCPU})
 		}
@@ -71,9 +71,9 @@ func attachCounter(p *Probes, program *ebpf.Program, sites []*Site, _ bool) ([]*
 	case probe.Hardware:
 		attr.Type = unix.PERF_TYPE_HARDWARE
 	}
-	if site.Kind == probe.Hardware && p.BranchSample != 0 {
+	if site.Kind == probe.Hardware && p.branchSample != 0 {
 		withBranches := attr
-		withBranches.Sample_type, withBranches.Branch_sample_type = unix.PERF_SAMPLE_BRANCH_STACK, p.BranchSample
+		withBranches.Sample_type, withBranches.Branch_sample_type = unix.PERF_SAMPLE_BRANCH_STACK, p.branchSample
 		if holds, err := holdEach(program, withBranches, everyCPU()); err == nil {
 			return holds, nil
 		}

@@ -18,7 +18,7 @@ var (
 )
 
 // tracepointMechanisms prefers the raw tracepoint where the script cannot tell. It costs less, and detaches at once.
-func (p *Probes) tracepointMechanisms(site *Site) []*mechanism {
+func (p *Probes) tracepointMechanisms(site *Site, _ int) ([]*mechanism, error) {
 	// A raw tracepoint has another context, and its own frames on the kernel's stack.
 	tells := slices.ContainsFunc(site.Programs, func(program *object.Program) bool {
 		return program.Registers || program.Stacks&object.UsesKernelAddresses != 0 ||
@@ -35,9 +35,9 @@ func (p *Probes) tracepointMechanisms(site *Site) []*mechanism {
 		raw = byRawTracepoint
 	}
 	if raw == nil {
-		return []*mechanism{byTracepoint}
+		return []*mechanism{byTracepoint}, nil
 	}
-	return []*mechanism{raw, byTracepoint}
+	return []*mechanism{raw, byTracepoint}, nil
 }
 
 func attachTracepoint(p *Probes, program *ebpf.Program, sites []*Site, _ bool) ([]*hold, error) {

@@ -9,6 +9,8 @@ import (
 	"time"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/ktrace/ktrace/internal/proc"
 )
 
 func start(t *testing.T, argv ...string) *Child {
@@ -85,7 +87,7 @@ func TestStubbornCommandIsKilledAndWatched(t *testing.T) {
 		t.Fatal(err)
 	}
 	var descendants []int
-	if err := VisitDescendants(os.Getpid(), func(pid int) { descendants = append(descendants, pid) }); err != nil || !slices.Contains(descendants, c.PID) {
+	if err := proc.VisitDescendants(os.Getpid(), func(pid int) { descendants = append(descendants, pid) }); err != nil || !slices.Contains(descendants, c.PID) {
 		t.Errorf("the descendants %v lack %d: %v", descendants, c.PID, err)
 	}
 	select {

@@ -5,9 +5,6 @@ import (
 	"fmt"
 	"math"
 	"os"
-	"path/filepath"
-	"strconv"
-	"strings"
 
 	"golang.org/x/sys/unix"
 )
@@ -52,30 +49,3 @@ func (w *Watcher) Exited() <-chan struct{} { return w.exited }
 
 // Close stops watching.
 func (w *Watcher) Close() error { return w.pidfd.Close() }
-
-// VisitDescendants calls visit for each process below pid, parents first. A
-// parent is visited before its children are listed, so that a caller that
-// follows forks from then on misses none.
-func VisitDescendants(pid int, visit func(pid int)) error {
-	if self, _ := os.Readlink("/proc/self"); self != strconv.Itoa(os.Getpid()) {
-		return errors.New("/proc does not belong to this pid namespace; mount one that does")
-	}
-	if _, err := os.Stat("/proc/thread-self/children"); err != nil {
-		return errors.New("this kernel does not list a process's children (CONFIG_PROC_CHILDREN)")
-	}
-	seen := map[int]bool{pid: true}
-	for queue := []int{pid}; len(queue) > 0; queue = queue[1:] {
-		lists, _ := filepath.Glob(fmt.Sprintf("/proc/%d/task/*/children", queue[0]))
-		for _, list := range lists {
-			text, _ := os.ReadFile(list) // the thread may have ended
-			for field := range strings.FieldsSeq(string(text)) {
-				if child, err := strconv.Atoi(field); err == nil && !seen[child] {
-					seen[child] = true
-					visit(child)
-					queue = append(queue, child)
-				}
-			}
-		}
-	}
-	return nil
-}

@@ -1,5 +1,4 @@
-// Package host answers questions about the system that ktrace runs on: its
-// privileges, its namespaces, and the names of users and cgroups.
+// Package host answers questions about ktrace's own process: its privileges and its namespaces.
 package host
 
 import (

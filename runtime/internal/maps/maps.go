@@ -16,8 +16,8 @@ import (
 	"github.com/cilium/ebpf"
 
 	"github.com/ktrace/ktrace/bpf/object"
+	"github.com/ktrace/ktrace/internal/proc"
 	"github.com/ktrace/ktrace/runtime/event"
-	"github.com/ktrace/ktrace/runtime/internal/ring"
 )
 
 // Store is the maps of one run, numbered as in the manifest. It is safe for concurrent use.
@@ -47,7 +47,7 @@ func NewStore(manifest *object.Manifest, specs map[string]*ebpf.MapSpec, created
 		if t.layout, err = newLayout(specs[m.Symbol], m); err != nil {
 			return nil, err
 		}
-		t.walker, t.putter = walker{source: t.kernel, layout: &t.layout}, putter{target: t.kernel}
+		t.walker, t.inserter = walker{source: t.kernel, layout: &t.layout}, inserter{target: t.kernel}
 		s.tables = append(s.tables, t)
 	}
 	return s, nil
@@ -146,14 +146,14 @@ func (s *Store) Close() (err error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	for _, t := range s.tables {
-		err = errors.Join(err, t.walker.close(), t.putter.close())
+		err = errors.Join(err, t.walker.close(), t.inserter.close())
 	}
 	return err
 }
 
 // wait settles every generation that has ended, in all maps.
 func (s *Store) wait() error {
-	start := ring.Now()
+	start := proc.Now()
 	current := make([]uint32, len(s.tables))
 	for i := range current {
 		current[i] = s.generation(i)

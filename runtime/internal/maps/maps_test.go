@@ -10,9 +10,9 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/ktrace/ktrace/bpf/object"
+	"github.com/ktrace/ktrace/internal/proc"
 	"github.com/ktrace/ktrace/runtime/event"
 	"github.com/ktrace/ktrace/runtime/internal/host"
-	"github.com/ktrace/ktrace/runtime/internal/ring"
 )
 
 type testKey struct {
@@ -73,7 +73,7 @@ func (f *fixture) bump() (old uint32) { return f.generation.Add(1) - 1 }
 
 func (f *fixture) expect(t *testing.T, generation uint32, keys int, sum uint64) {
 	t.Helper()
-	entries, err := f.Read(0, generation, ring.Now())
+	entries, err := f.Read(0, generation, proc.Now())
 	if err != nil {
 		t.Fatal(err)
 	}

@@ -14,9 +14,9 @@ import (
 type table struct {
 	*object.Map
 	layout
-	kernel *ebpf.Map
-	walker walker
-	putter putter
+	kernel   *ebpf.Map
+	walker   walker
+	inserter inserter
 
 	// The generations before settled no longer change. Those before taken have
 	// left the kernel, and are in old until their clear or zero comes.
@@ -100,7 +100,7 @@ func (t *table) carry(elements []element, generation uint32) error {
 		t.old[generation] = distinct(append(t.old[generation], zeroed...))
 		return nil
 	}
-	refused, err := t.putter.put(zeroed)
+	refused, err := t.inserter.put(zeroed)
 	t.uncarried += refused
 	return err
 }

@@ -10,7 +10,7 @@ import (
 
 // A walker reads a map while probes are live. Its program copies the elements into the buffer.
 type walker struct {
-	shuttle
+	transferProgram
 	source *ebpf.Map
 	layout *layout
 }

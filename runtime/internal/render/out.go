@@ -206,7 +206,7 @@ func (p *Printer) appendShown(dst []byte, v decode.Value, sparse bool) []byte {
 		return p.appendParts(dst, v, sparse)
 	case decode.Stack, decode.Branches, decode.Map:
 		return p.appendListingSummary(dst, v)
-	case decode.Time, decode.Cgroup, decode.Username:
+	case decode.Time, decode.Cgroup, decode.Username, decode.Named:
 		p.scratch = p.appendNamed(p.scratch[:0], v)
 		return p.appendText(dst, t, decode.Bytes{Data: p.scratch})
 	case decode.Enum, decode.Ksym, decode.Usym:

@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/ktrace/ktrace/btf/decode"
+	"github.com/ktrace/ktrace/runtime/event"
 )
 
 const (
@@ -111,13 +112,10 @@ func (p *Printer) appendNamed(dst []byte, v decode.Value) []byte {
 		return dst
 	case decode.Time:
 		return appendStrftime(dst, t.Text, p.moment(v))
-	case decode.Cgroup:
-		return appendTraced(p, dst, p.Names.Cgroup(v.Uint(), t.Text))
-	case decode.Username:
-		if name := p.Names.Username(uint32(v.Uint())); name != "" {
+	case decode.Cgroup, decode.Username, decode.Named:
+		if name := event.NameOf(p.Names, t.Mark, v.Uint(), t.Text); name != "" || t.Kind == decode.Cgroup {
 			return appendTraced(p, dst, name)
 		}
-		return strconv.AppendUint(dst, uint64(uint32(v.Uint())), 10)
 	case decode.Void:
 		if t.Text == "" {
 			return append(dst, "void"...)

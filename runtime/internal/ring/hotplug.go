@@ -10,6 +10,8 @@ import (
 	"time"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/ktrace/ktrace/internal/proc"
 )
 
 // cpuCheck is how often a reader looks for CPUs that have come or gone.
@@ -74,7 +76,7 @@ func (h *hotplug) readOnline() ([]int, error) {
 // checkCPUs gives each online CPU rings that work.
 func (r *Reader) checkCPUs() error {
 	h := &r.cpus
-	h.checked = Now()
+	h.checked = proc.Now()
 	online, err := h.readOnline()
 	if err != nil {
 		return err

@@ -5,6 +5,8 @@ import (
 	"sync"
 	"sync/atomic"
 	"time"
+
+	"github.com/ktrace/ktrace/internal/proc"
 )
 
 // Tick is the longest time between two rounds, in each of which every ring is
@@ -112,7 +114,7 @@ func (r *Reader) Kick() { r.alarm.ring() }
 func (r *Reader) Sync() <-chan struct{} {
 	done := make(chan struct{})
 	r.mu.Lock()
-	r.syncs = append(r.syncs, syncRequest{Now(), done})
+	r.syncs = append(r.syncs, syncRequest{proc.Now(), done})
 	r.mu.Unlock()
 	r.Kick()
 	return done
@@ -143,12 +145,12 @@ func (r *Reader) release() error {
 func (r *Reader) pump() {
 	defer close(r.done)
 	var runs []run
-	writers := newWriters(r.config.Writing, Now())
+	writers := newWriters(r.config.Writing, proc.Now())
 	for timeout := Tick; ; {
 		r.alarm.wait(timeout)
 
 		// The time comes first: whatever was written before it is in a ring by now.
-		now := Now()
+		now := proc.Now()
 		unread := writers.written(now)
 		runs = runs[:0]
 		for _, s := range r.sources {

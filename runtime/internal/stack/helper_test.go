@@ -20,7 +20,8 @@ func TestKernelRealHelperFallsBack(t *testing.T) {
 	needRoot(t)
 	spec := compileRig(t, false)
 	check(t, spec.Variables["target_pid"].Set(uint64(os.Getpid())))
-	resolver := must(Open(spec, Options{Mode: "fp"}))(t)
+	resolver := must(Open(Options{Mode: "fp"}))(t)
+	check(t, resolver.Configure(spec))
 	defer resolver.Close()
 	types := ktypes.New()
 	account, err := findAccount(types, resolver.kernel)
@@ -126,7 +127,8 @@ func TestKernelForeignRecords(t *testing.T) {
 func TestKernelBranches(t *testing.T) {
 	needRoot(t)
 	spec := compileRig(t, true)
-	resolver := must(Open(spec, Options{Mode: "fp"}))(t)
+	resolver := must(Open(Options{Mode: "fp"}))(t)
+	check(t, resolver.Configure(spec))
 	defer resolver.Close()
 	at := func(name string, offset uint64) uint64 {
 		address, found := resolver.kernel.Lookup(name)

@@ -60,7 +60,7 @@ func TestKernelLBRModel(t *testing.T) {
 	defer runtime.UnlockOSThread()
 	thread := startStepped(t, program)
 	check(t, spec.Variables["target_pid"].Set(uint64(thread.pid)))
-	resolver := must(Open(spec, Options{Use: object.UsesUserStack, Mode: "fp", PID: thread.pid}))(t)
+	resolver := must(Open(Options{Use: object.UsesUserStack, Mode: "fp", PID: thread.pid}))(t)
 	defer resolver.Close()
 
 	rigs := map[object.LBRMode]*rig{}

@@ -5,7 +5,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/ktrace/ktrace/runtime/internal/symbol"
+	"github.com/ktrace/ktrace/internal/proc"
 )
 
 // notice is one sideband record. The layouts are in linux/perf_event.h.
@@ -49,7 +49,7 @@ func (s *sideband) apply(n notice) {
 		}
 	case unix.PERF_RECORD_LOST:
 		s.lost.Add(n.u64(8))
-		s.processes.Doubt(n.time)
+		s.processes.MarkStale(n.time)
 	default:
 		s.applyToProcess(n)
 	}
@@ -63,9 +63,9 @@ func (s *sideband) applyToProcess(n notice) {
 	switch n.kind {
 	case unix.PERF_RECORD_MMAP2:
 		start := n.u64(8)
-		s.processes.Map(pid, symbol.Mapping{
+		s.processes.Map(pid, proc.Mapping{
 			Start: start, End: start + n.u64(16), Offset: n.u64(24),
-			Device: unix.Mkdev(n.u32(32), n.u32(36)), Inode: n.u64(40), Generation: uint32(n.u64(48)), Path: n.text(64),
+			FileID: proc.FileID{Device: unix.Mkdev(n.u32(32), n.u32(36)), Inode: n.u64(40), Generation: uint32(n.u64(48))}, Path: n.text(64),
 		}, n.time)
 	case unix.PERF_RECORD_COMM:
 		if n.misc&unix.PERF_RECORD_MISC_COMM_EXEC != 0 {

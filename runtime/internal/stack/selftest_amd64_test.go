@@ -8,7 +8,7 @@ import (
 	"testing"
 
 	"github.com/ktrace/ktrace/bpf/object"
-	"github.com/ktrace/ktrace/runtime/internal/ring"
+	"github.com/ktrace/ktrace/internal/proc"
 )
 
 func TestSelfTestWantsItsCallsInOrder(t *testing.T) {
@@ -41,12 +41,12 @@ func TestKernelSelfTestKnowsItsChain(t *testing.T) {
 	if errno := c.outer(); errno != 0 {
 		t.Fatal(errno)
 	}
-	resolver := must(Open(nil, Options{}))(t)
+	resolver := must(Open(Options{}))(t)
 	defer resolver.Close()
 	for i, want := range []string{".middle", ".outer", t.Name()} {
 		from := uint64(c.chain[i]) - 5
-		memory := resolver.processes.Memory(uint32(os.Getpid()), ring.Now(), from)
-		name := resolver.Symbol(uint32(os.Getpid()), from, ring.Now()).Symbol
+		memory := resolver.processes.Memory(uint32(os.Getpid()), proc.Now(), from)
+		name := resolver.Symbol(uint32(os.Getpid()), from, proc.Now()).Symbol
 		callee := uint64(reflect.ValueOf([]func(*camera) syscall.Errno{(*camera).inner, (*camera).middle, (*camera).outer}[i]).Pointer())
 		if after, _, ok := memory.Call(from, callee); !ok || after != from+5 || !strings.HasSuffix(name, want) {
 			t.Errorf("call %d is at %#x in %q: it is a call of the next function: %v", i, from, name, ok)

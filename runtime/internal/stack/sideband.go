@@ -14,6 +14,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/ktrace/ktrace/bpf/object"
+	"github.com/ktrace/ktrace/internal/proc"
 	"github.com/ktrace/ktrace/runtime/internal/ring"
 	"github.com/ktrace/ktrace/runtime/internal/symbol"
 )
@@ -92,7 +93,7 @@ func (s *sideband) open() (err error) {
 func (s *sideband) reopen() error {
 	s.drain()
 	err := errors.Join(s.close(), s.open())
-	s.processes.Doubt(ring.Now())
+	s.processes.MarkStale(proc.Now())
 	return err
 }
 
@@ -166,7 +167,7 @@ func (s *sideband) listen() {
 func (s *sideband) drain() (waiting bool) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	horizon := ring.Now()
+	horizon := proc.Now()
 	for _, r := range s.rings {
 		r.Read(func(kind uint32, misc uint16, body []byte) {
 			s.pending = append(s.pending, newNotice(kind, misc, bytes.Clone(body)))

@@ -18,7 +18,6 @@ import (
 	"github.com/ktrace/ktrace/bpf/object"
 	"github.com/ktrace/ktrace/btf/ktypes"
 	"github.com/ktrace/ktrace/runtime/event"
-	"github.com/ktrace/ktrace/runtime/internal/ring"
 	"github.com/ktrace/ktrace/runtime/internal/symbol"
 )
 
@@ -54,16 +53,12 @@ type Resolver struct {
 	sideband  *sideband // nil if the programs capture no address
 	lbr       *lbr      // nil if it is off
 
-	// Tidy's last marking began and ended at these boot times. marked is 0 once it is swept.
-	markStart, marked uint64
-
 	closing chan struct{}
 	closed  sync.Once
 }
 
-// Open starts to follow the code that the run will see, and sets the constants
-// of spec that choose the source of user stacks. Call it before any probe is live.
-func Open(spec *ebpf.CollectionSpec, options Options) (_ *Resolver, err error) {
+// Open starts to follow the code that the run will see. Call it before any probe is live.
+func Open(options Options) (_ *Resolver, err error) {
 	symbols := symbol.Options{
 		DebugDirs: options.DebugDirs, Demangle: options.Demangle, DebugInfo: options.DebugInfo, Warn: options.Warn,
 	}
@@ -73,9 +68,7 @@ func Open(spec *ebpf.CollectionSpec, options Options) (_ *Resolver, err error) {
 			return nil, err
 		}
 	}
-	if r.lbr, err = chooseLBR(&options, r.kernel); err == nil && r.lbr != nil {
-		err = r.lbr.configure(spec)
-	}
+	r.lbr, err = chooseLBR(&options, r.kernel)
 	if err == nil && options.Use != 0 {
 		r.sideband, err = openSideband(options.Use, options.PID, r.kernel, r.processes)
 	}
@@ -86,6 +79,14 @@ func Open(spec *ebpf.CollectionSpec, options Options) (_ *Resolver, err error) {
 		go r.watchModules()
 	}
 	return r, nil
+}
+
+// Configure sets the constants of spec that choose the source of user stacks.
+func (r *Resolver) Configure(spec *ebpf.CollectionSpec) error {
+	if r.lbr == nil {
+		return nil
+	}
+	return r.lbr.configure(spec)
 }
 
 // watchModules reads the kernel's symbols while the run starts, and again when its modules change.
@@ -136,28 +137,18 @@ func (r *Resolver) Lost() uint64 {
 // Programs describes the BPF programs that have been seen so far, oldest first.
 func (r *Resolver) Programs() []*event.Program { return r.kernel.Programs() }
 
-// Tidy forgets the processes that nothing refers to any more, once there are
-// many. All events up to the boot time delivered have been printed, and held
-// visits every user stack and user symbol that a map holds.
-//
-// A map that was cleared is out of held's sight until its print is delivered,
-// so the processes are marked in one call and swept in a later one.
-func (r *Resolver) Tidy(delivered uint64, held func(visit func(blob []byte)) error) {
-	if r.marked == 0 && r.processes.Crowded() {
-		start := ring.Now()
-		err := held(func(data []byte) {
-			if b := blob(data); b.words() > object.UserStackHeader {
-				r.processes.Keep(b.info().PID(), b.time())
-			}
-		})
-		if err == nil { // otherwise printing the map will say what is wrong with it
-			r.markStart, r.marked = start, ring.Now()
-		}
-	} else if r.marked != 0 && delivered > r.marked {
-		r.processes.Prune(r.markStart)
-		r.marked = 0
+// NeedsPrune reports whether so many processes have come and gone that Prune is worth its cost.
+func (r *Resolver) NeedsPrune() bool { return r.processes.NeedsPrune() }
+
+// Keep saves from the next Prune the process of a user stack or symbol.
+func (r *Resolver) Keep(data []byte) {
+	if b := blob(data); b.words() > object.UserStackHeader {
+		r.processes.Keep(b.info().PID(), b.time())
 	}
 }
+
+// Prune forgets the processes that ended before a boot time and were not kept.
+func (r *Resolver) Prune(before uint64) { r.processes.Prune(before) }
 
 // Close releases the events and the files.
 func (r *Resolver) Close() (err error) {

@@ -3,49 +3,21 @@ package stack
 import (
 	"errors"
 	"fmt"
-	"os"
-	"strconv"
 	"unsafe"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/ktrace/ktrace/internal/proc"
 )
-
-// numberedEntries lists the processes or threads in a folder of /proc.
-func numberedEntries(folder string) (ids []int) {
-	entries, _ := os.ReadDir(folder) // a process that is gone has none
-	for _, entry := range entries {
-		if id, err := strconv.Atoi(entry.Name()); err == nil {
-			ids = append(ids, id)
-		}
-	}
-	return ids
-}
-
-func threadsOf(pid int) []int { return numberedEntries(fmt.Sprintf("/proc/%d/task", pid)) }
-
-// family lists a process and the descendants that it has now.
-func family(pid int) []int {
-	pids := []int{pid}
-	for i := 0; i < len(pids); i++ {
-		for _, tid := range threadsOf(pids[i]) {
-			children, err := os.Open(fmt.Sprintf("/proc/%d/task/%d/children", pids[i], tid))
-			for child := 0; err == nil; {
-				if _, err = fmt.Fscan(children, &child); err == nil {
-					pids = append(pids, child)
-				}
-			}
-			children.Close()
-		}
-	}
-	return pids
-}
 
 // processesIn lists the processes of a run that follows pid, or the whole system if that is 0.
 func processesIn(pid int) []int {
 	if pid == 0 {
-		return numberedEntries("/proc")
+		return proc.All()
 	}
-	return family(pid)
+	pids := []int{pid}
+	_ = proc.VisitDescendants(pid, func(child int) { pids = append(pids, child) }) // --follow warns of it
+	return pids
 }
 
 // events is a set of perf events that are only held open.
@@ -71,7 +43,7 @@ func (e *events) close() {
 // Threads that start later inherit their events.
 func eachThread(pid int, open func(tid int) error) error {
 	for _, process := range processesIn(pid) {
-		for _, tid := range threadsOf(process) {
+		for _, tid := range proc.Threads(process) {
 			if err := open(tid); errors.Is(err, unix.EMFILE) {
 				return fmt.Errorf("there are more threads than ktrace may open files: raise the limit with ulimit -n: %w", err)
 			} else if err != nil && !errors.Is(err, unix.ESRCH) {

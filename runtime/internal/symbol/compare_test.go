@@ -7,7 +7,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/ktrace/ktrace/runtime/internal/ring"
+	"github.com/ktrace/ktrace/internal/proc"
 )
 
 // The first and the last byte of each function in the running kernel's vmlinux
@@ -42,7 +42,7 @@ func TestAgainstVmlinux(t *testing.T) {
 				continue
 			}
 			nameAt := func(offset uint64) string {
-				return show(k.AppendFrames(nil, s.Value-start+running+offset, Exact, ring.Now()))
+				return show(k.AppendFrames(nil, s.Value-start+running+offset, Exact, proc.Now()))
 			}
 			total++
 			if name := nameAt(0); !slices.Contains(namesAt[s.Value], name) {

@@ -2,11 +2,10 @@ package symbol
 
 import (
 	"os"
-	"strconv"
 	"sync"
 	"time"
 
-	"golang.org/x/sys/unix"
+	"github.com/ktrace/ktrace/internal/proc"
 )
 
 // containers keeps a mount namespace alive for a moment after each exec in it. A
@@ -17,33 +16,26 @@ type containers struct {
 }
 
 type container struct {
-	namespace, root *os.File
-	release         *time.Timer
+	namespace *os.File
+	root      *proc.Root
+	release   *time.Timer
 }
 
 const (
 	containerGrace = 2 * time.Second
-	mostContainers = 64
+	maxContainers  = 64
 )
-
-var ownNamespace = sync.OnceValue(func() string { return mountNamespace(uint32(os.Getpid())) })
-
-// mountNamespace returns "" for a process that is gone.
-func mountNamespace(pid uint32) string {
-	name, _ := os.Readlink(procPath(pid, "ns/mnt"))
-	return name
-}
 
 // hold returns the name of a process's mount namespace, or "" if it is gone.
 func (cs *containers) hold(pid uint32) string {
-	name := mountNamespace(pid)
+	name := proc.MountNamespace(int(pid))
 	cs.mu.Lock()
 	defer cs.mu.Unlock()
-	if name == "" || name == ownNamespace() || len(cs.held) >= mostContainers && cs.held[name] == nil {
+	if name == "" || name == proc.OwnMountNamespace() || len(cs.held) >= maxContainers && cs.held[name] == nil {
 		return name
 	}
-	namespace, err := os.Open(procPath(pid, "ns/mnt"))
-	root := openFolder(procPath(pid, "root")) // anew, since it may have changed
+	namespace, err := os.Open(proc.Path(int(pid), "ns/mnt"))
+	root := proc.OpenRoot(proc.Path(int(pid), "root")) // anew, since it may have changed
 	if err != nil || root == nil {
 		namespace.Close()
 		root.Close()
@@ -76,7 +68,7 @@ func (cs *containers) rootPath(name string) string {
 	cs.mu.Lock()
 	defer cs.mu.Unlock()
 	if c := cs.held[name]; c != nil {
-		return "/proc/self/fd/" + strconv.Itoa(int(c.root.Fd()))
+		return c.root.Path()
 	}
 	return ""
 }
@@ -87,10 +79,4 @@ func (cs *containers) close() {
 	for name := range cs.held {
 		cs.drop(name)
 	}
-}
-
-// openFolder returns nil if it cannot.
-func openFolder(path string) *os.File {
-	folder, _ := os.OpenFile(path, unix.O_PATH|unix.O_DIRECTORY, 0)
-	return folder
 }

@@ -11,6 +11,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/ktrace/ktrace/internal/proc"
 	"github.com/ktrace/ktrace/runtime/event"
 )
 
@@ -55,11 +56,11 @@ func build(t testing.TB, flags, then string) (path string, symbols map[string]ui
 }
 
 // mappingOf maps a whole file at an address.
-func mappingOf(t testing.TB, path string, start uint64) Mapping {
+func mappingOf(t testing.TB, path string, start uint64) proc.Mapping {
 	t.Helper()
 	var stat unix.Stat_t
 	check(t, unix.Stat(path, &stat))
-	return Mapping{Start: start, End: start + uint64(stat.Size), Device: stat.Dev, Inode: stat.Ino, Path: path}
+	return proc.Mapping{Start: start, End: start + uint64(stat.Size), FileID: proc.FileID{Device: stat.Dev, Inode: stat.Ino}, Path: path}
 }
 
 // show gives frames as "name@file:line", without what is not known.

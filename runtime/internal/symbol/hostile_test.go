@@ -4,70 +4,19 @@ import (
 	"bytes"
 	"debug/elf"
 	"encoding/binary"
-	"errors"
-	"io"
-	"math/rand/v2"
 	"os"
 	"path/filepath"
 	"slices"
 	"strings"
 	"testing"
-	"time"
 
 	"golang.org/x/sys/unix"
-
-	"github.com/ktrace/ktrace/runtime/internal/symbol/internal/image"
 )
 
 func readAll(t testing.TB, path string) []byte {
 	data, err := os.ReadFile(path)
 	check(t, err)
 	return data
-}
-
-// askEverything asks of a file all that a stack can, and reports whether it had a name.
-func askEverything(data []byte, addresses map[string]uint64) (named bool) {
-	m, err := image.Open(bytes.NewReader(data), int64(len(data)))
-	if err != nil {
-		return false
-	}
-	defer m.Close()
-	m.DebugLink()
-	m.Lookup("exported")
-	for _, name := range []string{"in_folded", "exported", "_init"} {
-		address, _ := m.Address(addresses[name])
-		_, found := m.Symbol(address)
-		named = named || found
-		_, _ = m.Places(address)
-		m.Call(address)
-		m.Stub(address)
-		m.IsOutermost(address)
-		if function, ok := m.Function(address); ok {
-			m.Exits(function)
-		}
-	}
-	return named
-}
-
-func TestDamagedFilesDoNotPanic(t *testing.T) {
-	path, symbols := build(t, "-g -Wl,-z,noseparate-code", "")
-	whole := readAll(t, path)
-	random := rand.New(rand.NewPCG(1, 2))
-	const runs = 3000
-	named := 0
-	for range runs {
-		data := slices.Clone(whole)
-		for range 1 + random.IntN(40) {
-			value := []uint64{0, 1, 1 << 31, 1 << 63, ^uint64(0), random.Uint64()}[random.IntN(6)]
-			copy(data[random.IntN(len(data)):], binary.LittleEndian.AppendUint64(nil, value)[:1<<random.IntN(4)])
-		}
-		if askEverything(data, symbols) {
-			named++
-		}
-	}
-	if named < runs/2 || named == runs {
-		t.Errorf("%d of %d damaged files had names, so the damage misses its mark", named, runs)
-	}
 }
 
 // A sparse file can claim any size for nothing.
@@ -95,30 +44,11 @@ func TestASlowFileKeepsItsNames(t *testing.T) {
 	var said warnings
 	p := newProcesses(t, Options{DebugInfo: true, Warn: said.add})
 	when := p.run(t, parentPID, path)
-	p.byPID[parentPID].mappings[0].file.spent = mostReadingTime
+	p.byPID[parentPID].mappings[0].file.spent = maxReadingTime
 	if got := p.name(parentPID, when, loadBase+symbols["in_folded"]); got != "hidden" {
 		t.Errorf("got %q", got)
 	}
 	said.wantOne(t, "no lines")
-}
-
-type stuckReader chan struct{}
-
-func (r stuckReader) ReadAt([]byte, int64) (int, error) {
-	<-r
-	return 0, io.EOF
-}
-
-func TestAStuckFileIsGivenUp(t *testing.T) {
-	stuck := make(stuckReader)
-	defer close(stuck)
-	r := newImpatientReader(stuck)
-	r.left.Store(int64(time.Millisecond))
-	for range 2 {
-		if _, err := r.ReadAt(make([]byte, 1), 0); !errors.Is(err, errStalled) {
-			t.Errorf("got %v", err)
-		}
-	}
 }
 
 func TestPerfMap(t *testing.T) {
@@ -159,7 +89,7 @@ func TestHostilePerfMaps(t *testing.T) {
 		m := &perfMap{path: filepath.Join(t.TempDir(), "perf-1.map"), owner: os.Getuid()}
 		check(t, create(m.path))
 		m.update(&warner{})
-		if got := m.find(0x1000).symbol; got != "" || m.read > mostPerfMap {
+		if got := m.find(0x1000).symbol; got != "" || m.read > maxPerfMap {
 			t.Errorf("%s: read %d bytes, and got %q", name, m.read, got)
 		}
 	}

@@ -15,6 +15,8 @@ type jitted struct {
 	byPage map[uint64][]*jittedCode
 }
 
+type extent struct{ start, size uint64 }
+
 type jittedCode struct {
 	extent
 	from, until  uint64 // boot times
@@ -23,13 +25,13 @@ type jittedCode struct {
 }
 
 const (
-	forever    = math.MaxUint64
-	pageBits   = 12
-	mostJitted = 1 << 16
+	forever   = math.MaxUint64
+	pageBits  = 12
+	maxJitted = 1 << 16
 )
 
 func (j *jitted) add(code *jittedCode) {
-	if j.byPage == nil || len(j.all) >= mostJitted {
+	if j.byPage == nil || len(j.all) >= maxJitted {
 		j.forgetOldest()
 	}
 	// Whatever was here has gone, even if nobody said so.
@@ -55,7 +57,7 @@ func (j *jitted) forgetOldest() {
 	all := j.all
 	j.all, j.byPage = nil, map[uint64][]*jittedCode{}
 	for i, code := range all {
-		if i >= len(all)/2 || code.until == forever && len(j.all) < mostJitted/4 {
+		if i >= len(all)/2 || code.until == forever && len(j.all) < maxJitted/4 {
 			j.index(code)
 		}
 	}

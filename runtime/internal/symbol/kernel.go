@@ -3,7 +3,6 @@ package symbol
 import (
 	"errors"
 	"fmt"
-	"io"
 	"maps"
 	"os"
 	"path/filepath"
@@ -14,9 +13,10 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/ktrace/ktrace/internal/elffile"
+	"github.com/ktrace/ktrace/internal/kallsyms"
+	"github.com/ktrace/ktrace/internal/proc"
 	"github.com/ktrace/ktrace/runtime/event"
-	"github.com/ktrace/ktrace/runtime/internal/ring"
-	"github.com/ktrace/ktrace/runtime/internal/symbol/internal/image"
 )
 
 // The objects of frames that are in no module.
@@ -43,7 +43,7 @@ type Kernel struct {
 
 	// reading guards the rest.
 	reading   sync.Mutex
-	image     *kallsyms
+	image     *kallsyms.Index
 	readings  []reading // oldest first
 	vmlinux   *vmlinux
 	described map[uint64]*description
@@ -51,7 +51,7 @@ type Kernel struct {
 
 // reading is the symbols outside the image, as kallsyms gave them at one time.
 type reading struct {
-	*kallsyms
+	*kallsyms.Index
 	// It was read at time, and last found to be current at checked.
 	time, checked uint64
 	lastProgram   uint32
@@ -75,13 +75,13 @@ func (k *Kernel) Sources() (string, error) {
 	k.reading.Lock()
 	defer k.reading.Unlock()
 	k.refresh(false)
-	switch count := len(k.image.entries); {
+	switch count := k.image.Len(); {
 	case count == 0:
 		return "", errHidden
 	case k.vmlinux == nil:
 		return fmt.Sprintf("%d from /proc/kallsyms; no vmlinux with debug info, so no lines", count), nil
 	default:
-		return fmt.Sprintf("%d from /proc/kallsyms, with lines from %s", count, k.vmlinux.file.Name()), nil
+		return fmt.Sprintf("%d from /proc/kallsyms, with lines from %s", count, k.vmlinux.path), nil
 	}
 }
 
@@ -116,39 +116,29 @@ func (k *Kernel) Refresh() {
 
 // refresh can also take a new BPF program as a sign of new trampolines.
 func (k *Kernel) refresh(forPrograms bool) {
-	const mostReadings = 8
+	const maxReadings = 8
 	k.ScanPrograms()
-	now := ring.Now()
+	now := proc.Now()
 	next := reading{time: now, checked: now, lastProgram: k.lastProgram.Load()}
-	modules, _ := os.ReadFile(filepath.Join(k.root, "proc/modules"))
+	text, _ := os.ReadFile(filepath.Join(k.root, "proc/modules"))
+	modules := kallsyms.ParseModules(text)
 	if k.image != nil {
 		last := &k.readings[len(k.readings)-1]
-		if maps.Equal(last.modules, parseModules(modules)) && (!forPrograms || last.lastProgram == next.lastProgram) {
+		if maps.Equal(last.Modules, modules) && (!forPrograms || last.lastProgram == next.lastProgram) {
 			last.checked = now
 			return
 		}
 	}
-	table := parseKallsyms(k.readKallsyms(), modules)
-	next.kallsyms = table.outsideImage()
-	k.readings = append(k.readings[max(len(k.readings)-mostReadings, 0):], next)
+	list, _ := kallsyms.Read(filepath.Join(k.root, "proc/kallsyms")) // a short list only names less
+	table := kallsyms.NewIndex(list, modules)
+	next.Index = table.OutsideImage()
+	k.readings = append(k.readings[max(len(k.readings)-maxReadings, 0):], next)
 	if k.image == nil {
 		k.image = table
 		if k.vmlinux == nil && k.options.DebugInfo {
-			k.vmlinux = findVmlinux(k.options.debugDirs(), k.buildID())
+			k.vmlinux = findVmlinux(k.options.DebugDirs, k.buildID())
 		}
 	}
-}
-
-func (k *Kernel) readKallsyms() string {
-	file, err := os.Open(filepath.Join(k.root, "proc/kallsyms"))
-	if err != nil {
-		return ""
-	}
-	defer file.Close()
-	var text strings.Builder
-	text.Grow(8 << 20)
-	_, _ = io.CopyBuffer(&text, struct{ io.Reader }{file}, make([]byte, 256<<10)) // a short table only names less
-	return text.String()
 }
 
 // Lookup returns the address of a symbol in the kernel's image, by any of its names.
@@ -158,7 +148,7 @@ func (k *Kernel) Lookup(name string) (uint64, bool) {
 	if k.image == nil {
 		k.refresh(false)
 	}
-	return k.image.lookup(name)
+	return k.image.Lookup(name)
 }
 
 // AppendFrames appends the functions inlined at an address, and then the one that held it at a boot time.
@@ -168,12 +158,12 @@ func (k *Kernel) AppendFrames(frames []event.Frame, address uint64, kind Kind, t
 	if k.image == nil {
 		k.refresh(false)
 	}
-	if len(k.image.entries) == 0 {
+	if k.image.Len() == 0 {
 		k.warner.warnf("%v", errHidden)
 	}
 	frame, inside := event.Frame{Address: address, Kernel: true}, address-uint64(kind)
-	if k.image.inImage(inside) {
-		frame.Object, frame.FileOffset = objectKernel, address-k.image.start
+	if k.image.InImage(inside) {
+		frame.Object, frame.FileOffset = objectKernel, address-k.image.Start
 		return k.describe(inside).appendFrames(frames, frame, kind)
 	}
 	var d description
@@ -187,15 +177,15 @@ func (k *Kernel) describe(address uint64) *description {
 		return d
 	}
 	d := &description{}
-	if s, ok := k.image.find(address); ok {
-		d.symbol, d.offset = s.name, address-s.address
-		if k.vmlinux != nil && s.isCode() {
-			if err := k.vmlinux.refine(d, address-k.image.start, k.options.DebugInfo); err != nil {
-				k.warner.warnf("cannot use the debug info of %q: %v", k.vmlinux.file.Name(), err)
+	if s, ok := k.image.Find(address); ok {
+		d.symbol, d.offset = s.Name, address-s.Address
+		if k.vmlinux != nil && s.IsCode() {
+			if err := k.vmlinux.refine(d, address-k.image.Start, k.options.DebugInfo); err != nil {
+				k.warner.warnf("cannot use the debug info of %q: %v", k.vmlinux.path, err)
 			}
 		}
 	}
-	if len(k.described) >= mostDescriptions {
+	if len(k.described) >= maxDescriptions {
 		clear(k.described)
 	}
 	k.described[address] = d
@@ -209,8 +199,8 @@ func (k *Kernel) describeOutside(address, when uint64) (d description, object st
 	if current || int64(address) >= 0 || when < last.time {
 		return d, object
 	}
-	if when >= last.checked || ring.Now()-last.checked > recheck {
-		k.refresh(d.symbol == "" && ring.Now()-last.time > recheck)
+	if when >= last.checked || proc.Now()-last.checked > recheck {
+		k.refresh(d.symbol == "" && proc.Now()-last.time > recheck)
 		d, object, _ = k.describeKnown(address, when)
 	}
 	return d, object
@@ -226,10 +216,10 @@ func (k *Kernel) describeKnown(address, time uint64) (_ description, object stri
 		after := sort.Search(len(k.readings)-1, func(i int) bool { return k.readings[i].checked >= time })
 		for _, r := range slices.Backward(k.readings[:after+1]) {
 			// A program's extent is known from its description, so an address outside that is not in it.
-			s, ok := r.find(address)
-			described := r.lastProgram != 0 && strings.HasPrefix(s.name, "bpf_prog_")
+			s, ok := r.Find(address)
+			described := r.lastProgram != 0 && strings.HasPrefix(s.Name, "bpf_prog_")
 			if ok && !described && (code == nil || r.time > code.until) {
-				return description{symbol: s.name, offset: address - s.address}, s.module, time <= k.readings[after].checked
+				return description{symbol: s.Name, offset: address - s.Address}, s.Module, time <= k.readings[after].checked
 			}
 		}
 	}
@@ -239,7 +229,7 @@ func (k *Kernel) describeKnown(address, time uint64) (_ description, object stri
 	d := description{symbol: code.name, offset: address - code.start}
 	next := sort.Search(len(code.lines), func(i int) bool { return uint64(code.lines[i].Offset) > d.offset })
 	if next > 0 && k.options.DebugInfo {
-		d.places = []image.Place{{File: code.lines[next-1].File, Line: int(code.lines[next-1].Line)}}
+		d.places = []elffile.Place{{File: code.lines[next-1].File, Line: int(code.lines[next-1].Line)}}
 	}
 	return d, code.object, current
 }

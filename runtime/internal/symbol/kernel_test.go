@@ -6,7 +6,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/ktrace/ktrace/runtime/internal/ring"
+	"github.com/ktrace/ktrace/internal/proc"
 )
 
 // No real kernel has code here.
@@ -99,11 +99,11 @@ func TestModulesComeAndGo(t *testing.T) {
 	load := func(name string) uint64 {
 		write(t, filepath.Join(k.root, "proc/kallsyms"), kallsymsText+"ffffff0000110000 t "+name+"_function\t["+name+"]\n")
 		write(t, filepath.Join(k.root, "proc/modules"), modulesText+name+" 4096 0 - Live 0xffffff0000110000\n")
-		return ring.Now()
+		return proc.Now()
 	}
 	first := load("first")
 	k.want(t, 0x110001, Exact, first, "first_function+1 in first")
-	stillFirst := ring.Now()
+	stillFirst := proc.Now()
 	k.Refresh()
 	second := load("second")
 	k.want(t, 0x110001, Exact, second, "second_function+1 in second")

@@ -4,13 +4,13 @@ import (
 	"slices"
 	"time"
 
+	"github.com/ktrace/ktrace/internal/proc"
 	"github.com/ktrace/ktrace/runtime/event"
-	"github.com/ktrace/ktrace/runtime/internal/ring"
 )
 
 // Memory is the code of one process at one time.
 type Memory struct {
-	library  *library
+	cache    *tableCache
 	time     uint64
 	mappings []mapping
 	unlisted bool
@@ -21,7 +21,7 @@ type Memory struct {
 // none of it, the process is read from /proc again, should it still be there.
 func (p *Processes) Memory(pid uint32, when, hint uint64) Memory {
 	const rescanAfter = uint64(time.Second)
-	memory := Memory{library: &p.library, time: when, unlisted: true}
+	memory := Memory{cache: &p.cache, time: when, unlisted: true}
 	if pid == 0 { // outside ktrace's pid namespace
 		return memory
 	}
@@ -34,9 +34,9 @@ func (p *Processes) Memory(pid uint32, when, hint uint64) Memory {
 		return memory
 	}
 	memory.mappings = s.mappings
-	missed := memory.find(hint) == nil && when > s.scanned && ring.Now()-s.scanned > rescanAfter
-	if s.until == forever && (missed || s.doubted > s.scanned) {
-		p.rescan(s, max(min(s.doubted, when), s.from))
+	missed := memory.find(hint) == nil && when > s.scanned && proc.Now()-s.scanned > rescanAfter
+	if s.until == forever && (missed || s.stale > s.scanned) {
+		p.rescan(s, max(min(s.stale, when), s.from))
 		memory.mappings = s.mappings
 	}
 	// Inside execve, the registers are still those of the program before.
@@ -45,7 +45,7 @@ func (p *Processes) Memory(pid uint32, when, hint uint64) Memory {
 			s, memory.mappings = before, before.mappings
 		}
 	}
-	memory.unlisted, memory.perfMap = s.unlisted || s.doubted != 0 || len(s.mappings) == 0, s.perfMap
+	memory.unlisted, memory.perfMap = s.unlisted || s.stale != 0 || len(s.mappings) == 0, s.perfMap
 	return memory
 }
 
@@ -63,24 +63,24 @@ func (m *Memory) MayBeCode(address uint64) bool { return m.unlisted || m.find(ad
 
 // AppendFrames appends the functions inlined at an address, and then the one that holds it.
 func (m *Memory) AppendFrames(frames []event.Frame, address uint64, kind Kind) []event.Frame {
-	m.library.mu.Lock()
-	defer m.library.mu.Unlock()
+	m.cache.mu.Lock()
+	defer m.cache.mu.Unlock()
 	frame, inside := event.Frame{Address: address}, address-uint64(kind)
 	d := &description{}
 	found := m.find(inside)
 	if found != nil && found.file != nil {
 		frame.Object, frame.FileOffset = found.file.path, address-found.start+found.offset
-		d = m.library.describe(found.file, frame.FileOffset-uint64(kind))
+		d = m.cache.describe(found.file, frame.FileOffset-uint64(kind))
 		frame.BuildID = found.file.buildID
 	}
 	if m.perfMap != nil && d.symbol == "" && (found == nil || found.file == nil || found.file.isMemory()) {
 		if m.time >= m.perfMap.checked {
-			m.perfMap.update(&m.library.warner)
+			m.perfMap.update(&m.cache.warner)
 		}
 		if jitted := m.perfMap.find(inside); jitted.symbol != "" {
 			d, frame = &jitted, event.Frame{Address: address, Object: m.perfMap.path}
 		}
-		m.library.weigh(m.perfMap)
+		m.cache.touch(m.perfMap)
 	}
 	return d.appendFrames(frames, frame, kind)
 }
@@ -97,12 +97,12 @@ func (m *Memory) AppendVariable(frames []event.Frame, address uint64) []event.Fr
 			nearest = c
 		}
 	}
-	m.library.mu.Lock()
-	defer m.library.mu.Unlock()
+	m.cache.mu.Lock()
+	defer m.cache.mu.Unlock()
 	frame := event.Frame{Address: address}
 	if place, ok := m.locateIn(nearest, address); ok {
 		if s, ok := place.file.image.Symbol(place.address); ok {
-			frame.Symbol, frame.Offset, frame.Object = m.library.spell(s.Name), place.address-s.Start, place.file.path
+			frame.Symbol, frame.Offset, frame.Object = m.cache.spell(s.Name), place.address-s.Start, place.file.path
 		}
 	}
 	return append(frames, frame)
@@ -117,7 +117,7 @@ type location struct {
 func (m *Memory) locate(address uint64) (location, bool) { return m.locateIn(m.find(address), address) }
 
 func (m *Memory) locateIn(found *mapping, address uint64) (location, bool) {
-	if found == nil || found.file == nil || m.library.image(found.file) == nil {
+	if found == nil || found.file == nil || m.cache.image(found.file) == nil {
 		return location{}, false
 	}
 	// A mapping starts at a page, which may be before its segment does, and likewise ends after it.

@@ -5,22 +5,20 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
-	"os"
 	"path/filepath"
 	"slices"
 	"sort"
 	"strconv"
-	"strings"
 
 	"golang.org/x/sys/unix"
 
-	"github.com/ktrace/ktrace/runtime/internal/ring"
+	"github.com/ktrace/ktrace/internal/proc"
 )
 
 // perfMap is the file in which a JIT lists its code, one "start size name" a line. The JIT only appends.
 type perfMap struct {
 	// folder is a container's /tmp, which stays readable after the container has gone. It is nil for ktrace's own.
-	folder *os.File
+	folder *proc.Root
 	path   string
 	owner  int // -1 if the process was gone too soon
 
@@ -40,45 +38,38 @@ type perfMapEntry struct {
 }
 
 const (
-	mostPerfMap = 64 << 20
+	maxPerfMap = 64 << 20
 	// An entry takes more memory than the shortest line.
-	mostPerfMapEntries = 1 << 20
+	maxPerfMapEntries = 1 << 20
 )
 
 // locatePerfMap notes where the map will be, while the process is there to ask.
-func locatePerfMap(pid uint32) *perfMap {
+func locatePerfMap(pid int) *perfMap {
 	m := &perfMap{owner: -1}
-	ownPID := uint64(pid)
-	status, _ := os.ReadFile(procPath(pid, "status"))
-	for line := range strings.Lines(string(status)) {
-		if fields := strings.Fields(line); len(fields) >= 2 && fields[0] == "NSpid:" {
-			ownPID, _ = strconv.ParseUint(fields[len(fields)-1], 10, 32)
-		} else if len(fields) == 5 && fields[0] == "Uid:" {
-			m.owner, _ = strconv.Atoi(fields[4])
-		}
+	if ids := proc.Status(pid, "Uid:"); len(ids) == 4 {
+		m.owner, _ = strconv.Atoi(ids[3])
+	}
+	ownPID := pid
+	if ids := proc.Status(pid, "NSpid:"); len(ids) > 0 {
+		ownPID, _ = strconv.Atoi(ids[len(ids)-1])
 	}
 	m.path = fmt.Sprintf("/tmp/perf-%d.map", ownPID)
-	if theirs := mountNamespace(pid); theirs != "" && theirs != ownNamespace() {
-		m.folder, _ = patiently(openTime, func() (*os.File, error) { return containerTemp(pid), nil }) // closed when it is collected
+	if theirs := proc.MountNamespace(pid); theirs != "" && theirs != proc.OwnMountNamespace() {
+		m.folder, _ = proc.WithTimeout(func() (*proc.Root, error) { return containerTemp(pid), nil }) // closed when it is collected
 	}
 	return m
 }
 
-func containerTemp(pid uint32) *os.File {
-	root := openFolder(procPath(pid, "root"))
+func containerTemp(pid int) *proc.Root {
+	root := proc.OpenRoot(proc.Path(pid, "root"))
 	if root == nil {
 		return nil
 	}
 	defer root.Close()
-	how := unix.OpenHow{Flags: unix.O_PATH | unix.O_DIRECTORY | unix.O_CLOEXEC, Resolve: unix.RESOLVE_NO_MAGICLINKS | unix.RESOLVE_IN_ROOT}
-	fd, err := unix.Openat2(int(root.Fd()), "tmp", &how)
-	if err != nil {
-		return nil
-	}
-	return os.NewFile(uintptr(fd), "/tmp")
+	return root.Folder("tmp")
 }
 
-func (m *perfMap) weight() int { return int(m.read) + 48*len(m.entries) }
+func (m *perfMap) memoryUse() int { return int(m.read) + 48*len(m.entries) }
 
 func (m *perfMap) unload() { m.checked, m.read, m.entries, m.sorted = 0, 0, nil, 0 }
 
@@ -87,14 +78,14 @@ func (m *perfMap) update(warner *warner) {
 	if m.failed {
 		return
 	}
-	m.checked = ring.Now()
+	m.checked = proc.Now()
 	from := m.read
-	added, err := patiently(openTime, func() (perfMapText, error) { return m.readFrom(from) })
+	added, err := proc.WithTimeout(func() (perfMapText, error) { return m.readFrom(from) })
 	if err == nil && added.from < m.read {
 		m.read, m.entries, m.sorted = 0, nil, 0
 	}
 	// Reading anew is for a file that was cut, or that made room for other tables.
-	if m.total += int64(len(added.text)); err == nil && m.total > 16*mostPerfMap {
+	if m.total += int64(len(added.text)); err == nil && m.total > 16*maxPerfMap {
 		err = errors.New("it has had to be read too often")
 	}
 	if err != nil {
@@ -108,8 +99,8 @@ func (m *perfMap) update(warner *warner) {
 	if rest := len(added.text) - whole; rest > longestLine || added.cut {
 		m.read += int64(rest) // no line will come of it
 	}
-	if added.cut || len(m.entries) >= mostPerfMapEntries {
-		warner.warnf("only the start of %q is used: the limits are %d MiB and %d lines", m.path, mostPerfMap>>20, mostPerfMapEntries)
+	if added.cut || len(m.entries) >= maxPerfMapEntries {
+		warner.warnf("only the start of %q is used: the limits are %d MiB and %d lines", m.path, maxPerfMap>>20, maxPerfMapEntries)
 	}
 }
 
@@ -126,25 +117,25 @@ func (m *perfMap) readFrom(offset int64) (perfMapText, error) {
 	if m.folder != nil {
 		path = filepath.Base(path)
 	}
-	s := openIn(m.folder, path)
-	if s == nil {
-		return perfMapText{from: offset}, nil
+	s, err := m.folder.Open(path)
+	if err != nil {
+		return perfMapText{from: offset}, nil //nolint:nilerr // most processes have none
 	}
-	defer s.close()
+	defer s.Close()
 	var stat unix.Stat_t
 	if unix.Fstat(int(s.Fd()), &stat) != nil || m.owner >= 0 && stat.Uid != 0 && int(stat.Uid) != m.owner {
 		return perfMapText{}, errors.New("it belongs to another user than its process")
 	}
-	if s.size < offset {
+	if s.Size < offset {
 		offset = 0
 	}
-	text := make([]byte, min(s.size, mostPerfMap)-offset)
+	text := make([]byte, min(s.Size, maxPerfMap)-offset)
 	n, _ := s.ReadAt(text, offset)
-	return perfMapText{offset, text[:n], s.size > mostPerfMap}, nil
+	return perfMapText{offset, text[:n], s.Size > maxPerfMap}, nil
 }
 
 func (m *perfMap) parse(text []byte) {
-	const longestName, mostUnsorted = 4096, 256
+	const longestName, maxUnsorted = 4096, 256
 	hex := func(field []byte) uint64 {
 		n, _ := strconv.ParseUint(string(bytes.TrimPrefix(field[:min(len(field), 19)], []byte("0x"))), 16, 64)
 		return n
@@ -153,11 +144,11 @@ func (m *perfMap) parse(text []byte) {
 		m.read += int64(len(line))
 		start, rest, _ := bytes.Cut(bytes.TrimSpace(line), []byte(" "))
 		size, name, _ := bytes.Cut(rest, []byte(" "))
-		if len(name) > 0 && len(m.entries) < mostPerfMapEntries {
+		if len(name) > 0 && len(m.entries) < maxPerfMapEntries {
 			m.entries = append(m.entries, perfMapEntry{extent{hex(start), hex(size)}, m.read, string(name[:min(len(name), longestName)])})
 		}
 	}
-	if len(m.entries)-m.sorted > mostUnsorted+m.sorted/256 {
+	if len(m.entries)-m.sorted > maxUnsorted+m.sorted/256 {
 		slices.SortFunc(m.entries, func(a, b perfMapEntry) int {
 			return cmp.Or(cmp.Compare(a.start, b.start), cmp.Compare(a.order, b.order))
 		})

@@ -1,33 +1,33 @@
 package symbol
 
 import (
-	"bufio"
 	"cmp"
 	"errors"
-	"os"
 	"slices"
-	"strconv"
-	"strings"
 	"sync"
 
 	"golang.org/x/sys/unix"
 
-	"github.com/ktrace/ktrace/runtime/internal/ring"
+	"github.com/ktrace/ktrace/internal/proc"
 )
 
 // Processes names the addresses of user processes, living or dead. It is safe
 // for concurrent use. Changes must be reported in the order of their boot times.
+//
+// Each pid has a chain of address spaces, newest first, whose times do not overlap.
+// Nothing is taken out of a space, and each mapping has the time that it began, so
+// an address is looked up among the mappings that its event could have seen.
 type Processes struct {
 	// mu guards the history. It is never held while a file's tables are read.
 	mu     sync.Mutex
 	byPID  map[uint32]*space
 	spaces int
-	// crowd is the number of spaces at which a Prune is worth its cost.
-	crowd int
-	files files
+	// pruneAt is the number of spaces at which a Prune is worth its cost.
+	pruneAt int
+	files   files
 
 	containers containers
-	library    library
+	cache      tableCache
 }
 
 // space is the memory of one process, from its fork or exec to the next exec or its exit.
@@ -41,11 +41,11 @@ type space struct {
 	mappings []mapping
 	// unlisted is set when there were too many anonymous mappings to keep.
 	unlisted bool
-	// scanned is when the mappings were last read from /proc, and doubted when notices were last lost.
-	scanned, doubted uint64
-	perfMap          *perfMap
-	earlier          *space
-	kept             bool
+	// scanned is when the mappings were last read from /proc, and stale when notices were last lost.
+	scanned, stale uint64
+	perfMap        *perfMap
+	earlier        *space
+	kept           bool
 }
 
 // mapping is executable memory. The kernel tells of no unmapping, so a later mapping hides an earlier one.
@@ -55,25 +55,17 @@ type mapping struct {
 	file               *file // nil if anonymous
 }
 
-// Mapping is a notice of executable memory, as PERF_RECORD_MMAP2 gives it.
-type Mapping struct {
-	Start, End, Offset uint64
-	Device, Inode      uint64
-	Generation         uint32
-	Path               string
-}
-
 const (
-	mostMappings = 4096
-	leastCrowd   = 2048
+	maxMappings  = 4096
+	minPruneStep = 2048
 )
 
 // NewProcesses returns a history that is empty.
 func NewProcesses(options Options) *Processes {
 	return &Processes{
-		byPID: map[uint32]*space{}, crowd: leastCrowd, files: files{open: map[fileID]*file{}},
+		byPID: map[uint32]*space{}, pruneAt: minPruneStep, files: files{open: map[fileID]*file{}},
 		containers: containers{held: map[string]*container{}},
-		library:    library{options: options, warner: warner{warn: options.Warn}},
+		cache:      tableCache{options: options, warner: warner{warn: options.Warn}},
 	}
 }
 
@@ -96,7 +88,7 @@ func (p *Processes) Fork(parent, child uint32, time uint64) {
 		copied = p.scan(parent, 0)
 	}
 	s := p.begin(child, time)
-	s.parent, s.mappings, s.unlisted, s.doubted = parent, slices.Clip(copied.mappings), copied.unlisted, copied.doubted
+	s.parent, s.mappings, s.unlisted, s.stale = parent, slices.Clip(copied.mappings), copied.unlisted, copied.stale
 	s.namespace = copied.namespace
 }
 
@@ -120,7 +112,7 @@ func (p *Processes) Exit(pid uint32, time uint64) {
 }
 
 // Map records new executable memory, and opens its file while that is still to be found.
-func (p *Processes) Map(pid uint32, m Mapping, time uint64) {
+func (p *Processes) Map(pid uint32, m proc.Mapping, time uint64) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	s := p.byPID[pid]
@@ -130,10 +122,10 @@ func (p *Processes) Map(pid uint32, m Mapping, time uint64) {
 	p.add(s, m, time)
 }
 
-func (p *Processes) add(s *space, m Mapping, time uint64) {
+func (p *Processes) add(s *space, m proc.Mapping, time uint64) {
 	added := mapping{start: m.Start, end: m.End, offset: m.Offset, from: time, file: p.files.find(m, func() origin { return p.originOf(s) }, time)}
 	if (added.file == nil || added.file.isMemory()) && s.perfMap == nil {
-		s.perfMap = locatePerfMap(s.pid)
+		s.perfMap = locatePerfMap(int(s.pid))
 	}
 	for _, old := range slices.Backward(s.mappings) {
 		if old.start >= added.end || added.start >= old.end {
@@ -145,11 +137,11 @@ func (p *Processes) add(s *space, m Mapping, time uint64) {
 		}
 		break
 	}
-	if len(s.mappings) >= mostMappings {
+	if len(s.mappings) >= maxMappings {
 		// The first mappings are the program and its libraries, and the last are in use.
 		named := slices.DeleteFunc(slices.Clone(s.mappings), func(m mapping) bool { return m.file == nil })
-		if len(named) > mostMappings*3/4 {
-			named = slices.Delete(named, mostMappings/4, len(named)-mostMappings/2)
+		if len(named) > maxMappings*3/4 {
+			named = slices.Delete(named, maxMappings/4, len(named)-maxMappings/2)
 		}
 		s.mappings, s.unlisted = named, true
 	}
@@ -158,21 +150,21 @@ func (p *Processes) add(s *space, m Mapping, time uint64) {
 
 // originOf also looks to a process's nearest ancestors, of which one may still be in its container.
 func (p *Processes) originOf(s *space) origin {
-	const mostRoots = 5
+	const maxRoots = 5
 	pid := cmp.Or(s.thread, s.pid)
-	from := origin{pid, []string{procPath(pid, "root"), p.containers.rootPath(s.namespace)}}
-	for s = p.byPID[s.parent]; s != nil && len(from.roots) < mostRoots; s = p.byPID[s.parent] {
-		from.roots = append(from.roots, procPath(s.pid, "root"))
+	from := origin{pid, []string{proc.Path(int(pid), "root"), p.containers.rootPath(s.namespace)}}
+	for s = p.byPID[s.parent]; s != nil && len(from.roots) < maxRoots; s = p.byPID[s.parent] {
+		from.roots = append(from.roots, proc.Path(int(s.pid), "root"))
 	}
 	return from
 }
 
-// Doubt records that notices were lost. A process is read from /proc again when it is next asked about.
-func (p *Processes) Doubt(time uint64) {
+// MarkStale records that notices were lost. A process is read from /proc again when it is next asked about.
+func (p *Processes) MarkStale(time uint64) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	for _, s := range p.byPID {
-		s.doubted = time
+		s.stale = time
 	}
 }
 
@@ -192,55 +184,19 @@ func (p *Processes) scan(pid uint32, from uint64) *space {
 }
 
 func (p *Processes) rescan(s *space, from uint64) {
-	s.scanned = ring.Now()
-	if p.readMaps(s, from) {
-		return
-	}
-	threads, _ := os.ReadDir(procPath(s.pid, "task"))
-	if len(threads) > 1 {
-		for _, entry := range threads {
-			tid, _ := strconv.ParseUint(entry.Name(), 10, 32)
-			if s.thread = uint32(tid); p.readMaps(s, from) {
-				return
+	s.scanned = proc.Now()
+	mappings := proc.CodeMappings(int(cmp.Or(s.thread, s.pid)))
+	if len(mappings) == 0 {
+		for _, thread := range proc.Threads(int(s.pid)) {
+			if mappings = proc.CodeMappings(thread); len(mappings) > 0 {
+				s.thread = uint32(thread)
+				break
 			}
 		}
 	}
-}
-
-// readMaps reports whether /proc shows any memory.
-func (p *Processes) readMaps(s *space, from uint64) (shown bool) {
-	maps, err := os.Open(procPath(cmp.Or(s.thread, s.pid), "maps"))
-	if err != nil {
-		return false
+	for _, m := range mappings {
+		p.add(s, m, from)
 	}
-	defer maps.Close()
-	for lines := bufio.NewScanner(maps); lines.Scan(); shown = true {
-		if m, executable := parseMapsLine(lines.Text()); executable {
-			p.add(s, m, from)
-		}
-	}
-	return shown
-}
-
-func procPath(pid uint32, name string) string {
-	return "/proc/" + strconv.FormatUint(uint64(pid), 10) + "/" + name
-}
-
-// parseMapsLine reads "start-end perms offset major:minor inode path".
-func parseMapsLine(line string) (m Mapping, executable bool) {
-	fields := strings.SplitN(line, " ", 6)
-	if len(fields) < 5 || !strings.Contains(fields[1], "x") {
-		return m, false
-	}
-	hex := func(text string) uint64 { n, _ := strconv.ParseUint(text, 16, 64); return n }
-	start, end, _ := strings.Cut(fields[0], "-")
-	major, minor, _ := strings.Cut(fields[3], ":")
-	m = Mapping{Start: hex(start), End: hex(end), Offset: hex(fields[2]), Device: unix.Mkdev(uint32(hex(major)), uint32(hex(minor)))}
-	m.Inode, _ = strconv.ParseUint(fields[4], 10, 64)
-	if len(fields) == 6 {
-		m.Path = strings.TrimLeft(fields[5], " ")
-	}
-	return m, true
 }
 
 // at returns the space that a process had at a time, or nil.
@@ -252,11 +208,11 @@ func (p *Processes) at(pid uint32, time uint64) *space {
 	return s
 }
 
-// Crowded reports whether enough processes have come and gone to call Prune.
-func (p *Processes) Crowded() bool {
+// NeedsPrune reports whether enough processes have come and gone to call Prune.
+func (p *Processes) NeedsPrune() bool {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	return p.spaces >= p.crowd || p.files.crowded()
+	return p.spaces >= p.pruneAt || p.files.needsPrune()
 }
 
 // Keep saves from the next Prune the memory that a process had at a time.
@@ -270,11 +226,11 @@ func (p *Processes) Keep(pid uint32, time uint64) {
 
 // Prune forgets the processes that ended before a time and were not kept, and closes the files that only they used.
 func (p *Processes) Prune(before uint64) {
-	p.library.mu.Lock()
-	defer p.library.mu.Unlock()
+	p.cache.mu.Lock()
+	defer p.cache.mu.Unlock()
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	now, kept, used := ring.Now(), 0, map[*file]bool{}
+	now, kept, used := proc.Now(), 0, map[*file]bool{}
 	for pid, newest := range p.byPID {
 		alive := !errors.Is(unix.Kill(int(pid), 0), unix.ESRCH)
 		if !alive && newest.until == forever {
@@ -283,7 +239,7 @@ func (p *Processes) Prune(before uint64) {
 		for link := &newest; *link != nil; {
 			s := *link
 			if s.until < before && !s.kept && (s != p.byPID[pid] || !alive) {
-				p.library.drop(s.perfMap)
+				p.cache.evict(s.perfMap)
 				*link = s.earlier
 				p.spaces--
 				continue
@@ -300,18 +256,18 @@ func (p *Processes) Prune(before uint64) {
 			delete(p.byPID, pid)
 		}
 	}
-	p.crowd = p.spaces + max(leastCrowd, kept/2)
-	p.files.prune(used, &p.library)
+	p.pruneAt = p.spaces + max(minPruneStep, kept/2)
+	p.files.prune(used, &p.cache)
 }
 
 // Close forgets everything, and closes every file.
 func (p *Processes) Close() {
-	p.library.mu.Lock()
-	defer p.library.mu.Unlock()
+	p.cache.mu.Lock()
+	defer p.cache.mu.Unlock()
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	p.containers.close()
 	clear(p.byPID)
 	p.spaces = 0
-	p.files.prune(nil, &p.library)
+	p.files.prune(nil, &p.cache)
 }

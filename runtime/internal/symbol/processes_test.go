@@ -9,7 +9,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/ktrace/ktrace/runtime/internal/ring"
+	"github.com/ktrace/ktrace/internal/proc"
 )
 
 // No process has a pid this high, so none of these tests reads one's /proc.
@@ -28,9 +28,9 @@ func newProcesses(t testing.TB, options Options) *Processes {
 
 // run starts a file in a process, and returns a time after that.
 func (p *Processes) run(t testing.TB, pid uint32, path string) uint64 {
-	p.Exec(pid, ring.Now())
-	p.Map(pid, mappingOf(t, path, loadBase), ring.Now())
-	return ring.Now()
+	p.Exec(pid, proc.Now())
+	p.Map(pid, mappingOf(t, path, loadBase), proc.Now())
+	return proc.Now()
 }
 
 func (p *Processes) name(pid uint32, time, address uint64) string {
@@ -54,12 +54,13 @@ func TestSourcesOfNames(t *testing.T) {
 		"debuglink":            {"-g" + noID, split + link, lines},
 		"debuglink in .debug":  {"-g", split + link + "mkdir .debug; mv lib.debug .debug", lines},
 		"another build's file": {"-g" + noID, split + link + "echo >>lib.debug", ""},
+		"a relative folder":    {"-g", split + link + "mkdir dbg; mv lib.debug dbg", lines},
 		"a pipe for that file": {"-g", split + link + "rm lib.debug; mkfifo lib.debug", ""},
 	} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
 			path, symbols := build(t, c.flags, c.then)
-			p := newProcesses(t, Options{DebugInfo: true, DebugDirs: []string{filepath.Join(filepath.Dir(path), "debug")}})
+			p := newProcesses(t, Options{DebugInfo: true, DebugDirs: []string{filepath.Join(filepath.Dir(path), "debug"), "dbg"}})
 			time := p.run(t, parentPID, path)
 			if got := p.name(parentPID, time, loadBase+symbols["in_folded"]); got != c.want {
 				t.Errorf("got %q, want %q", got, c.want)
@@ -74,7 +75,7 @@ func TestSourcesOfNames(t *testing.T) {
 // go test builds without a symbol table or DWARF, which leaves the pclntab.
 func TestGoProgram(t *testing.T) {
 	p := newProcesses(t, Options{DebugInfo: true})
-	got := p.name(uint32(os.Getpid()), ring.Now(), uint64(reflect.ValueOf(TestGoProgram).Pointer()))
+	got := p.name(uint32(os.Getpid()), proc.Now(), uint64(reflect.ValueOf(TestGoProgram).Pointer()))
 	if !strings.Contains(got, "/symbol.TestGoProgram@processes_test.go:") {
 		t.Errorf("got %q", got)
 	}
@@ -97,7 +98,7 @@ int main(void) { first = pthread_self(); pthread_create(&second, 0, stay, 0); pt
 	var address uint64
 	_, err = fmt.Fscan(output, &address)
 	check(t, err)
-	if got := newProcesses(t, Options{}).name(uint32(command.Process.Pid), ring.Now(), address); got != "stay" {
+	if got := newProcesses(t, Options{}).name(uint32(command.Process.Pid), proc.Now(), address); got != "stay" {
 		t.Errorf("got %q", got)
 	}
 }
@@ -108,17 +109,17 @@ func TestHistory(t *testing.T) {
 	address := loadBase + symbols["hidden"]
 	p := newProcesses(t, Options{})
 
-	before := ring.Now()
+	before := proc.Now()
 	p.run(t, parentPID, first)
-	p.Fork(parentPID, childPID, ring.Now())
-	forked := ring.Now()
+	p.Fork(parentPID, childPID, proc.Now())
+	forked := proc.Now()
 	replaced := p.run(t, childPID, second)
-	p.Exit(childPID, ring.Now())
-	p.Fork(parentPID, childPID, ring.Now())
-	reused := ring.Now()
-	p.Map(childPID, mappingOf(t, second, loadBase), ring.Now())
-	remapped := ring.Now()
-	p.Exit(childPID, ring.Now())
+	p.Exit(childPID, proc.Now())
+	p.Fork(parentPID, childPID, proc.Now())
+	reused := proc.Now()
+	p.Map(childPID, mappingOf(t, second, loadBase), proc.Now())
+	remapped := proc.Now()
+	p.Exit(childPID, proc.Now())
 	check(t, os.Remove(first))
 	check(t, os.Remove(second))
 
@@ -132,11 +133,11 @@ func TestHistory(t *testing.T) {
 	}
 	expect(map[uint64]string{before: "", forked: "hidden", replaced: "other", reused: "hidden", remapped: "other"})
 	p.Keep(childPID, replaced)
-	p.Prune(ring.Now())
+	p.Prune(proc.Now())
 	expect(map[uint64]string{forked: "", replaced: "other"})
-	p.Prune(ring.Now())
-	if p.spaces != 0 || len(p.files.open) != 0 || p.library.total != 0 {
-		t.Errorf("%d processes, %d files and %d bytes of tables are left", p.spaces, len(p.files.open), p.library.total)
+	p.Prune(proc.Now())
+	if p.spaces != 0 || len(p.files.open) != 0 || p.cache.total != 0 {
+		t.Errorf("%d processes, %d files and %d bytes of tables are left", p.spaces, len(p.files.open), p.cache.total)
 	}
 }
 

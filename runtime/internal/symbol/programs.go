@@ -8,8 +8,8 @@ import (
 	"github.com/ktrace/ktrace/runtime/event"
 )
 
-// mostPrograms bounds the descriptions that are kept. Later programs have names, but no lines.
-const mostPrograms = 1 << 14
+// maxPrograms bounds the descriptions that are kept. Later programs have names, but no lines.
+const maxPrograms = 1 << 14
 
 // Programs describes the BPF programs that have been seen so far, oldest first.
 func (k *Kernel) Programs() []*event.Program {
@@ -39,7 +39,7 @@ func (k *Kernel) ScanPrograms() {
 func (k *Kernel) addProgram(program *event.Program, loaded uint64) {
 	k.mu.Lock()
 	defer k.mu.Unlock()
-	keep := len(k.programs) < mostPrograms
+	keep := len(k.programs) < maxPrograms
 	if keep {
 		k.programs = append(k.programs, program)
 	}

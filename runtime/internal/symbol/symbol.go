@@ -15,23 +15,19 @@ import (
 
 	"github.com/ianlancetaylor/demangle"
 
+	"github.com/ktrace/ktrace/internal/elffile"
 	"github.com/ktrace/ktrace/runtime/event"
-	"github.com/ktrace/ktrace/runtime/internal/symbol/internal/image"
 )
 
 // Options say how much to find out, and where to look.
 type Options struct {
-	// DebugDirs are searched for debug files before /usr/lib/debug.
+	// DebugDirs are as in elffile.Options.
 	DebugDirs []string
 	Demangle  bool
 	// DebugInfo adds lines and inlined functions.
 	DebugInfo bool
 	// Warn may be nil.
 	Warn func(string)
-}
-
-func (o *Options) debugDirs() []string {
-	return append(o.DebugDirs[:len(o.DebugDirs):len(o.DebugDirs)], "/usr/lib/debug")
 }
 
 // warner passes on each warning once, and only the first few.
@@ -72,7 +68,7 @@ const (
 type description struct {
 	symbol string
 	offset uint64 // from the symbol's start
-	places []image.Place
+	places []elffile.Place
 }
 
 // appendFrames appends the functions inlined at an address, and then the one that holds them.
@@ -91,8 +87,8 @@ func (d *description) appendFrames(frames []event.Frame, frame event.Frame, kind
 	return append(frames, frame)
 }
 
-// mostDescriptions bounds the answers that are kept for one file.
-const mostDescriptions = 1 << 16
+// maxDescriptions bounds the answers that are kept for one file.
+const maxDescriptions = 1 << 16
 
 // demangled returns a C++ or Rust name as its source spells it.
 func demangled(name string) string {

@@ -5,23 +5,26 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"slices"
 
 	"golang.org/x/sys/unix"
 
-	"github.com/ktrace/ktrace/runtime/internal/symbol/internal/image"
+	"github.com/ktrace/ktrace/internal/elffile"
+	"github.com/ktrace/ktrace/internal/proc"
 )
 
 // vmlinux is the running kernel's image, with its symbols' sizes and its DWARF.
 type vmlinux struct {
-	file  *os.File
-	image *image.Image
+	path  string
+	file  *proc.File
+	image *elffile.File
 	// start is the address of _stext before KASLR moved it.
 	start uint64
 }
 
 func (k *Kernel) buildID() string {
 	notes, _ := os.ReadFile(filepath.Join(k.root, "sys/kernel/notes"))
-	return image.BuildID(notes)
+	return elffile.BuildID(notes)
 }
 
 // findVmlinux returns nil if none of the usual places has the running kernel.
@@ -31,9 +34,9 @@ func findVmlinux(debugDirs []string, id string) *vmlinux {
 		return nil
 	}
 	release := unix.ByteSliceToString(system.Release[:])
-	for _, dir := range append(debugDirs, "/") {
+	for _, dir := range slices.Concat(debugDirs, []string{elffile.SystemDebugDir, "/"}) {
 		for _, name := range []string{
-			buildIDPath(id), "boot/vmlinux-" + release, "vmlinux-" + release,
+			elffile.BuildIDPath(id), "boot/vmlinux-" + release, "vmlinux-" + release,
 			"lib/modules/" + release + "/vmlinux", "lib/modules/" + release + "/build/vmlinux",
 		} {
 			if v, err := openVmlinux(filepath.Join(dir, name), id); err == nil {
@@ -44,11 +47,9 @@ func findVmlinux(debugDirs []string, id string) *vmlinux {
 	return nil
 }
 
-func buildIDPath(id string) string { return ".build-id/" + id[:2] + "/" + id[2:] + ".debug" }
-
 func openVmlinux(path, buildID string) (_ *vmlinux, err error) {
-	v := &vmlinux{}
-	if v.file, err = os.OpenFile(path, os.O_RDONLY|unix.O_NONBLOCK, 0); err != nil {
+	v := &vmlinux{path: path}
+	if v.file, err = proc.Open(path); err != nil {
 		return nil, fmt.Errorf("--vmlinux: %w", err)
 	}
 	if err = v.read(buildID); err != nil {
@@ -58,20 +59,18 @@ func openVmlinux(path, buildID string) (_ *vmlinux, err error) {
 	return v, nil
 }
 
-func (v *vmlinux) read(buildID string) error {
-	info, err := v.file.Stat()
-	if err != nil {
-		return err
-	}
-	if v.image, err = image.Open(v.file, info.Size()); errors.Is(err, image.ErrNotELF) {
-		return fmt.Errorf("%w; the vmlinux of the kernel's debug package is needed, not a compressed vmlinuz", err)
+func (v *vmlinux) read(buildID string) (err error) {
+	if v.image, err = elffile.Open(v.file.File, v.file.Size, elffile.Options{Trusted: true}); errors.Is(err, elffile.ErrNotELF) {
+		return errors.New("it is no ELF file; the vmlinux of the kernel's debug package is needed, not a compressed vmlinuz")
 	} else if err != nil {
 		return err
 	}
 	if v.image.BuildID != buildID {
 		return fmt.Errorf("it has build id %q, and the running kernel has %q", v.image.BuildID, buildID)
 	}
-	v.image.Trusted = true
+	if err := v.image.IndexSymbols(); err != nil {
+		return err
+	}
 	var found bool
 	if v.start, found = v.image.Lookup("_stext"); !found {
 		return errors.New("it has no symbols")

@@ -1,0 +1,106 @@
+package find
+
+import (
+	"archive/zip"
+	"cmp"
+	"debug/elf"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"slices"
+	"strings"
+	"sync"
+
+	"github.com/ktrace/ktrace/bpf/probe"
+	"github.com/ktrace/ktrace/btf/utypes"
+	"github.com/ktrace/ktrace/internal/elffile"
+	"github.com/ktrace/ktrace/internal/proc"
+)
+
+// A program is a file that user probes are set in. It stays open until it is collected.
+type program struct {
+	path string
+	file *elffile.File
+	// holder is the file that holds the code, which for a library in a ZIP archive is the archive, from start on.
+	holder string
+	start  uint64
+
+	symbols func() ([]elffile.Symbol, error)
+	// types is read and set only inside file.WithDWARF.
+	types *utypes.Program
+}
+
+type programs = memo[string, *program]
+
+// open opens a file, or the member of an archive that follows "!/".
+func (f *Finder) open(path string) (*program, error) { return f.programs.get(path, f.readProgram) }
+
+func (f *Finder) readProgram(path string) (*program, error) {
+	holder, member, inArchive := strings.Cut(path, "!/")
+	opened, err := proc.Open(holder)
+	if err != nil {
+		return nil, err
+	}
+	g := &program{path: path, holder: holder}
+	content := io.NewSectionReader(opened.Reader(), 0, opened.Size)
+	if inArchive {
+		if content, g.start, err = storedMember(content, member); err != nil {
+			return nil, err
+		}
+	}
+	root, name := proc.SplitRoot(holder)
+	options := elffile.Options{Path: name, Root: proc.OpenRoot(cmp.Or(root, f.root())), DebugDirs: f.options.DebugDirs}
+	if g.file, err = elffile.Open(content, content.Size(), options); err != nil {
+		return nil, err
+	}
+	if machine := map[string]elf.Machine{"amd64": elf.EM_X86_64, "arm64": elf.EM_AARCH64}[probe.Host().Name]; g.file.Machine() != machine {
+		return nil, fmt.Errorf("it is for another CPU (%s)", g.file.Machine())
+	}
+	g.symbols = sync.OnceValues(g.file.Symbols)
+	return g, nil
+}
+
+func storedMember(content *io.SectionReader, name string) (*io.SectionReader, uint64, error) {
+	archive, err := zip.NewReader(content, content.Size())
+	if err != nil {
+		return nil, 0, err
+	}
+	i := slices.IndexFunc(archive.File, func(member *zip.File) bool { return member.Name == name })
+	if i < 0 {
+		return nil, 0, fmt.Errorf("the archive has no %s: %w", name, os.ErrNotExist)
+	}
+	if archive.File[i].Method != zip.Store {
+		return nil, 0, errors.New("it is compressed, so no process runs it from the archive")
+	}
+	start, err := archive.File[i].DataOffset()
+	return io.NewSectionReader(content, start, int64(archive.File[i].UncompressedSize64)), uint64(start), err
+}
+
+// offset returns where in the holder the bytes are that are loaded at an address, in a segment with the given flags.
+func (g *program) offset(address uint64, flags elf.ProgFlag) (uint64, bool) {
+	offset, found := g.file.Offset(address, flags)
+	return g.start + offset, found
+}
+
+// functionAt returns the function that holds an address. Labels do not count, since nothing need call them.
+func (g *program) functionAt(address uint64) (elffile.Symbol, bool) {
+	symbols, _ := g.symbols() // the unwind table may still be whole
+	for _, symbol := range symbols {
+		if symbol.IsFunction() && address >= symbol.Start && address-symbol.Start < max(symbol.Size, 1) {
+			return symbol, true
+		}
+	}
+	return g.file.UnnamedFunction(address)
+}
+
+// withTypes calls read under the file's limits on time and memory.
+func (g *program) withTypes(read func(*utypes.Program)) error {
+	return g.file.WithDWARF(func(d elffile.DWARF) error {
+		if g.types == nil {
+			g.types = utypes.New(utypes.Source{Data: d.Data, Shared: d.Shared, SharedStrings: d.SharedStrings})
+		}
+		read(g.types)
+		return nil
+	})
+}

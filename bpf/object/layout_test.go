@@ -1,0 +1,50 @@
+package object
+
+import (
+	"regexp"
+	"strings"
+	"testing"
+
+	"github.com/ktrace/ktrace/bpf/cc"
+	"github.com/ktrace/ktrace/bpf/probe"
+	"github.com/ktrace/ktrace/internal/cctest"
+)
+
+var headers = []string{"records.h", "args_area.h", "follow.h", "helpers.h", "scratch.h", "digest.h", "stack_user.h", "stack_kernel.h"}
+
+func TestLayoutsAgreeWithC(t *testing.T) {
+	header := func(member string) string { return cctest.Offset("kt_header", member) }
+	cctest.Agree(t, cctest.Values{
+		"KT_DORMANT": uint64(Dormant), "KT_LIVE": uint64(Live), "KT_EXITED": uint64(Exited),
+
+		header("time"): HeaderTime, header("site"): HeaderSite, header("record"): HeaderRecord, header("length"): HeaderLength,
+		header("pid"): HeaderPID, header("tid"): HeaderTID, header("comm"): HeaderComm, "sizeof(struct kt_header)": HeaderSize,
+
+		"sizeof(struct kt_blob)": BlobHeader, "KT_WHOLE": BlobWhole, "KT_FAULT": BlobFault, "KT_CUT": BlobCut,
+
+		"KT_IN_USER_ENTRY": ContextUserEntry, "KT_IN_USER_CODE": ContextUserCode, "KT_IN_RETURN": ContextReturn,
+		"KT_IN_TRAMPOLINE": ContextTrampoline, "KT_IN_SAMPLE": ContextSample, "KT_IN_HARDWARE": ContextHardware, "KT_IN_RAW": ContextRaw,
+
+		cctest.Offset("kt_area", "stack"): probe.AreaStackStart, "sizeof(struct kt_area)": probe.AreaSize,
+
+		"KT_KERNEL_HEADER": KernelStackHeader, "KT_USER_HEADER": UserStackHeader, "KT_EXACT": StackExact, "KT_MOST_BRANCHES": MostBranches,
+		"KT_KERNEL_HEADER + KT_OWN_FRAMES": uint64(StackWords(MarkKstack, 0)), "(u32)KT_NO_MEMBER": NoOffset,
+		"KT_LBR_OFF": uint64(LBROff), "KT_LBR_CALL_STACK": uint64(LBRCallStack), "KT_LBR_REPLAY": uint64(LBRReplay), "KT_LBR_KERNEL": uint64(LBRKernel),
+	}, headers...)
+}
+
+// The runtime passes over a name that an object lacks, so one that is misspelt would go unnoticed.
+func TestNamesAreInTheC(t *testing.T) {
+	support := cc.Support(headers...)
+	for _, name := range []string{
+		MapWriting, MapFollowed, ProgramFork, VarState, VarExitCode, VarCounters, VarSlots, VarFollow, VarPIDNamespace, VarChild, VarCPUs,
+		VarStarted, VarTAIOffset, VarSeed, VarLBRMode, VarPerCPUOffsets, VarLBRUsers, VarLBRFilter, VarLBRCount, VarLBREntries,
+	} {
+		if !regexp.MustCompile(`\b` + name + `\b`).MatchString(support) {
+			t.Errorf("the C has no %s", name)
+		}
+	}
+	if !strings.Contains(support, `SEC("`+SectionPIDLayout+`")`) {
+		t.Errorf("the C has no section %s", SectionPIDLayout)
+	}
+}

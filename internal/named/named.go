@@ -1,0 +1,61 @@
+// Package named is the table of values that a probe records as a number and user
+// space names, such as a user or a cgroup.
+//
+// The compiler, the decoder, the printers and recordings all go by this table, so a
+// new kind of value is a row here, its lookup, and the builtin that produces it.
+package named
+
+import (
+	"slices"
+	"sync"
+)
+
+// Kind is one row of the table.
+type Kind struct {
+	// Mark is the object.Mark of the u64 that holds the number. It has only lower-case letters.
+	Mark string
+	// HasText is set if the script gives each value a text, such as a filter, for its lookup.
+	HasText bool
+
+	newLookup func() lookup
+}
+
+// A lookup returns "" for a number that has no name. It is never called twice at once.
+type lookup func(number uint64, text string) string
+
+// Kinds is the table.
+var Kinds = []Kind{
+	{Mark: "username", newLookup: users},
+	{Mark: "cgroup", HasText: true, newLookup: cgroupPaths},
+}
+
+// KindOf returns the row of a mark.
+func KindOf[Mark ~string](mark Mark) (kind Kind, found bool) {
+	i := slices.IndexFunc(Kinds, func(kind Kind) bool { return kind.Mark == string(mark) })
+	if i < 0 {
+		return kind, false
+	}
+	return Kinds[i], true
+}
+
+// System names numbers by asking the running system. The zero value is ready, and safe for concurrent use.
+type System struct {
+	mu      sync.Mutex
+	lookups map[string]lookup
+}
+
+// Name returns "" for a number that has no name.
+func (s *System) Name(mark string, number uint64, text string) string {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.lookups == nil {
+		s.lookups = map[string]lookup{}
+		for _, kind := range Kinds {
+			s.lookups[kind.Mark] = kind.newLookup()
+		}
+	}
+	if name := s.lookups[mark]; name != nil {
+		return name(number, text)
+	}
+	return ""
+}

@@ -1,0 +1,120 @@
+// Package proc reads what Linux tells of processes: their threads, descendants,
+// mappings, root folders and cgroups. Compiler and runtime both use it.
+//
+// Every id is one of ktrace's own pid namespace. A process can end at any
+// moment, so one that is gone has no threads, mappings or root, and that is no error.
+package proc
+
+import (
+	"errors"
+	"fmt"
+	"os"
+	"strconv"
+	"strings"
+	"sync"
+
+	"golang.org/x/sys/unix"
+)
+
+// namespaceDepth counts the pid namespaces between that of /proc and ktrace's.
+// It is above 0 in a namespace that has not mounted a /proc of its own.
+var namespaceDepth = sync.OnceValue(func() int { return max(len(field("/proc/self/status", "NSpid:"))-1, 0) })
+
+// Path returns the path of an entry in a process's folder, such as "maps".
+func Path(pid int, entry string) string {
+	number := strconv.Itoa(pid)
+	if namespaceDepth() > 0 {
+		number = numberInProc(pid)
+	}
+	return "/proc/" + number + "/" + entry
+}
+
+// numberInProc returns the number that a foreign /proc knows a process by, or one that no process has.
+func numberInProc(pid int) string {
+	fd, err := unix.PidfdOpen(pid, 0)
+	if err != nil {
+		return "0"
+	}
+	defer unix.Close(fd)
+	return append(field(fmt.Sprintf("/proc/self/fdinfo/%d", fd), "Pid:"), "0")[0]
+}
+
+// field returns the words that follow a label in a file of /proc.
+func field(path, label string) []string {
+	text, _ := os.ReadFile(path)
+	for line := range strings.Lines(string(text)) {
+		if rest, found := strings.CutPrefix(line, label); found {
+			return strings.Fields(rest)
+		}
+	}
+	return nil
+}
+
+// Status returns the words that follow a label, such as "Uid:", in a process's status.
+func Status(pid int, label string) []string { return field(Path(pid, "status"), label) }
+
+// Exists reports whether /proc shows the process.
+func Exists(pid int) bool {
+	_, err := os.Stat(Path(pid, ""))
+	return err == nil
+}
+
+// All lists the processes.
+func All() []int { return idsIn("/proc/") }
+
+// Threads lists a process's threads.
+func Threads(pid int) []int { return idsIn(Path(pid, "task/")) }
+
+func idsIn(folder string) (ids []int) {
+	entries, _ := os.ReadDir(folder)
+	depth := namespaceDepth()
+	for _, entry := range entries {
+		id, err := strconv.Atoi(entry.Name())
+		if err == nil && depth > 0 {
+			numbers := field(folder+entry.Name()+"/status", "NSpid:")
+			if len(numbers) <= depth {
+				continue
+			}
+			id, err = strconv.Atoi(numbers[depth])
+		}
+		if err == nil {
+			ids = append(ids, id)
+		}
+	}
+	return ids
+}
+
+// VisitDescendants calls visit for each process below pid, parents first. A
+// parent is visited before its children are listed, so that a caller that
+// follows forks from then on misses none.
+func VisitDescendants(pid int, visit func(pid int)) error {
+	if self, _ := os.Readlink("/proc/self"); self != strconv.Itoa(os.Getpid()) {
+		return errors.New("/proc does not belong to this pid namespace; mount one that does")
+	}
+	if _, err := os.Stat("/proc/thread-self/children"); err != nil {
+		return errors.New("this kernel does not list a process's children (CONFIG_PROC_CHILDREN)")
+	}
+	seen := map[int]bool{pid: true}
+	for queue := []int{pid}; len(queue) > 0; queue = queue[1:] {
+		for _, thread := range Threads(queue[0]) {
+			for _, child := range children(queue[0], thread) {
+				if !seen[child] {
+					seen[child] = true
+					visit(child)
+					queue = append(queue, child)
+				}
+			}
+		}
+	}
+	return nil
+}
+
+func children(pid, thread int) (pids []int) {
+	text, _ := os.ReadFile(Path(pid, fmt.Sprintf("task/%d/children", thread)))
+	for word := range strings.FieldsSeq(string(text)) {
+		if child, err := strconv.Atoi(word); err == nil {
+			pids = append(pids, child)
+		}
+	}
+	return pids
+}

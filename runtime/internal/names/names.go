@@ -1,0 +1,65 @@
+// Package names is the event.Names of a live run.
+//
+// Data flows into it one way. The run tells it what has changed and what its maps
+// still hold, and it never calls back. Any goroutine may look a name up.
+package names
+
+import (
+	"sync"
+
+	"github.com/ktrace/ktrace/bpf/object"
+	"github.com/ktrace/ktrace/internal/named"
+	"github.com/ktrace/ktrace/runtime/event"
+	"github.com/ktrace/ktrace/runtime/internal/stack"
+)
+
+// Live names what a run's events hold as numbers.
+type Live struct {
+	*stack.Resolver
+	system named.System
+
+	mu       sync.Mutex
+	warnings []string
+}
+
+// Open starts to follow the code that the run will see. It keeps the warnings itself, in place of options.Warn.
+func Open(options stack.Options) (_ *Live, err error) {
+	l := &Live{}
+	options.Warn = l.Warn
+	if l.Resolver, err = stack.Open(options); err != nil {
+		return nil, err
+	}
+	return l, nil
+}
+
+// Name implements event.NumberNames.
+func (l *Live) Name(mark object.Mark, number uint64, text string) string {
+	return l.system.Name(string(mark), number, text)
+}
+
+// Username implements event.Names.
+func (l *Live) Username(uid uint32) string { return l.Name(object.MarkUsername, uint64(uid), "") }
+
+// Cgroup implements event.Names.
+func (l *Live) Cgroup(id uint64, filter string) string { return l.Name(object.MarkCgroup, id, filter) }
+
+// Warn queues a warning, since a lookup comes in the middle of a line of output.
+func (l *Live) Warn(text string) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	l.warnings = append(l.warnings, text)
+}
+
+// TakeWarnings returns the warnings since the last call.
+func (l *Live) TakeWarnings() []string {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	warnings := l.warnings
+	l.warnings = nil
+	return warnings
+}
+
+var _ interface {
+	event.Names
+	event.NumberNames
+} = (*Live)(nil)
