@@ -11,6 +11,8 @@ import (
 	"context"
 	"fmt"
 	"slices"
+
+	"github.com/ktrace/ktrace/internal/cache"
 )
 
 // objectFlags come after bpf2go's own, and so override them.
@@ -26,6 +28,12 @@ var objectFlags = []string{
 	"-nostdinc", "-fno-vectorize", "-fno-slp-vectorize",
 }
 
+var compileCache = cache.Folder{Limit: 64 << 20}
+
+// CacheDir returns the folder of the compile cache, which it makes if need be,
+// or the reason why compiles go uncached.
+func CacheDir() (string, error) { return compileCache.Dir() }
+
 // Compile returns the BPF ELF file for a translation unit that includes no
 // header. It has BTF and no DWARF. Bad C gives an [*Error].
 func Compile(ctx context.Context, source string) ([]byte, error) {
@@ -33,7 +41,7 @@ func Compile(ctx context.Context, source string) ([]byte, error) {
 	if err != nil {
 		return nil, err
 	}
-	return cached(slices.Concat([]string{"object", compiler.build, source}, objectFlags), func() ([]byte, error) {
+	return compileCache.Get(slices.Concat([]string{"object", compiler.build, source}, objectFlags), func() ([]byte, error) {
 		object, err := compiler.compileBPF(ctx, source, objectFlags)
 		if err != nil {
 			return nil, err

@@ -132,7 +132,7 @@ func inspectClang(name string) (*clang, error) {
 
 // askVersion runs the compiler, once for each build, and returns 0 if it does not answer.
 func (c *clang) askVersion(ctx context.Context) int {
-	answer, err := cached([]string{"version", c.build}, exec.CommandContext(ctx, c.path, "-dumpversion").Output)
+	answer, err := compileCache.Get([]string{"version", c.build}, exec.CommandContext(ctx, c.path, "-dumpversion").Output)
 	major, _, _ := strings.Cut(strings.TrimSpace(string(answer)), ".")
 	version, badNumber := strconv.Atoi(major)
 	if err != nil || badNumber != nil {

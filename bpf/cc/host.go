@@ -74,5 +74,5 @@ func compileDefinitions(ctx context.Context, source string, includeDirs []string
 	if strings.Contains(source, "include") {
 		return compile() // the result depends on files that a key does not cover
 	}
-	return cached(slices.Concat([]string{"host", compiler.build, source}, flags), compile)
+	return compileCache.Get(slices.Concat([]string{"host", compiler.build, source}, flags), compile)
 }

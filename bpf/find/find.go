@@ -14,6 +14,7 @@ import (
 	"github.com/ktrace/ktrace/bpf/diag"
 	"github.com/ktrace/ktrace/bpf/probe"
 	"github.com/ktrace/ktrace/btf/ktypes"
+	"github.com/ktrace/ktrace/internal/debuginfod"
 )
 
 // Options says which process a script is about, if any.
@@ -24,12 +25,15 @@ type Options struct {
 	Command string
 	// DebugDirs are further folders for programs' debug files. A relative one counts from the program's.
 	DebugDirs []string
+	// Status, if set, is given a line now and then while a debug file is fetched from DEBUGINFOD_URLS.
+	Status func(line string)
 }
 
 // Finder finds sites. It is safe for concurrent use.
 type Finder struct {
 	options Options
 	kernel  *ktypes.Kernel
+	servers *debuginfod.Client // nil if there are none
 
 	symbols   func() (*kernelSymbols, error)
 	traceable func() ([]function, error)
@@ -46,7 +50,7 @@ type match struct {
 
 // New returns a Finder, which reads nothing until it is asked.
 func New(options Options) *Finder {
-	f := &Finder{options: options, kernel: ktypes.New(), symbols: sync.OnceValues(readKernelSymbols)}
+	f := &Finder{options: options, kernel: ktypes.New(), servers: debuginfod.FromEnvironment(options.Status), symbols: sync.OnceValues(readKernelSymbols)}
 	f.traceable = sync.OnceValues(f.readTraceable)
 	return f
 }

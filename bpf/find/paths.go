@@ -167,6 +167,27 @@ func (f *Finder) filesInUse() (found []location) {
 	return distinct(found)
 }
 
+// WithLibraries returns the paths of programs, which are named as in a probe, and of all the libraries that they need.
+func (f *Finder) WithLibraries(programs []string) (paths []string) {
+	const maxFiles = 256
+	names := slices.Clone(programs)
+	for i := 0; i < min(len(names), maxFiles); i++ {
+		for _, at := range f.locate(names[i]) {
+			program, err := f.open(at.path)
+			if err != nil || slices.Contains(paths, at.path) {
+				continue
+			}
+			paths = append(paths, at.path)
+			for _, library := range program.file.Libraries() {
+				if !slices.Contains(names, library) && !probe.IsGlob(library) {
+					names = append(names, library)
+				}
+			}
+		}
+	}
+	return paths
+}
+
 // mappedFiles lists the files that a process runs code from. The pid 0 has none.
 func mappedFiles(pid int) (found []location) {
 	root := proc.RootPath(pid)

@@ -51,6 +51,9 @@ func (f *Finder) readProgram(path string) (*program, error) {
 	}
 	root, name := proc.SplitRoot(holder)
 	options := elffile.Options{Path: name, Root: proc.OpenRoot(cmp.Or(root, f.root())), DebugDirs: f.options.DebugDirs}
+	if f.servers != nil {
+		options.Fetch = func(buildID string) *proc.File { return f.servers.Fetch(buildID, name).Open() }
+	}
 	if g.file, err = elffile.Open(content, content.Size(), options); err != nil {
 		return nil, err
 	}

@@ -9,7 +9,7 @@ package object
 //	usym      time, info, process, address
 //
 // Frames and branches come newest first. The process word tells apart the
-// programs that have run under one pid.
+// programs that have run under one pid. A user stack that ends in EndTicket has the ticket after its frames.
 const (
 	StackTimeWord    = 0
 	StackInfoWord    = 1
@@ -27,6 +27,12 @@ const (
 	// the return from a signal handler, or the code that the signal interrupted.
 	StackExact = 1 << 63
 
+	// StackGuessed is a bit of a user stack's frame that nothing vouches for.
+	StackGuessed = 1 << 62
+
+	// DefaultFrames is the limit of a stack for which the script gives none.
+	DefaultFrames = 127
+
 	// MostBranches is the depth of the deepest LBR.
 	MostBranches = 32
 )
@@ -34,6 +40,10 @@ const (
 // ContextRaw is the Context flag of a program that runs as a raw tracepoint,
 // where the kernel's stack starts with the program's own frames.
 const ContextRaw = 1 << 8
+
+// ContextSwitch is the Context flag of a program that runs in a context switch,
+// after the new thread has become current and before it has its branch records back.
+const ContextSwitch = 1 << 9
 
 // OnlyInCommand is the member of a StackUse which says that the program's
 // predicate holds only in the -c command, so that no other process needs names.
@@ -51,6 +61,25 @@ func (i StackInfo) Limit() int { return int(uint16(i >> 32)) }
 // Branches returns the number of {from, to} pairs.
 func (i StackInfo) Branches() int { return int(uint8(i >> 48)) }
 
+// End returns why the walk of a user stack has ended.
+func (i StackInfo) End() StackEnd { return StackEnd(i >> 56) }
+
+// StackEnd is why a walk by unwind tables has ended.
+type StackEnd uint8
+
+// The ends.
+const (
+	EndUntold     StackEnd = iota // the walk was by frame pointers
+	EndOutermost                  // at the start of the thread
+	EndLimit                      // at the limit on frames
+	EndNoRule                     // at code without a row, where the frame pointer led nowhere
+	EndNotCode                    // at a return address outside executable memory
+	EndUnreadable                 // at a part of the stack that could not be read
+	EndTicket                     // at a file whose table was not loaded; user space has a copy of the rest
+	EndNoTable                    // likewise, but without a copy
+	EndBusy                       // while the process's mappings were being changed
+)
+
 // StackWords returns the room, in words after the blob's header, that the
 // support code needs to capture a value with this mark. It is more than the
 // longest value, since the capture works in place.
@@ -59,13 +88,13 @@ func StackWords(mark Mark, frames int) int {
 		terminator = 1
 		ownFrames  = 8                // KT_OWN_FRAMES
 		snapshot   = 3 * MostBranches // as the kernel writes it
-		walk       = 20               // struct kt_walk
+		ticket     = 1
 	)
 	switch mark {
 	case MarkKstack:
 		return KernelStackHeader + frames + ownFrames
 	case MarkUstack:
-		return UserStackHeader + 2*MostBranches + max(frames, MostBranches) + terminator + walk
+		return UserStackHeader + 2*MostBranches + max(frames, MostBranches) + ticket + terminator
 	case MarkBranches:
 		return KernelStackHeader + snapshot
 	case MarkUsym:
@@ -88,7 +117,7 @@ const (
 
 // The u64 constants that turn on the LBR. The branch snapshot's length cannot be
 // trusted, so the support code reads the kernel's own account of it: the last
-// four are the per-CPU addresses of members of cpu_hw_events.
+// ones are the per-CPU addresses of members of cpu_hw_events, or 0 where it lacks them.
 const (
 	VarLBRMode       = "kt_lbr_mode"
 	VarPerCPUOffsets = "kt_per_cpu_offsets" // the address of __per_cpu_offset
@@ -96,4 +125,7 @@ const (
 	VarLBRFilter     = "kt_lbr_filter"      // br_sel
 	VarLBRCount      = "kt_lbr_count"       // lbr_stack.nr
 	VarLBREntries    = "kt_lbr_entries"     // lbr_entries
+	VarLBRXsave      = "kt_lbr_xsave"       // lbr_xsave
+	// VarLBRXsaveHeader is the offset of the XSAVE header in what that points at.
+	VarLBRXsaveHeader = "kt_lbr_xsave_header"
 )

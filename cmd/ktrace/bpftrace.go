@@ -15,7 +15,6 @@ var bpftraceOnly = map[string]string{
 	"test":                "ktrace has no test probes: use begin, with exit(1) for a failure",
 	"bench":               "ktrace has no bench probes: time a loop in begin with nsecs",
 	"traceable-functions": "leave it out: ktrace reads the kernel's own list",
-	"dwarf-pid":           "ktrace does not unwind by DWARF: use ustack",
 	"btf":                 "leave it out: the kernel's types are always at hand",
 }
 

@@ -50,7 +50,7 @@ func addCompletions(cmd *cobra.Command) {
 	}
 	for name, complete := range map[string]cobra.CompletionFunc{
 		"script": completeScript, "format": fixed(formatNames()...),
-		"buffering": fixed("none", "line", "full"), "stacks": fixed("auto", "lbr", "fp"),
+		"buffering": fixed("none", "line", "full"), "stacks": fixed("auto", "lbr", "cfi", "fp"),
 		"functions": completeList("kprobe:"), "syscall": completeList(syscallPrefix), "calls": completeList(syscallPrefix),
 	} {
 		_ = cmd.RegisterFlagCompletionFunc(name, complete) // most commands lack most of these flags

@@ -20,10 +20,13 @@ const manEnding = `.SH ENVIRONMENT
 The compiler. Without it, the newest clang on PATH is used, which must be 14 or later.
 .TP
 .B XDG_CACHE_HOME
-Compiled scripts are kept in the folder ktrace below it, or below \(ti/.cache.
+Compiled scripts and unwind tables are kept in the folder ktrace below it, or below \(ti/.cache.
 .TP
 .BR KTRACE_ \fINAME\fR ", " BPFTRACE_ \fINAME\fR
 Sets the config variable of that name.
+.TP
+.B DEBUGINFOD_URLS
+Servers to ask for the debug files of programs in stacks.
 .TP
 .B NO_COLOR
 Turns colour off.

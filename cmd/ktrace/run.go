@@ -46,6 +46,7 @@ type runFlags struct {
 	count       uint64
 	depth       int
 	stacks      string
+	unwindPIDs  []int
 	vmlinux     string
 	debugDirs   []string
 	noFeatures  []string
@@ -62,7 +63,8 @@ func (f *runFlags) register(flags *pflag.FlagSet) {
 	flags.Var(&f.duration, "duration", "stop after `TIME`, such as 10s or 500ms")
 	flags.Uint64Var(&f.count, "count", 0, "stop after `N` records")
 	flags.IntVar(&f.depth, "depth", 1, "let out() follow `N` levels of pointers")
-	flags.StringVar(&f.stacks, "stacks", "auto", "take user stacks from `SOURCE`: auto, lbr or fp")
+	flags.StringVar(&f.stacks, "stacks", "auto", "take user stacks from `SOURCE`: auto, lbr, cfi or fp")
+	flags.IntSliceVar(&f.unwindPIDs, "dwarf-pid", nil, "load the unwind tables of the process `PID` before the trace starts")
 	flags.StringVar(&f.vmlinux, "vmlinux", "", "read the kernel's lines and inlined frames from `FILE`")
 	flags.StringArrayVar(&f.debugDirs, "debuginfo", nil, "also look for programs' debug files in `DIR[:DIR]`")
 	flags.StringVar(&f.probeFilter, "probe-filter", "", "attach only begin, end and the probes whose names match `REGEX`")
@@ -79,7 +81,7 @@ func (f *runFlags) register(flags *pflag.FlagSet) {
 
 func (f *runFlags) newFinder() *find.Finder {
 	command, _ := splitCommand(f.command) // traceOptions reports a mistake in it
-	return (&trace.Options{PID: f.pid, Command: command, DebugDirs: f.allDebugDirs()}).NewFinder()
+	return (&trace.Options{PID: f.pid, Command: command, DebugDirs: f.allDebugDirs(), Status: f.status}).NewFinder()
 }
 
 func (f *runFlags) allDebugDirs() (dirs []string) {
@@ -87,6 +89,12 @@ func (f *runFlags) allDebugDirs() (dirs []string) {
 		dirs = append(dirs, filepath.SplitList(list)...)
 	}
 	return dirs
+}
+
+func (f *runFlags) status(line string) {
+	if !f.quiet {
+		fmt.Fprintln(os.Stderr, line)
+	}
 }
 
 func (f *runFlags) warn(cmd *cobra.Command, warning *diag.Message) {
@@ -99,7 +107,7 @@ func (f *runFlags) traceOptions(cmd *cobra.Command, p *program) (options trace.O
 	options = trace.Options{
 		Parameters: p.parameters, Named: p.named, Finder: p.finder, Getenv: os.Getenv,
 		PID: f.pid, Follow: f.follow, Duration: time.Duration(f.duration), Count: f.count,
-		Depth: f.depth, Stacks: f.stacks, Vmlinux: cmp.Or(f.vmlinux, os.Getenv("BPFTRACE_VMLINUX")), DebugDirs: f.allDebugDirs(),
+		Depth: f.depth, Stacks: f.stacks, UnwindPIDs: f.unwindPIDs, Status: f.status, Vmlinux: cmp.Or(f.vmlinux, os.Getenv("BPFTRACE_VMLINUX")), DebugDirs: f.allDebugDirs(),
 		Unsafe: f.unsafe, MissingKeys: f.missingKeys, PrintMapsOn: unix.SIGUSR1,
 		Warn: func(warning *diag.Message) { f.warn(cmd, warning) },
 		Live: func() {

@@ -1,12 +1,9 @@
 package elffile
 
 import (
-	"bytes"
 	"debug/elf"
 	"errors"
 	"fmt"
-
-	"golang.org/x/arch/x86/x86asm"
 )
 
 // ErrUnchecked says that an address may or may not be the start of an instruction.
@@ -28,7 +25,7 @@ func (f *File) CheckBoundary(start, address uint64) error {
 	code := f.headers.bytesAt(start, address-start+longestInstruction) // a short read fails to decode
 	at := 0
 	for at < int(address-start) {
-		length := instructionLength(code[min(at, len(code)):])
+		length := decode(code[min(at, len(code)):]).Len
 		if length == 0 {
 			return ErrUnchecked
 		}
@@ -38,16 +35,4 @@ func (f *File) CheckBoundary(start, address uint64) error {
 		return misplaced
 	}
 	return nil
-}
-
-// instructionLength returns 0 for what the decoder does not know.
-func instructionLength(code []byte) int {
-	if bytes.HasPrefix(code, []byte(endbr64)) {
-		return len(endbr64)
-	}
-	instruction, err := x86asm.Decode(code, 64)
-	if err != nil || instruction.Op == 0 {
-		return 0
-	}
-	return instruction.Len
 }

@@ -67,7 +67,7 @@ func (f *File) findDebugFile() *debugFile {
 	}
 	self := filepath.Join(home, filepath.Base(f.options.Path))
 	paths = slices.DeleteFunc(paths, func(path string) bool { return path == self })
-	return f.firstOf(paths, func(h *headers) bool {
+	return f.firstOf(paths, f.BuildID, func(h *headers) bool {
 		return h.buildID() == f.BuildID && (f.BuildID != "" || h.hasChecksum(checksum)) &&
 			(h.hasDWARF() || h.sectionOfType(elf.SHT_SYMTAB) != nil)
 	})
@@ -82,37 +82,48 @@ func (f *File) findSharedFile(from *debugFile) (*debugFile, error) {
 	name, rawID, _ := bytes.Cut(link, []byte{0})
 	id := hex.EncodeToString(rawID)
 	paths := append(f.pathsByID(id), filepath.Join(filepath.Dir(from.path), string(name)), string(name))
-	shared := f.firstOf(paths, func(h *headers) bool { return h.buildID() == id })
+	shared := f.firstOf(paths, id, func(h *headers) bool { return h.buildID() == id })
 	if shared == nil {
 		return nil, fmt.Errorf("a part of it is in %q, which is missing", name)
 	}
 	return shared, nil
 }
 
-// firstOf tries each path on the host, and then in the file's container.
-func (f *File) firstOf(paths []string, fits func(*headers) bool) *debugFile {
+// firstOf tries each path on the host, then in the file's container, and last fetches the file by its build id.
+func (f *File) firstOf(paths []string, buildID string, fits func(*headers) bool) *debugFile {
 	for _, root := range slices.Compact([]*proc.Root{nil, f.options.Root}) {
 		for _, path := range paths {
 			file, err := proc.WithTimeout(func() (*proc.File, error) { return root.Open(path) })
 			if errors.Is(err, proc.ErrStalled) {
 				return nil
-			} else if err != nil {
-				continue
 			}
-			if h, err := readHeaders(file.Reader(), file.Size); err == nil && fits(h) {
-				f.keepOpen(file)
+			if h := f.keepIf(file, fits); h != nil {
 				return &debugFile{h, path}
 			}
-			file.Close()
+		}
+	}
+	if f.options.Fetch != nil && BuildIDPath(buildID) != "" {
+		if h := f.keepIf(f.options.Fetch(buildID), fits); h != nil {
+			return &debugFile{h, f.options.Path}
 		}
 	}
 	return nil
 }
 
-func (f *File) keepOpen(file *proc.File) {
+// keepIf closes a file unless it fits. The file may be nil.
+func (f *File) keepIf(file *proc.File, fits func(*headers) bool) *headers {
+	if file == nil {
+		return nil
+	}
+	h, err := readHeaders(file.Reader(), file.Size)
+	if err != nil || !fits(h) {
+		file.Close()
+		return nil
+	}
 	f.openMu.Lock()
 	defer f.openMu.Unlock()
 	f.opened = append(f.opened, file)
+	return h
 }
 
 // debugLink returns the name and CRC-32 of the debug file, or "".

@@ -29,6 +29,8 @@ type Options struct {
 	// DebugDirs are searched before /usr/lib/debug. A relative one counts from the
 	// file's folder, and then from the working folder.
 	DebugDirs []string
+	// Fetch, if set, is asked for the debug file of a build id that no folder has. It may return nil.
+	Fetch func(buildID string) *proc.File
 	// Trusted lifts the limits on DWARF, and maps it in place of reading it.
 	Trusted bool
 }

@@ -20,6 +20,8 @@ func askEverything(data []byte, offsets []uint64) (named bool) {
 	f.Lookup("step")
 	f.Libraries()
 	f.IsGo()
+	f.UnwindInfo().Digest()
+	f.UnwindInfo().Rows()
 	_, _ = f.Markers()
 	_, _ = f.Statements("program.c", 9, 0)
 	symbols, _ := f.Symbols()

@@ -3,6 +3,7 @@ package elffile
 import (
 	"debug/elf"
 	"encoding/binary"
+	"iter"
 	"slices"
 	"sort"
 )
@@ -14,8 +15,9 @@ type goTable struct {
 	text, fieldSize uint64
 	count           int
 	// descriptorSize is that of a _func, or 0 if lines are not read.
-	quantum, descriptorSize                          uint64
-	names, units, files, programs, list, descriptors []byte
+	quantum, descriptorSize uint64
+	// data is all of the table, and the rest are its parts.
+	data, names, units, files, programs, list, descriptors []byte
 }
 
 // IsGo reports whether the Go toolchain built the file.
@@ -65,7 +67,7 @@ func parseGoTable(data []byte) *goTable {
 	default:
 		return nil
 	}
-	t.count = int(min(word(0), uint64(len(t.list))/(2*t.fieldSize)))
+	t.data, t.count = data, int(min(word(0), uint64(len(t.list))/(2*t.fieldSize)))
 	return t
 }
 
@@ -151,23 +153,33 @@ func (t *goTable) place(address uint64) []Place {
 	return []Place{{File: string(name), Line: int(line)}}
 }
 
-// valueAt runs a program of (value change, code length) pairs up to an offset in its function.
-func (t *goTable) valueAt(program uint32, offset uint64) int32 {
+// values runs a program of (value change, code length) pairs. It yields each value, and the offset in its function at which that ends.
+func (t *goTable) values(program uint32) iter.Seq2[int32, uint64] {
 	const longestProgram = 1 << 20
-	code := t.programs[min(int(program), len(t.programs)):]
-	code = code[:min(len(code), longestProgram)]
-	value, covered := int32(-1), uint64(0)
-	for program != 0 {
-		change, n := binary.Varint(code)
-		if n <= 0 || change == 0 && covered > 0 {
-			break
+	return func(yield func(int32, uint64) bool) {
+		code := t.programs[min(int(program), len(t.programs)):]
+		code = code[:min(len(code), longestProgram)]
+		value, covered := int32(-1), uint64(0)
+		for program != 0 {
+			change, n := binary.Varint(code)
+			if n <= 0 || change == 0 && covered > 0 {
+				return
+			}
+			length, m := binary.Uvarint(code[n:])
+			if m <= 0 {
+				return
+			}
+			code, value, covered = code[n+m:], value+int32(change), covered+length*t.quantum
+			if !yield(value, covered) {
+				return
+			}
 		}
-		length, m := binary.Uvarint(code[n:])
-		if m <= 0 {
-			break
-		}
-		code, value, covered = code[n+m:], value+int32(change), covered+length*t.quantum
-		if offset < covered {
+	}
+}
+
+func (t *goTable) valueAt(program uint32, offset uint64) int32 {
+	for value, end := range t.values(program) {
+		if offset < end {
 			return value
 		}
 	}

@@ -199,6 +199,15 @@ func (h *headers) segment(address uint64, flags elf.ProgFlag) *elf.Prog64 {
 	return nil
 }
 
+func (h *headers) segmentOfType(kind elf.ProgType) *elf.Prog64 {
+	for i := range h.segments {
+		if p := &h.segments[i]; elf.ProgType(p.Type) == kind {
+			return p
+		}
+	}
+	return nil
+}
+
 // bytesAt returns up to size bytes from an address.
 func (h *headers) bytesAt(address, size uint64) []byte {
 	p := h.segment(address, 0)

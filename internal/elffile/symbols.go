@@ -30,6 +30,8 @@ func (f *File) symbolSources() []symbolSource {
 	sources := []symbolSource{{f.headers, elf.SHT_SYMTAB}, {f.headers, elf.SHT_DYNSYM}}
 	if debug := f.debugFile(); debug != nil {
 		sources = slices.Insert(sources, 0, symbolSource{debug.headers, elf.SHT_SYMTAB})
+	} else if mini := f.headers.miniDebugInfo(); mini != nil {
+		sources = append(sources, symbolSource{mini, elf.SHT_SYMTAB})
 	}
 	return sources
 }
@@ -38,7 +40,7 @@ func (f *File) symbolSources() []symbolSource {
 func (f *File) Symbols() (symbols []Symbol, err error) {
 	for _, source := range f.symbolSources() {
 		raw, names, err := source.tableAndStrings(source.kind)
-		if err != nil {
+		if err != nil && source.headers == f.headers { // a damaged debug file only adds nothing
 			return nil, fmt.Errorf("its symbol table is damaged: %w", err)
 		}
 		text := string(names) // which all names share, however they overlap
@@ -66,7 +68,7 @@ func unversioned(name []byte) []byte {
 func (f *File) readSymbolTables() (tables []symbolTable, err error) {
 	for _, source := range f.symbolSources() {
 		table, err := source.symbols(source.kind)
-		if err != nil && source.headers == f.headers { // a damaged debug file only adds nothing
+		if err != nil && source.headers == f.headers {
 			return nil, err
 		}
 		f.hold(24*len(table.entries) + len(table.names))

@@ -40,8 +40,8 @@ const (
 
 // Call decodes the call instruction at an address. The target of an indirect call is 0.
 func (f *File) Call(address uint64) (length int, target uint64, ok bool) {
-	instruction, err := x86asm.Decode(f.headers.bytesAt(address, longestInstruction), 64)
-	if err != nil || !f.isAMD64() || instruction.Op != x86asm.CALL {
+	instruction := decode(f.headers.bytesAt(address, longestInstruction))
+	if !f.isAMD64() || instruction.Op != x86asm.CALL {
 		return 0, 0, false
 	}
 	if relative, direct := instruction.Args[0].(x86asm.Rel); direct {
@@ -78,20 +78,40 @@ func (f *File) importAt(slot uint64) (string, bool) {
 	return string(cString(table.names, name)), ok
 }
 
-// stubSymbol names an address in the PLT.
-func (f *File) stubSymbol(address uint64) (Symbol, bool) {
-	for _, section := range []string{".plt", ".plt.sec", ".plt.got"} {
-		s := f.headers.section(section)
-		if s == nil || address-s.Addr >= s.Size {
-			continue
-		}
-		size := max(s.Entsize, 8)
-		start := address - (address-s.Addr)%size
-		if name, _ := f.Stub(start); name != "" {
-			return Symbol{Name: name + "@plt", Start: start, Size: size}, true
+// pltAt returns the section of stubs that holds an address, or nil.
+func (h *headers) pltAt(address uint64) *elf.Section64 {
+	for _, name := range []string{".plt", ".plt.sec", ".plt.got"} {
+		if s := h.section(name); s != nil && address-s.Addr < s.Size {
+			return s
 		}
 	}
+	return nil
+}
+
+// stubSymbol names an address in the PLT.
+func (f *File) stubSymbol(address uint64) (Symbol, bool) {
+	s := f.headers.pltAt(address)
+	if s == nil {
+		return Symbol{}, false
+	}
+	size := max(s.Entsize, 8)
+	start := address - (address-s.Addr)%size
+	if name, _ := f.Stub(start); name != "" {
+		return Symbol{Name: name + "@plt", Start: start, Size: size}, true
+	}
 	return Symbol{}, false
+}
+
+// decode returns an instruction of length 0 for what it does not know.
+func decode(code []byte) x86asm.Inst {
+	if bytes.HasPrefix(code, []byte(endbr64)) {
+		return x86asm.Inst{Op: x86asm.NOP, Len: len(endbr64)}
+	}
+	instruction, err := x86asm.Decode(code, 64)
+	if err != nil || instruction.Op == 0 {
+		return x86asm.Inst{}
+	}
+	return instruction
 }
 
 // Exits returns where a function jumps to outside itself: its tail calls, and
@@ -102,12 +122,9 @@ func (f *File) Exits(function Symbol) (addresses []uint64, imports []string) {
 	}
 	code := f.headers.bytesAt(function.Start, min(function.Size, longestFunction))
 	for done := 0; done < len(code); {
-		if bytes.HasPrefix(code[done:], []byte(endbr64)) {
-			done += len(endbr64)
-			continue
-		}
-		instruction, err := x86asm.Decode(code[done:], 64)
-		if done += max(instruction.Len, 1); err != nil || instruction.Op == x86asm.CALL {
+		instruction := decode(code[done:])
+		done += max(instruction.Len, 1)
+		if instruction.Op == x86asm.CALL {
 			continue
 		}
 		next := function.Start + uint64(done)

@@ -28,6 +28,9 @@ func Open(path string) (*File, error) {
 	return openRegular(fd, nil)
 }
 
+// Reopen opens a file anew, even if it has no name.
+func Reopen(file *os.File) (*File, error) { return Open(descriptorPath(int(file.Fd()))) }
+
 // openRegular turns an O_PATH descriptor into one that reads. Only a regular file is
 // opened: a pipe would block, and a device may act on being opened.
 func openRegular(located int, err error) (*File, error) {

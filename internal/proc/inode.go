@@ -16,6 +16,14 @@ type FileID struct {
 	Generation    uint32
 }
 
+// MinorBits is the width of the minor number in the kernel's own encoding of a device, which probes see.
+const MinorBits = 20
+
+// KernelDevice turns that encoding into stat's.
+func KernelDevice(device uint32) uint64 {
+	return unix.Mkdev(device>>MinorBits, device&(1<<MinorBits-1))
+}
+
 var errNoHandle = errors.New("the file is on no mounted ext4 or XFS")
 
 // OpenInode opens a regular file by its number. That finds a file whose path is of no

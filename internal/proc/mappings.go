@@ -31,6 +31,35 @@ func (m Mapping) Link(pid int) string {
 	return Path(pid, fmt.Sprintf("map_files/%x-%x", m.Start, m.End))
 }
 
+// FindPath returns the path of a mapping that has only its FileID, or "".
+func (m Mapping) FindPath(pid int) string {
+	link := m.Link(pid)
+	if _, err := os.Lstat(link); err != nil {
+		file, err := OpenInode(m.FileID)
+		if err != nil {
+			return ""
+		}
+		defer file.Close()
+		link = descriptorPath(int(file.Fd()))
+	}
+	path, _ := os.Readlink(link)
+	return path
+}
+
+// Program returns the file of a process's program, and where the kernel loaded its code. Its Offset is not known.
+func Program(pid int) (m Mapping) {
+	const startCode, endCode = 26, 27
+	var stat unix.Statx_t
+	if unix.Statx(unix.AT_FDCWD, Path(pid, "exe"), unix.AT_STATX_DONT_SYNC, unix.STATX_INO, &stat) != nil {
+		return m
+	}
+	m.Path, _ = os.Readlink(Path(pid, "exe"))
+	m.Device, m.Inode = unix.Mkdev(stat.Dev_major, stat.Dev_minor), stat.Ino
+	fields := statFields(pid)
+	m.Start, m.End = fields(startCode), fields(endCode)
+	return m
+}
+
 // CodeMappings lists a process's executable memory. It has none once its first
 // thread has ended; then the id of another thread still serves.
 func CodeMappings(pid int) (mappings []Mapping) {

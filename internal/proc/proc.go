@@ -6,6 +6,7 @@
 package proc
 
 import (
+	"bytes"
 	"errors"
 	"fmt"
 	"os"
@@ -57,6 +58,25 @@ func Status(pid int, label string) []string { return field(Path(pid, "status"), 
 func Exists(pid int) bool {
 	_, err := os.Stat(Path(pid, ""))
 	return err == nil
+}
+
+// statFields returns the numbers in a process's stat, by the positions that proc(5) gives. They are 0 if it is gone.
+func statFields(pid int) func(position int) uint64 {
+	text, _ := os.ReadFile(Path(pid, "stat"))
+	fields := strings.Fields(string(text[bytes.LastIndexByte(text, ')')+1:])) // after the name, which is the second
+	return func(position int) (number uint64) {
+		if position-3 < len(fields) {
+			number, _ = strconv.ParseUint(fields[position-3], 10, 64)
+		}
+		return number
+	}
+}
+
+// Running reports whether a thread is there, and has not begun to exit.
+func Running(thread int) bool {
+	const flagsField, exiting = 9, 4
+	flags := statFields(thread)
+	return flags(20) > 0 && flags(flagsField)&exiting == 0 // the 20th counts the threads
 }
 
 // All lists the processes.

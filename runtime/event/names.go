@@ -57,6 +57,8 @@ const (
 	SourceFP     Source = "fp"
 	SourceLBR    Source = "lbr"
 	SourceLBRFP  Source = "lbr+fp"
+	SourceCFI    Source = "cfi"
+	SourceLBRCFI Source = "lbr+cfi"
 )
 
 // Stack is a call stack, innermost frame first.
@@ -66,6 +68,17 @@ type Stack struct {
 	Truncated bool    `json:"truncated,omitempty"`
 	Frames    []Frame `json:"frames"`
 }
+
+// Complete reports whether the stack is known to reach its thread's start. A user stack without frames is: the thread has none.
+func (s *Stack) Complete() bool {
+	if s.Source == SourceKernel {
+		return !s.Truncated && len(s.Frames) > 0
+	}
+	return !s.Truncated && (len(s.Frames) == 0 || s.Frames[len(s.Frames)-1].Outermost)
+}
+
+// MarkerIncomplete is the Marker that ends a user stack whose further frames could not be found.
+const MarkerIncomplete = "[incomplete]"
 
 // Frame is an address, and all that is known of it.
 type Frame struct {
@@ -85,6 +98,12 @@ type Frame struct {
 	Kernel  bool `json:"kernel,omitempty"`
 	// Marker, if set, makes this no frame but a remark, such as "[frames missing]", shown as it is.
 	Marker string `json:"marker,omitempty"`
+	// Guessed is set on a frame that nothing vouches for. It may be false, or the frame inside it may be missing.
+	Guessed bool `json:"guessed,omitempty"`
+	// Outermost is set on the frame at which a thread starts.
+	Outermost bool `json:"outermost,omitempty"`
+	// FunctionOffset is where in Object a function without a Symbol starts, or 0 if that is not known.
+	FunctionOffset uint64 `json:"function_offset,omitempty"`
 }
 
 // Branch is a jump, call or return that the CPU took.

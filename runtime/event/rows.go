@@ -161,5 +161,8 @@ func appendFrameIdentity(dst []byte, f *Frame) []byte {
 	for _, text := range [...]string{f.Marker, f.Symbol, f.Object, f.File} {
 		dst = append(append(dst, text...), 0)
 	}
+	if f.Guessed {
+		dst = append(dst, '?', 0)
+	}
 	return binary.AppendUvarint(binary.AppendUvarint(dst, place), uint64(f.Line))
 }

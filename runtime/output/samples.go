@@ -1,6 +1,7 @@
 package output
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"io"
@@ -154,7 +155,7 @@ func (s *samples) addFrames(scope event.Scope, stack decode.Value) {
 	if stack.Type.Mark == object.MarkKstack {
 		frames, origin = &s.kernel, profile.Kernel
 	}
-	for _, f := range slices.Backward(scope.Stack(stack).Frames) {
+	for _, f := range slices.Backward(withoutTracer(scope.Stack(stack).Frames)) {
 		frame := profile.Frame{
 			Origin: origin, Name: render.Printable(frameName(&f)), Address: f.Address, Object: render.Printable(f.Object),
 			BuildID: render.Printable(f.BuildID), File: render.Printable(f.File), Line: f.Line, Inlined: f.Inlined,
@@ -167,6 +168,30 @@ func (s *samples) addFrames(scope event.Scope, stack decode.Value) {
 		}
 		*frames = append(*frames, frame)
 	}
+}
+
+// withoutTracer drops the innermost frames that are there only because of the probe, which would get all of a profile's own time.
+func withoutTracer(frames []event.Frame) []event.Frame {
+	isTracer := func(name string) bool {
+		return strings.HasPrefix(name, "bpf_prog_") && strings.Contains(name, "_kt_") ||
+			slices.ContainsFunc(tracerPrefixes, func(prefix string) bool { return strings.HasPrefix(name, prefix) })
+	}
+	first := 0
+	for i := 0; i < len(frames) && frames[i].Kernel; i++ {
+		if frames[i].Inlined {
+			continue
+		}
+		if !isTracer(frames[i].Symbol) {
+			break
+		}
+		first = i + 1
+	}
+	return frames[first:]
+}
+
+// tracerPrefixes start the names of the functions that lead from a tracepoint to a program, and on to its stack.
+var tracerPrefixes = []string{
+	"bpf_get_stack", "__bpf_get_stack", "bpf_trace_run", "__bpf_trace_", "__traceiter_", "trace_call_bpf", "perf_trace_", "perf_call_bpf_", "perf_syscall_",
 }
 
 // stack joins the parts in the order of the calls: user code calls the kernel.
@@ -185,7 +210,7 @@ func frameName(f *event.Frame) string {
 	case f.Symbol != "":
 		return f.Symbol
 	case f.Object != "" && f.FileOffset != 0:
-		return fmt.Sprintf("%s+%#x", path.Base(f.Object), f.FileOffset)
+		return fmt.Sprintf("%s+%#x", path.Base(f.Object), cmp.Or(f.FunctionOffset, f.FileOffset))
 	}
 	return fmt.Sprintf("%#x", f.Address)
 }

@@ -92,7 +92,7 @@ func TestOutIsOneLineWithListingsBelow(t *testing.T) {
 `)
 	same(t, printed(t, "json", Options{}, &event.Clock{Boot: 7}, record),
 		`{"type":"record","time":"1970-01-01T01:00:00.500000007Z","nsecs":3600500000000,"cpu":1,"pid":4121,"tid":4122,"comm":"x=1 \n","probe":"kprobe:f",`+
-			`"data":{"n":-1,"s":"a\"\n","ustack":{"source":"fp","truncated":false,"frames":[{"addr":"0x1004","symbol":"f1","offset":4,"object":"/bin/app"}]},`+
+			`"data":{"n":-1,"s":"a\"\n","ustack":{"source":"fp","truncated":false,"complete":false,"frames":[{"addr":"0x1004","symbol":"f1","offset":4,"object":"/bin/app"}]},`+
 			`"@m":[{"key":["k"],"value":5}]}}`+"\n")
 }
 

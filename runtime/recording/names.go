@@ -80,15 +80,21 @@ func (a *asker) name(mark object.Mark, number uint64, text string) question {
 const (
 	frameInlined = 1 << iota
 	frameKernel
+	frameGuessed
+	frameOutermost
 )
 
 // The flags of an answer item.
 const answerTimed = 1
 
 func appendFrame(dst []byte, f *event.Frame) []byte {
-	dst = appendNumbers(dst, f.Address, f.Offset, f.FileOffset, uint64(f.Line), flag(f.Inlined, frameInlined)|flag(f.Kernel, frameKernel))
+	flags := flag(f.Inlined, frameInlined) | flag(f.Kernel, frameKernel) | flag(f.Guessed, frameGuessed) | flag(f.Outermost, frameOutermost)
+	dst = appendNumbers(dst, f.Address, f.Offset, f.FileOffset, uint64(f.Line), flags)
 	for _, text := range [...]string{f.Symbol, f.Object, f.BuildID, f.File, f.Marker} {
 		dst = appendText(dst, text)
+	}
+	if f.FunctionOffset != 0 {
+		dst = appendNumbers(dst, f.FunctionOffset)
 	}
 	return dst
 }
@@ -98,6 +104,10 @@ func (f *fields) frame() event.Frame {
 	flags := f.number()
 	frame.Inlined, frame.Kernel = flags&frameInlined != 0, flags&frameKernel != 0
 	frame.Symbol, frame.Object, frame.BuildID, frame.File, frame.Marker = f.text(), f.text(), f.text(), f.text(), f.text()
+	frame.Guessed, frame.Outermost = flags&frameGuessed != 0, flags&frameOutermost != 0
+	if len(f.rest) > 0 {
+		frame.FunctionOffset = f.number()
+	}
 	return frame
 }
 

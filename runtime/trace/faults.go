@@ -40,9 +40,7 @@ func (f *faults) settle(record *event.Record, clock event.Clock) {
 
 // read returns what a mapping held when the probe fired.
 func (f *faults) read(origin *decode.Origin, size int, fired time.Time) []byte {
-	const minorBits = 20
-	device := unix.Mkdev(origin.Device>>minorBits, origin.Device&(1<<minorBits-1))
-	if id := (proc.FileID{Device: device, Inode: origin.Inode, Generation: origin.Generation}); id != f.id {
+	if id := (proc.FileID{Device: proc.KernelDevice(origin.Device), Inode: origin.Inode, Generation: origin.Generation}); id != f.id {
 		f.release()
 		f.id = id
 		f.file, _ = proc.OpenInode(id) // without it the fault stays

@@ -2,7 +2,6 @@ package trace
 
 import (
 	"errors"
-	"fmt"
 	"slices"
 	"sync/atomic"
 	"unsafe"
@@ -11,6 +10,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/ktrace/ktrace/bpf/object"
+	scriptmaps "github.com/ktrace/ktrace/runtime/internal/maps"
 )
 
 // globals are the variables that the programs share with user space. They are
@@ -34,7 +34,7 @@ func mapGlobals(manifest *object.Manifest, spec *ebpf.CollectionSpec, maps map[s
 			return nil
 		}
 		if g.sections[variable.SectionName] == nil {
-			if g.sections[variable.SectionName], err = mapArray(maps[variable.SectionName]); err != nil {
+			if g.sections[variable.SectionName], err = scriptmaps.Mmap(maps[variable.SectionName]); err != nil {
 				return nil
 			}
 		}
@@ -54,7 +54,7 @@ func mapGlobals(manifest *object.Manifest, spec *ebpf.CollectionSpec, maps map[s
 }
 
 func (g *globals) mapWriting(flags *ebpf.Map) error {
-	memory, err := mapArray(flags)
+	memory, err := scriptmaps.Mmap(flags)
 	g.sections[object.MapWriting] = memory
 	for flag := range slices.Chunk(memory, int(flags.ValueSize())) {
 		g.writing = append(g.writing, &view[atomic.Uint32](flag, 1)[0])
@@ -69,15 +69,6 @@ func view[Word atomic.Uint32 | atomic.Uint64](memory []byte, count int) []Word {
 		return make([]Word, count)
 	}
 	return unsafe.Slice((*Word)(unsafe.Pointer(&memory[0])), count)
-}
-
-// mapArray maps all of an array.
-func mapArray(array *ebpf.Map) ([]byte, error) {
-	memory, err := unix.Mmap(array.FD(), 0, int(array.ValueSize())*int(array.MaxEntries()), unix.PROT_READ|unix.PROT_WRITE, unix.MAP_SHARED)
-	if err != nil {
-		return nil, fmt.Errorf("map %v: %w", array, err)
-	}
-	return memory, nil
 }
 
 func (g *globals) exited() bool { return object.State(g.state.Load()) == object.Exited }

@@ -101,12 +101,18 @@ func (t *Tracer) load(ctx context.Context, obj *object.Object, s *settings) erro
 		return err
 	}
 
-	// The kernel clears the rings' pages while it verifies the programs.
+	// The kernel clears the rings' pages, and the unwind tables are built, while it verifies the programs.
 	rings := &rings{burstCPU: lastAllowedCPU()}
 	globals := t.maps.globals
 	var work errgroup.Group
 	work.Go(func() error {
-		return rings.open(s, t.probes, t.maps, snapshots.preview, func() { t.stop.ifExited(globals) })
+		return rings.open(s, t.probes, t.maps, snapshots.preview, func(behind bool) {
+			t.stop.ifExited(globals)
+			t.names.SetHurry(behind)
+		})
+	})
+	work.Go(func() error {
+		return t.names.Start(t.maps.created, func() ([]string, []int) { return expectedCode(s, t.probes.sites) })
 	})
 	err = t.probes.attach(ctx, spec, t.maps.created, t.names.BranchSample(), &t.closers)
 	err = errors.Join(err, work.Wait())
@@ -151,7 +157,7 @@ func privateSpec(shared *ebpf.CollectionSpec) *ebpf.CollectionSpec {
 func openNames(s *settings, spec *ebpf.CollectionSpec, target *target, probes *probes, schemas *schemas) (*names.Live, error) {
 	options := stack.Options{
 		Use: probes.stackUse(), Mode: s.Stacks, Vmlinux: s.Vmlinux, DebugDirs: s.DebugDirs,
-		Demangle: s.config.Demangle, DebugInfo: s.config.ShowDebugInfo, Kernel: s.Finder.Kernel(), Log: s.Log,
+		Demangle: s.config.Demangle, DebugInfo: s.config.ShowDebugInfo, Kernel: s.Finder.Kernel(), Log: s.Log, Status: s.Status,
 	}
 	onlyCommand := target.child != nil && probes.captureOnlyInCommand()
 	if schemas.captureUserFunctions() {

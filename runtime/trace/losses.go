@@ -134,6 +134,7 @@ func (l *losses) list() []*event.Loss {
 	}
 	list.add(outOfOrder, l.late.Load(), "", "")
 	list.add(symbolsLost, l.names.Lost(), "", "")
+	addIncompleteStacks(&list, l.names)
 	for _, loss := range list {
 		l.word(loss)
 	}
@@ -159,7 +160,7 @@ func (l *lossList) add(kind object.CounterKind, count uint64, place, subject str
 
 func (l *losses) word(loss *event.Loss) {
 	kind := object.CounterKind(loss.Kind)
-	words := cmp.Or(wordings[kind], wording{text: "{n} loss{es} of the kind " + loss.Kind})
+	words := cmp.Or(wordings[kind], stackWordings[kind], wording{text: "{n} loss{es} of the kind " + loss.Kind})
 	if kind == object.MapFull || kind == object.MapBusy {
 		l.fitToMap(&words, kind, loss.Subject)
 	}

@@ -40,8 +40,10 @@ type Options struct {
 
 	// Depth is how many levels of pointers out follows: 1 if it is 0, or NoPointers.
 	Depth int
-	// Stacks is where user stacks come from: "auto" (the default), "lbr" or "fp".
+	// Stacks is where user stacks come from: "auto" (the default), "lbr", "cfi" or "fp".
 	Stacks string
+	// UnwindPIDs are processes whose unwind tables are loaded before the run starts, as those of Command and PID are.
+	UnwindPIDs []int
 	// Vmlinux is a kernel image with debug info, and DebugDirs are further places for that of programs.
 	Vmlinux   string
 	DebugDirs []string
@@ -65,13 +67,15 @@ type Options struct {
 	Warn     func(*diag.Message)
 	Log      func(line string)
 	Progress func(done, total int)
+	// Status, if set, is given a line now and then while a debug file is fetched from DEBUGINFOD_URLS.
+	Status func(line string)
 	// Live, if set, is called by Run once the probes are on.
 	Live func()
 }
 
 // NewFinder returns a finder that looks for programs as the Command or PID sees them.
 func (o *Options) NewFinder() *find.Finder {
-	options := find.Options{PID: o.PID, DebugDirs: o.DebugDirs}
+	options := find.Options{PID: o.PID, DebugDirs: o.DebugDirs, Status: o.Status}
 	if len(o.Command) > 0 {
 		options.Command = o.Command[0]
 	}
@@ -88,8 +92,8 @@ func (o *Options) check(manifest *object.Manifest) error {
 		return fmt.Errorf("--depth must be from 0 to %d", decode.MaxDepth)
 	case o.Duration < 0:
 		return errors.New("--duration must not be negative")
-	case !slices.Contains([]string{"", "auto", "lbr", "fp"}, o.Stacks):
-		return fmt.Errorf("--stacks is auto, lbr or fp, not %q", o.Stacks)
+	case !slices.Contains([]string{"", "auto", "lbr", "cfi", "fp"}, o.Stacks):
+		return fmt.Errorf("--stacks is auto, lbr, cfi or fp, not %q", o.Stacks)
 	case !slices.Contains([]string{"", "auto", "fentry", "multi", "single"}, o.Mechanism):
 		return fmt.Errorf("the mechanism is auto, fentry, multi or single, not %q", o.Mechanism)
 	case len(manifest.Unsafe) > 0 && !o.Unsafe:

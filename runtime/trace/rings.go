@@ -24,7 +24,7 @@ type rings struct {
 }
 
 // open has preview see each control record as it leaves its ring, and calls eachRound before every pass over the rings.
-func (r *rings) open(s *settings, probes *probes, maps *scriptMaps, preview func([]byte), eachRound func()) error {
+func (r *rings) open(s *settings, probes *probes, maps *scriptMaps, preview func([]byte), eachRound func(behind bool)) error {
 	cpus, err := ring.OnlineCPUs()
 	if err != nil {
 		return err

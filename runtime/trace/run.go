@@ -107,6 +107,11 @@ func (d *delivery) finish(ended *child.Child) error {
 	if err := d.sayPending(); err != nil {
 		return err
 	}
+	if note := unnamedNote(d.names); note != nil {
+		if err := d.sink.Write(note); err != nil {
+			return err
+		}
+	}
 	for _, loss := range d.losses.list() {
 		if err := d.sink.Write(loss); err != nil {
 			return err

@@ -10,6 +10,7 @@ import (
 	"github.com/ktrace/ktrace/bpf/diag"
 	"github.com/ktrace/ktrace/internal/proc"
 	"github.com/ktrace/ktrace/runtime/internal/child"
+	"github.com/ktrace/ktrace/runtime/internal/maps"
 )
 
 // target is the command or the process that a run is about. The zero value is the whole system.
@@ -55,7 +56,7 @@ func (t *target) markFollowed(options *Options, followed *ebpf.Map) error {
 	if followed == nil || !options.Follow && options.PID == 0 {
 		return nil
 	}
-	memory, err := mapArray(followed)
+	memory, err := maps.Mmap(followed)
 	if err != nil {
 		return err
 	}

@@ -14,6 +14,8 @@ enum { false, true };
 #define SEC(name) __attribute__((section(name), used))
 #define KT_INLINE static inline __attribute__((always_inline, unused))
 #define KT_STATIC static __attribute__((noinline, unused))
+// The verifier checks a global function once, whatever calls it, and takes its pointers to be perhaps null.
+#define KT_GLOBAL __attribute__((noinline))
 // A constant that the runtime sets before the verifier sees it.
 #define KT_CONSTANT const volatile u64
 #define KT_HELPER(number, result, name, ...) static result (*const name)(__VA_ARGS__) __attribute__((unused)) = (void *)number
@@ -27,7 +29,7 @@ enum { false, true };
 		int (*map_flags)[flags];                         \
 	} name SEC(".maps")
 
-enum { KT_HASH = 1, KT_ARRAY = 2, KT_PERF_EVENT_ARRAY = 4, KT_LRU_HASH = 9 };
+enum { KT_HASH = 1, KT_ARRAY = 2, KT_PERF_EVENT_ARRAY = 4, KT_PERCPU_ARRAY = 6, KT_LRU_HASH = 9, KT_RINGBUF = 27 };
 enum { KT_NO_PREALLOC = 1, KT_READ_ONLY = 1 << 7, KT_MMAPABLE = 1 << 10 };
 
 KT_HELPER(1, void *, bpf_map_lookup_elem, void *map, const void *key);

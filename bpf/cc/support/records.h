@@ -62,13 +62,13 @@ KT_INLINE void kt_set_writing(u32 up)
 }
 
 // kt_stamp gives a record its time. It is global so that its branch does not multiply the verifier's paths.
-__attribute__((noinline)) u64 kt_stamp(void)
+KT_GLOBAL u64 kt_stamp(void)
 {
 	kt_set_writing(1);
 	return bpf_ktime_get_boot_ns();
 }
 
-__attribute__((noinline)) int kt_sent(int error, u32 lost)
+KT_GLOBAL int kt_sent(int error, u32 lost)
 {
 	kt_set_writing(0);
 	if (error)

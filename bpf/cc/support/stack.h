@@ -4,7 +4,16 @@
 
 KT_HELPER(67, long, kt_get_stack, void *ctx, void *dst, u32 size, u64 flags);
 
-enum { KT_KERNEL_HEADER = 2, KT_USER_HEADER = 3 };
+enum { KT_KERNEL_HEADER = 2, KT_USER_HEADER = 3, KT_END_BIT = 56, KT_GUESSED_BIT = 62 };
+#define KT_EXACT (1ULL << 63)
+enum { KT_IN_RAW = 1 << 8, KT_IN_SWITCH = 1 << 9 };
+
+// kt_only gives the element of an array that has one.
+KT_INLINE void *kt_only(void *array)
+{
+	u32 first = 0;
+	return bpf_map_lookup_elem(array, &first);
+}
 
 // kt_stack_seal ends a stack after its first words words.
 KT_INLINE void kt_stack_seal(struct kt_blob *dst, u64 words, u32 pid, u64 limit, u64 branches)

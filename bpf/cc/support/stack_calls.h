@@ -46,7 +46,7 @@ static long kt_replay_step(u64 i, struct kt_replayer *state)
 // kt_open_calls fills pairs with the open calls, innermost first, and returns their number.
 KT_INLINE u64 kt_open_calls(void *ctx, u64 *pairs, struct kt_replay *replay)
 {
-	u64 count = kt_lbr_read(ctx, (void *)pairs);
+	u64 count = kt_lbr_real((void *)pairs, kt_lbr_read(ctx, (void *)pairs));
 	struct kt_replayer state = {replay, pairs};
 	replay->kept = replay->returns = 0;
 	bpf_loop(count, kt_replay_step, &state, 0);

@@ -2,7 +2,7 @@
 
 KT_HELPER(173, u64, kt_stack_func_ip, void *ctx);
 
-enum { KT_IN_RAW = 1 << 8, KT_OWN_FRAMES = 8 };
+enum { KT_OWN_FRAMES = 8 };
 
 // kt_own_frames counts the frames that belong to the probe. Where there are no
 // saved registers, the kernel starts its walk inside this program.
@@ -30,10 +30,7 @@ KT_STATIC void kt_kstack(void *ctx, struct kt_blob *dst, u32 frames)
 	} else {
 		size = kt_get_stack(ctx, first, frames * 8, 0);
 	}
-	u64 count = size < 0 ? 0 : (u64)size / 8;
-	KT_PIN(count);
-	if (count > frames)
-		count = frames;
+	u64 count = kt_at_most(size < 0 ? 0 : (u64)size / 8, frames);
 	kt_stack_seal(dst, KT_KERNEL_HEADER + count, 0, frames, 0);
 }
 

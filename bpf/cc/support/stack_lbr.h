@@ -12,6 +12,7 @@ KT_CONSTANT kt_lbr_users;
 KT_CONSTANT kt_lbr_filter;
 KT_CONSTANT kt_lbr_count;
 KT_CONSTANT kt_lbr_entries;
+KT_CONSTANT kt_lbr_xsave, kt_lbr_xsave_header;
 
 struct kt_branch {
 	u64 from, to, flags;
@@ -39,6 +40,13 @@ KT_INLINE u64 kt_lbr_valid(const struct kt_branch *entries, u64 copied)
 	u64 cpu = kt_peek(kt_per_cpu_offsets + 8 * bpf_get_smp_processor_id());
 	if ((s32)kt_peek(cpu + kt_lbr_users) <= 0 || !kt_lbr_is_ours(kt_peek(cpu + kt_lbr_filter)))
 		return 0;
+	// XSAVES writes nothing of an architectural LBR that is empty, and the kernel then reads its last snapshot again.
+	const u64 lbr_state = 1 << 15;
+	u64 buffer = kt_lbr_xsave ? kt_peek(cpu + kt_lbr_xsave) : 0;
+	if (buffer && !(kt_peek(buffer + kt_lbr_xsave_header) & lbr_state))
+		return 0;
+	if (!kt_lbr_count) // a kernel that has no such count gives the true length
+		return copied;
 	u64 last = kt_peek(cpu + kt_lbr_count) - 1;
 	KT_PIN(last);
 	if (last >= KT_MOST_BRANCHES || last >= copied)
@@ -48,17 +56,21 @@ KT_INLINE u64 kt_lbr_valid(const struct kt_branch *entries, u64 copied)
 	return kt_peek(cpu + kt_lbr_entries + last * sizeof(*entries)) == from ? last + 1 : 0;
 }
 
-// kt_lbr_read fills entries, newest first, and returns how many are real.
-KT_INLINE u64 kt_lbr_read(void *ctx, struct kt_branch *entries)
+// kt_lbr_read fills entries, newest first, and returns the bytes that it has written, or an error.
+KT_INLINE long kt_lbr_read(void *ctx, struct kt_branch *entries)
 {
 	const u32 room = KT_MOST_BRANCHES * sizeof(*entries);
 	// A snapshot would restart the counters in the middle of their own interrupt.
-	bool sampled = KT_CONTEXT & KT_IN_HARDWARE;
-	long size = sampled ? kt_read_branch_records(ctx, entries, room, 0) : kt_get_branch_snapshot(entries, room, 0);
+	return KT_CONTEXT & KT_IN_HARDWARE ? kt_read_branch_records(ctx, entries, room, 0) : kt_get_branch_snapshot(entries, room, 0);
+}
+
+// kt_lbr_real returns how many of those entries are real.
+KT_INLINE u64 kt_lbr_real(const struct kt_branch *entries, long size)
+{
 	if (size <= 0)
 		return 0;
 	u64 copied = (u64)size / sizeof(*entries);
-	return sampled ? copied : kt_lbr_valid(entries, copied);
+	return KT_CONTEXT & KT_IN_HARDWARE ? copied : kt_lbr_valid(entries, copied);
 }
 
 // kt_branch_is_wasted reports whether the CPU took the branch on a wrong guess.

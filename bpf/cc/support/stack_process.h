@@ -5,6 +5,9 @@ KT_HELPER(158, void *, kt_stack_task, void);
 
 enum { KT_NO_MEMBER = 0xffffffff };
 
+// KT_AT_ENTRY holds at a uprobe on a function's first instruction.
+#define KT_AT_ENTRY (KT_CONTEXT & KT_IN_USER_ENTRY && !(KT_CONTEXT & KT_IN_RETURN))
+
 // KT_TYPED loads a member through a pointer whose type the verifier knows, which needs no helper.
 #define KT_TYPED(type, pointer, member) (*(type *)((char *)(pointer) + kt_offsetof__##member))
 

@@ -1,7 +1,7 @@
 #include "stack_process.h"
 #include "stack_x86.h"
 
-// The walk of an x86-64 user stack. It steps out of frameless functions by
+// The walk of an x86-64 user stack without unwind tables. It steps out of frameless functions by
 // reading their code, and from the first real frame on it follows frame
 // pointers. Where those lead nowhere, or perhaps into another library, it reads
 // code again. It stores only addresses of code, so one stack is always the same bytes.
@@ -30,11 +30,9 @@ enum { KT_FRAMED = 1, KT_ENDLESS, KT_FRAMELESS = 1 << 22, KT_SLOT_BITS = 11, KT_
 // How the next caller is to be found. KT_RESCUE is KT_BY_CODE after KT_BY_FRAME has failed.
 enum { KT_BY_CODE, KT_BY_FRAME, KT_RESCUE, KT_BY_SIGNAL };
 
-#define KT_EXACT (1ULL << 63) // object.StackExact
-
 enum { KT_MOST_INSTRUCTIONS = 256, KT_LOWEST_ADDRESS = 4096, KT_LARGEST_FRAME = 16 << 20, KT_NEARBY = 64 << 10 };
 
-// The state of a walk. It lives in the stack's blob, past the last frame.
+// The state of a walk.
 struct kt_walk {
 	struct kt_decoder decoder;
 	u64 pc, sp, bp;
@@ -177,7 +175,7 @@ KT_INLINE bool kt_calls_loop(struct kt_walk *w)
 // kt_leave_frameless finds the caller without the frame pointer, and returns its stack pointer, or 0.
 KT_INLINE u64 kt_leave_frameless(struct kt_walker *walker, struct kt_walk *w)
 {
-	bool at_entry = KT_CONTEXT & KT_IN_USER_ENTRY && !(KT_CONTEXT & KT_IN_RETURN) && w->count == 1;
+	bool at_entry = KT_AT_ENTRY && w->count == 1;
 	u32 exit = at_entry ? KT_FRAMELESS : kt_find_exit(walker);
 	if (exit == KT_FRAMED)
 		return 0;
@@ -250,7 +248,8 @@ static long kt_walk_step(u64 step, struct kt_walker *walker)
 	w->broken = 0;
 	w->interrupted = way == KT_BY_SIGNAL;
 	w->way = signal ? KT_BY_SIGNAL : way == KT_BY_FRAME && near ? KT_BY_FRAME : KT_BY_CODE;
-	walker->frames[count] = w->pc | (signal | w->interrupted ? KT_EXACT : 0);
+	u64 guessed = (way == KT_BY_CODE || way == KT_RESCUE) && !(count == 1 && KT_AT_ENTRY);
+	walker->frames[count] = w->pc | (signal | w->interrupted ? KT_EXACT : 0) | guessed << KT_GUESSED_BIT;
 	w->count = count + 1;
 	return 0;
 }

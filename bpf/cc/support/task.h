@@ -17,7 +17,7 @@ KT_PID_LAYOUT kt_offsetof__pid_namespace__ns__inum;
 
 // kt_upid finds a thread's struct upid in ktrace's pid namespace, or gives 0 if it has none there.
 // It is global so that the verifier checks its loop once.
-__attribute__((noinline)) u64 kt_upid(u64 task)
+KT_GLOBAL u64 kt_upid(u64 task)
 {
 	u64 pid = kt_peek(task + kt_offsetof__task_struct__thread_pid);
 	u64 upid = pid + kt_offsetof__pid__numbers;

@@ -155,4 +155,4 @@ func _BiolatencyClose(closers ...io.Closer) error {
 //go:embed biolatency_bpfel.o
 var _BiolatencyBytes []byte
 
-// SHA-256 of the generated C, then the object: cf223c0b4d990de9c8b45dc730b64be542f2545faabbadd251b9b2e3f148b552
+// SHA-256 of the generated C, then the object: 0c307b4b77eac1aa16c06b460093617f888d79515ce1d214df3f24c4e6b563bf

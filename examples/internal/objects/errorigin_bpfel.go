@@ -167,4 +167,4 @@ func _ErroriginClose(closers ...io.Closer) error {
 //go:embed errorigin_bpfel.o
 var _ErroriginBytes []byte
 
-// SHA-256 of the generated C, then the object: eb7ef6b90c134b9ad4cb980d248f827517ca044639bb5f2ddd8b3935d50cfa09
+// SHA-256 of the generated C, then the object: 819d38aa77cdab2b42502224e0e14ec1927958978a80e0ae7a8b2a912af0e744

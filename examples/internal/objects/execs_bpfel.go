@@ -151,4 +151,4 @@ func _ExecsClose(closers ...io.Closer) error {
 //go:embed execs_bpfel.o
 var _ExecsBytes []byte
 
-// SHA-256 of the generated C, then the object: 4fbc7ca4774d7b85cbeea79e2341962cf544f5b6e8539e5178095e8ab3c04cdd
+// SHA-256 of the generated C, then the object: 75883097c479b9c162dd7f56bc8700e3dc40e1eed08451a360824f020e50faa5

@@ -151,4 +151,4 @@ func _FunclatencyClose(closers ...io.Closer) error {
 //go:embed funclatency_bpfel.o
 var _FunclatencyBytes []byte
 
-// SHA-256 of the generated C, then the object: 4c1a8ff13a8b6b25747b1bbdbafd93cbbba3eacd31c3c588efd8e427faa710d1
+// SHA-256 of the generated C, then the object: 45440de6c0205a2d2ea95f52e3529a22a982d60ec6482864eac73af5039f0f33

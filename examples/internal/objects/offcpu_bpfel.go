@@ -147,4 +147,4 @@ func _OffcpuClose(closers ...io.Closer) error {
 //go:embed offcpu_bpfel.o
 var _OffcpuBytes []byte
 
-// SHA-256 of the generated C, then the object: 481ce7fa5bf7b6a14c6f0e345a45834f4cd7a4f8f84cb0bab2cc6c1575aae2f4
+// SHA-256 of the generated C, then the object: b4a42d30472494594f79c0d2c136ec67d5552231a94c60e34bac589b95d505f9

@@ -151,4 +151,4 @@ func _OpensClose(closers ...io.Closer) error {
 //go:embed opens_bpfel.o
 var _OpensBytes []byte
 
-// SHA-256 of the generated C, then the object: bcd9781e21e16d681af5445c4bdef4209e54ee4ca22aad449f8d64da7774dc2d
+// SHA-256 of the generated C, then the object: a309fc8618ef9342080460be2d634217b70123a1dad1ffb0e0231da3b8cab612

@@ -143,4 +143,4 @@ func _ProfileClose(closers ...io.Closer) error {
 //go:embed profile_bpfel.o
 var _ProfileBytes []byte
 
-// SHA-256 of the generated C, then the object: 7a188d1e19886f82c38279f65ec37bc00bd3bef4a82c3940be953bc16ae0aedd
+// SHA-256 of the generated C, then the object: b0310044b60a9d1d6e0ffcb1cd36ceeb7c199a5baf02bb2e36d87e0128be6f18

@@ -155,4 +155,4 @@ func _RunqlatClose(closers ...io.Closer) error {
 //go:embed runqlat_bpfel.o
 var _RunqlatBytes []byte
 
-// SHA-256 of the generated C, then the object: d88f8c25c4921348e12080af54b6038746ca468f7a2130fef55eb0f7f57aad2f
+// SHA-256 of the generated C, then the object: 7c37bf07906654500c896ec8e6002b06713b6624e880095091b23560145f01d2

@@ -147,4 +147,4 @@ func _StraceClose(closers ...io.Closer) error {
 //go:embed strace_bpfel.o
 var _StraceBytes []byte
 
-// SHA-256 of the generated C, then the object: 5697b8aac150dd28e521233e0f62f604ad67e93837d42b078f109e3d7e1a2f0f
+// SHA-256 of the generated C, then the object: 4a8441ad4ba3c14d46f5fc669798e98f7f11e9ca0d35a43139694396c42d7ead

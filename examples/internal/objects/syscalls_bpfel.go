@@ -151,4 +151,4 @@ func _SyscallsClose(closers ...io.Closer) error {
 //go:embed syscalls_bpfel.o
 var _SyscallsBytes []byte
 
-// SHA-256 of the generated C, then the object: 51604b2ec6062c3a42abbb79ac462882d3f13776773109dd517019cca30ea154
+// SHA-256 of the generated C, then the object: 4f35bfdd1fa208b05ca0d4767f78147f0d039c098bdb4f2bf31373ce1825d637

@@ -155,4 +155,4 @@ func _TcpClose(closers ...io.Closer) error {
 //go:embed tcp_bpfel.o
 var _TcpBytes []byte
 
-// SHA-256 of the generated C, then the object: 3bae6b215f7dd077037d155885d46413b203d591d295c13163bf305b6a15f2bb
+// SHA-256 of the generated C, then the object: 2b038225c8debe406d30779e108bd9b6716df1fcac18ceb17b51dbf0d03bf239

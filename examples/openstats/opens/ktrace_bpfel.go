@@ -143,4 +143,4 @@ func _KtraceClose(closers ...io.Closer) error {
 //go:embed ktrace_bpfel.o
 var _KtraceBytes []byte
 
-// SHA-256 of the generated C, then the object: 3212ce8740bbcfed683dc5160d6df0b6e4d6b9e2e5c142195eac0803d29f7f4c
+// SHA-256 of the generated C, then the object: 9226fb43feead0e1229e47f7911067930028d625b96740ccb110433f4b04fbe1

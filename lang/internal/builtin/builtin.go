@@ -88,6 +88,8 @@ type Call interface {
 	Signature(need string) *probe.Signature
 	// Early evaluates e once, before the predicate.
 	Early(name string, e ir.Expr) ir.Expr
+	// OutsideLoops evaluates e once, before the outermost loop that the call is in.
+	OutsideLoops(e ir.Expr) ir.Expr
 	// NameSize is the capacity of the names of the script's probes and functions.
 	NameSize() int
 
@@ -156,7 +158,6 @@ func Unsupported(name string) (hint string, is bool) {
 	}
 	hint, is = map[string]string{
 		"skboutput": "capture packets with tcpdump, or print their bytes with buf()",
-		"dw_ustack": "ustack uses the CPU's branch records for programs without frame pointers",
 	}[name]
 	return hint, is
 }

@@ -6,10 +6,7 @@ import (
 	"github.com/ktrace/ktrace/lang/internal/ir"
 )
 
-const (
-	defaultFrames = 127
-	mostFrames    = 1024
-)
+const mostFrames = 1024
 
 var symbols = []Builtin{
 	{
@@ -19,8 +16,13 @@ var symbols = []Builtin{
 	},
 	{
 		Name: "ustack", Signatures: sigs("ustack", "ustack(bpftrace | perf | raw | build_id, const int frames)"), MaxArgs: 2, Lower: ustack,
-		Doc:     "The current thread's own stack, from the CPU's branch records where they work, else from frame pointers.",
+		Doc:     "The current thread's own stack, by the program's unwind tables, the CPU's branch records where they work, and frame pointers.",
 		Example: `profile:hz:99 { @[ustack] = count() }`,
+	},
+	{
+		Name: "dw_ustack", Signatures: sigs("dw_ustack", "dw_ustack(bpftrace | perf | raw | build_id, const int frames)"), MaxArgs: 2, Lower: ustack,
+		Doc:     "The same as `ustack`, under bpftrace's name for a stack by unwind tables.",
+		Example: `profile:hz:99 { @[dw_ustack(5)] = count() }`,
 	},
 	{
 		Name: "branches", Signatures: sigs("branches"), Lower: branches,
@@ -49,7 +51,7 @@ var symbols = []Builtin{
 
 func stackType(c Call, mark object.Mark) *ir.Type {
 	modes := []string{"bpftrace", "perf", "raw", "build_id"}
-	t := &ir.Type{Kind: ir.Marked, Mark: mark, Mode: c.Config().StackMode, Size: defaultFrames}
+	t := &ir.Type{Kind: ir.Marked, Mark: mark, Mode: c.Config().StackMode, Size: object.DefaultFrames}
 	if mark == object.MarkKstack {
 		if modes = modes[:3]; t.Mode == "build_id" {
 			t.Mode = "bpftrace"
@@ -77,11 +79,13 @@ func kstack(c Call) ir.Expr {
 func ustack(c Call) ir.Expr {
 	t := stackType(c, object.MarkUstack)
 	c.Program().Stacks |= object.UsesUserAddresses | object.UsesUserStack
-	return codef(t, "stack_user.h", nil, "kt_ustack(ctx, {dst}, %d)", t.Size)
+	// The walk calls too deeply to be inside a loop's callback, and would find the same stack each time.
+	return c.OutsideLoops(codef(t, "stack_user.h", list(&ir.Work{C: "union kt_stack_work"}), "kt_ustack(ctx, {dst}, %d, {0})", t.Size))
 }
 
 func branches(c Call) ir.Expr {
 	c.Program().Stacks |= object.UsesKernelAddresses | object.UsesBranches
+	c.Program().Prologue = ir.C(ir.VoidType, "stack_branches.h", "kt_snapshot_branches(ctx)")
 	return c.Early("branches", ir.C(&ir.Type{Kind: ir.Marked, Mark: object.MarkBranches}, "stack_branches.h", "kt_branches(ctx, {dst})"))
 }
 

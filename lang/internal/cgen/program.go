@@ -140,6 +140,10 @@ func (g *generator) entryPoint(body string) {
 	if g.source.Kind.Traits().Shape == probe.Record {
 		done = "return 1;"
 	}
+	if first := g.source.Prologue; first != nil {
+		g.include(first.Header)
+		g.printf("%s;", first.Code)
+	}
 	shape := g.source.Kind.Traits().Shape
 	inTask := shape != probe.None && shape != probe.Cursor
 	if inTask {

@@ -93,6 +93,8 @@ type place struct {
 	instance *instance
 	scope    *scope
 	loops    int
+	// invariants holds what is to be evaluated before the outermost loop.
+	invariants *[]*ir.Assign
 	// dead is set in a branch that a constant rules out, which is checked only for the types that it gives to maps.
 	dead bool
 }

@@ -18,6 +18,36 @@ func (c *checker) loopBody(span diag.Span, check func() ir.Expr) ir.Expr {
 	return body
 }
 
+// withInvariants checks a loop, and puts before the outermost one what builtins have asked to have outside.
+func (c *checker) withInvariants(check func() ir.Expr) ir.Expr {
+	if c.loops > 0 {
+		return check()
+	}
+	var invariants []*ir.Assign
+	outer := c.invariants
+	c.invariants = &invariants
+	loop := check()
+	c.invariants = outer
+	if len(invariants) == 0 {
+		return loop
+	}
+	block := &ir.Block{Typed: typed(ir.VoidType)}
+	for _, invariant := range invariants {
+		block.Vars, block.Statements = append(block.Vars, invariant.Var), append(block.Statements, invariant)
+	}
+	block.Statements = append(block.Statements, loop)
+	return block
+}
+
+func (k *call) OutsideLoops(e ir.Expr) ir.Expr {
+	if k.c.loops == 0 {
+		return e
+	}
+	v := &ir.Var{Name: k.syntax.Name, Type: e.Type()}
+	*k.c.invariants = append(*k.c.invariants, &ir.Assign{Var: v, Value: e})
+	return &ir.Get{Var: v}
+}
+
 func (c *checker) forLoop(s *syntax.For) ir.Expr {
 	span := syntax.SpanOf(s.Keyword)
 	loop := &ir.Loop{Span: c.at(span)}

@@ -65,9 +65,9 @@ func (c *checker) statement(s *syntax.Statement, owner *syntax.Block) (ir.Expr, 
 		span := syntax.SpanOf(s.Let.Name)
 		return c.define(s.Let.Name.Value, span, owner, s.Let.Type, s.Let.Value), span
 	case s.For != nil:
-		return c.forLoop(s.For), syntax.SpanOf(s.For.Keyword).To(s.For.Body.Span())
+		return c.withInvariants(func() ir.Expr { return c.forLoop(s.For) }), syntax.SpanOf(s.For.Keyword).To(s.For.Body.Span())
 	case s.While != nil:
-		return c.whileLoop(s.While), syntax.SpanOf(s.While.Keyword).To(s.While.Body.Span())
+		return c.withInvariants(func() ir.Expr { return c.whileLoop(s.While) }), syntax.SpanOf(s.While.Keyword).To(s.While.Body.Span())
 	case s.Unroll != nil:
 		return c.unroll(s.Unroll), s.Unroll.Count.Span()
 	case s.Jump != nil:

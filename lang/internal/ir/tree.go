@@ -29,6 +29,8 @@ type Program struct {
 	AnyTask bool
 	Loops   bool
 	Vars    int
+	// Prologue, if set, is a call without arguments that comes before all else, even for a task that is not traced.
+	Prologue *Call
 	// Early runs before the predicate, which is part of Body.
 	Early []*Assign
 	Body  Expr

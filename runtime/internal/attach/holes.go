@@ -3,6 +3,8 @@ package attach
 import (
 	"errors"
 	"fmt"
+	"slices"
+	"strings"
 
 	"github.com/cilium/ebpf/asm"
 	"github.com/cilium/ebpf/btf"
@@ -140,6 +142,7 @@ func (f filler) context() (flags uint64) {
 		object.ContextTrampoline: f.layout == trampoline,
 		object.ContextSample:     f.layout == sample,
 		object.ContextRaw:        f.layout == row || f.layout == savedRegisters || f.layout == noContext,
+		object.ContextSwitch:     !traits.User && isInSwitch(f.site.Func),
 		object.ContextHardware:   f.site.Kind == probe.Hardware,
 	} {
 		if applies {
@@ -147,6 +150,14 @@ func (f filler) context() (flags uint64) {
 		}
 	}
 	return flags
+}
+
+// isInSwitch reports whether a kernel function is entered between the change of threads and perf's restoring of the LBR.
+func isInSwitch(function string) bool {
+	name, _, _ := strings.Cut(function, ".")
+	return slices.Contains([]string{
+		"finish_task_switch", "schedule_tail", "vtime_task_switch_generic", "__perf_event_task_sched_in", "perf_event_context_sched_in", "perf_pmu_sched_task",
+	}, name)
 }
 
 func (f filler) register(name string) (filling, error) {

@@ -34,14 +34,14 @@ func (f *Fence) Wait() error {
 	if !live {
 		return nil
 	}
-	if err := gracePeriod(); err != nil {
+	if err := GracePeriod(); err != nil {
 		return fmt.Errorf("wait for the running probes: %w", err)
 	}
 	return nil
 }
 
-// gracePeriod has the kernel call synchronize_rcu. Every probe runs inside an RCU read section.
-func gracePeriod() error {
+// GracePeriod has the kernel call synchronize_rcu. Every probe runs inside an RCU read section.
+func GracePeriod() error {
 	// membarrier skips the wait on one CPU, and refuses on a kernel with nohz_full.
 	const membarrierGlobal = 1
 	if runtime.NumCPU() > 1 {

@@ -34,7 +34,7 @@ func (s *transferProgram) allocate(like *ebpf.Map, capacity uint32) (err error) 
 	if err != nil {
 		return fmt.Errorf("create a buffer for %d keys: %w", capacity, err)
 	}
-	if s.memory, err = unix.Mmap(s.buffer.FD(), 0, int(size)*int(capacity), unix.PROT_READ|unix.PROT_WRITE, unix.MAP_SHARED); err != nil {
+	if s.memory, err = Mmap(s.buffer); err != nil {
 		return fmt.Errorf("map a buffer for %d keys: %w", capacity, err)
 	}
 	return nil

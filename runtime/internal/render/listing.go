@@ -42,7 +42,7 @@ func (p *Printer) appendListingSummary(dst []byte, v decode.Value) []byte {
 	switch v.Type.Kind {
 	case decode.Stack:
 		stack := p.scope.Stack(v)
-		dst = appendCount(append(AppendEscaped(append(dst, '<'), stack.Source), ", "...), len(stack.Frames), "frame", "frames")
+		dst = appendCount(append(AppendEscaped(append(dst, '<'), stack.Source), ", "...), len(withoutEnding(stack)), "frame", "frames")
 		if stack.Truncated {
 			dst = append(dst, ", truncated"...)
 		}

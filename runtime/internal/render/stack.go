@@ -55,6 +55,9 @@ func (p *Printer) appendFrames(dst []byte, stack *event.Stack, mode, indent stri
 		default:
 			dst = p.appendSourceLine(p.appendLocation(dst, frame), frame)
 		}
+		if frame.Guessed {
+			dst = append(dst, " [guessed]"...)
+		}
 		dst = append(dst, '\n')
 	}
 	return dst
@@ -96,13 +99,23 @@ func (p *Printer) appendBranches(dst []byte, v decode.Value, indent string) []by
 	return dst
 }
 
+// withoutEnding returns a stack's frames, for where it is said in another way that they are not all.
+func withoutEnding(stack *event.Stack) []event.Frame {
+	if last := len(stack.Frames) - 1; last >= 0 && stack.Frames[last].Marker == event.MarkerIncomplete {
+		return stack.Frames[:last]
+	}
+	return stack.Frames
+}
+
 func (p *Printer) appendStackJSON(dst []byte, v decode.Value) []byte {
 	stack := p.scope.Stack(v)
 	dst = AppendJSONString(append(dst, `{"source":`...), stack.Source)
 	dst = strconv.AppendBool(append(dst, `,"truncated":`...), stack.Truncated)
+	dst = strconv.AppendBool(append(dst, `,"complete":`...), stack.Complete())
 	dst = append(dst, `,"frames":[`...)
-	for i := range stack.Frames {
-		dst = appendFrameJSON(appendAfterFirst(dst, i, ","), &stack.Frames[i])
+	frames := withoutEnding(stack)
+	for i := range frames {
+		dst = appendFrameJSON(appendAfterFirst(dst, i, ","), &frames[i])
 	}
 	return append(dst, "]}"...)
 }
@@ -128,6 +141,9 @@ func appendFrameJSON(dst []byte, frame *event.Frame) []byte {
 	}
 	if frame.Inlined {
 		dst = append(dst, `,"inlined":true`...)
+	}
+	if frame.Guessed {
+		dst = append(dst, `,"guessed":true`...)
 	}
 	if frame.Marker != "" {
 		dst = AppendJSONString(append(dst, `,"marker":`...), frame.Marker)

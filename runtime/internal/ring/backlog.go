@@ -51,6 +51,8 @@ type backlog struct {
 
 func newBacklog(blocks int) *backlog { return &backlog{free: make(chan *block, blocks)} }
 
+func (b *backlog) filling() bool { return b.made-len(b.free) > cap(b.free)/4 }
+
 // reserve makes room for at least one record, if the bound allows.
 func (b *backlog) reserve() bool {
 	if b.current != nil {

@@ -2,6 +2,7 @@ package ring
 
 import (
 	"errors"
+	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -25,8 +26,8 @@ type Config struct {
 	Delay time.Duration
 	// Lost returns how many records the probes have failed to write.
 	Lost func() uint64
-	// EachRound is called whether or not the consumer keeps up.
-	EachRound func()
+	// EachRound is called whether or not the consumer keeps up. It is behind once a backlog is a quarter full.
+	EachRound func(behind bool)
 }
 
 // Reader merges the rings of its sources. One goroutine consumes, by calling
@@ -161,7 +162,7 @@ func (r *Reader) pump() {
 		if !r.publish(runs, now, unread) {
 			return
 		}
-		r.config.EachRound()
+		r.config.EachRound(slices.ContainsFunc(r.sources, func(s *source) bool { return s.backlog.filling() }))
 		if timeout = Tick; unread < now {
 			timeout = Tick / 4 // neither a full ring nor a flag will signal
 		}

@@ -56,9 +56,9 @@ func TestKernelRealHelperFallsBack(t *testing.T) {
 
 	// The self-test's program loads too, and tells that there is nothing to read.
 	if _, err := testedLBR(types, resolver.kernel); err != nil && account != nil {
-		camera := must(newCamera(account))(t)
-		defer camera.close()
-		if taken, err := camera.take(); err == nil && taken.check(object.LBRCallStack, camera.chain[:]) == nil {
+		probe := must(newSnapshotProbe(account))(t)
+		defer probe.close()
+		if taken, err := probe.take(); err == nil && taken.check(object.LBRCallStack, probe.chain[:]) == nil {
 			t.Error("the self-test passed with the LBR off")
 		}
 	}
@@ -111,6 +111,8 @@ func TestKernelForeignRecords(t *testing.T) {
 		{"nothing but a stale tail", func(m *model) { m.read(nil) }, nil},
 		{"no event is on", func(m *model) { m.Users = 0 }, nil},
 		{"a profiler has the filter", func(m *model) { m.Filter = selectKernel }, nil},
+		{"XSAVES has left the last snapshot", func(m *model) { m.Xsave = m.Address }, nil},
+		{"XSAVES has written", func(m *model) { m.Xsave, m.XsaveHeader, m.Count = m.Address, 1<<15, 1 }, []branch{{0x7000, 0x7100}}},
 	} {
 		r.model = ours
 		r.model.read(foreign)
@@ -119,6 +121,32 @@ func TestKernelForeignRecords(t *testing.T) {
 		r.run(t)
 		if got, _ := r.result(t).blob.split(object.UserStackHeader); !slices.Equal(got, c.want) {
 			t.Errorf("%s: got %x, want %x", c.name, got, c.want)
+		}
+	}
+}
+
+// A kernel that keeps no count gives the true length.
+func TestKernelRecordsWithoutACount(t *testing.T) {
+	needRoot(t)
+	r := loadModelRig(t, compileRig(t, true), "open_calls", object.LBRCallStack, object.VarLBRCount, object.VarLBREntries)
+	r.model.read([]record{{0x1000, 0x2000, 0}, {0x7200, 0x7300, 0}})
+	r.model.Count, r.model.Depth = 0, 1
+	r.storeModel(t)
+	r.run(t)
+	if got, _ := r.result(t).blob.split(object.UserStackHeader); !slices.Equal(got, []branch{{0x1000, 0x2000}}) {
+		t.Errorf("got %x", got)
+	}
+}
+
+// In the middle of a context switch the records may be those of the thread before.
+func TestKernelNoRecordsInASwitch(t *testing.T) {
+	needRoot(t)
+	for context, want := range map[int64]int{object.ContextRaw: 1, object.ContextRaw | object.ContextSwitch: 0} {
+		spec := placed(compileRig(t, true), "", context)
+		check(t, spec.Variables["target_pid"].Set(uint64(os.Getpid())))
+		r := loadModelRig(t, spec, "user_stack", object.LBRCallStack)
+		if got := r.feed(t, []record{{0x1000, 0x2000, 0}}).blob.info().Branches(); got != want {
+			t.Errorf("context %#x: kept %d records, want %d", context, got, want)
 		}
 	}
 }

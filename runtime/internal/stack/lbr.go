@@ -1,9 +1,11 @@
 package stack
 
 import (
+	"bytes"
 	"errors"
 	"fmt"
 	"os"
+	"path/filepath"
 	"runtime"
 	"strconv"
 	"strings"
@@ -36,7 +38,7 @@ const (
 
 // chooseLBR returns nil if the run goes without.
 func chooseLBR(options *Options, symbols *symbol.Kernel) (*lbr, error) {
-	wantsStacks := options.Use&object.UsesUserStack != 0 && options.Mode != "fp"
+	wantsStacks := options.Use&object.UsesUserStack != 0 && options.Mode != "fp" && options.Mode != "cfi"
 	if options.Use&object.UsesBranches != 0 {
 		if wantsStacks && options.Mode == "lbr" {
 			return nil, errors.New("--stacks lbr cannot serve a script that uses branches: the CPU records either calls or branches")
@@ -46,7 +48,7 @@ func chooseLBR(options *Options, symbols *symbol.Kernel) (*lbr, error) {
 			say(options.Warn, "branches is empty: %v", err)
 		}
 		if wantsStacks {
-			say(options.Warn, "ustack falls back to frame pointers: the CPU has one filter for its records, and this script asks for the kernel's")
+			say(options.Warn, "ustack goes without the LBR: the CPU has one filter for its records, and this script asks for the kernel's")
 		}
 		return l, nil
 	}
@@ -57,30 +59,37 @@ func chooseLBR(options *Options, symbols *symbol.Kernel) (*lbr, error) {
 	if err == nil && wantsStacks {
 		// Before 6.15 the kernel wipes the calls of a CPU-wide event at each context switch.
 		_, keepsCalls := options.Kernel.Offset("x86_pmu", "lbr_callstack_users")
-		err = l.open(options.PID, keepsCalls || l.mode == object.LBRReplay)
+		if err = l.checkPMUs(len(corePMUs(pmuFolder)), keepsCalls); err == nil {
+			err = l.open(options.PID, keepsCalls || l.mode == object.LBRReplay)
+		}
 	}
 	switch {
 	case err == nil:
-		say(options.Log, "user stacks come from %s, then from frame pointers", l)
+		say(options.Log, "user stacks start from %s", l)
 		return l, nil
 	case options.Mode == "lbr":
-		return nil, fmt.Errorf("--stacks lbr: %w; --stacks fp uses frame pointers", err)
+		return nil, fmt.Errorf("--stacks lbr: %w; --stacks auto does without it", err)
 	default:
-		say(options.Log, "user stacks come from frame pointers: %v", err)
+		say(options.Log, "user stacks go without the LBR: %v", err)
 		return nil, nil
 	}
 }
 
+// checkPMUs refuses a call stack on a CPU with several kinds of core, unless the kernel keeps it with its
+// thread. From 6.2 to 6.14 it keeps one for each kind, so a thread that moves there and back gets an old stack.
+func (l *lbr) checkPMUs(kinds int, keptWithThread bool) error {
+	if l.mode == object.LBRCallStack && kinds > 1 && !keptWithThread {
+		return errors.New("this CPU has several kinds of core, and before Linux 6.15 a thread's calls do not move between them")
+	}
+	return nil
+}
+
 func openKernelLBR(pid int, types *ktypes.Kernel, symbols *symbol.Kernel) (_ *lbr, err error) {
 	l := &lbr{mode: object.LBRKernel, filter: filterKernel}
-	if err = l.open(pid, true); err != nil {
+	if err := l.testKernelRecords(types, symbols); err != nil {
 		return nil, err
 	}
-	if l.account, err = findAccount(types, symbols); err == nil {
-		err = l.checkHelper()
-	}
-	if err != nil {
-		l.close()
+	if err := l.open(pid, true); err != nil {
 		return nil, err
 	}
 	return l, nil
@@ -98,15 +107,21 @@ func (l *lbr) open(pid int, perCPU bool) (err error) {
 	if pid == 0 && perCPU {
 		err = l.openOnCPUs()
 	} else {
-		pmus := corePMUs()
+		pmus := corePMUs(pmuFolder)
 		err = eachThread(pid, func(tid int) error { return l.openOnThread(pmus, tid, unix.PerfBitInherit) })
 	}
 	if err != nil {
-		l.close()
-		return explainRefusal(err)
+		err = explainRefusal(err)
+	} else if l.events.anyInError() {
+		err = errTaken
 	}
-	return nil
+	if err != nil {
+		l.close()
+	}
+	return err
 }
+
+var errTaken = errors.New("another profiler is using the LBR")
 
 func (l *lbr) attr(pmu, bits uint64) unix.PerfEventAttr {
 	const never = 1 << 62
@@ -130,7 +145,7 @@ func (l *lbr) openOnCPUs() error {
 	if err != nil {
 		return err
 	}
-	pmus := corePMUs()
+	pmus := corePMUs(pmuFolder)
 	for _, cpu := range cpus {
 		for _, pmu := range pmus {
 			if _, err = l.events.open(l.attr(pmu, 0), -1, cpu); err == nil {
@@ -144,11 +159,15 @@ func (l *lbr) openOnCPUs() error {
 	return nil
 }
 
+const pmuFolder = "/sys/bus/event_source/devices"
+
 // corePMUs returns the type of each kind of core in a hybrid CPU, and otherwise just 0.
-func corePMUs() (types []uint64) {
+// It leaves out a kind whose cores are all offline, for which no event opens.
+func corePMUs(folder string) (types []uint64) {
 	for _, name := range []string{"cpu_core", "cpu_atom", "cpu_lowpower"} {
-		text, _ := os.ReadFile("/sys/bus/event_source/devices/" + name + "/type")
-		if number, err := strconv.ParseUint(strings.TrimSpace(string(text)), 10, 32); err == nil {
+		text, _ := os.ReadFile(filepath.Join(folder, name, "type"))
+		cpus, _ := os.ReadFile(filepath.Join(folder, name, "cpus"))
+		if number, err := strconv.ParseUint(strings.TrimSpace(string(text)), 10, 32); err == nil && len(bytes.TrimSpace(cpus)) > 0 {
 			types = append(types, number)
 		}
 	}
@@ -182,16 +201,28 @@ func findAccount(types *ktypes.Kernel, symbols *symbol.Kernel) (map[string]uint6
 	if !found || !foundOffsets {
 		return nil, errors.New("the kernel does not show where it counts valid branch records: that takes CONFIG_KALLSYMS_ALL, and kernel.kptr_restrict below 2")
 	}
-	account := map[string]uint64{object.VarPerCPUOffsets: offsets}
-	for name, path := range map[string][]string{
-		object.VarLBRUsers: {"lbr_users"}, object.VarLBRFilter: {"br_sel"},
-		object.VarLBRCount: {"lbr_stack", "nr"}, object.VarLBREntries: {"lbr_entries"},
-	} {
-		offset, found := types.Offset("cpu_hw_events", path...)
-		if !found {
-			return nil, fmt.Errorf("this kernel's struct cpu_hw_events has no member %s", path[0])
+	return accountAt(base, offsets, types.Offset)
+}
+
+// accountAt locates the members of cpu_hw_events, which is at base.
+func accountAt(base, perCPUOffsets uint64, offsetOf func(structName string, path ...string) (uint32, bool)) (map[string]uint64, error) {
+	account := map[string]uint64{object.VarPerCPUOffsets: perCPUOffsets}
+	locate := func(name string, path ...string) bool {
+		offset, found := offsetOf("cpu_hw_events", path...)
+		if found {
+			account[name] = base + uint64(offset)
 		}
-		account[name] = base + uint64(offset)
+		return found
+	}
+	if !locate(object.VarLBRUsers, "lbr_users") || !locate(object.VarLBRFilter, "br_sel") {
+		return nil, errors.New("this kernel's struct cpu_hw_events does not say who is using the LBR")
+	}
+	// The change that takes lbr_stack away also makes the helper's length right.
+	if locate(object.VarLBRCount, "lbr_stack", "nr") && !locate(object.VarLBREntries, "lbr_entries") {
+		return nil, errors.New("this kernel's struct cpu_hw_events has no member lbr_entries")
+	}
+	if header, found := offsetOf("x86_perf_task_context_arch_lbr_xsave", "header"); found && locate(object.VarLBRXsave, "lbr_xsave") {
+		account[object.VarLBRXsaveHeader] = uint64(header)
 	}
 	return account, nil
 }

@@ -67,6 +67,9 @@ func (s *sideband) applyToProcess(n notice) {
 			Start: start, End: start + n.u64(16), Offset: n.u64(24),
 			FileID: proc.FileID{Device: unix.Mkdev(n.u32(32), n.u32(36)), Inode: n.u64(40), Generation: uint32(n.u64(48))}, Path: n.text(64),
 		}, n.time)
+		if s.mapped != nil && n.u64(40) != 0 {
+			s.mapped(pid, start, n.time)
+		}
 	case unix.PERF_RECORD_COMM:
 		if n.misc&unix.PERF_RECORD_MISC_COMM_EXEC != 0 {
 			s.processes.Exec(pid, n.time)
@@ -78,6 +81,9 @@ func (s *sideband) applyToProcess(n notice) {
 	case unix.PERF_RECORD_EXIT:
 		if tid := n.u32(8); tid == pid {
 			s.processes.Exit(pid, n.time)
+			if s.cpus != nil && proc.Running(int(pid)) {
+				s.resume(pid, n.time)
+			}
 		}
 	}
 }

@@ -2,19 +2,10 @@ package stack
 
 import (
 	"encoding/binary"
-	"path"
-	"slices"
-	"strings"
 
 	"github.com/ktrace/ktrace/bpf/object"
 	"github.com/ktrace/ktrace/runtime/event"
 	"github.com/ktrace/ktrace/runtime/internal/symbol"
-)
-
-// The remarks that stand among frames.
-const (
-	markerNoCode  = "[not code]"
-	markerMissing = "[frames missing]"
 )
 
 // blob is a captured value; see bpf/object/stacks.go.
@@ -69,44 +60,6 @@ func (r *Resolver) kernelStack(b blob) *event.Stack {
 	}
 	stack.Truncated = len(addresses) > 0 && len(addresses) == b.info().Limit()
 	return stack
-}
-
-func (r *Resolver) userStack(b blob) *event.Stack {
-	calls, walked := b.split(object.UserStackHeader)
-	if len(walked) == 0 {
-		return &event.Stack{Source: event.SourceFP}
-	}
-	memory := r.processes.Memory(b.info().PID(), b.time(), walked[0])
-	joined := splice(&memory, calls, walked, b.time()&object.StackBroken != 0)
-	joined.limit(b.info().Limit())
-
-	stack := &event.Stack{Source: joined.source, Truncated: joined.truncated, Frames: make([]event.Frame, 0, len(joined.addresses)+1)}
-	for i, address := range joined.addresses {
-		if i == joined.gap && i > 0 {
-			stack.Frames = append(stack.Frames, event.Frame{Marker: markerMissing})
-		}
-		kind := kindAt(i)
-		if address&object.StackExact != 0 {
-			kind = symbol.Exact
-		}
-		stack.Frames = memory.AppendFrames(stack.Frames, address&^object.StackExact, kind)
-	}
-	if joined.broken && !endsAtStart(stack.Frames) {
-		stack.Frames, stack.Truncated = append(stack.Frames, event.Frame{Marker: markerNoCode}), true
-	}
-	return stack
-}
-
-// endsAtStart reports whether the last frame is where the C library calls main or a
-// thread's function. It does so with junk in the frame pointer, which is no news.
-func endsAtStart(frames []event.Frame) bool {
-	last := frames[len(frames)-1]
-	if last.Symbol == "" { // those functions are not exported
-		name := path.Base(last.Object)
-		return len(frames) > 1 && (frames[len(frames)-2].Symbol == "main" || strings.HasPrefix(name, "libc.so") || strings.HasPrefix(name, "ld-musl"))
-	}
-	return slices.Contains([]string{"main", "_start", "start_thread", "clone", "clone3", "__clone", "__clone3", "libc_start_main_stage2"}, last.Symbol) ||
-		strings.HasPrefix(last.Symbol, "__libc_start_")
 }
 
 // UserSymbol resolves the value of usym.

@@ -7,6 +7,7 @@ import (
 	"maps"
 	"os"
 	"regexp"
+	"slices"
 	"strings"
 	"testing"
 	"unsafe"
@@ -45,6 +46,7 @@ type record struct{ From, To, Flags uint64 }
 // model is struct model of testdata/model.c.
 type model struct {
 	Address, Users, Filter, Count, Depth uint64
+	Xsave, XsaveHeader                   uint64
 	Entries                              [object.MostBranches]record
 	PerCPUOffsets                        [1024]uint64
 }
@@ -106,14 +108,15 @@ func compileRig(t *testing.T, modelled bool) *ebpf.CollectionSpec {
 	return spec.Copy()
 }
 
-// placed returns a copy of spec with one of its programs, which is told that it runs in this context.
+// placed returns a copy of spec with one of its programs, or all if that is "", which is told that it runs in this context.
 func placed(spec *ebpf.CollectionSpec, program string, context int64) *ebpf.CollectionSpec {
 	spec = spec.Copy()
-	maps.DeleteFunc(spec.Programs, func(name string, _ *ebpf.ProgramSpec) bool { return name != program })
-	code := spec.Programs[program].Instructions
-	for i := range code {
-		if code[i].Constant == object.HoleMagic<<32|object.HoleContext {
-			code[i].Constant = context
+	maps.DeleteFunc(spec.Programs, func(name string, _ *ebpf.ProgramSpec) bool { return program != "" && name != program })
+	for _, p := range spec.Programs {
+		for i := range p.Instructions {
+			if p.Instructions[i].Constant == object.HoleMagic<<32|object.HoleContext {
+				p.Instructions[i].Constant = context
+			}
 		}
 	}
 	return spec
@@ -128,8 +131,8 @@ func loadRig(t *testing.T, spec *ebpf.CollectionSpec, program string, shared map
 	return &rig{Collection: collection}
 }
 
-// loadModelRig points the support code at the model's account of the LBR.
-func loadModelRig(t *testing.T, spec *ebpf.CollectionSpec, program string, mode object.LBRMode) *rig {
+// loadModelRig points the support code at the model's account of the LBR, but for the constants that a kernel lacks.
+func loadModelRig(t *testing.T, spec *ebpf.CollectionSpec, program string, mode object.LBRMode, lacks ...string) *rig {
 	t.Helper()
 	locator := loadRig(t, spec, "locate_model", nil)
 	locator.run(t)
@@ -138,11 +141,14 @@ func loadModelRig(t *testing.T, spec *ebpf.CollectionSpec, program string, mode 
 	m.Filter = map[object.LBRMode]uint64{object.LBRCallStack: selectCallStack, object.LBRReplay: selectReplay, object.LBRKernel: selectKernel}[mode]
 	at := func(offset uintptr) uint64 { return m.Address + uint64(offset) }
 	spec = spec.Copy()
-	check(t, (&lbr{mode: mode, account: map[string]uint64{
+	account := map[string]uint64{
 		object.VarPerCPUOffsets: at(unsafe.Offsetof(m.PerCPUOffsets)), object.VarLBRUsers: at(unsafe.Offsetof(m.Users)),
 		object.VarLBRFilter: at(unsafe.Offsetof(m.Filter)), object.VarLBRCount: at(unsafe.Offsetof(m.Count)),
-		object.VarLBREntries: at(unsafe.Offsetof(m.Entries)),
-	}}).configure(spec))
+		object.VarLBREntries: at(unsafe.Offsetof(m.Entries)), object.VarLBRXsave: at(unsafe.Offsetof(m.Xsave)),
+		object.VarLBRXsaveHeader: uint64(unsafe.Offsetof(m.XsaveHeader)),
+	}
+	maps.DeleteFunc(account, func(name string, _ uint64) bool { return slices.Contains(lacks, name) })
+	check(t, (&lbr{mode: mode, account: account}).configure(spec))
 	r := loadRig(t, spec, program, map[string]*ebpf.Map{"model": locator.Maps["model"]})
 	r.model = m
 	return r

@@ -46,11 +46,11 @@ func testedLBR(types *ktypes.Kernel, symbols *symbol.Kernel) (*lbr, error) {
 	defer runtime.UnlockOSThread()
 	l := &lbr{mode: object.LBRCallStack, filter: filterCallStack}
 	defer l.close()
-	err := l.openOnThread(corePMUs(), 0, 0)
+	err := l.openOnThread(corePMUs(pmuFolder), 0, 0)
 	if errors.Is(err, unix.EOPNOTSUPP) || errors.Is(err, unix.EINVAL) {
 		l.close()
 		l.mode, l.filter = object.LBRReplay, filterReplay
-		err = l.openOnThread(corePMUs(), 0, 0)
+		err = l.openOnThread(corePMUs(pmuFolder), 0, 0)
 	}
 	if err != nil {
 		return nil, explainRefusal(err)
@@ -58,16 +58,16 @@ func testedLBR(types *ktypes.Kernel, symbols *symbol.Kernel) (*lbr, error) {
 	if l.account, err = findAccount(types, symbols); err != nil {
 		return nil, err
 	}
-	camera, err := newCamera(l.account)
+	probe, err := newSnapshotProbe(l.account)
 	if err != nil {
 		return nil, err
 	}
-	defer camera.close()
+	defer probe.close()
 	// A context switch or a signal may spoil one try.
 	for range 3 {
 		var taken snapshot
-		if taken, err = camera.take(); err == nil {
-			err = taken.check(l.mode, camera.chain[:])
+		if taken, err = probe.take(); err == nil {
+			err = taken.check(l.mode, probe.chain[:])
 		}
 		if err == nil {
 			return l, nil
@@ -76,18 +76,30 @@ func testedLBR(types *ktypes.Kernel, symbols *symbol.Kernel) (*lbr, error) {
 	return nil, err
 }
 
-// checkHelper finds out whether the kernel can take snapshots of this CPU's records.
-func (l *lbr) checkHelper() error {
-	camera, err := newCamera(l.account)
+// testKernelRecords finds out whether a probe would get the kernel's branches, and leaves no event open.
+func (l *lbr) testKernelRecords(types *ktypes.Kernel, symbols *symbol.Kernel) (err error) {
+	runtime.LockOSThread()
+	defer runtime.UnlockOSThread()
+	defer l.close()
+	if err := l.openOnThread(corePMUs(pmuFolder), 0, 0); err != nil {
+		return explainRefusal(err)
+	}
+	if l.account, err = findAccount(types, symbols); err != nil {
+		return err
+	}
+	probe, err := newSnapshotProbe(l.account)
 	if err != nil {
 		return err
 	}
-	defer camera.close()
-	_, err = camera.take()
+	defer probe.close()
+	taken, err := probe.take()
+	if err == nil && (taken.Valid == 0 || l.events.anyInError()) {
+		return errTaken
+	}
 	return err
 }
 
-// snapshot is what the camera's program stores.
+// snapshot is what the snapshotProbe's program stores.
 type snapshot struct {
 	Size    int64 // the helper's result
 	Valid   uint64
@@ -111,18 +123,20 @@ func (s *snapshot) check(mode object.LBRMode, chain []uintptr) error {
 	return fmt.Errorf("the LBR failed its self-test: its %d records held %d of %d known calls; another profiler may be using it", s.Valid, matched, len(chain))
 }
 
-// camera is a program that takes a snapshot of the LBR, as a probe would.
-type camera struct {
+// snapshotProbe is a program that takes a snapshot of the LBR, as a probe would.
+type snapshotProbe struct {
 	result  *ebpf.Map
 	program *ebpf.Program
 	// run is a union bpf_attr for BPF_PROG_RUN.
 	run [20]uint32
 	// chain holds the return addresses of the known calls, innermost first.
 	chain [3]uintptr
+	// counted is set if the kernel has a count of valid records apart from the helper's result.
+	counted bool
 }
 
-func newCamera(account map[string]uint64) (_ *camera, err error) {
-	c := &camera{}
+func newSnapshotProbe(account map[string]uint64) (_ *snapshotProbe, err error) {
+	c := &snapshotProbe{counted: account[object.VarLBRCount] != 0}
 	size := binary.Size(snapshot{})
 	if c.result, err = ebpf.NewMap(&ebpf.MapSpec{Type: ebpf.Array, KeySize: 4, ValueSize: uint32(size), MaxEntries: 1}); err != nil {
 		return nil, fmt.Errorf("cannot test the LBR: %w", err)
@@ -153,7 +167,7 @@ func newCamera(account map[string]uint64) (_ *camera, err error) {
 	return c, nil
 }
 
-func (c *camera) take() (taken snapshot, err error) {
+func (c *snapshotProbe) take() (taken snapshot, err error) {
 	if errno := c.outer(); errno != 0 {
 		return taken, fmt.Errorf("cannot test the LBR: %w", errno)
 	}
@@ -163,25 +177,28 @@ func (c *camera) take() (taken snapshot, err error) {
 	if taken.Size < 0 {
 		return taken, errors.New("this kernel cannot take a snapshot of this CPU's LBR: that takes Linux 5.16 on Intel, and 6.10 on AMD")
 	}
+	if !c.counted {
+		taken.Valid = uint64(taken.Size) / uint64(unsafe.Sizeof(taken.Records[0]))
+	}
 	return taken, nil
 }
 
 //go:noinline
-func (c *camera) outer() syscall.Errno { return c.middle() }
+func (c *snapshotProbe) outer() syscall.Errno { return c.middle() }
 
 //go:noinline
-func (c *camera) middle() syscall.Errno { return c.inner() }
+func (c *snapshotProbe) middle() syscall.Errno { return c.inner() }
 
 // inner makes the system call by the shortest way, so that a ring of 16 still holds the chain.
 //
 //go:noinline
-func (c *camera) inner() syscall.Errno {
+func (c *snapshotProbe) inner() syscall.Errno {
 	_, _, errno := syscall.RawSyscall6(unix.SYS_BPF, unix.BPF_PROG_RUN, uintptr(unsafe.Pointer(&c.run)), unsafe.Sizeof(c.run), 0, 0, 0)
 	runtime.Callers(2, c.chain[:])
 	return errno
 }
 
-func (c *camera) close() {
+func (c *snapshotProbe) close() {
 	c.program.Close()
 	c.result.Close()
 }

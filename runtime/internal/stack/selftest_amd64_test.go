@@ -36,7 +36,7 @@ func TestSelfTestWantsItsCallsInOrder(t *testing.T) {
 // The self-test must know the calls that it really makes.
 func TestKernelSelfTestKnowsItsChain(t *testing.T) {
 	needRoot(t)
-	c := must(newCamera(nil))(t)
+	c := must(newSnapshotProbe(nil))(t)
 	defer c.close()
 	if errno := c.outer(); errno != 0 {
 		t.Fatal(errno)
@@ -47,7 +47,7 @@ func TestKernelSelfTestKnowsItsChain(t *testing.T) {
 		from := uint64(c.chain[i]) - 5
 		memory := resolver.processes.Memory(uint32(os.Getpid()), proc.Now(), from)
 		name := resolver.Symbol(uint32(os.Getpid()), from, proc.Now()).Symbol
-		callee := uint64(reflect.ValueOf([]func(*camera) syscall.Errno{(*camera).inner, (*camera).middle, (*camera).outer}[i]).Pointer())
+		callee := uint64(reflect.ValueOf([]func(*snapshotProbe) syscall.Errno{(*snapshotProbe).inner, (*snapshotProbe).middle, (*snapshotProbe).outer}[i]).Pointer())
 		if after, _, ok := memory.Call(from, callee); !ok || after != from+5 || !strings.HasSuffix(name, want) {
 			t.Errorf("call %d is at %#x in %q: it is a call of the next function: %v", i, from, name, ok)
 		}

@@ -35,6 +35,11 @@ type sideband struct {
 	mu      sync.Mutex
 	rings   []*ring.Ring
 	pending []notice
+	// mapped, if set, is told of each mapping of a file.
+	mapped func(pid uint32, address, time uint64)
+	// cpus holds the CPU of each ring, and resumed the events of the processes that have run a setuid program.
+	cpus    []int
+	resumed events
 }
 
 // Bits of perf_event_attr that x/sys does not name.
@@ -72,7 +77,10 @@ func openSideband(use object.StackUse, pid int, kernel *symbol.Kernel, processes
 }
 
 func (s *sideband) open() (err error) {
-	if err = s.openEvents(s.notices, s.pid); err == nil {
+	s.mu.Lock()
+	err = s.openEvents(s.notices, s.pid)
+	s.mu.Unlock()
+	if err == nil {
 		s.stop, err = unix.Eventfd(0, unix.EFD_CLOEXEC)
 	}
 	if err != nil {
@@ -125,9 +133,15 @@ func (s *sideband) openEvents(notices uint64, pid int) error {
 	if pid == 0 || perThread == 0 {
 		return nil
 	}
+	s.cpus = cpus
+	return s.follow(pid, &s.perThread)
+}
+
+// follow gives each thread of a process and of its descendants events that write to the rings.
+func (s *sideband) follow(pid int, into *events) error {
 	return eachThread(pid, func(tid int) error {
-		for i, cpu := range cpus {
-			fd, err := s.perThread.open(sidebandAttr(perThread|unix.PerfBitInherit), tid, cpu)
+		for i, cpu := range s.cpus {
+			fd, err := into.open(sidebandAttr(s.notices&^kernelNotices|unix.PerfBitInherit), tid, cpu)
 			if err == nil {
 				err = unix.IoctlSetInt(fd, unix.PERF_EVENT_IOC_SET_OUTPUT, s.rings[i].FD())
 			}
@@ -137,6 +151,22 @@ func (s *sideband) openEvents(notices uint64, pid int) error {
 		}
 		return nil
 	})
+}
+
+// resume is for a process that is still running after the notice of its exit. The kernel ends a
+// thread's events when it runs a setuid program, and would tell no more of it or of its children.
+func (s *sideband) resume(pid uint32, time uint64) {
+	s.resumed.closeEnded()
+	if s.follow(int(pid), &s.resumed) != nil {
+		s.lost.Add(1)
+	}
+	s.processes.Restart(pid, time)
+}
+
+func (s *sideband) onMap(mapped func(pid uint32, address, time uint64)) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.mapped = mapped
 }
 
 func (s *sideband) listen() {
@@ -198,6 +228,7 @@ func (s *sideband) release() (err error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.perThread.close()
+	s.resumed.close()
 	for _, r := range s.rings {
 		err = errors.Join(err, r.Close())
 	}

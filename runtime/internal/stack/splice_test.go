@@ -6,6 +6,7 @@ import (
 
 	"pgregory.net/rapid"
 
+	"github.com/ktrace/ktrace/bpf/object"
 	"github.com/ktrace/ktrace/runtime/event"
 )
 
@@ -44,7 +45,7 @@ func TestSplice(t *testing.T) {
 		{"overflow", callsOf(pc, c, b), list{pc, b, a}, chain{addresses: list{pc, c, b, a}, source: event.SourceLBRFP}},
 		{"overflow with no walk", callsOf(pc, c, b), list{pc}, chain{addresses: list{pc, c, b}, source: event.SourceLBR, truncated: true}},
 		{"no frame in common", callsOf(pc, c), list{pc, a}, chain{addresses: list{pc, c, a}, source: event.SourceLBRFP, gap: 2}},
-		{"the LBR overrules the walk", callsOf(pc, c, b), list{pc, dead, b, a}, chain{addresses: list{pc, c, b, a}, source: event.SourceLBRFP}},
+		{"the LBR overrules the walk, as a guess", callsOf(pc, c, b), list{pc, dead, b, a}, chain{addresses: list{pc, c | object.StackGuessed, b, a}, source: event.SourceLBRFP}},
 		{"dead frames after longjmp", callsOf(dead, c, b), list{pc, b}, chain{addresses: list{pc, b}, source: event.SourceFP}},
 	} {
 		got := splice(toyCode{}, test.calls, test.walked, false)
@@ -63,6 +64,47 @@ func TestSpliceKeepsAWholeWalk(t *testing.T) {
 		got := splice(toyCode{}, callsOf(stack[:depth]...), slices.Clone(stack), false)
 		if !slices.Equal(got.addresses, stack) || got.gap != 0 || got.truncated {
 			t.Fatalf("got %+v", got)
+		}
+	})
+}
+
+func TestSpliceTables(t *testing.T) {
+	type list = []uint64
+	const pc, c, b, a, start, stale = 0x510, 0x415, 0x315, 0x215, 0x115, 0x915
+	const whole, noRule, guess = object.EndOutermost, object.EndNoRule, object.StackGuessed
+	for _, test := range []struct {
+		name   string
+		calls  []branch
+		walked list
+		end    object.StackEnd
+		want   chain
+	}{
+		{"no records", nil, list{pc, start}, whole, chain{addresses: list{pc, start}, source: event.SourceCFI, end: whole}},
+		{"both are whole", callsOf(pc, c, start), list{pc, c, start}, whole, chain{addresses: list{pc, c, start}, source: event.SourceLBR, end: whole}},
+		{"overflow", callsOf(pc, c), list{pc, c, start}, whole, chain{addresses: list{pc, c, start}, source: event.SourceLBRCFI, end: whole}},
+		{"a stale stack in the same function", callsOf(pc, stale, start), list{pc, c, b}, noRule, chain{addresses: list{pc, c, b}, source: event.SourceCFI, end: noRule}},
+		{"records past the thread's start", callsOf(pc, c, b), list{pc, c}, whole, chain{addresses: list{pc, c}, source: event.SourceCFI, end: whole}},
+		{"records past the tables", callsOf(pc, c, b, start), list{pc, c}, noRule, chain{addresses: list{pc, c, b, start}, source: event.SourceLBR, end: whole}},
+		{"a frame that the guess skips", callsOf(pc, c, b), list{pc, b | guess, a, start}, whole, chain{addresses: list{pc, c, b, a, start}, source: event.SourceLBRCFI, end: whole}},
+	} {
+		got := spliceTables(toyCode{}, test.calls, test.walked, test.end)
+		if !slices.Equal(got.addresses, test.want.addresses) || got.source != test.want.source || got.end != test.want.end {
+			t.Errorf("%s: got %+v, want %+v", test.name, got, test.want)
+		}
+	}
+}
+
+func TestRecordsNeverOverruleTheTables(t *testing.T) {
+	stacks := rapid.SliceOfN(rapid.SampledFrom([]uint64{0x115, 0x215, 0x225, 0x315}), 1, 6)
+	rapid.Check(t, func(t *rapid.T) {
+		walked, recorded := stacks.Draw(t, "walked"), stacks.Draw(t, "recorded")
+		end := rapid.SampledFrom([]object.StackEnd{object.EndOutermost, object.EndNoRule, object.EndLimit}).Draw(t, "end")
+		got := spliceTables(toyCode{}, callsOf(recorded...), slices.Clone(walked), end).addresses
+		if end != object.EndOutermost {
+			got = got[:min(len(got), len(walked))]
+		}
+		if !slices.Equal(got, walked) {
+			t.Fatalf("got %x", got)
 		}
 	})
 }

@@ -1,10 +1,10 @@
 // Package stack turns the stacks that BPF programs capture into named frames.
 //
-// A Resolver does three things for a run. It turns on the CPU's branch records
-// (LBR) where a self-test shows that they work. It listens to the kernel's
-// notices of new code and processes, the sideband, to keep package symbol
-// current. And it makes one stack of what a program captured: the LBR's calls,
-// as far as they make sense, and then the walk by frame pointers.
+// A Resolver does three things for a run. It turns on the unwind tables, and the CPU's
+// branch records (LBR) where a self-test shows that they work. It listens to the
+// kernel's notices of new code and processes, the sideband, to keep package symbol
+// current. And it makes one stack of what a program captured: the LBR's calls, as far
+// as they make sense, and the walk by tables or by frame pointers.
 package stack
 
 import (
@@ -17,15 +17,17 @@ import (
 
 	"github.com/ktrace/ktrace/bpf/object"
 	"github.com/ktrace/ktrace/btf/ktypes"
+	"github.com/ktrace/ktrace/internal/debuginfod"
 	"github.com/ktrace/ktrace/runtime/event"
 	"github.com/ktrace/ktrace/runtime/internal/symbol"
+	"github.com/ktrace/ktrace/runtime/internal/unwind"
 )
 
 // Options describe a run.
 type Options struct {
 	// Use is all that the run's programs capture.
 	Use object.StackUse
-	// Mode is where user stacks come from: "auto" (or ""), "lbr" or "fp".
+	// Mode is where user stacks come from: "auto" (or ""), "lbr", "cfi" or "fp".
 	Mode string
 	// PID is the process that is followed, with its descendants. If it is 0, the whole system is.
 	PID int
@@ -36,8 +38,8 @@ type Options struct {
 	DebugInfo bool
 
 	Kernel *ktypes.Kernel
-	// Warn and Log may be nil, and are called from any goroutine.
-	Warn, Log func(string)
+	// These may be nil, and are called from any goroutine.
+	Warn, Log, Status func(string)
 }
 
 func say(to func(string), format string, args ...any) {
@@ -50,8 +52,11 @@ func say(to func(string), format string, args ...any) {
 type Resolver struct {
 	kernel    *symbol.Kernel
 	processes *symbol.Processes
-	sideband  *sideband // nil if the programs capture no address
-	lbr       *lbr      // nil if it is off
+	sideband  *sideband        // nil if the programs capture no address
+	lbr       *lbr             // nil if it is off
+	unwinder  *unwind.Unwinder // likewise
+	options   Options
+	tally     tally
 
 	closing chan struct{}
 	closed  sync.Once
@@ -61,8 +66,9 @@ type Resolver struct {
 func Open(options Options) (_ *Resolver, err error) {
 	symbols := symbol.Options{
 		DebugDirs: options.DebugDirs, Demangle: options.Demangle, DebugInfo: options.DebugInfo, Warn: options.Warn,
+		Servers: debuginfod.FromEnvironment(options.Status),
 	}
-	r := &Resolver{kernel: symbol.NewKernel(symbols), processes: symbol.NewProcesses(symbols), closing: make(chan struct{})}
+	r := &Resolver{kernel: symbol.NewKernel(symbols), processes: symbol.NewProcesses(symbols), options: options, closing: make(chan struct{})}
 	if options.Vmlinux != "" {
 		if err := r.kernel.UseVmlinux(options.Vmlinux); err != nil {
 			return nil, err
@@ -81,12 +87,41 @@ func Open(options Options) (_ *Resolver, err error) {
 	return r, nil
 }
 
-// Configure sets the constants of spec that choose the source of user stacks.
+// Configure chooses the sources of user stacks, by the constants and the sizes of maps in spec.
 func (r *Resolver) Configure(spec *ebpf.CollectionSpec) error {
+	if o := &r.options; o.Use&object.UsesUserStack != 0 && o.Mode != "fp" {
+		unwinder, err := unwind.New(spec, o.Kernel, r.processes, o.DebugDirs)
+		switch {
+		case err == nil:
+			r.unwinder = unwinder
+			say(o.Log, "user stacks are walked by unwind tables")
+		case o.Mode == "cfi":
+			return fmt.Errorf("--stacks cfi: %w; --stacks fp uses frame pointers", err)
+		default:
+			say(o.Log, "user stacks are walked by frame pointers: %v", err)
+		}
+	}
 	if r.lbr == nil {
 		return nil
 	}
 	return r.lbr.configure(spec)
+}
+
+// Start takes the maps of the spec that was configured. It calls expected only if there
+// are tables to load, and returns when it has those of the files and processes that it gives.
+func (r *Resolver) Start(created map[string]*ebpf.Map, expected func() (files []string, pids []int)) error {
+	if r.unwinder == nil {
+		return nil
+	}
+	if err := r.unwinder.Start(created, func() { r.sideband.drain() }); err != nil {
+		return err
+	}
+	// On a whole machine most files that are mapped never appear in a stack.
+	if r.options.PID != 0 {
+		r.sideband.onMap(r.unwinder.Prefetch)
+	}
+	r.unwinder.Preload(expected())
+	return nil
 }
 
 // watchModules reads the kernel's symbols while the run starts, and again when its modules change.
@@ -116,6 +151,9 @@ func (r *Resolver) Poll() {
 	if r.sideband != nil {
 		r.sideband.drain()
 	}
+	if r.unwinder != nil {
+		r.unwinder.Poll()
+	}
 }
 
 // Reopen is for when a CPU has come online, since its events ended when it left. Call it where Poll is called.
@@ -138,17 +176,31 @@ func (r *Resolver) Lost() uint64 {
 func (r *Resolver) Programs() []*event.Program { return r.kernel.Programs() }
 
 // NeedsPrune reports whether so many processes have come and gone that Prune is worth its cost.
-func (r *Resolver) NeedsPrune() bool { return r.processes.NeedsPrune() }
+func (r *Resolver) NeedsPrune() bool {
+	return r.processes.NeedsPrune() || r.unwinder != nil && r.unwinder.NeedsPrune()
+}
 
 // Keep saves from the next Prune the process of a user stack or symbol.
 func (r *Resolver) Keep(data []byte) {
-	if b := blob(data); b.words() > object.UserStackHeader {
+	b := blob(data)
+	if b.words() > object.UserStackHeader {
 		r.processes.Keep(b.info().PID(), b.time())
+	}
+	if b.info().End() == object.EndTicket && r.unwinder != nil {
+		r.unwinder.Keep(b.word(b.words() - 1))
 	}
 }
 
 // Prune forgets the processes that ended before a boot time and were not kept.
-func (r *Resolver) Prune(before uint64) { r.processes.Prune(before) }
+func (r *Resolver) Prune(before uint64) {
+	r.processes.Prune(before)
+	if r.unwinder != nil {
+		r.unwinder.Prune(before)
+	}
+}
+
+// SetHurry says whether waiting for a debug file from a server would cost events.
+func (r *Resolver) SetHurry(hurry bool) { r.processes.SetHurry(hurry) }
 
 // Close releases the events and the files.
 func (r *Resolver) Close() (err error) {
@@ -159,6 +211,9 @@ func (r *Resolver) Close() (err error) {
 		}
 		if r.sideband != nil {
 			err = r.sideband.close()
+		}
+		if r.unwinder != nil {
+			err = errors.Join(err, r.unwinder.Close())
 		}
 		r.processes.Close()
 		go r.kernel.Close() // it may be in the middle of reading kallsyms

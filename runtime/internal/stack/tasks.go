@@ -3,6 +3,7 @@ package stack
 import (
 	"errors"
 	"fmt"
+	"slices"
 	"unsafe"
 
 	"golang.org/x/sys/unix"
@@ -30,6 +31,27 @@ func (e *events) open(attr unix.PerfEventAttr, tid, cpu int) (int, error) {
 		*e = append(*e, fd)
 	}
 	return fd, err
+}
+
+// anyInError reports whether a pinned event has lost its hardware to another. It opens all the same, and then reads as empty.
+func (e *events) anyInError() bool {
+	return slices.ContainsFunc(*e, func(fd int) bool {
+		var count [8]byte
+		n, err := unix.Read(fd, count[:])
+		return n == 0 && err == nil
+	})
+}
+
+// closeEnded closes the events whose threads, and all that have inherited from them, are gone.
+func (e *events) closeEnded() {
+	*e = slices.DeleteFunc(*e, func(fd int) bool {
+		state := []unix.PollFd{{Fd: int32(fd)}}
+		if _, err := unix.Poll(state, 0); err != nil || state[0].Revents&unix.POLLHUP == 0 {
+			return false
+		}
+		unix.Close(fd)
+		return true
+	})
 }
 
 func (e *events) close() {

@@ -1,11 +1,16 @@
 package symbol
 
-import "sync"
+import (
+	"sync"
+	"sync/atomic"
+)
 
 // tableCache holds the tables that have been read, and evicts the least recently used when they grow too large.
 type tableCache struct {
 	options Options
 	warner  warner
+	// hurry is set while waiting for a download would cost events.
+	hurry atomic.Bool
 
 	mu      sync.Mutex
 	entries map[evictable]*cacheEntry

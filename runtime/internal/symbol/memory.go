@@ -4,6 +4,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/ktrace/ktrace/internal/elffile"
 	"github.com/ktrace/ktrace/internal/proc"
 	"github.com/ktrace/ktrace/runtime/event"
 )
@@ -56,6 +57,46 @@ func (m *Memory) find(address uint64) *mapping {
 		}
 	}
 	return nil
+}
+
+// Code is a place in a mapped file.
+type Code struct {
+	// Path is empty in anonymous memory.
+	Path   string
+	Offset uint64
+	// File is nil for the vDSO, and for a file that was not found. It is closed when its last process is forgotten.
+	File *proc.File
+	root *proc.Root
+}
+
+// Open reads the file's headers. It sets the options that say where the file is from.
+func (c Code) Open(options elffile.Options) (*elffile.File, error) {
+	if c.File != nil {
+		options.Path, options.Root = c.Path, c.root
+		return elffile.Open(c.File.Reader(), c.File.Size, options)
+	}
+	vdso, err := proc.ReadVDSO()
+	if err != nil {
+		return nil, err
+	}
+	return elffile.Open(vdso, vdso.Size(), elffile.Options{})
+}
+
+func (f *file) asCode() Code {
+	if s := f.source.Load(); s != nil {
+		return Code{Path: f.path, File: s.File, root: s.root}
+	}
+	return Code{Path: f.path}
+}
+
+// Code says what is mapped at an address, and never waits for a file's tables.
+func (m *Memory) Code(address uint64) (code Code, mapped bool) {
+	found := m.find(address)
+	if found != nil && found.file != nil {
+		code = found.file.asCode()
+		code.Offset = address - found.start + found.offset
+	}
+	return code, found != nil
 }
 
 // MayBeCode is false if the address is known to be outside executable memory.

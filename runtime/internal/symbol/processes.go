@@ -39,6 +39,8 @@ type space struct {
 	from, until uint64
 	// mappings is only ever appended to or replaced, so a copy of the slice stays valid.
 	mappings []mapping
+	// program is the file that was executed, if that is known.
+	program *file
 	// unlisted is set when there were too many anonymous mappings to keep.
 	unlisted bool
 	// scanned is when the mappings were last read from /proc, and stale when notices were last lost.
@@ -89,7 +91,7 @@ func (p *Processes) Fork(parent, child uint32, time uint64) {
 	}
 	s := p.begin(child, time)
 	s.parent, s.mappings, s.unlisted, s.stale = parent, slices.Clip(copied.mappings), copied.unlisted, copied.stale
-	s.namespace = copied.namespace
+	s.namespace, s.program = copied.namespace, copied.program
 }
 
 // Exec records that a process has dropped its memory to run another program.
@@ -123,6 +125,9 @@ func (p *Processes) Map(pid uint32, m proc.Mapping, time uint64) {
 }
 
 func (p *Processes) add(s *space, m proc.Mapping, time uint64) {
+	if s.replacesProgram(m) {
+		return
+	}
 	added := mapping{start: m.Start, end: m.End, offset: m.Offset, from: time, file: p.files.find(m, func() origin { return p.originOf(s) }, time)}
 	if (added.file == nil || added.file.isMemory()) && s.perfMap == nil {
 		s.perfMap = locatePerfMap(int(s.pid))
@@ -144,6 +149,9 @@ func (p *Processes) add(s *space, m proc.Mapping, time uint64) {
 			named = slices.Delete(named, maxMappings/4, len(named)-maxMappings/2)
 		}
 		s.mappings, s.unlisted = named, true
+	}
+	if len(s.mappings) == 0 && s.scanned == 0 { // the kernel maps the program first
+		s.program = added.file
 	}
 	s.mappings = append(s.mappings, added)
 }
@@ -167,6 +175,19 @@ func (p *Processes) MarkStale(time uint64) {
 		s.stale = time
 	}
 }
+
+// Restart is Exec for a process whose notices have had a gap since, so that what it has mapped must come from /proc.
+func (p *Processes) Restart(pid uint32, time uint64) {
+	p.Exec(pid, time)
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if s := p.byPID[pid]; s != nil {
+		p.rescan(s, time)
+	}
+}
+
+// SetHurry says whether waiting for a debug file from a server would cost events.
+func (p *Processes) SetHurry(hurry bool) { p.cache.hurry.Store(hurry) }
 
 // Scan reads the memory of a process that was there before the notices began.
 func (p *Processes) Scan(pid uint32) {
@@ -194,8 +215,14 @@ func (p *Processes) rescan(s *space, from uint64) {
 			}
 		}
 	}
+	pid := int(cmp.Or(s.thread, s.pid))
+	program := proc.Program(pid)
 	for _, m := range mappings {
+		m = asProgram(pid, m, program)
 		p.add(s, m, from)
+		if last := len(s.mappings) - 1; m.Path == program.Path && last >= 0 && s.mappings[last].start == m.Start {
+			s.program = s.mappings[last].file
+		}
 	}
 }
 

@@ -15,6 +15,7 @@ import (
 
 	"github.com/ianlancetaylor/demangle"
 
+	"github.com/ktrace/ktrace/internal/debuginfod"
 	"github.com/ktrace/ktrace/internal/elffile"
 	"github.com/ktrace/ktrace/runtime/event"
 )
@@ -26,6 +27,8 @@ type Options struct {
 	Demangle  bool
 	// DebugInfo adds lines and inlined functions.
 	DebugInfo bool
+	// Servers, unless it is nil, is asked for the debug files that no folder has.
+	Servers *debuginfod.Client
 	// Warn may be nil.
 	Warn func(string)
 }
@@ -68,7 +71,9 @@ const (
 type description struct {
 	symbol string
 	offset uint64 // from the symbol's start
-	places []elffile.Place
+	// function is where in the file the function starts, if only the unwind table knows of it.
+	function uint64
+	places   []elffile.Place
 }
 
 // appendFrames appends the functions inlined at an address, and then the one that holds them.
@@ -84,6 +89,7 @@ func (d *description) appendFrames(frames []event.Frame, frame event.Frame, kind
 	if frame.Symbol = d.symbol; d.symbol != "" {
 		frame.Offset = d.offset + uint64(kind)
 	}
+	frame.FunctionOffset = d.function
 	return append(frames, frame)
 }
 

@@ -4,15 +4,17 @@ import (
 	"errors"
 	"time"
 
+	"github.com/ktrace/ktrace/internal/debuginfod"
 	"github.com/ktrace/ktrace/internal/elffile"
 	"github.com/ktrace/ktrace/internal/proc"
 )
 
 // tables is what has been read of a file.
 type tables struct {
-	image   *elffile.File
-	failed  bool
-	buildID string
+	image    *elffile.File
+	download *debuginfod.Download // of its debug file, while that is on its way
+	failed   bool
+	buildID  string
 	// described outlives the image, so that large files used in turn are not read over and over.
 	described map[uint64]*description
 	code      codeFacts
@@ -70,7 +72,11 @@ func (c *tableCache) load(f *file) (*elffile.File, error) {
 	if f.spent > 2*maxReadingTime {
 		return nil, errors.New("reading it takes too long")
 	}
-	image, err := f.open(c.options.DebugDirs)
+	options := elffile.Options{DebugDirs: c.options.DebugDirs}
+	if c.options.Servers != nil {
+		options.Fetch = func(buildID string) *proc.File { return c.fetch(f, buildID) }
+	}
+	image, err := f.open(options)
 	if err != nil {
 		return nil, err
 	}
@@ -81,25 +87,51 @@ func (c *tableCache) load(f *file) (*elffile.File, error) {
 	return image, nil
 }
 
-func (f *file) open(debugDirs []string) (*elffile.File, error) {
-	if f.path == proc.PathVDSO {
-		vdso, err := proc.ReadVDSO()
-		if err != nil {
-			return nil, err
-		}
-		return elffile.Open(vdso, vdso.Size(), elffile.Options{})
-	}
-	s := f.source.Load()
-	if s == nil {
+func (f *file) open(options elffile.Options) (*elffile.File, error) {
+	code := f.asCode()
+	if code.File == nil && f.path != proc.PathVDSO {
 		return nil, errGone
-	} else if !s.Unchanged() {
+	} else if code.File != nil && !code.File.Unchanged() {
 		return nil, errors.New("it was overwritten after it ran")
 	}
-	return elffile.Open(s.Reader(), s.Size, elffile.Options{Path: f.path, Root: s.root, DebugDirs: debugDirs})
+	return code.Open(options)
+}
+
+// await waits for a debug file for as long as that costs no events, and reports whether it has arrived or failed.
+func (c *tableCache) await(download *debuginfod.Download) bool {
+	const recheck = 2 * time.Millisecond
+	for {
+		select {
+		case <-download.Done:
+			return true
+		default:
+			if c.hurry.Load() {
+				return false
+			}
+			time.Sleep(recheck)
+		}
+	}
+}
+
+// fetch returns nil for a debug file that is still on its way. Until it comes the file has only its own names.
+func (c *tableCache) fetch(f *file, buildID string) *proc.File {
+	start := time.Now()
+	download := c.options.Servers.Fetch(buildID, f.path)
+	arrived := c.await(download)
+	f.spent -= time.Since(start) // the download has limits of its own
+	if !arrived {
+		f.download = download
+		return nil
+	}
+	return download.Open()
 }
 
 // describe says what is at an offset in a file.
 func (c *tableCache) describe(f *file, offset uint64) *description {
+	if f.download != nil && c.await(f.download) {
+		f.download, f.described = nil, nil
+		c.evict(f)
+	}
 	if d := f.described[offset]; d != nil {
 		return d
 	}
@@ -111,6 +143,8 @@ func (c *tableCache) describe(f *file, offset uint64) *description {
 	if address, ok := m.Address(offset); ok {
 		if s, ok := m.Symbol(address); ok {
 			d.symbol, d.offset = c.spell(s.Name), address-s.Start
+		} else if s, ok := m.UnnamedFunction(address); ok {
+			d.function = offset - (address - s.Start)
 		}
 		if c.options.DebugInfo {
 			d.places = c.places(f, address)

@@ -1,6 +1,7 @@
 // A stand-in for the LBR, and for the kernel's account of it in cpu_hw_events.
 struct model {
 	u64 address, users, filter, count, depth;
+	u64 xsave, xsave_header; // the first leads to the second
 	u64 entries[32 * 3];
 	u64 per_cpu_offsets[1024];
 };

@@ -8,6 +8,7 @@ struct result {
 	struct kt_replay replay;
 	struct kt_blob blob;
 	u64 room[ROOM];
+	union kt_stack_work work;
 };
 KT_MAP(result, KT_ARRAY, u32, struct result, 1, 0);
 
@@ -24,7 +25,7 @@ SEC("raw_tp") int user_stack(void *ctx)
 {
 	struct result *r = kt_pid() == target_pid ? get_result() : 0;
 	if (r)
-		kt_ustack(ctx, &r->blob, FRAMES);
+		kt_ustack(ctx, &r->blob, FRAMES, &r->work);
 	return 0;
 }
 
@@ -41,6 +42,7 @@ SEC("raw_tp") int open_calls(void *ctx)
 
 SEC("raw_tp") int branches(void *ctx)
 {
+	kt_snapshot_branches(ctx);
 	struct result *r = get_result();
 	if (r)
 		kt_branches(ctx, &r->blob);

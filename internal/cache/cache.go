@@ -1,4 +1,5 @@
-package cc
+// Package cache keeps on disk what takes long to make, in a folder that only this user can write to.
+package cache
 
 import (
 	"bytes"
@@ -22,33 +23,40 @@ import (
 const (
 	// cacheFormat is part of every key. Raise it when equal inputs come to give other bytes.
 	cacheFormat = "1"
-	cacheLimit  = 64 << 20
+	maxEntry    = 64 << 20
 	// entrySuffix marks the files that trim may remove.
 	entrySuffix = ".ktc"
 	// blockSize is about what the smallest entry costs on disk.
 	blockSize = 4 << 10
 )
 
-// CacheDir returns the folder of the compile cache, which it makes if need be,
-// or the reason why compiles go uncached.
-func CacheDir() (string, error) {
+// Folder is one part of the cache.
+type Folder struct {
+	// Name is empty for the cache's own folder.
+	Name string
+	// Limit is in bytes. Past it, the entries that have gone unused for longest are removed.
+	Limit int64
+}
+
+// Dir returns the folder, which it makes if need be, or the reason why it cannot be used.
+func (f Folder) Dir() (string, error) {
 	base, err := os.UserCacheDir()
 	if err != nil {
 		return "", err
 	}
-	return makePrivate(filepath.Join(base, "ktrace"))
+	return MakePrivate(filepath.Join(base, "ktrace", f.Name))
 }
 
-// makePrivate makes nothing below a folder that it would not trust, so that
+// MakePrivate makes a folder, and returns its real path. It makes nothing below a folder that it would not trust, so that
 // root leaves no files in the home of the user who ran sudo.
-func makePrivate(dir string) (string, error) {
+func MakePrivate(dir string) (string, error) {
 	resolved, err := trust.Path(dir)
 	if !errors.Is(err, fs.ErrNotExist) {
 		return resolved, err
 	}
 	parent, err := trust.Parent(filepath.Dir(dir))
 	if errors.Is(err, fs.ErrNotExist) && filepath.Dir(dir) != dir {
-		parent, err = makePrivate(filepath.Dir(dir))
+		parent, err = MakePrivate(filepath.Dir(dir))
 	}
 	if err != nil {
 		return "", err
@@ -60,10 +68,10 @@ func makePrivate(dir string) (string, error) {
 	return trust.Path(dir)
 }
 
-// cached returns what produce gave for the same inputs before, or else calls it.
+// Get returns what produce gave for the same inputs before, or else calls it.
 // A cache that cannot be used costs only time, so its errors are not passed on.
-func cached(inputs []string, produce func() ([]byte, error)) ([]byte, error) {
-	dir, err := CacheDir()
+func (f Folder) Get(inputs []string, produce func() ([]byte, error)) ([]byte, error) {
+	dir, err := f.Dir()
 	if err != nil {
 		return produce()
 	}
@@ -72,7 +80,7 @@ func cached(inputs []string, produce func() ([]byte, error)) ([]byte, error) {
 		return value, nil
 	}
 	var trimming sync.WaitGroup
-	trimming.Go(func() { trim(dir, cacheLimit) })
+	trimming.Go(func() { trim(dir, f.Limit) })
 	value, err := produce()
 	trimming.Wait()
 	if err == nil {
@@ -106,7 +114,7 @@ func readEntry(path string) ([]byte, error) {
 	if err := trust.File(file); err != nil {
 		return nil, err
 	}
-	entry, err := io.ReadAll(io.LimitReader(file, cacheLimit))
+	entry, err := io.ReadAll(io.LimitReader(file, maxEntry))
 	if err != nil {
 		return nil, err
 	}

@@ -1,0 +1,184 @@
+package elffile
+
+import (
+	"bytes"
+	"slices"
+
+	"golang.org/x/arch/x86/x86asm"
+
+	"github.com/ktrace/ktrace/internal/cfi"
+)
+
+// Every program has a little code that its toolchain gives no rows, and a new
+// process spends its first page faults there. These functions derive the rows.
+
+func (u *UnwindInfo) derive(start, size uint64, rule cfi.Rule) {
+	u.derived = append(u.derived, derivedRange{start, start + size, rule})
+}
+
+// deriveStubs covers the PLT, for which lld writes no rows, nor any linker on arm64.
+func (u *UnwindInfo) deriveStubs() {
+	const slot, largestPLT, arm64Header = 16, 4 << 20, 32
+	for _, name := range []string{".plt", ".iplt", ".plt.sec", ".plt.got"} {
+		s := u.file.headers.section(name)
+		switch {
+		case s == nil || s.Size > largestPLT:
+		case u.arch == cfi.ARM64 && name == ".plt" && s.Size > arm64Header:
+			u.derive(s.Addr+arm64Header, s.Size-arm64Header, u.arch.Frameless(0))
+		case u.arch == cfi.ARM64 || name != ".plt":
+			u.derive(s.Addr, s.Size, u.arch.Frameless(0))
+		case !u.file.hasRowsFrom(s.Addr):
+			for i, code := range slices.Collect(slices.Chunk(u.file.headers.content(name, largestPLT), slot)) {
+				u.deriveSlot(s.Addr+uint64(i*slot), code)
+			}
+		}
+	}
+}
+
+func (u *UnwindInfo) deriveSlot(address uint64, code []byte) {
+	var depth int32
+	if bytes.HasPrefix(code, []byte{0xff, 0x35}) { // the first slot, which the others jump to after a push
+		depth = 8
+	}
+	for len(code) > 0 {
+		instruction := decode(code)
+		if instruction.Len == 0 {
+			return
+		}
+		u.derive(address, uint64(instruction.Len), u.arch.Frameless(depth))
+		if instruction.Op == x86asm.PUSH {
+			depth += 8
+		}
+		address, code = address+uint64(instruction.Len), code[instruction.Len:]
+	}
+}
+
+func (f *File) hasRowsFrom(address uint64) bool {
+	function, found := f.UnnamedFunction(address)
+	return found && function.Start == address
+}
+
+// deriveSigreturn finds by its bytes the code that signal handlers return to, in musl and in arm64's vDSO.
+func (u *UnwindInfo) deriveSigreturn() {
+	const largestLibc = 2 << 20
+	call := []byte("\x48\xc7\xc0\x0f\x00\x00\x00\x0f\x05") // mov $15, %rax; syscall
+	if u.arch == cfi.ARM64 {
+		call = []byte("\x68\x11\x80\xd2\x01\x00\x00\xd4") // mov x8, #139; svc #0
+	}
+	if segments := u.file.CodeSegments(); len(segments) > 0 && segments[0].Size <= largestLibc {
+		if at := bytes.Index(u.file.headers.bytesAt(segments[0].Address, segments[0].Size), call); at > 0 {
+			u.derived = append(u.derived, sigreturnRanges(segments[0].Address+uint64(at), uint64(len(call)))...)
+		}
+	}
+}
+
+// sigreturnRanges adds the byte before the code, by which a return address is looked up, and the
+// byte after it, where a thread in the call stands. Each is apart, since another function may have it.
+func sigreturnRanges(start, size uint64) []derivedRange {
+	signal := cfi.Rule{Kind: cfi.Signal}
+	return []derivedRange{{start - 1, start, signal}, {start, start + size, signal}, {start + size, start + size + 1, signal}}
+}
+
+// addCloneGaps covers the system call in glibc's clone and clone3, whose rows end before it because they would be wrong in the new thread.
+func (u *UnwindInfo) addCloneGaps(b *cfi.Builder) {
+	const longestGap, maxGaps = 16, 64
+	rule := u.arch.Frameless(0)
+	rule.Kind = cfi.Clone
+	gaps := 0
+	for start, end := range b.GapsBeforeOutermost {
+		if gaps++; gaps > maxGaps {
+			return
+		}
+		if end-start <= longestGap && string(u.file.headers.bytesAt(start, 2)) == "\x0f\x05" {
+			b.Range(start, end, rule)
+		}
+	}
+}
+
+// deriveStartFiles covers _init, _fini and GCC's functions that run with the constructors.
+// From a function's first instruction on, each one's effect on the stack is known.
+func (u *UnwindInfo) deriveStartFiles() {
+	const maxInstructions = 512
+	type position struct {
+		address uint64
+		rule    cfi.Rule
+	}
+	var queue []position
+	enter := func(address uint64) { queue = append(queue, position{address, u.arch.Frameless(0)}) }
+	for _, address := range u.file.headers.initializers() {
+		enter(address)
+	}
+	seen := map[uint64]bool{}
+	for ; len(queue) > 0 && len(seen) < maxInstructions; queue = queue[1:] {
+		at := queue[0]
+		if seen[at.address] || u.file.hasRowsFrom(at.address) || u.file.headers.pltAt(at.address) != nil {
+			continue
+		}
+		seen[at.address] = true
+		instruction := decode(u.file.headers.bytesAt(at.address, longestInstruction))
+		if instruction.Len == 0 {
+			continue
+		}
+		u.derive(at.address, uint64(instruction.Len), at.rule)
+		next := at.address + uint64(instruction.Len)
+		if distance, direct := instruction.Args[0].(x86asm.Rel); direct && instruction.Op == x86asm.CALL {
+			enter(next + uint64(distance))
+		} else if direct {
+			queue = append(queue, position{next + uint64(distance), at.rule})
+		}
+		if rule, goesOn := ruleAfter(at.rule, instruction); goesOn {
+			queue = append(queue, position{next, rule})
+		}
+	}
+}
+
+// ruleAfter reports false for an instruction that does not go on to the next, or whose effect on the stack is unknown.
+func ruleAfter(rule cfi.Rule, instruction x86asm.Inst) (_ cfi.Rule, goesOn bool) {
+	saved := map[x86asm.Arg]*cfi.Place{x86asm.RBP: &rule.FP, x86asm.RBX: &rule.BX}[instruction.Args[0]]
+	amount, isConstant := instruction.Args[1].(x86asm.Imm)
+	switch op := instruction.Op; {
+	case op == x86asm.PUSH:
+		if rule.CFAOffset += 8; saved != nil && saved.Base == cfi.Same {
+			*saved = cfi.Saved(int16(-rule.CFAOffset))
+		}
+	case op == x86asm.POP:
+		if saved != nil && *saved == cfi.Saved(int16(-rule.CFAOffset)) {
+			*saved = cfi.Place{Base: cfi.Same}
+		}
+		rule.CFAOffset -= 8
+	case instruction.Args[0] == x86asm.RSP && op == x86asm.SUB && isConstant:
+		rule.CFAOffset += int32(amount)
+	case instruction.Args[0] == x86asm.RSP && op == x86asm.ADD && isConstant:
+		rule.CFAOffset -= int32(amount)
+	case instruction.Args[0] == x86asm.RSP, slices.Contains([]x86asm.Op{x86asm.RET, x86asm.JMP, x86asm.LEAVE, x86asm.HLT, x86asm.UD2, x86asm.INT}, op):
+		return rule, false
+	}
+	return rule, rule.CFAOffset >= 8 && rule.CFAOffset < 1<<15
+}
+
+// initializers lists the first functions that the loader calls in a file, and those that it calls at the end.
+func (h *headers) initializers() (addresses []uint64) {
+	const maxEntries = 16
+	unfilled := map[uint64]bool{}
+	for _, name := range []string{".init", ".fini"} {
+		if s := h.section(name); s != nil {
+			addresses = append(addresses, s.Addr)
+		}
+		s := h.section(name + "_array")
+		for i := uint64(0); s != nil && i < min(s.Size/8, maxEntries); i++ {
+			if entry := h.bytesAt(s.Addr+8*i, 8); len(entry) == 8 && le.Uint64(entry) != 0 {
+				addresses = append(addresses, le.Uint64(entry))
+			} else {
+				unfilled[s.Addr+8*i] = true
+			}
+		}
+	}
+	if len(unfilled) > 0 { // lld leaves them to the loader
+		for r := range h.relocations(".rela.dyn") {
+			if unfilled[r.Off] && r.Addend != 0 {
+				addresses, unfilled[r.Off] = append(addresses, uint64(r.Addend)), false
+			}
+		}
+	}
+	return addresses
+}

@@ -1,0 +1,110 @@
+package stack
+
+import (
+	"path"
+	"slices"
+	"strings"
+
+	"github.com/ktrace/ktrace/bpf/object"
+	"github.com/ktrace/ktrace/runtime/event"
+	"github.com/ktrace/ktrace/runtime/internal/symbol"
+)
+
+// The remarks that stand among frames.
+const (
+	markerNoCode  = "[not code]"
+	markerMissing = "[frames missing]"
+)
+
+const frameFlags = object.StackExact | object.StackGuessed
+
+func (r *Resolver) userStack(b blob) *event.Stack {
+	calls, walked := b.split(object.UserStackHeader)
+	end, limit := b.info().End(), b.info().Limit()
+	if end == object.EndTicket {
+		walked, end = r.redeem(walked)
+	}
+	if len(walked) == 0 && r.unwinder != nil {
+		return &event.Stack{Source: event.SourceCFI}
+	} else if len(walked) == 0 {
+		return &event.Stack{Source: event.SourceFP}
+	}
+	memory := r.processes.Memory(b.info().PID(), b.time(), walked[0])
+	var joined chain
+	if end == object.EndUntold {
+		joined = splice(&memory, calls, walked, b.time()&object.StackBroken != 0)
+	} else {
+		joined = spliceTables(&memory, calls, walked, end)
+	}
+	joined.limit(limit)
+	stack := &event.Stack{Source: joined.source, Frames: joined.frames(&memory)}
+
+	// A script that asks for fewer frames than usual knows that it gets only those.
+	cutOnPurpose := joined.end == object.EndLimit && limit < object.DefaultFrames
+	complete := joined.end == object.EndOutermost || joined.end == object.EndUntold && !joined.truncated && endsAtStart(stack.Frames)
+	stack.Frames[len(stack.Frames)-1].Outermost, stack.Truncated = complete, !complete
+	switch {
+	case complete || cutOnPurpose:
+	case joined.broken || joined.end == object.EndNotCode:
+		stack.Frames = append(stack.Frames, event.Frame{Marker: markerNoCode})
+	default:
+		stack.Frames = append(stack.Frames, event.Frame{Marker: event.MarkerIncomplete})
+	}
+	r.tally.add(b, stack, joined.end, !complete && !cutOnPurpose)
+	return stack
+}
+
+// redeem replaces the ticket at the end of a walk by the frames that it stands for.
+func (r *Resolver) redeem(walked []uint64) ([]uint64, object.StackEnd) {
+	if len(walked) < 2 || r.unwinder == nil {
+		return nil, object.EndNoTable
+	}
+	frames, ticket := walked[:len(walked)-1], walked[len(walked)-1]
+	rest, found := r.unwinder.Finish(ticket)
+	if !found {
+		return frames, object.EndNoTable
+	}
+	if len(rest.Frames) == 0 { // the last address is no code
+		return frames[:max(1, len(frames)-1)], rest.End
+	}
+	if len(frames) == 1 { // the first frame is exact without saying so
+		rest.Frames = append([]uint64{frames[0]}, rest.Frames[1:]...)
+	}
+	return append(frames[:len(frames)-1], rest.Frames...), rest.End
+}
+
+// frames names the addresses. What follows a guess is no surer than it, unless the walk has gone on to its end.
+func (c *chain) frames(memory *symbol.Memory) []event.Frame {
+	frames := make([]event.Frame, 0, len(c.addresses)+1)
+	unproven := c.end != object.EndUntold && c.end != object.EndOutermost && c.end != object.EndLimit
+	var guessed bool
+	for i, address := range c.addresses {
+		if i == c.gap && i > 0 {
+			frames = append(frames, event.Frame{Marker: markerMissing})
+		}
+		kind := kindAt(i)
+		if address&object.StackExact != 0 {
+			kind = symbol.Exact
+		}
+		guessed = address&object.StackGuessed != 0 || guessed && unproven
+		first := len(frames)
+		frames = memory.AppendFrames(frames, address&^frameFlags, kind)
+		for j := first; j < len(frames); j++ {
+			frames[j].Guessed = guessed
+		}
+	}
+	return frames
+}
+
+// endsAtStart reports whether frame pointers have led as far as they can: to where the C library
+// calls main or a thread's function, with junk in the frame pointer, or to the start of a goroutine.
+func endsAtStart(frames []event.Frame) bool {
+	last := frames[len(frames)-1]
+	if last.Symbol == "" && len(frames) > 1 { // those functions are not exported
+		name, callee := path.Base(last.Object), frames[len(frames)-2]
+		return callee.Symbol == "main" || callee.Object != last.Object && (strings.HasPrefix(name, "libc.so") || strings.HasPrefix(name, "ld-musl"))
+	}
+	return strings.HasPrefix(last.Symbol, "__libc_start_") || slices.Contains([]string{
+		"main", "_start", "start_thread", "clone", "clone3", "__clone", "__clone3", "libc_start_main_stage2", "runtime.goexit", "runtime.mstart",
+	}, strings.TrimSuffix(last.Symbol, ".abi0"))
+}

@@ -1,0 +1,95 @@
+package trace
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+
+	"github.com/ktrace/ktrace/bpf/object"
+	"github.com/ktrace/ktrace/runtime/event"
+	"github.com/ktrace/ktrace/runtime/internal/names"
+)
+
+// The kinds of loss for user stacks that did not reach their thread's start.
+const (
+	stackNoFramePointer object.CounterKind = "stack_no_frame_pointer"
+	stackNoRule         object.CounterKind = "stack_no_rule"
+	stackTooDeep        object.CounterKind = "stack_too_deep"
+	stackNotCode        object.CounterKind = "stack_not_code"
+	stackUnreadable     object.CounterKind = "stack_unreadable"
+	stackNoTable        object.CounterKind = "stack_no_table"
+	stackBusy           object.CounterKind = "stack_busy"
+)
+
+var stackLosses = map[object.StackEnd]object.CounterKind{
+	object.EndUntold: stackNoFramePointer, object.EndNoRule: stackNoRule, object.EndLimit: stackTooDeep, object.EndNotCode: stackNotCode,
+	object.EndUnreadable: stackUnreadable, object.EndNoTable: stackNoTable, object.EndBusy: stackBusy,
+}
+
+const incompleteIn = "{n} user stack{s} {were} incomplete, and stopped in {subject}"
+
+var stackWordings = map[object.CounterKind]wording{
+	stackNoFramePointer: {
+		incompleteIn + ", where the frame pointers end",
+		"build it with -fno-omit-frame-pointer or, for a 64-bit program on Linux 6.1 or later, use --stacks cfi",
+	},
+	stackNoRule: {
+		incompleteIn + ", at code that has neither an unwind table nor a frame pointer",
+		"build it with -fasynchronous-unwind-tables, or have it keep frame pointers",
+	},
+	stackTooDeep:    {"{n} user stack{s} {were} incomplete, at the limit on frames", "raise the limit, as in ustack(1024)"},
+	stackNotCode:    {incompleteIn + ", at a return address that is no code", "the stack is overwritten there, or the file's unwind table is wrong"},
+	stackUnreadable: {incompleteIn + ", at memory that could not be read", "the stack was swapped out, or the file's unwind table is wrong"},
+	stackNoTable: {
+		incompleteIn + ", because an unwind table was not loaded yet, or its file could not be read",
+		"the tables of the -c command, and of the processes of -p and --dwarf-pid, are loaded before the trace starts",
+	},
+	stackBusy: {incompleteIn + ", while another thread was changing the process's mappings", "nothing is wrong in the frames that are shown"},
+}
+
+// addIncompleteStacks names the files at which most stacks have stopped, and adds up the rest.
+func addIncompleteStacks(list *lossList, names *names.Live) {
+	const maxFiles = 6
+	var files int
+	for stop, count := range names.Stops {
+		subject := cmp.Or(stop.Object, "code that has no file")
+		if files++; files > maxFiles {
+			subject = "other files"
+		}
+		if stop.End == object.EndLimit {
+			subject = ""
+		}
+		list.add(stackLosses[stop.End], count, "", subject)
+	}
+}
+
+// unnamedNote returns nil unless one file has many of the frames, and no names for them.
+func unnamedNote(names *names.Live) *event.Message {
+	const many = 25
+	file, percent := names.Unnamed()
+	if percent < many {
+		return nil
+	}
+	text := fmt.Sprintf("%d%% of the user frames are in %q and have no names: install its debug package, set DEBUGINFOD_URLS, or give --debuginfo", percent, file)
+	if file == "" {
+		text = fmt.Sprintf("%d%% of the user frames are in code that has no file: have the JIT write /tmp/perf-PID.map to name them", percent)
+	}
+	return &event.Message{Level: event.Note, Text: text}
+}
+
+// expectedCode lists the files, and the processes, whose unwind tables are worth having before the first event.
+func expectedCode(s *settings, sites []*runSite) (files []string, pids []int) {
+	programs := []string{"libc"}
+	if len(s.Command) > 0 {
+		programs = append(programs, s.Command[0])
+	}
+	for _, site := range sites {
+		if site.Kind.Traits().User && !slices.Contains(programs, site.Target) {
+			programs = append(programs, site.Target)
+		}
+	}
+	if pids = slices.Clone(s.UnwindPIDs); s.PID != 0 {
+		pids = append(pids, s.PID)
+	}
+	return s.Finder.WithLibraries(programs), pids
+}
