@@ -1,10 +1,19 @@
 #!/usr/bin/env ktrace
-// funclatency: how long kernel functions take, as a histogram for each
+// funclatency: how long functions take, as a histogram for each
 //
 //   ktrace tool funclatency vfs_read --duration 10s
 //   ktrace tool funclatency --functions='ext4_*_iter,vfs_fsync' --follow -c 'git gc'
+//   ktrace tool funclatency ./server:main.handle -p 4121
 
-begin { assert(getopt("functions", "", "the kernel functions: names or globs, with commas between") != "", "--functions is empty") }
+let @called = lruhash(16384);
+
+macro tally(@nsecs, $took) {
+	if ($took >= getopt("min-nsecs", 0, "leave out the calls that are quicker than this")) {
+		@nsecs[func] = hist($took);
+	}
+}
+
+begin { assert(getopt("functions", "", "names or globs, of the kernel or as PROGRAM:FUNCTION, with commas between") != "", "--functions is empty") }
 
 // Calls nest, so each thread has a stack of times.
 kprobe:${functions}
@@ -26,12 +35,22 @@ kretprobe:${functions}
 	} else {
 		delete(@depth, curtask);
 	}
-	if ($took >= getopt("min-nsecs", 0, "leave out the calls that are quicker than this")) {
-		@nsecs[func] = hist($took);
-	}
+	tally(@nsecs, $took);
+}
+
+// Calls that an exception or a longjmp ends are pushed out by later ones.
+uprobe:${functions} { @called[call_id, func] = nsecs; }
+
+uretprobe:${functions}
+/has_key(@called, (call_id, func))/
+{
+	$took = nsecs - @called[call_id, func];
+	delete(@called, (call_id, func));
+	tally(@nsecs, $took);
 }
 
 end {
 	clear(@depth);
 	clear(@entered);
+	clear(@called);
 }

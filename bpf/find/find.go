@@ -46,6 +46,8 @@ type match struct {
 	sites []*probe.Site
 	// leftOut holds the names that fit a wildcard but cannot be probed.
 	leftOut []string
+	// notes say which calls the sites miss or may miscount.
+	notes []string
 }
 
 // New returns a Finder, which reads nothing until it is asked.
@@ -74,6 +76,12 @@ func (f *Finder) Prepare(pattern probe.Pattern) {
 func (f *Finder) LeftOut(pattern probe.Pattern) []string {
 	found, _ := f.matches.get(pattern, f.match) // Sites reports the error
 	return found.leftOut
+}
+
+// Notes says which calls a pattern's sites miss, or may miscount.
+func (f *Finder) Notes(pattern probe.Pattern) []string {
+	found, _ := f.matches.get(pattern, f.match) // Sites reports the error
+	return found.notes
 }
 
 func (f *Finder) match(p probe.Pattern) (match, error) {

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
+	"maps"
 	"slices"
 	"strings"
 
@@ -129,29 +130,34 @@ func (f *Finder) searchNames(glob string, kinds []probe.Kind) (found []*probe.Si
 }
 
 func describe(site *probe.Site) (lines []string) {
-	for i, operand := range site.Operands {
-		size, _, sized := strings.Cut(operand, "@")
-		types := map[string]string{"1": "uint8", "2": "uint16", "4": "uint32", "-1": "int8", "-2": "int16", "-4": "int32", "-8": "int64"}
-		if !sized || types[size] == "" {
-			types[size] = "uint64"
-		}
-		lines = append(lines, fmt.Sprintf("%s arg%d", types[size], i))
-	}
 	signature, _ := site.Signature() // a function without types is listed by its name alone
 	if signature == nil {
-		return lines
+		return nil
 	}
-	for _, member := range signature.Args.Members {
-		lines = append(lines, declaration(member.Type, member.Name))
+	lines = describeValues(signature, "")
+	if signature.Locals != nil {
+		lines = append(lines, describeValues(signature.Locals, "locals.")...)
 	}
-	var unavailable []string
-	for name, reason := range signature.Unavailable {
-		unavailable = append(unavailable, fmt.Sprintf("// no %s: %s", name, reason))
-	}
-	slices.Sort(unavailable)
-	lines = append(lines, unavailable...)
-	if _, void := signature.Return.(*btf.Void); !void && signature.Return != nil && (site.Kind.Traits().Returns || site.Kind == probe.Fentry) {
+	_, void := signature.Return.(*btf.Void)
+	switch results := signature.Results; {
+	case !site.Kind.Traits().Returns && site.Kind != probe.Fentry:
+	case results != nil && len(results.Args.Members)+len(results.Unavailable) > 1:
+		lines = append(lines, describeValues(results, "retval.")...)
+	case results != nil:
+		lines = append(lines, strings.Replace(describeValues(results, "retval.")[0], "retval.0", "retval", 1))
+	case !void && signature.Return != nil:
 		lines = append(lines, declaration(signature.Return, "retval"))
+	}
+	return lines
+}
+
+func describeValues(values *probe.Signature, prefix string) (lines []string) {
+	for _, member := range values.Args.Members {
+		t, _ := probe.InMemory(member.Type)
+		lines = append(lines, declaration(t, prefix+member.Name))
+	}
+	for _, name := range slices.Sorted(maps.Keys(values.Unavailable)) {
+		lines = append(lines, fmt.Sprintf("// no %s%s: %s", prefix, name, values.Unavailable[name]))
 	}
 	return lines
 }

@@ -2,6 +2,7 @@ package find
 
 import (
 	"bytes"
+	"cmp"
 	"encoding/binary"
 	"os"
 	"os/exec"
@@ -15,11 +16,11 @@ import (
 	"github.com/ktrace/ktrace/internal/proc"
 )
 
-// A location is a file, by the name that the user knows and by the path that opens it here.
-type location struct{ shown, path string }
+// A programFile is a file, by the name that the user knows and by the path that opens it here.
+type programFile struct{ shown, path string }
 
 // locate finds the files that a probe's target stands for.
-func (f *Finder) locate(target string) []location {
+func (f *Finder) locate(target string) []programFile {
 	root := f.root()
 	switch {
 	case target == "*":
@@ -34,29 +35,51 @@ func (f *Finder) locate(target string) []location {
 	if probe.IsGlob(file) {
 		names, _ = filepath.Glob(root + file) // a malformed glob matches nothing
 	}
-	var found []location
+	var found []programFile
 	for _, name := range names {
 		name = strings.TrimPrefix(name, root)
 		path, ok := proc.Resolve(root, name)
 		if !ok && strings.HasPrefix(name, "/proc/") {
 			path, ok = proc.Resolve("", name)
 		}
+		if running, replaced := f.replaced(name); replaced {
+			path, ok = running, true
+		}
 		if inArchive {
 			name, path = name+"!/"+member, path+"!/"+member
 		}
 		if ok {
-			found = append(found, location{name, path})
+			found = append(found, programFile{name, path})
 		}
 	}
 	return distinct(found)
 }
 
+// replaced returns the path of the file that the script's process runs code from, if that has had a name and has lost it.
+func (f *Finder) replaced(name string) (path string, is bool) {
+	if f.options.PID == 0 {
+		return "", false
+	}
+	name, _ = filepath.Abs(name) // without a working folder it is no mapping's
+	if resolved, ok := proc.Resolve(f.root(), name); ok {
+		resolved, _ = filepath.EvalSymlinks(resolved)
+		name = cmp.Or(strings.TrimPrefix(resolved, f.root()), name)
+	}
+	thread := proc.LiveThread(f.options.PID)
+	for _, m := range proc.CodeMappings(thread) {
+		if mapped, deleted := m.Name(); deleted && mapped == name {
+			return m.Link(thread), true
+		}
+	}
+	return "", false
+}
+
 // locateName finds a bare name: among what the process has loaded, as a library, on PATH, or in the working folder.
-func (f *Finder) locateName(root, name string) []location {
+func (f *Finder) locateName(root, name string) []programFile {
 	named := func(file string) bool {
 		return probe.Match(name, file) || probe.Match(name+".so*", file) || probe.Match(name+"-?.*so*", file)
 	}
-	found := slices.DeleteFunc(mappedFiles(f.options.PID), func(l location) bool { return !named(filepath.Base(l.shown)) })
+	found := slices.DeleteFunc(mappedFiles(f.options.PID), func(l programFile) bool { return !named(filepath.Base(l.shown)) })
 	if len(found) > 0 {
 		return found
 	}
@@ -72,11 +95,11 @@ func (f *Finder) locateName(root, name string) []location {
 	}
 	for _, candidate := range candidates {
 		if path, ok := proc.Resolve(root, candidate); ok {
-			found = append(found, location{candidate, path})
+			found = append(found, programFile{candidate, path})
 		}
 	}
 	if path, ok := proc.Resolve("", name); ok {
-		found = append(found, location{name, path})
+		found = append(found, programFile{name, path})
 	}
 	if len(found) == 0 && !probe.IsGlob(name) && !strings.HasPrefix(name, "lib") {
 		return f.locateName(root, "lib"+name)
@@ -88,10 +111,10 @@ func (f *Finder) locateName(root, name string) []location {
 }
 
 // distinct keeps one name of each file, so that no probe is set twice.
-func distinct(locations []location) []location {
+func distinct(locations []programFile) []programFile {
 	type identity struct{ device, inode uint64 }
 	seen := map[identity]bool{}
-	return slices.DeleteFunc(locations, func(l location) bool {
+	return slices.DeleteFunc(locations, func(l programFile) bool {
 		var info unix.Stat_t
 		if unix.Stat(l.path, &info) != nil {
 			return false
@@ -148,12 +171,12 @@ func parseLinkerCache(cache []byte) (paths []string) {
 }
 
 // filesInUse lists the code of the process or command that the script is about, or else of every process.
-func (f *Finder) filesInUse() (found []location) {
+func (f *Finder) filesInUse() (found []programFile) {
 	if f.options.PID != 0 {
 		return mappedFiles(f.options.PID)
 	}
 	if path, err := exec.LookPath(f.options.Command); err == nil {
-		found = append(found, location{path, path})
+		found = append(found, programFile{path, path})
 		if program, err := f.open(path); err == nil {
 			for _, name := range program.file.Libraries() {
 				found = append(found, f.locate(name)...)
@@ -189,7 +212,8 @@ func (f *Finder) WithLibraries(programs []string) (paths []string) {
 }
 
 // mappedFiles lists the files that a process runs code from. The pid 0 has none.
-func mappedFiles(pid int) (found []location) {
+func mappedFiles(pid int) (found []programFile) {
+	pid = proc.LiveThread(pid)
 	root := proc.RootPath(pid)
 	for _, m := range proc.CodeMappings(pid) {
 		name, deleted := m.Name()
@@ -200,7 +224,7 @@ func mappedFiles(pid int) (found []location) {
 		if deleted || !ok {
 			path = m.Link(pid)
 		}
-		found = append(found, location{name, path})
+		found = append(found, programFile{name, path})
 	}
 	return distinct(found)
 }
@@ -210,7 +234,7 @@ func (f *Finder) root() string {
 	if f.options.PID == 0 {
 		return ""
 	}
-	return proc.RootPath(f.options.PID)
+	return proc.RootPath(proc.LiveThread(f.options.PID))
 }
 
 // Threads returns the ids that a process's threads have in this pid namespace.

@@ -9,12 +9,16 @@ import (
 	"io"
 	"os"
 	"slices"
+	"sort"
 	"strings"
 	"sync"
+
+	"github.com/cilium/ebpf/btf"
 
 	"github.com/ktrace/ktrace/bpf/probe"
 	"github.com/ktrace/ktrace/btf/utypes"
 	"github.com/ktrace/ktrace/internal/elffile"
+	"github.com/ktrace/ktrace/internal/location"
 	"github.com/ktrace/ktrace/internal/proc"
 )
 
@@ -25,8 +29,14 @@ type program struct {
 	// holder is the file that holds the code, which for a library in a ZIP archive is the archive, from start on.
 	holder string
 	start  uint64
+	opened *proc.File
+	cpu    location.CPU
 
-	symbols func() ([]elffile.Symbol, error)
+	symbols   func() ([]elffile.Symbol, error)
+	frames    func() frameTable
+	inlined   func() (map[string]inlinedIn, error)
+	mayUnwind func() bool
+	digests   memo[btf.Type, string]
 	// types is read and set only inside file.WithDWARF.
 	types *utypes.Program
 }
@@ -42,7 +52,7 @@ func (f *Finder) readProgram(path string) (*program, error) {
 	if err != nil {
 		return nil, err
 	}
-	g := &program{path: path, holder: holder}
+	g := &program{path: path, holder: holder, opened: opened}
 	content := io.NewSectionReader(opened.Reader(), 0, opened.Size)
 	if inArchive {
 		if content, g.start, err = storedMember(content, member); err != nil {
@@ -57,10 +67,15 @@ func (f *Finder) readProgram(path string) (*program, error) {
 	if g.file, err = elffile.Open(content, content.Size(), options); err != nil {
 		return nil, err
 	}
-	if machine := map[string]elf.Machine{"amd64": elf.EM_X86_64, "arm64": elf.EM_AARCH64}[probe.Host().Name]; g.file.Machine() != machine {
-		return nil, fmt.Errorf("it is for another CPU (%s)", g.file.Machine())
+	cpus := map[elf.Machine]location.CPU{elf.EM_X86_64: location.AMD64, elf.EM_386: location.I386}
+	if probe.Host() == probe.ARM64 {
+		cpus = map[elf.Machine]location.CPU{elf.EM_AARCH64: location.ARM64}
 	}
-	g.symbols = sync.OnceValues(g.file.Symbols)
+	if g.cpu = cpus[g.file.Machine()]; g.cpu.WordSize != g.file.WordSize() {
+		return nil, fmt.Errorf("it is for another CPU (%s, %d bits)", g.file.Machine(), 8*g.file.WordSize())
+	}
+	g.symbols, g.mayUnwind = sync.OnceValues(g.file.Symbols), sync.OnceValue(g.file.MayUnwind)
+	g.frames, g.inlined = sync.OnceValue(g.readFrames), sync.OnceValues(g.indexInlined)
 	return g, nil
 }
 
@@ -89,7 +104,9 @@ func (g *program) offset(address uint64, flags elf.ProgFlag) (uint64, bool) {
 // functionAt returns the function that holds an address. Labels do not count, since nothing need call them.
 func (g *program) functionAt(address uint64) (elffile.Symbol, bool) {
 	symbols, _ := g.symbols() // the unwind table may still be whole
-	for _, symbol := range symbols {
+	const neighbours = 64     // aliases, and symbols that lie inside another
+	end := sort.Search(len(symbols), func(i int) bool { return symbols[i].Start > address })
+	for _, symbol := range symbols[max(end-neighbours, 0):end] {
 		if symbol.IsFunction() && address >= symbol.Start && address-symbol.Start < max(symbol.Size, 1) {
 			return symbol, true
 		}
@@ -101,7 +118,7 @@ func (g *program) functionAt(address uint64) (elffile.Symbol, bool) {
 func (g *program) withTypes(read func(*utypes.Program)) error {
 	return g.file.WithDWARF(func(d elffile.DWARF) error {
 		if g.types == nil {
-			g.types = utypes.New(utypes.Source{Data: d.Data, Shared: d.Shared, SharedStrings: d.SharedStrings})
+			g.types = utypes.New(utypes.Source{Data: d.Data, Shared: d.Shared, SharedStrings: d.SharedStrings, Sections: d.Sections, Split: d.Split})
 		}
 		read(g.types)
 		return nil

@@ -65,7 +65,6 @@ func TestUserFunctions(t *testing.T) {
 			"uretprobe:P:_ZN6shapes4copy*":     "uretprobe:P:_ZN6shapes4copyE5owneri|struct owner * from|int shift",
 			"usdt:P":                           "usdt:P:shapes:step|uint64 arg0|int32 arg1",
 			"uprobe:P:wlak":                    `P has no function "wlak"|did you mean "walk"?`,
-			"uprobe:P@shapes.cc:25":            "uprobe:P@shapes.cc:25",
 			"uprobe:P@shapes.cc:2":             "no statement of P starts at that place in shapes.cc|",
 		} {
 			if got := listing(path, search); got != want {
@@ -171,7 +170,7 @@ func TestGoProgram(t *testing.T) {
 	if err != nil {
 		t.Fatal(err)
 	}
-	if got := listing(self, "uretprobe:P:testing.tRunner"); !strings.Contains(got, "Go program, which a uretprobe would crash") {
+	if got := listing(self, "uretprobe:P:testing.tRunner"); !strings.HasPrefix(got, "uretprobe:P:testing.tRunner") {
 		t.Error(got)
 	}
 	if got := listing(self, "uprobe:P:testing.tRunner"); !strings.HasPrefix(got, "uprobe:P:testing.tRunner") {

@@ -6,56 +6,7 @@ import (
 	"github.com/cilium/ebpf/btf"
 
 	"github.com/ktrace/ktrace/bpf/diag"
-	"github.com/ktrace/ktrace/bpf/probe"
 )
-
-// Need is the type that a program takes one of a site's values to have.
-type Need struct {
-	// Name is an argument's name, NeedReturn or NeedReturnClass.
-	Name string `json:"name"`
-	// Shape is what SiteShape gave for Name when the program was compiled.
-	Shape string `json:"shape"`
-}
-
-// The needs that are not arguments. For NeedReturnClass all pointers are alike.
-const (
-	NeedReturn      = "<retval>"
-	NeedReturnClass = "<retval class>"
-)
-
-const absent = "absent"
-
-// SiteShape describes one value of a signature, which may be nil.
-func SiteShape(signature *probe.Signature, name string) string {
-	switch {
-	case signature == nil:
-	case name == NeedReturn:
-		return Shape(signature.Return)
-	case name == NeedReturnClass:
-		return class(signature.Return)
-	case signature.Args != nil:
-		for _, member := range signature.Args.Members {
-			if member.Name == name {
-				return Shape(member.Type)
-			}
-		}
-	}
-	return absent
-}
-
-// Fits says why the program cannot run at a site with this signature, if it cannot.
-func (p *Program) Fits(signature *probe.Signature) error {
-	for _, need := range p.Needs {
-		if found := SiteShape(signature, need.Name); found != need.Shape {
-			name := "args." + need.Name
-			if need.Name == NeedReturn || need.Name == NeedReturnClass {
-				name = "retval"
-			}
-			return fmt.Errorf("%s is %s here, and the script needs %s", name, found, need.Shape)
-		}
-	}
-	return nil
-}
 
 func class(t btf.Type) string {
 	switch t := btf.UnderlyingType(t).(type) {

@@ -40,6 +40,10 @@ const (
 	HoleTypedMember HoleKind = "typed_member"
 	// HoleUserSymbol is how far the symbol Name lies from the probed instruction.
 	HoleUserSymbol HoleKind = "user_symbol"
+	// HoleValue is the offset of the local variable or the result Name, in the area that the site's steps fill.
+	HoleValue HoleKind = "value"
+	// HoleGoroutineID is the offset of a goroutine's id.
+	HoleGoroutineID HoleKind = "goroutine_id"
 )
 
 // Hole is one value that depends on the site.

@@ -126,7 +126,8 @@ const (
 	MarkType     Mark = "type"     // the bytes of C type Number; an integer or enum may be stored wider
 	MarkAt       Mark = "at"       // u64 address of a value of C type Number, which the plan captures
 	MarkArgs     Mark = "args"     // u64 address of the site's arguments, which the plan captures
-	MarkRetval   Mark = "retval"   // u64 that holds a value of the site's return type
+	MarkLocals   Mark = "locals"   // likewise, of its local variables
+	MarkRetval   Mark = "retval"   // u64 that holds a value of the site's return type or, if its signature has Results, their address
 	MarkMap      Mark = "map"      // u64 generation of Maps[Number]
 )
 

@@ -13,12 +13,17 @@ import (
 // Version is the version of the manifest and of every layout in this package.
 const Version = 1
 
+// Revision counts the additions to the support code that the runtime may rely on. In an
+// object of revision 0 a user probe reads values only from their usual places, and a return probe needs the kernel's.
+const Revision = 1
+
 // Section is the ELF section that holds the manifest, as JSON.
 const Section = ".ktrace"
 
 // Manifest is what the runtime needs to know beside the programs and their BTF.
 type Manifest struct {
-	Version int `json:"version"`
+	Version  int `json:"version"`
+	Revision int `json:"revision,omitempty"`
 	// Sources holds the script first, then what it imports.
 	Sources diag.Sources `json:"sources"`
 	// Config holds the variables that the script's config block sets.
@@ -66,6 +71,10 @@ type Program struct {
 	Registers bool `json:"registers,omitempty"`
 	// EntryArgs is set on a return probe that reads the arguments.
 	EntryArgs bool `json:"entry_args,omitempty"`
+	// Locates is set on a user probe that reads arguments, locals or results, which may take steps to find.
+	Locates bool `json:"locates,omitempty"`
+	// PairsCalls is set on a user probe that is left off inlined calls, since they have no return.
+	PairsCalls bool `json:"pairs_calls,omitempty"`
 	// Records lists the records that the program can send.
 	Records []int `json:"records,omitempty"`
 	// Loops is set when one firing can send any number of records.
@@ -143,10 +152,11 @@ const (
 	DivisionByZero CounterKind = "division_by_zero"
 	IndexRange     CounterKind = "index_range"
 	LoopCut        CounterKind = "loop_cut"
-	HelperFailed   CounterKind = "helper_failed" // Subject names the builtin
-	MissingKey     CounterKind = "missing_key"   // a delete() whose result nobody reads found no key
-	NoChild        CounterKind = "no_child"      // cpid was read with no -c command
-	NumberCut      CounterKind = "number_cut"    // %d was given more than 32 bits
+	HelperFailed   CounterKind = "helper_failed"   // Subject names the builtin
+	MissingKey     CounterKind = "missing_key"     // a delete() whose result nobody reads found no key
+	NoChild        CounterKind = "no_child"        // cpid was read with no -c command
+	ReturnTooDeep  CounterKind = "return_too_deep" // the kernel had 64 uretprobes under way in the thread
+	NumberCut      CounterKind = "number_cut"      // %d was given more than 32 bits
 )
 
 // Counter describes one element of VarCounters.

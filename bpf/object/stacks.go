@@ -45,6 +45,9 @@ const ContextRaw = 1 << 8
 // after the new thread has become current and before it has its branch records back.
 const ContextSwitch = 1 << 9
 
+// ContextAtExit is the Context flag of a return probe that is on a return instruction, which has yet to run.
+const ContextAtExit = 1 << 10
+
 // OnlyInCommand is the member of a StackUse which says that the program's
 // predicate holds only in the -c command, so that no other process needs names.
 const OnlyInCommand StackUse = 1 << 8

@@ -27,8 +27,13 @@ type Arch struct {
 	// SyscallRegisters holds a system call's number and then its arguments. It is nil where the kernel saves the number elsewhere.
 	SyscallRegisters []string
 
-	classify func(value) passing
-	syscalls string
+	// Goroutine is the register in which Go keeps the running one, and Link that of the return address, if the CPU has one.
+	Goroutine, Link string
+
+	secondResult string
+	goFloats     int
+	classify     func(value) passing
+	syscalls     string
 }
 
 var (
@@ -52,8 +57,9 @@ var AMD64 = &Arch{
 	ReturnAddressSize: 8,
 	SyscallPrefix:     "__x64_",
 	SyscallRegisters:  strings.Fields("orig_ax di si dx r10 r8 r9"),
-	classify:          classifySystemV,
-	syscalls:          amd64Syscalls,
+	Goroutine:         "r14", secondResult: "dx", goFloats: 15,
+	classify: classifySystemV,
+	syscalls: amd64Syscalls,
 }
 
 // ARM64 describes 64-bit Arm.
@@ -65,8 +71,9 @@ var ARM64 = &Arch{
 	GoArguments: numbered("x", 16),
 	Result:      "x0", StackPointer: "sp", InstructionPointer: "pc",
 	SyscallPrefix: "__arm64_",
-	classify:      classifyAAPCS,
-	syscalls:      arm64Syscalls,
+	Goroutine:     "x28", Link: "x30", secondResult: "x1", goFloats: 16,
+	classify: classifyAAPCS,
+	syscalls: arm64Syscalls,
 }
 
 func numbered(prefix string, count int) []string {

@@ -6,6 +6,8 @@ import (
 	"strconv"
 
 	"github.com/cilium/ebpf/btf"
+
+	"github.com/ktrace/ktrace/internal/location"
 )
 
 // A value is an argument or a result, as a calling convention sees it.
@@ -117,10 +119,7 @@ func classifyAAPCS(v value) passing {
 	}
 }
 
-const (
-	floatRegisters = 8
-	inFloat        = "it is passed in a floating-point register, which a probe cannot read"
-)
+const floatRegisters = 8
 
 func paramName(param btf.FuncParam, index int) string {
 	if param.Name == "" {
@@ -142,6 +141,10 @@ func (s *Signature) place(name string, t btf.Type, offset, size int) {
 		s.LeaveOut(name, fmt.Sprintf("it lies beyond the first %d bytes of arguments on the stack", AreaSize-AreaStackStart))
 		return
 	}
+	s.add(name, t, offset, size)
+}
+
+func (s *Signature) add(name string, t btf.Type, offset, size int) {
 	s.Args.Members = append(s.Args.Members, btf.Member{Name: name, Type: t, Offset: btf.Bits(offset * 8)})
 	s.Args.Size = max(s.Args.Size, uint32(roundUp(offset+size, 8)))
 }
@@ -175,7 +178,7 @@ func (a *Arch) Call(proto *btf.FuncProto) *Signature {
 		}
 		if !p.onStack && integers+p.integers <= len(a.Arguments) && floats+p.floats <= floatRegisters {
 			if p.floats > 0 {
-				signature.LeaveOut(name, inFloat)
+				signature.LeaveOut(name, location.InFloat)
 			} else {
 				signature.place(name, t, integers*8, v.size)
 			}
@@ -210,57 +213,11 @@ func Sequence(proto *btf.FuncProto) *Signature {
 	return signature
 }
 
-// GoCall lays out arguments by Go's register convention, which gives each
-// field of a struct a register of its own.
-func (a *Arch) GoCall(proto *btf.FuncProto) *Signature {
-	signature, next := newSignature(), 0
-	signature.Registers = a.GoArguments[:AreaRegisters]
-	for i, param := range proto.Params {
-		name, v := paramName(param, i), describe(param.Type)
-		integers, spread := 0, true
-		for n, s := range v.scalars {
-			if !s.float {
-				integers++
-			}
-			spread = spread && s.offset == n*8
-		}
-		switch {
-		case hasLongArray(param.Type) || next+integers > len(a.GoArguments):
-			signature.LeaveOut(name, "Go passes it on the stack")
-			continue
-		case v.size > largestInRegisters:
-			return signature.leaveOutRest(proto, i, "it is or follows a large struct, which Go may spread over registers")
-		case integers < len(v.scalars):
-			signature.LeaveOut(name, inFloat)
-		case !spread || next+integers > AreaRegisters:
-			signature.LeaveOut(name, "Go spreads it over registers in a way that ktrace does not put together")
-		default:
-			signature.place(name, param.Type, next*8, v.size)
-		}
-		next += integers
-	}
-	return signature
-}
-
-func hasLongArray(t btf.Type) bool {
-	switch t := btf.UnderlyingType(t).(type) {
-	case *btf.Array:
-		return t.Nelems > 1 || hasLongArray(t.Type)
-	case *btf.Struct:
-		return slices.ContainsFunc(t.Members, func(m btf.Member) bool { return hasLongArray(m.Type) })
-	}
-	return false
-}
-
 // RustCall lays out the arguments that Rust passes as C does: scalars, and
 // pairs of words such as slices. Its convention for the rest is not stable.
 func (a *Arch) RustCall(proto *btf.FuncProto) *Signature {
 	const unstable = "Rust has no stable way to pass it, or a value before it"
-	likeC := func(t btf.Type) bool {
-		v := describe(t)
-		pair := v.size == 16 && len(v.scalars) == 2 && v.scalars[0].size == 8 && v.scalars[1].size == 8
-		return !v.aggregate || v.size == 0 || pair && v.scalars[0].offset == 0
-	}
+	likeC := a.RustPassesAsC
 	known := *proto
 	if size := describe(proto.Return).size; !likeC(proto.Return) && size > 8 && size <= 16 {
 		known.Params = nil // whether such a result takes a hidden pointer depends on the compiler's version
@@ -269,10 +226,27 @@ func (a *Arch) RustCall(proto *btf.FuncProto) *Signature {
 		known.Params = known.Params[:i]
 	}
 	signature := a.Call(&known)
+	// A pair is two values to Rust, of which the first can take the last register.
+	onStack := func(m btf.Member) bool { return m.Offset.Bytes() >= AreaStackStart && describe(m.Type).aggregate }
+	if i := slices.IndexFunc(signature.Args.Members, onStack); i >= 0 {
+		for n, param := range known.Params {
+			if paramName(param, n) == signature.Args.Members[i].Name {
+				known.Params = known.Params[:n]
+			}
+		}
+		signature = a.Call(&known)
+	}
 	if !likeC(proto.Return) {
 		signature.Return = nil
 	}
 	return signature.leaveOutRest(proto, len(known.Params), unstable)
+}
+
+// RustPassesAsC reports whether a type is a scalar or a pair of words.
+func (*Arch) RustPassesAsC(t btf.Type) bool {
+	v := describe(t)
+	pair := v.size == 16 && len(v.scalars) == 2 && v.scalars[0].size == 8 && v.scalars[1].size == 8
+	return !v.aggregate || v.size == 0 || pair && v.scalars[0].offset == 0
 }
 
 func (s *Signature) leaveOutRest(proto *btf.FuncProto, first int, reason string) *Signature {
@@ -280,4 +254,46 @@ func (s *Signature) leaveOutRest(proto *btf.FuncProto, first int, reason string)
 		s.LeaveOut(paramName(proto.Params[i], i), reason)
 	}
 	return s
+}
+
+// WideResult returns where a result is that Call does not find in one register, unless it is left in memory.
+func (a *Arch) WideResult(t btf.Type) (at location.Location, ok bool) {
+	v := describe(t)
+	switch p := a.classify(v); {
+	case isVoid(t) || p.hiddenPointer || p.byPointer || len(v.scalars) == 0:
+		return at, false
+	case p.floats > 0 || p.onStack:
+		return location.Nowhere(location.InFloat), true
+	}
+	for i, register := range []string{a.Result, a.secondResult}[:v.words()] {
+		at.Pieces = append(at.Pieces, location.Piece{Offset: 8 * i, Size: 8, Steps: location.Of(register)})
+	}
+	return at, v.words() == 2
+}
+
+// NarrowCall says where a 32-bit x86 function has its arguments at entry, which is on the stack, and its result at its return.
+func NarrowCall(proto *btf.FuncProto) (params []location.Location, result location.Location) {
+	offset, returned := 4, describe(proto.Return)
+	switch {
+	case returned.aggregate:
+		offset += 4
+		result = location.Of("ax").Value(4).Widened().Target(returned.size)
+	case len(returned.scalars) > 0 && returned.scalars[0].float:
+		result = location.Nowhere(location.InFloat)
+	default:
+		result.Pieces = []location.Piece{{Size: 4, Steps: location.Of("ax")}, {Offset: 4, Size: 4, Steps: location.Of("dx")}}
+	}
+	if _, isPointer := btf.UnderlyingType(proto.Return).(*btf.Pointer); isPointer {
+		result = result.Widened()
+	}
+	for _, param := range proto.Params {
+		size, _ := btf.Sizeof(param.Type)
+		at := location.At(location.Of("sp").Plus(int64(offset)), size)
+		if _, isPointer := btf.UnderlyingType(param.Type).(*btf.Pointer); isPointer {
+			at, size = at.Widened(), 4
+		}
+		at.InFrame = true
+		params, offset = append(params, at), offset+roundUp(size, 4)
+	}
+	return params, result
 }

@@ -37,6 +37,8 @@ func places(layOut func(*btf.FuncProto) *Signature, result btf.Type, params ...b
 		switch word := member.Offset.Bytes() / 8; {
 		case !placed:
 			all = append(all, "-")
+		case signature.IsLocated(member):
+			all = append(all, "steps")
 		case word < AreaRegisters:
 			all = append(all, fmt.Sprint("r", word))
 		default:
@@ -77,7 +79,7 @@ func TestCallingConventions(t *testing.T) {
 
 func TestOtherLanguages(t *testing.T) {
 	pair, triple := structOf(long, long), structOf(long, long, long)
-	if got, want := places(AMD64.GoCall, long, triple, structOf(word32, word32), double, long), "r0 - - r5"; got != want {
+	if got, want := places(AMD64.GoCall, long, triple, structOf(word32, word32), double, long), "r0 steps - r5"; got != want {
 		t.Errorf("Go: got %s, want %s", got, want)
 	}
 	if got, want := places(AMD64.RustCall, long, pair, long, triple, long), "r0 r2 - -"; got != want {

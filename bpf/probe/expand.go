@@ -11,7 +11,7 @@ var parameterReference = sync.OnceValue(func() *regexp.Regexp { return regexp.Mu
 
 // Expand puts positional parameters in place of $1, $2, … and options in place
 // of ${name}. A value that lists names with commas between them gives one
-// pattern for each name. A parameter that was not given is empty.
+// pattern for each name. A parameter that was not given is empty or, inside quotes, is a part of the name.
 func Expand(text string, parameters []string, options map[string]string) []string {
 	if !strings.Contains(text, "$") {
 		return []string{text}
@@ -22,6 +22,8 @@ func Expand(text string, parameters []string, options map[string]string) []strin
 		value := options[strings.Trim(name, "{}")]
 		if n, err := strconv.Atoi(name); err == nil && n >= 1 && n <= len(parameters) {
 			value = parameters[n-1]
+		} else if err == nil && strings.Count(text[:at[0]], `"`)%2 == 1 {
+			continue
 		}
 		var longer []string
 		for _, start := range patterns {

@@ -186,7 +186,7 @@ func parsePlace(p *parser, text string) (err error) {
 		return errForm
 	case len(pieces) == 2 && p.returns:
 		return fmt.Errorf("a %s fires as the function returns, so it takes no offset", p.Kind)
-	case len(pieces) == 2 && IsGlob(p.Name):
+	case len(pieces) == 2 && IsGlob(p.Name) && !strings.Contains(pieces[0], `"`):
 		return errors.New("an offset needs one function, not a wildcard")
 	case len(pieces) == 2:
 		p.Offset, err = parseNumber(pieces[1])

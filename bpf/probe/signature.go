@@ -1,6 +1,10 @@
 package probe
 
-import "github.com/cilium/ebpf/btf"
+import (
+	"github.com/cilium/ebpf/btf"
+
+	"github.com/ktrace/ktrace/internal/location"
+)
 
 // The argument area is how a function's arguments lie in a record, whatever the
 // CPU and the attach mechanism: the argument registers, then the stack words.
@@ -32,6 +36,39 @@ type Signature struct {
 	User bool
 	// Registers names the registers that fill the argument area, where they are not C's.
 	Registers []string
+
+	// Raw is set where the types are not known, and Args has the registers that may hold arguments.
+	Raw bool
+	// Steps, if there are any, fill the area from the offset Located on with what is in no argument's usual place.
+	Steps   location.Steps
+	Located int
+	// Numbered names, in a copy of a function, the argument that each register would hold in the function itself.
+	Numbered []string
+	// Locals and Results, if set, describe those as Args of an area of ValuesSize bytes. Results takes the place of Return.
+	Locals, Results *Signature
+	// Digest, if set, tells apart types of one name whose members differ, as two files of a program can have.
+	Digest func(btf.Type) string
+}
+
+// ValuesSize is the room for a site's locals or results.
+const ValuesSize = 1024
+
+// AtTypedef names the typedef of a pointer that stands for its target: a value that is left in memory.
+const AtTypedef = "__at"
+
+// InMemory returns the type of the value that a member stands for, if it is its address.
+func InMemory(member btf.Type) (btf.Type, bool) {
+	if typedef, ok := member.(*btf.Typedef); ok && typedef.Name == AtTypedef {
+		if pointer, ok := typedef.Type.(*btf.Pointer); ok {
+			return pointer.Target, true
+		}
+	}
+	return member, false
+}
+
+// IsLocated reports whether Steps fill a member of Args.
+func (s *Signature) IsLocated(member btf.Member) bool {
+	return s.Steps != nil && int(member.Offset.Bytes()) >= s.Located
 }
 
 // Arg finds an argument by name. The signature may be nil.

@@ -34,7 +34,46 @@ type Site struct {
 	Unsafe string
 	Trigger
 
+	// Copy is set where the name is a function's, and the site is in a copy that the compiler has made of it or where it is inlined.
+	Copy bool
+	// Go is set in a function that has its goroutine in a register, and Narrow in a 32-bit program.
+	Go, Narrow bool
+	// Exits is set on a return probe that goes on return instructions, and so leaves the return address alone.
+	Exits *Exits
+
 	signature func() (*Signature, error)
+	fact      func(name string) string
+}
+
+// Exits is where a function returns.
+type Exits struct {
+	// Offsets count from the start of the file.
+	Offsets []uint64
+	// Shared is set if some are in functions that it jumps to, whose own calls end there too.
+	Shared bool
+}
+
+// WithFacts sets how Fact is found.
+func (s *Site) WithFacts(fact func(name string) string) *Site {
+	s.fact = fact
+	return s
+}
+
+// Fact describes what a name such as "struct ctx" or "symbol count" means at a site in a program, which may differ between its files.
+func (s *Site) Fact(name string) string {
+	if s.fact == nil {
+		return ""
+	}
+	return s.fact(name)
+}
+
+// Layout is Signature, but for a function whose types are not known it has the raw values, if its site has any.
+func (s *Site) Layout() (*Signature, error) {
+	signature, err := s.Signature()
+	if signature == nil && s.Kind.Traits().Shape == Registers && !s.Inside && !s.Copy {
+		return s.rawSignature(), nil
+	}
+	return signature, err
 }
 
 // WithSignature sets how the site's signature is found once it is asked for, and returns s.

@@ -2,6 +2,7 @@ package decode
 
 import (
 	"bytes"
+	"cmp"
 	"errors"
 	"fmt"
 	"maps"
@@ -13,6 +14,7 @@ import (
 
 	"github.com/ktrace/ktrace/bpf/object"
 	"github.com/ktrace/ktrace/bpf/probe"
+	"github.com/ktrace/ktrace/internal/location"
 )
 
 // MaxDepth is the most levels of pointers that a plan follows.
@@ -205,10 +207,15 @@ func (b *Binder) marked(stored btf.Type, marker object.Marker, f field) (btf.Typ
 	case object.MarkFields:
 		return b.parts(stored, f)
 	case object.MarkArgs:
-		return b.args(f)
+		return b.args(f, f.site.signature())
+	case object.MarkLocals:
+		return b.args(f, cmp.Or(f.site.signature().Locals, &probe.Signature{}))
 	case object.MarkRetval:
 		signature := f.site.signature()
 		f.Owner, f.Member = ownerRetval, ""
+		if signature.Results != nil {
+			return b.results(f, signature.Results)
+		}
 		if signature.Return == nil {
 			return note(&btf.Int{Name: "u64", Size: 8}, noteStyle, styleAddress), nil
 		}
@@ -261,12 +268,41 @@ func (b *Binder) fieldOf(t btf.Type, f field, c context) (btf.Type, error) {
 	return b.member(t, from, c)
 }
 
-// args binds the arguments of a site.
-func (b *Binder) args(f field) (btf.Type, error) {
-	signature := f.site.signature()
+// args binds the arguments of a site, or its locals.
+func (b *Binder) args(f field, signature *probe.Signature) (btf.Type, error) {
 	if signature.Args == nil {
 		return note(&btf.Void{}, noteAbsent, "no types"), nil
 	}
+	values, err := b.values(f, signature)
+	if err == nil && signature.Raw && f.site.Kind != probe.USDT {
+		for i := range values.Members {
+			values.Members[i].Type = note(values.Members[i].Type, noteStyle, styleAddress)
+		}
+	}
+	if err == nil && signature.Raw {
+		values.Members = append(values.Members, btf.Member{Name: "raw", Type: note(&btf.Void{}, noteAbsent, "no types")})
+	}
+	return note(&btf.Pointer{Target: values}, noteArgs), err
+}
+
+// results binds the address of a function's results: one is itself, and several are a tuple.
+func (b *Binder) results(f field, results *probe.Signature) (btf.Type, error) {
+	values, err := b.values(f, results)
+	if err != nil {
+		return nil, err
+	}
+	slices.SortFunc(values.Members, func(a, b btf.Member) int { return cmp.Or(len(a.Name)-len(b.Name), strings.Compare(a.Name, b.Name)) })
+	switch {
+	case len(values.Members) > 1:
+		return note(&btf.Pointer{Target: note(values, noteTuple)}, noteAt), nil
+	case len(results.Unavailable) > 0:
+		return values.Members[0].Type, nil
+	}
+	return note(&btf.Pointer{Target: values.Members[0].Type}, noteAt), nil
+}
+
+// values binds the members of a signature's area.
+func (b *Binder) values(f field, signature *probe.Signature) (*btf.Struct, error) {
 	c := context{kernel: !signature.User}
 	if f.out {
 		c.out, c.depth = true, b.limits.Depth
@@ -294,10 +330,14 @@ func (b *Binder) args(f field) (btf.Type, error) {
 	}
 	for _, name := range slices.Sorted(maps.Keys(signature.Unavailable)) {
 		if !hidden(btf.Member{Name: name}) {
-			args.Members = append(args.Members, btf.Member{Name: name, Type: note(&btf.Void{}, noteAbsent, "unavailable")})
+			why := "unavailable"
+			if strings.HasPrefix(signature.Unavailable[name], location.OptimisedOut) {
+				why = "optimised out"
+			}
+			args.Members = append(args.Members, btf.Member{Name: name, Type: note(&btf.Void{}, noteAbsent, why)})
 		}
 	}
-	return note(&btf.Pointer{Target: args}, noteArgs), nil
+	return args, nil
 }
 
 // isTracepointPlumbing reports whether a field is one that the kernel adds to

@@ -10,6 +10,7 @@ import (
 
 	"github.com/ktrace/ktrace/bpf/object"
 	"github.com/ktrace/ktrace/bpf/probe"
+	"github.com/ktrace/ktrace/internal/virtual"
 )
 
 // maxNesting bounds how deep types lie in one another, pointers included.
@@ -86,6 +87,10 @@ func (b *Binder) member(t btf.Type, from origin, c context) (btf.Type, error) {
 		c.overlaid = true
 		array, err := b.bind(t, c)
 		return note(&btf.Pointer{Target: array}, v), err
+	}
+	if target, inMemory := probe.InMemory(t); inMemory {
+		bound, err := b.member(target, from, c)
+		return note(&btf.Pointer{Target: bound}, noteAt), err
 	}
 	r, err := b.resolve(t)
 	if err != nil {
@@ -226,6 +231,10 @@ func (b *Binder) structure(t *btf.Struct, c context) (btf.Type, error) {
 func (b *Binder) members(members []btf.Member, owner string, c context, arguments bool) ([]btf.Member, error) {
 	bound := make([]btf.Member, 0, len(members))
 	for i, member := range members {
+		if base, _, isVirtual := virtual.AsBase(member); isVirtual {
+			bound = append(bound, btf.Member{Name: base.TypeName(), Type: note(&btf.Void{}, noteAbsent, "virtual base")})
+			continue
+		}
 		inner := c
 		inner.muted = carriesMeaning(owner, member)
 		var t btf.Type
@@ -264,7 +273,7 @@ func (b *Binder) named(member btf.Member, owner string, c context) (btf.Type, er
 func (b *Binder) counted(member, next btf.Member, owner string, c context, arguments bool) (btf.Type, error) {
 	pointer, isPointer := btf.UnderlyingType(member.Type).(*btf.Pointer)
 	count, isCount := btf.UnderlyingType(next.Type).(*btf.Int)
-	if !isPointer || !isCount || count.Size > 8 || next.BitfieldSize != 0 || !isCountName(next.Name) {
+	if _, inMemory := probe.InMemory(member.Type); inMemory || !isPointer || !isCount || count.Size > 8 || next.BitfieldSize != 0 || !isCountName(next.Name) {
 		return nil, nil
 	}
 	target, err := b.resolve(pointer.Target)

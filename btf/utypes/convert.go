@@ -1,6 +1,7 @@
 package utypes
 
 import (
+	"bytes"
 	"debug/dwarf"
 	"encoding/binary"
 	"math"
@@ -8,6 +9,9 @@ import (
 	"strings"
 
 	"github.com/cilium/ebpf/btf"
+
+	"github.com/ktrace/ktrace/internal/location"
+	"github.com/ktrace/ktrace/internal/virtual"
 )
 
 // deepest bounds how types may nest, in case they form a loop.
@@ -58,6 +62,10 @@ func (p *Program) convert(offset dwarf.Offset, depth int) btf.Type {
 	}
 	entry, _ := p.entry(offset)
 	t := p.build(entry, depth)
+	if pointer, isPointer := t.(*btf.Pointer); isPointer && p.narrow { // BTF's have 8 bytes
+		t = &btf.Int{Name: "uintptr_t", Size: 4}
+		p.narrowPointers[t] = pointer
+	}
 	p.types[offset] = t
 	return t
 }
@@ -75,6 +83,9 @@ func (p *Program) build(entry *dwarf.Entry, depth int) btf.Type {
 	case dwarf.TagUnspecifiedType:
 		return &btf.Pointer{Target: &btf.Void{}}
 	case dwarf.TagTypedef:
+		if strings.HasPrefix(nameOf(entry), ".param") { // Go's name for a type in a generic function
+			return p.typeOf(entry, depth)
+		}
 		return &btf.Typedef{Name: nameOf(entry), Type: p.typeOf(entry, depth)}
 	case dwarf.TagConstType:
 		return &btf.Const{Type: p.typeOf(entry, depth)}
@@ -91,7 +102,7 @@ func (p *Program) build(entry *dwarf.Entry, depth int) btf.Type {
 			return &btf.Pointer{Target: &btf.Void{}}
 		}
 		proto := &btf.FuncProto{Return: p.typeOf(entry, depth)}
-		for _, param := range p.parameters(entry.Offset) {
+		for _, param := range p.childrenTagged(entry.Offset, dwarf.TagFormalParameter) {
 			proto.Params = append(proto.Params, btf.FuncParam{Type: p.typeOf(param, depth)})
 		}
 		return proto
@@ -170,7 +181,7 @@ func (p *Program) composite(entry *dwarf.Entry, depth int) (t btf.Type) {
 	name, isUnion := nameOf(entry), entry.Tag == dwarf.TagUnionType
 	switch {
 	case flag(entry, dwarf.AttrDeclaration):
-		if offset, defined := p.definition(typeName{kindOf(entry.Tag), name}); defined {
+		if offset, defined := p.definitionOf(entry); defined {
 			return p.convert(offset, depth+1)
 		}
 		if isUnion {
@@ -241,6 +252,10 @@ func (p *Program) members(b body, size uint32) (members []btf.Member) {
 			continue
 		}
 		t := p.typeOf(child, 0)
+		if distance, isVirtual := virtualDistance(child); isVirtual {
+			members = append(members, virtual.Base(t, distance))
+			continue
+		}
 		width, err := btf.Sizeof(t)
 		start, bits, placed := place(child, int64(width))
 		end := start + bits
@@ -252,6 +267,22 @@ func (p *Program) members(b body, size uint32) (members []btf.Member) {
 		}
 	}
 	return members
+}
+
+// virtualDistance returns how far below the start of its table of methods an object has the offset of a virtual base.
+func virtualDistance(base *dwarf.Entry) (distance uint64, isVirtual bool) {
+	const dupDeref, minusDerefPlus = "\x12\x06", "\x1c\x06\x22"
+	expression, _ := base.Val(dwarf.AttrDataMemberLoc).([]byte)
+	expression, starts := bytes.CutPrefix(expression, []byte(dupDeref))
+	expression, ends := bytes.CutSuffix(expression, []byte(minusDerefPlus))
+	if !starts || !ends {
+		return 0, false
+	}
+	at := new(location.Unit).Parse(expression, 1, &location.Frame{}).Address(1)
+	if len(at) != 1 {
+		return 0, false
+	}
+	return at[0].Value, true
 }
 
 // place returns a member's offset in bits, and its width if it is a bitfield.

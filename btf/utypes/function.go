@@ -1,11 +1,14 @@
 package utypes
 
 import (
-	"cmp"
 	"debug/dwarf"
 	"errors"
+	"slices"
+	"strings"
 
 	"github.com/cilium/ebpf/btf"
+
+	"github.com/ktrace/ktrace/internal/location"
 )
 
 // Values of DW_AT_language and DW_AT_calling_convention.
@@ -20,49 +23,109 @@ const (
 // Function returns the prototype of the function that starts at an address. A
 // class that C++ passes or returns through a hidden pointer shows as that pointer.
 func (p *Program) Function(address uint64) (proto *btf.FuncProto, language Language, err error) {
-	refusal := errNoFunction
-	err = p.run(func() {
-		if found, known := p.findFunction(address); known {
-			language = found.language
-			proto, refusal = p.prototype(found.offset)
-		}
-	})
-	if err = cmp.Or(err, refusal); err != nil {
+	frame := location.Frame{CPU: location.AMD64, PC: address, AtEntry: true, CFA: func() location.Steps { return nil }}
+	scope, err := p.Scope(Point{Frame: frame, Start: address})
+	if err == nil && scope.Changed {
+		err = errors.New("the compiler has changed how it is called")
+	}
+	if err != nil {
 		return nil, C, err
 	}
-	return proto, language, nil
+	return scope.Prototype(), scope.Language, nil
 }
 
-// A function is where a function's entry is, and the language of its unit.
-type function struct {
-	offset   dwarf.Offset
-	language Language
-}
-
-func (p *Program) findFunction(address uint64) (function, bool) {
-	if _, known := p.functions[address]; !known {
-		p.indexUnitAt(address)
+// Prototype returns the types of the parameters and of the result.
+func (s *Scope) Prototype() *btf.FuncProto {
+	proto := &btf.FuncProto{Return: s.Return}
+	for _, param := range s.Params {
+		proto.Params = append(proto.Params, btf.FuncParam{Name: param.Name, Type: param.Type})
 	}
-	found, known := p.functions[address]
-	return found, known
+	return proto
 }
 
-func (p *Program) indexUnitAt(address uint64) {
-	reader := p.source.readerAt(0)
-	unit, err := reader.SeekPC(address)
-	if errors.Is(err, dwarf.ErrUnknownPC) || p.indexed[must(unit, err).Offset] {
-		return
+var errUntyped = errors.New("the debug information lacks the type of a parameter")
+
+// symbolOf returns the name that a function's symbol has, but for what the compiler adds to a copy's.
+func (p *Program) symbolOf(function *dwarf.Entry) string {
+	const attrMIPSLinkageName = 0x2007
+	for _, attribute := range []dwarf.Attr{dwarf.AttrLinkageName, attrMIPSLinkageName} {
+		if name, _ := p.having(function, attribute).Val(attribute).(string); strings.HasPrefix(name, "_Z") || strings.HasPrefix(name, "_R") {
+			return name
+		}
 	}
-	p.indexed[unit.Offset] = true
-	code, _ := number(unit, dwarf.AttrLanguage)
-	language := map[int64]Language{languageGo: Go, languageRust: Rust}[code]
-	p.walk(reader, true, func(entry *dwarf.Entry) {
-		if entry.Tag != dwarf.TagSubprogram {
-			return
+	return nameOf(p.having(function, dwarf.AttrName))
+}
+
+// variableType is typeOf, with all members read. A pointer that is a value of its own is one even in a 32-bit program.
+func (p *Program) variableType(entry *dwarf.Entry) btf.Type {
+	t := p.typeOf(p.having(entry, dwarf.AttrType), 0)
+	p.finish()
+	if pointer, isNarrow := p.narrowPointers[btf.UnderlyingType(t)]; isNarrow {
+		return pointer
+	}
+	return t
+}
+
+func (p *Program) returnType(function *dwarf.Entry) btf.Type {
+	t := p.variableType(function)
+	if p.isIndirect(t) {
+		// An array too large for registers is returned the same way: in memory that the caller provides.
+		return bytesType(128)
+	}
+	return t
+}
+
+// childrenTagged looks inside the packs of a variadic template too.
+func (p *Program) childrenTagged(offset dwarf.Offset, tag dwarf.Tag) (found []*dwarf.Entry) {
+	const gnuParameterPack = 0x4108
+	for _, child := range p.children(offset) {
+		if child.Tag == tag {
+			found = append(found, child)
+		} else if child.Tag == gnuParameterPack && tag == dwarf.TagFormalParameter {
+			found = append(found, p.children(child.Offset)...)
 		}
-		if ranges := must(p.source.Data.Ranges(entry)); len(ranges) > 0 {
-			p.functions[ranges[0][0]] = function{entry.Offset, language}
+	}
+	return found
+}
+
+// withAbstract lists the parameters or the variables of a function or a block in the order of
+// the source. An optimised copy may leave some out or reorder them, so its origin is asked.
+func (p *Program) withAbstract(entry *dwarf.Entry, tag dwarf.Tag) []*dwarf.Entry {
+	own := p.childrenTagged(entry.Offset, tag)
+	origin := entry
+	for _, next := range p.origins(entry)[1:] {
+		if origin.AttrField(dwarf.AttrAbstractOrigin) == nil {
+			break
 		}
+		origin = next
+	}
+	if origin == entry {
+		return own
+	}
+	all := p.childrenTagged(origin.Offset, tag)
+	for _, concrete := range own {
+		chain := p.origins(concrete)
+		i := slices.IndexFunc(all, func(abstract *dwarf.Entry) bool {
+			return slices.ContainsFunc(chain, func(e *dwarf.Entry) bool { return e.Offset == abstract.Offset })
+		})
+		if i >= 0 {
+			all[i] = concrete
+		} else {
+			all = append(all, concrete)
+		}
+	}
+	return all
+}
+
+func (p *Program) concreteParameters(function *dwarf.Entry, language Language) []*dwarf.Entry {
+	// Go's origin lacks the parameters that have no name.
+	if function.Tag == dwarf.TagSubprogram && language == Go {
+		return p.childrenTagged(function.Offset, dwarf.TagFormalParameter)
+	}
+	params := p.withAbstract(function, dwarf.TagFormalParameter)
+	// The origin of a constructor or a destructor has hidden parameters that one form of it may lack.
+	return slices.DeleteFunc(params, func(param *dwarf.Entry) bool {
+		return slices.Contains([]string{"__in_chrg", "__vtt_parm"}, nameOf(param)) && param.AttrField(dwarf.AttrLocation) == nil
 	})
 }
 
@@ -92,62 +155,6 @@ func (p *Program) having(entry *dwarf.Entry, attribute dwarf.Attr) *dwarf.Entry 
 		}
 	}
 	return entry
-}
-
-func (p *Program) prototype(offset dwarf.Offset) (*btf.FuncProto, error) {
-	entry, _ := p.entry(offset)
-	if convention, _ := number(p.having(entry, dwarf.AttrCalling), dwarf.AttrCalling); convention == conventionNoCall {
-		return nil, errors.New("the compiler has changed how it is called")
-	}
-	if p.having(entry, dwarf.AttrName).AttrField(dwarf.AttrName) == nil {
-		return nil, errNoFunction
-	}
-	proto := &btf.FuncProto{Return: p.typeOf(p.having(entry, dwarf.AttrType), 0)}
-	for _, param := range p.parameters(offset) {
-		typed := p.having(param, dwarf.AttrType)
-		if flag(p.having(param, dwarf.AttrVarParam), dwarf.AttrVarParam) { // one of Go's results
-			continue
-		}
-		t := p.typeOf(typed, 0)
-		p.finish()
-		if size, err := btf.Sizeof(t); err != nil || size < 0 {
-			return nil, errors.New("the debug information lacks the type of a parameter")
-		}
-		if p.isIndirect(t) {
-			t = &btf.Pointer{Target: t}
-		}
-		proto.Params = append(proto.Params, btf.FuncParam{Name: nameOf(p.having(param, dwarf.AttrName)), Type: t})
-	}
-	if p.finish(); p.isIndirect(proto.Return) {
-		// An array too large for registers is returned the same way: in memory that the caller provides.
-		proto.Return = &btf.Array{Index: byteType(), Type: byteType(), Nelems: 128}
-	}
-	return proto, nil
-}
-
-// parameters lists a function's parameters in the order of the source. An
-// optimized copy may leave some out or reorder them, so its origin is asked.
-func (p *Program) parameters(offset dwarf.Offset) (params []*dwarf.Entry) {
-	entry, _ := p.entry(offset)
-	if origin, ok := entry.Val(dwarf.AttrAbstractOrigin).(dwarf.Offset); ok && !p.isSpecialMember(entry) {
-		offset = origin
-	}
-	for _, child := range p.children(offset) {
-		const gnuParameterPack = 0x4108
-		switch child.Tag {
-		case dwarf.TagFormalParameter:
-			params = append(params, child)
-		case gnuParameterPack:
-			params = append(params, p.children(child.Offset)...)
-		}
-	}
-	return params
-}
-
-// isSpecialMember reports whether entry is one form of a constructor or
-// destructor, whose origin has hidden parameters that this form may lack.
-func (p *Program) isSpecialMember(entry *dwarf.Entry) bool {
-	return entry.AttrField(dwarf.AttrLinkageName) != nil && p.having(entry, dwarf.AttrSpecification) != entry
 }
 
 func (p *Program) isIndirect(t btf.Type) bool {
@@ -182,7 +189,7 @@ func (p *Program) forcesIndirect(class btf.Type, child *dwarf.Entry) bool {
 	if name := nameOf(child); name != plainName(class.TypeName()) {
 		return name != "" && name[0] == '~'
 	}
-	params := p.parameters(child.Offset)
+	params := p.childrenTagged(child.Offset, dwarf.TagFormalParameter)
 	if len(params) != 2 {
 		return false
 	}

@@ -38,20 +38,27 @@ type Program struct {
 	// pending holds the structs whose members are still to be read.
 	pending []body
 	// indirect holds the classes that are passed by a hidden pointer.
-	indirect  map[btf.Type]bool
-	finite    map[btf.Type]bool
-	functions map[uint64]function
-	indexed   map[dwarf.Offset]bool
-	named     map[typeName]dwarf.Offset
-}
+	indirect map[btf.Type]bool
+	finite   map[btf.Type]bool
+	named    *typeIndex
 
-type typeName struct{ kind, name string }
+	// nextBase is where the offsets of the next part start.
+	parts    []part
+	nextBase dwarf.Offset
+	units    []*unit
+	spans    []unitSpan
+	// narrow is set in a 32-bit program.
+	narrow bool
+	// narrowPointers holds what each integer is that stands for one of its pointers.
+	narrowPointers map[btf.Type]*btf.Pointer
+}
 
 // New returns the types that source describes. They are read as they are asked for.
 func New(source Source) *Program {
 	return &Program{
 		source: source, types: map[dwarf.Offset]btf.Type{}, indirect: map[btf.Type]bool{}, finite: map[btf.Type]bool{},
-		functions: map[uint64]function{}, indexed: map[dwarf.Offset]bool{},
+		narrowPointers: map[btf.Type]*btf.Pointer{},
+		parts:          []part{{0, source.Data}}, nextBase: dwarf.Offset(len(source.Sections["info"])), narrow: source.Data.Reader().AddressSize() == 4,
 	}
 }
 
@@ -81,27 +88,36 @@ func must[T any](value T, err error) T {
 }
 
 // Type finds a struct, union, enum or typedef. The error wraps btf.ErrNotFound if there is none.
-func (p *Program) Type(kind, name string) (t btf.Type, err error) {
+func (p *Program) Type(kind, name string) (btf.Type, error) { return p.TypeAt(0, kind, name) }
+
+// TypeAt is Type as the code at an address means the name, where the program has several types of it.
+func (p *Program) TypeAt(address uint64, kind, name string) (t btf.Type, err error) {
+	var found []definition
 	err = p.run(func() {
-		if offset, ok := p.definition(typeName{kind, name}); ok {
-			t = p.convert(offset, 0)
+		if found = p.definitionsFor(p.unitAt(address), typeName{kind, name}); len(found) == 1 {
+			t = p.convert(found[0].offset, 0)
 		}
 	})
-	if err != nil {
+	switch {
+	case err != nil:
 		return nil, err
-	}
-	if t == nil {
+	case len(found) > 1:
+		return nil, fmt.Errorf("%s %s: %w", kind, name, ErrAmbiguous)
+	case t == nil:
 		return nil, fmt.Errorf("%s %s: %w", kind, name, btf.ErrNotFound)
 	}
 	return t, nil
 }
+
+// ErrAmbiguous says that a name does not tell which type is meant.
+var ErrAmbiguous = errors.New("the program has several types of this name, and the probe's own source file does not settle which")
 
 // All converts every struct, union, enum and typedef that is not local to a function.
 func All(data *dwarf.Data) ([]btf.Type, error) {
 	var types []btf.Type
 	p := New(Source{Data: data})
 	err := p.run(func() {
-		p.walk(p.source.readerAt(0), false, func(entry *dwarf.Entry) {
+		p.walk(p.readerAt(0), func(entry *dwarf.Entry) {
 			if kindOf(entry.Tag) != "" && !flag(entry, dwarf.AttrDeclaration) {
 				types = append(types, p.convert(entry.Offset, 0))
 			}
@@ -127,17 +143,14 @@ func kindOf(tag dwarf.Tag) string {
 	return ""
 }
 
-// walk visits what is declared outside functions, in all units or only in the one that the reader is in.
-func (p *Program) walk(reader *reader, oneUnit bool, visit func(*dwarf.Entry)) {
+// walk visits what is declared outside functions, and the end of each list of children that it enters.
+func (p *Program) walk(reader *reader, visit func(*dwarf.Entry)) {
 	for entry := reader.next(); entry != nil; entry = reader.next() {
-		isUnit := entry.Tag == dwarf.TagCompileUnit || entry.Tag == dwarf.TagPartialUnit
-		if isUnit && oneUnit {
-			return
-		}
-		visit(entry)
 		if entry.Tag == dwarf.TagSubprogram || entry.Tag == dwarf.TagEnumerationType {
 			p.skipChildren(reader, entry)
+			entry.Children = false
 		}
+		visit(entry)
 	}
 }
 
@@ -162,27 +175,10 @@ func (p *Program) skipChildren(reader *reader, entry *dwarf.Entry) {
 	}
 }
 
-func (p *Program) definition(name typeName) (dwarf.Offset, bool) {
-	if p.named == nil {
-		p.named = map[typeName]dwarf.Offset{}
-		note := func(entry *dwarf.Entry) {
-			name := typeName{kindOf(entry.Tag), nameOf(entry)}
-			if _, known := p.named[name]; !known && name.kind != "" && name.name != "" && !flag(entry, dwarf.AttrDeclaration) {
-				p.named[name] = entry.Offset
-			}
-		}
-		if p.walk(p.source.readerAt(0), false, note); p.source.Shared != nil {
-			p.walk(p.source.readerAt(inShared), false, note)
-		}
-	}
-	offset, ok := p.named[name]
-	return offset, ok
-}
-
 var errNoFunction = errors.New("the debug information does not describe it")
 
 func (p *Program) entry(offset dwarf.Offset) (*dwarf.Entry, *reader) {
-	reader := p.source.readerAt(offset)
+	reader := p.readerAt(offset)
 	entry := reader.next()
 	if entry == nil {
 		panic("a reference points past the end")

@@ -12,6 +12,8 @@ import (
 	"testing"
 
 	"pgregory.net/rapid"
+
+	"github.com/ktrace/ktrace/internal/cursor"
 )
 
 func ruleAt(rows []Row, rules []Rule, address uint64) Rule {
@@ -107,11 +109,11 @@ func TestDamageCostsOnlyItsOwnFunction(t *testing.T) {
 	wantRows, wantRules := parse(arch, whole)
 	// The instructions of each function, which follow its length, its CIE, its range and an empty augmentation.
 	var programs [][2]int
-	for r := (reader{data: whole.Data}); !r.done(); {
-		start := r.at
-		length := r.fixed(4)
-		if entry := r.take(length); length > 13 && entry[0]|entry[1] != 0 {
-			programs = append(programs, [2]int{start + 17, r.at})
+	for r := readerOf(whole.Data); !r.Done(); {
+		start := r.At
+		length := r.Fixed(4)
+		if entry := r.Take(length); length > 13 && entry[0]|entry[1] != 0 {
+			programs = append(programs, [2]int{start + 17, r.At})
 		}
 	}
 	rapid.Check(t, func(t *rapid.T) {
@@ -120,9 +122,9 @@ func TestDamageCostsOnlyItsOwnFunction(t *testing.T) {
 		damaged.Data = slices.Clone(whole.Data)
 		size := program[1] - program[0]
 		copy(damaged.Data[program[0]:], rapid.SliceOfN(rapid.Byte(), size, size).Draw(t, "instructions"))
-		header := reader{data: whole.Data, at: program[0] - 9, address: whole.Address}
+		header := reader{cursor.Cursor{Data: whole.Data, At: program[0] - 9}, whole.Address}
 		start := header.pointer(0x1b)
-		length := header.fixed(4)
+		length := header.Fixed(4)
 
 		rows, rules := parse(arch, damaged)
 		for _, row := range wantRows {

@@ -12,24 +12,24 @@ const (
 
 // register reads DW_OP_bregN.
 func (a *Arch) register(r *reader) (Base, int64) {
-	number := r.fixed(1) - exprBreg0
-	return a.Base(number), r.signed()
+	number := r.Fixed(1) - exprBreg0
+	return a.Base(number), r.Signed()
 }
 
 func (r *reader) skip(op byte) bool {
-	if r.done() || r.data[r.at] != op {
+	if r.Done() || r.Data[r.At] != op {
 		return false
 	}
-	r.at++
+	r.At++
 	return true
 }
 
 // placeOf reads "register + offset", which is an address if load is set.
 func (a *Arch) placeOf(expression []byte, load bool) Place {
-	r := reader{data: expression}
+	r := readerOf(expression)
 	base, offset := a.register(&r)
 	load = load || r.skip(exprDeref)
-	if r.failed || !r.done() {
+	if r.Failed || !r.Done() {
 		return Place{Base: Lost}
 	}
 	return place(base, load, offset)
@@ -37,10 +37,10 @@ func (a *Arch) placeOf(expression []byte, load bool) Place {
 
 // setCFAExpression reads "*(register + offset) + constant", as on a realigned stack, or the linker's rule for a PLT.
 func (m *machine) setCFAExpression(expression []byte) {
-	r := reader{data: expression}
+	r := readerOf(expression)
 	m.setCFA(m.arch.register(&r))
 	// rip, 15, and, N, ge, 3, shl, plus
-	if rest, isPLT := bytes.CutPrefix(r.rest(), []byte{0x80, 0, exprLit0 + 15, 0x1a}); isPLT && len(rest) == 5 && string(rest[1:]) == "\x2a\x33\x24\x22" {
+	if rest, isPLT := bytes.CutPrefix(r.Rest(), []byte{0x80, 0, exprLit0 + 15, 0x1a}); isPLT && len(rest) == 5 && string(rest[1:]) == "\x2a\x33\x24\x22" {
 		if from := uint64(rest[0] - exprLit0); from > 0 && from < 16 {
 			m.pushedFrom = from
 			return
@@ -49,9 +49,9 @@ func (m *machine) setCFAExpression(expression []byte) {
 	load := r.skip(exprDeref)
 	var addend uint64
 	if r.skip(exprPlusUconst) {
-		addend = r.unsigned()
+		addend = r.Unsigned()
 	}
-	if m.CFA = place(m.CFA.Base, load, int64(addend)); r.failed || !r.done() {
+	if m.CFA = place(m.CFA.Base, load, int64(addend)); r.Failed || !r.Done() {
 		m.CFA.Base = Lost
 	}
 }

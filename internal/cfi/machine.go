@@ -54,7 +54,7 @@ const (
 
 func (m *machine) step(r *reader) {
 	const maxRemembered = 64
-	op, scale := r.fixed(1), m.cie.dataAlignment
+	op, scale := r.Fixed(1), m.cie.dataAlignment
 	operand := op & 0x3f
 	if op >= opAdvance {
 		op -= operand
@@ -62,63 +62,63 @@ func (m *machine) step(r *reader) {
 	switch op {
 	case opNop, opNegateRA, opNegateRAWithPC: // a return address always has its signature taken off
 	case opArgsSize:
-		r.unsigned()
+		r.Unsigned()
 
 	case opAdvance:
 		m.address += operand * m.cie.codeAlignment
 	case opAdvance1, opAdvance2, opAdvance4:
-		m.address += r.fixed(1<<(op-opAdvance1)) * m.cie.codeAlignment
+		m.address += r.Fixed(1<<(op-opAdvance1)) * m.cie.codeAlignment
 	case opSetLoc:
 		m.address = r.pointer(m.cie.encoding)
 
 	case opDefCFA:
-		m.setCFA(m.arch.Base(r.unsigned()), int64(r.unsigned()))
+		m.setCFA(m.arch.Base(r.Unsigned()), int64(r.Unsigned()))
 	case opDefCFASF:
-		m.setCFA(m.arch.Base(r.unsigned()), r.signed()*scale)
+		m.setCFA(m.arch.Base(r.Unsigned()), r.Signed()*scale)
 	case opDefCFARegister:
-		m.setCFA(m.arch.Base(r.unsigned()), int64(m.CFAOffset))
+		m.setCFA(m.arch.Base(r.Unsigned()), int64(m.CFAOffset))
 	case opDefCFAOffset:
-		m.setCFAOffset(int64(r.unsigned()))
+		m.setCFAOffset(int64(r.Unsigned()))
 	case opDefCFAOffsetSF:
-		m.setCFAOffset(r.signed() * scale)
+		m.setCFAOffset(r.Signed() * scale)
 	case opDefCFAExpression:
-		m.setCFAExpression(r.take(r.unsigned()))
+		m.setCFAExpression(r.Take(r.Unsigned()))
 
 	case opOffset:
-		m.set(operand, place(CFA, true, int64(r.unsigned())*scale))
+		m.set(operand, place(CFA, true, int64(r.Unsigned())*scale))
 	case opOffsetExtended, opValOffset:
-		m.set(r.unsigned(), place(CFA, op == opOffsetExtended, int64(r.unsigned())*scale))
+		m.set(r.Unsigned(), place(CFA, op == opOffsetExtended, int64(r.Unsigned())*scale))
 	case opOffsetExtendedSF, opValOffsetSF:
-		m.set(r.unsigned(), place(CFA, op == opOffsetExtendedSF, r.signed()*scale))
+		m.set(r.Unsigned(), place(CFA, op == opOffsetExtendedSF, r.Signed()*scale))
 	case opNegativeOffset:
-		m.set(r.unsigned(), place(CFA, true, -int64(r.unsigned())*scale))
+		m.set(r.Unsigned(), place(CFA, true, -int64(r.Unsigned())*scale))
 	case opExpression, opValExpression:
-		m.set(r.unsigned(), m.arch.placeOf(r.take(r.unsigned()), op == opExpression))
+		m.set(r.Unsigned(), m.arch.placeOf(r.Take(r.Unsigned()), op == opExpression))
 	case opRegister:
-		m.set(r.unsigned(), Place{Base: m.arch.Base(r.unsigned())})
+		m.set(r.Unsigned(), Place{Base: m.arch.Base(r.Unsigned())})
 	case opSameValue:
-		register := r.unsigned()
+		register := r.Unsigned()
 		m.set(register, Place{Base: m.arch.Base(register)})
 	case opUndefined:
-		register := r.unsigned()
+		register := r.Unsigned()
 		m.set(register, Place{Base: Lost})
 		m.outermost = m.outermost || register == m.cie.returnRegister
 	case opRestore:
 		m.restore(operand)
 	case opRestoreExtended:
-		m.restore(r.unsigned())
+		m.restore(r.Unsigned())
 
 	case opRememberState:
 		m.remembered = append(m.remembered, m.state)
-		r.failed = r.failed || len(m.remembered) > maxRemembered
+		r.Failed = r.Failed || len(m.remembered) > maxRemembered
 	case opRestoreState:
 		if last := len(m.remembered) - 1; last >= 0 {
 			m.state, m.remembered = m.remembered[last], m.remembered[:last]
 		} else {
-			r.failed = true
+			r.Failed = true
 		}
 	default:
-		r.failed = true
+		r.Failed = true
 	}
 }
 

@@ -2,7 +2,8 @@ package cfi
 
 import (
 	"bytes"
-	"encoding/binary"
+
+	"github.com/ktrace/ktrace/internal/cursor"
 )
 
 // Section is the content of a 64-bit file's .eh_frame or .debug_frame.
@@ -27,22 +28,22 @@ type cie struct {
 // AddSection adds a section's rows as one source.
 func (b *Builder) AddSection(arch *Arch, s Section) {
 	cies := map[uint64]*cie{} // by offset
-	for all := (reader{data: s.Data}); !all.done() && !b.Full(); {
-		start := uint64(all.at)
-		length, idSize := all.fixed(4), 4
+	for all := readerOf(s.Data); !all.Done() && !b.Full(); {
+		start := uint64(all.At)
+		length, idSize := all.Fixed(4), 4
 		if length == 1<<32-1 {
-			length, idSize = all.fixed(8), 8
+			length, idSize = all.Fixed(8), 8
 		}
-		idOffset := uint64(all.at)
-		if all.take(length); all.failed || length == 0 && !s.IsDebug {
+		idOffset := uint64(all.At)
+		if all.Take(length); all.Failed || length == 0 && !s.IsDebug {
 			break
 		}
-		entry := reader{data: s.Data[:all.at], at: int(idOffset), address: s.Address}
+		entry := reader{cursor.Cursor{Data: s.Data[:all.At], At: int(idOffset)}, s.Address}
 		if !s.IsDebug {
 			idSize = 4
 		}
-		switch id := entry.fixed(idSize); {
-		case entry.failed:
+		switch id := entry.Fixed(idSize); {
+		case entry.Failed:
 		case s.IsDebug && id == 1<<(8*idSize)-1, !s.IsDebug && id == 0:
 			cies[start] = readCIE(arch, &entry)
 		case s.IsDebug:
@@ -56,27 +57,27 @@ func (b *Builder) AddSection(arch *Arch, s Section) {
 
 // readCIE returns nil for one that is damaged or unknown.
 func readCIE(arch *Arch, r *reader) *cie {
-	version := r.fixed(1)
-	augmentation, _, _ := bytes.Cut(r.rest(), []byte{0})
-	r.take(uint64(len(augmentation)) + 1)
+	version := r.Fixed(1)
+	augmentation, _, _ := bytes.Cut(r.Rest(), []byte{0})
+	r.Take(uint64(len(augmentation)) + 1)
 	if version >= 4 {
-		r.take(2) // the sizes of an address and a segment
+		r.Take(2) // the sizes of an address and a segment
 	}
-	c := &cie{codeAlignment: r.unsigned(), dataAlignment: r.signed(), returnRegister: r.unsigned()}
+	c := &cie{codeAlignment: r.Unsigned(), dataAlignment: r.Signed(), returnRegister: r.Unsigned()}
 	letters, augmented := bytes.CutPrefix(augmentation, []byte("z"))
 	if !augmented && len(letters) > 0 {
 		return nil
 	}
 	if c.augmented = augmented; augmented {
-		data := reader{data: r.take(r.unsigned())}
+		data := readerOf(r.Take(r.Unsigned()))
 		for _, letter := range letters {
 			switch letter {
 			case 'R':
-				c.encoding = byte(data.fixed(1))
+				c.encoding = byte(data.Fixed(1))
 			case 'L':
-				data.take(1)
+				data.Take(1)
 			case 'P':
-				data.number(byte(data.fixed(1)))
+				data.number(byte(data.Fixed(1)))
 			case 'S':
 				c.isSignal = true
 			}
@@ -86,10 +87,10 @@ func readCIE(arch *Arch, r *reader) *cie {
 		CFA: Place{Base: Lost}, SP: Place{Base: CFA}, PC: Place{Base: arch.Base(c.returnRegister)}, FP: Place{Base: Same}, BX: Place{Base: Same},
 	}}
 	m := machine{arch: arch, cie: c, state: c.initial}
-	for !r.done() {
+	for !r.Done() {
 		m.step(r)
 	}
-	if r.failed {
+	if r.Failed {
 		return nil
 	}
 	c.initial = m.state
@@ -104,9 +105,9 @@ func (b *Builder) addFunction(arch *Arch, c *cie, r *reader) {
 	start := r.pointer(c.encoding)
 	end := start + r.number(c.encoding)
 	if c.augmented {
-		r.take(r.unsigned())
+		r.Take(r.Unsigned())
 	}
-	if r.failed || start == 0 || end <= start { // the linker leaves code that it has dropped at 0
+	if r.Failed || start == 0 || end <= start { // the linker leaves code that it has dropped at 0
 		return
 	}
 	if c.isSignal && arch == AMD64 {
@@ -116,15 +117,15 @@ func (b *Builder) addFunction(arch *Arch, c *cie, r *reader) {
 		return
 	}
 	m := machine{arch: arch, cie: c, state: c.initial, address: start}
-	for !r.done() && m.address < end {
+	for !r.Done() && m.address < end {
 		from := m.address
 		if m.step(r); m.address < from {
-			r.failed = true
+			r.Failed = true
 		} else if m.address > from {
 			m.addRows(b, from, min(m.address, end))
 		}
 	}
-	if r.failed {
+	if r.Failed {
 		b.Abandon()
 		return
 	}
@@ -132,79 +133,39 @@ func (b *Builder) addFunction(arch *Arch, c *cie, r *reader) {
 	b.End(end)
 }
 
-// reader takes an entry apart. After a failure it gives zeros, and failed is set.
+// reader takes an entry apart.
 type reader struct {
-	data    []byte
-	at      int
-	address uint64 // of data[0]
-	failed  bool
+	cursor.Cursor
+	address uint64 // of Data[0]
 }
 
-func (r *reader) done() bool   { return r.failed || r.at >= len(r.data) }
-func (r *reader) rest() []byte { return r.data[r.at:] }
-
-func (r *reader) take(size uint64) []byte {
-	if size > uint64(len(r.data)-r.at) {
-		r.at, r.failed = len(r.data), true
-		return nil
-	}
-	r.at += int(size)
-	return r.data[r.at-int(size) : r.at]
-}
-
-func (r *reader) fixed(size int) (value uint64) {
-	for i, b := range r.take(uint64(size)) {
-		value |= uint64(b) << (8 * i)
-	}
-	return value
-}
-
-func (r *reader) unsigned() uint64 {
-	value, size := binary.Uvarint(r.rest())
-	if size <= 0 {
-		r.at, r.failed = len(r.data), true
-		return 0
-	}
-	r.at += size
-	return value
-}
-
-func (r *reader) signed() int64 {
-	var value int64
-	for shift := 0; ; shift += 7 {
-		b := int64(r.fixed(1))
-		if b < 0x80 {
-			return value | (b^0x40-0x40)<<shift
-		}
-		value |= b & 0x7f << shift
-	}
-}
+func readerOf(data []byte) reader { return reader{Cursor: cursor.Cursor{Data: data}} }
 
 // number reads a value in the format of a DW_EH_PE encoding.
 func (r *reader) number(encoding byte) uint64 {
 	switch encoding & 0x0f {
 	case 0x0, 0x4, 0xc:
-		return r.fixed(8)
+		return r.Fixed(8)
 	case 0x1:
-		return r.unsigned()
+		return r.Unsigned()
 	case 0x2:
-		return r.fixed(2)
+		return r.Fixed(2)
 	case 0x3:
-		return r.fixed(4)
+		return r.Fixed(4)
 	case 0x9:
-		return uint64(r.signed())
+		return uint64(r.Signed())
 	case 0xa:
-		return uint64(int16(r.fixed(2)))
+		return uint64(int16(r.Fixed(2)))
 	case 0xb:
-		return uint64(int32(r.fixed(4)))
+		return uint64(int32(r.Fixed(4)))
 	}
-	r.failed = true
+	r.Failed = true
 	return 0
 }
 
 func (r *reader) pointer(encoding byte) uint64 {
 	const absolute, relative = 0x00, 0x10
-	here := r.address + uint64(r.at)
+	here := r.address + uint64(r.At)
 	value := r.number(encoding)
 	switch encoding & 0xf0 {
 	case absolute:
@@ -212,6 +173,6 @@ func (r *reader) pointer(encoding byte) uint64 {
 	case relative:
 		return here + value
 	}
-	r.failed = true
+	r.Failed = true
 	return 0
 }

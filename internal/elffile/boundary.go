@@ -25,7 +25,7 @@ func (f *File) CheckBoundary(start, address uint64) error {
 	code := f.headers.bytesAt(start, address-start+longestInstruction) // a short read fails to decode
 	at := 0
 	for at < int(address-start) {
-		length := decode(code[min(at, len(code)):]).Len
+		length := decodeIn(code[min(at, len(code)):], 8*f.headers.wordSize()).Len
 		if length == 0 {
 			return ErrUnchecked
 		}

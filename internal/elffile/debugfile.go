@@ -82,6 +82,11 @@ func (f *File) findSharedFile(from *debugFile) (*debugFile, error) {
 	name, rawID, _ := bytes.Cut(link, []byte{0})
 	id := hex.EncodeToString(rawID)
 	paths := append(f.pathsByID(id), filepath.Join(filepath.Dir(from.path), string(name)), string(name))
+	if below, found := strings.CutPrefix(string(name), SystemDebugDir); found { // a package may be unpacked elsewhere
+		for _, dir := range f.debugDirs() {
+			paths = append(paths, filepath.Join(dir, below))
+		}
+	}
 	shared := f.firstOf(paths, id, func(h *headers) bool { return h.buildID() == id })
 	if shared == nil {
 		return nil, fmt.Errorf("a part of it is in %q, which is missing", name)

@@ -6,6 +6,7 @@ import (
 	"debug/elf"
 	"errors"
 	"fmt"
+	"maps"
 	"runtime"
 	"sync"
 )
@@ -19,13 +20,18 @@ type DWARF struct {
 	// Shared and SharedStrings are from the file that dwz makes of what several programs have in common. They may be nil.
 	Shared        *dwarf.Data
 	SharedStrings []byte
+	// Sections holds the sections behind Data, and the location lists.
+	Sections map[string][]byte
+	// Split reads the unit that a skeleton stands for.
+	Split func(skeleton *dwarf.Entry, id uint64, addresses []byte) (*dwarf.Data, map[string][]byte, error)
 }
 
 // debugInfo is the DWARF, and what has been parsed of it. A compilation unit is parsed when an address in it is first asked for.
 type debugInfo struct {
-	memory *arena
-	data   *dwarf.Data
-	// whole adds the shared file, which lines can do without.
+	memory   *arena
+	data     *dwarf.Data
+	sections map[string][]byte
+	// whole adds the shared file and the locations, which lines can do without.
 	whole func() (DWARF, error)
 
 	indexed bool
@@ -93,35 +99,50 @@ func (f *File) loadDWARF() (*debugInfo, error) {
 	runtime.AddCleanup(f, (*arena).free, d.memory)
 	f.dwarf = d
 	var err error
-	if d.data, _, err = d.memory.readDWARF(source.headers); err != nil {
+	if d.data, d.sections, err = d.memory.readDWARF(source.headers); err != nil {
 		f.dropDWARF(err)
 	}
 	return f.dwarf, err
 }
 
-func (f *File) addShared(d *debugInfo, source *debugFile) (DWARF, error) {
-	whole := DWARF{Data: d.data}
+func (f *File) addShared(d *debugInfo, source *debugFile) (whole DWARF, err error) {
+	whole = DWARF{Data: d.data, Split: (&splitFiles{file: f, memory: d.memory}).unit}
+	if whole.Sections, err = d.memory.readSections(source.headers, locationSections, ""); err != nil {
+		return whole, err
+	}
+	maps.Copy(whole.Sections, d.sections)
 	shared, err := f.findSharedFile(source)
 	if shared != nil {
-		whole.Shared, whole.SharedStrings, err = d.memory.readDWARF(shared.headers)
+		var sections map[string][]byte
+		whole.Shared, sections, err = d.memory.readDWARF(shared.headers)
+		whole.SharedStrings = sections["str"]
 	}
 	return whole, err
 }
 
 // readDWARF gives no data for a file that has only strings.
-func (a *arena) readDWARF(h *headers) (data *dwarf.Data, strings []byte, err error) {
-	s, err := a.readSections(h)
-	if err != nil || !h.hasDWARF() {
-		return nil, s["str"], err
+func (a *arena) readDWARF(h *headers) (data *dwarf.Data, sections map[string][]byte, err error) {
+	if sections, err = a.readSections(h, lineSections, ""); err != nil || !h.hasDWARF() {
+		return nil, sections, err
 	}
 	err = a.guard(func() (err error) {
-		data, err = dwarf.New(s["abbrev"], nil, nil, s["info"], s["line"], nil, s["ranges"], s["str"])
-		for name, content := range s {
-			if err == nil {
-				err = data.AddSection(".debug_"+name, content)
-			}
-		}
+		data, err = parseDWARF(sections)
 		return err
 	})
-	return data, s["str"], err
+	return data, sections, err
+}
+
+func parseDWARF(s map[string][]byte) (*dwarf.Data, error) {
+	data, err := dwarf.New(s["abbrev"], nil, nil, s["info"], s["line"], nil, s["ranges"], s["str"])
+	for name, content := range s {
+		if err == nil {
+			err = data.AddSection(".debug_"+name, content)
+		}
+	}
+	return data, err
+}
+
+// HasDWARF reports whether the file or its debug file has debug information, which it does not read.
+func (f *File) HasDWARF() bool {
+	return f.headers.hasDWARF() || f.debugFile() != nil && f.debugFile().hasDWARF()
 }

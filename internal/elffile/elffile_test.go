@@ -92,7 +92,7 @@ func TestAgreesWithDebugELF(t *testing.T) {
 				offset, _ := f.Offset(s.Value, elf.PF_X)
 				back, _ := f.Address(offset)
 				at, _ := f.Symbol(s.Value)
-				if !slices.Contains(got, Symbol{s.Name, s.Value, s.Size, elf.STT_FUNC}) || offset != s.Value-section.Addr+section.Offset || back != s.Value || at.Start != s.Value {
+				if !slices.ContainsFunc(got, func(g Symbol) bool { return g == Symbol{s.Name, s.Value, s.Size, elf.STT_FUNC, g.Source} }) || offset != s.Value-section.Addr+section.Offset || back != s.Value || at.Start != s.Value {
 					t.Errorf("%+v is not listed, or is at %#x as %+v", s, offset, at)
 				}
 			}
@@ -187,7 +187,7 @@ func TestGoTablesBefore118(t *testing.T) {
 		reference, err := gosym.NewTable(nil, gosym.NewLineTable(data, 0))
 		check(t, err)
 		got := slices.Collect(parseGoTable(data).functions)
-		if want := (Symbol{"main.f", 0x1000, 0x40, elf.STT_FUNC}); !slices.Equal(got, []Symbol{want}) || reference.LookupFunc("main.f") == nil {
+		if want := (Symbol{"main.f", 0x1000, 0x40, elf.STT_FUNC, 0}); !slices.Equal(got, []Symbol{want}) || reference.LookupFunc("main.f") == nil {
 			t.Errorf("Go %s: got %+v, and debug/gosym %+v", version, got, reference.Funcs)
 		}
 	}

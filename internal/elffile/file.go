@@ -46,6 +46,7 @@ type File struct {
 	debugFile    func() *debugFile
 	symbolTables func() ([]symbolTable, error)
 	goTable      func() *goTable
+	goVersion    func() int
 	unwindIndex  func() unwindIndex
 	imports      func() importTable
 	// tableBytes is about how much memory those hold.
@@ -69,7 +70,7 @@ func Open(reader io.ReaderAt, size int64, options Options) (*File, error) {
 	f := &File{BuildID: h.buildID(), headers: h, options: options}
 	f.debugFile = sync.OnceValue(f.findDebugFile)
 	f.symbolTables = sync.OnceValues(f.readSymbolTables)
-	f.goTable = sync.OnceValue(f.readGoTable)
+	f.goTable, f.goVersion = sync.OnceValue(f.readGoTable), sync.OnceValue(f.readGoVersion)
 	f.unwindIndex = sync.OnceValue(f.readUnwindIndex)
 	f.imports = sync.OnceValue(f.readImports)
 	f.hold(64*(len(h.sections)+len(h.segments)) + len(h.names))
@@ -80,6 +81,9 @@ func (f *File) hold(bytes int) { f.tableBytes.Add(int64(bytes)) }
 
 // Machine returns the CPU that the file is for.
 func (f *File) Machine() elf.Machine { return f.headers.machine }
+
+// WordSize returns the size of a pointer.
+func (f *File) WordSize() int { return f.headers.wordSize() }
 
 // Entry returns the address where a process starts, which nothing calls.
 func (f *File) Entry() uint64 { return f.headers.entry }

@@ -3,9 +3,13 @@ package elffile
 import (
 	"debug/elf"
 	"encoding/binary"
+	"fmt"
 	"iter"
 	"slices"
 	"sort"
+	"strings"
+
+	"github.com/ktrace/ktrace/internal/cursor"
 )
 
 // goTable is the table of functions and lines that every Go program keeps for
@@ -23,6 +27,48 @@ type goTable struct {
 // IsGo reports whether the Go toolchain built the file.
 func (f *File) IsGo() bool {
 	return slices.ContainsFunc([]string{".go.buildinfo", ".note.go.buildid", ".gopclntab"}, func(name string) bool { return f.headers.section(name) != nil })
+}
+
+// IsGoFunction reports whether Go's runtime knows a function, and so may move its stack.
+func (f *File) IsGoFunction(function Symbol) bool {
+	if !f.IsGo() {
+		return false
+	}
+	if table := f.goTable(); table != nil {
+		_, _, known := table.find(function.Start)
+		return known
+	}
+	return strings.Contains(function.Name, ".")
+}
+
+// HasGoroutine reports whether a function is Go's and has its goroutine in a register, which one in assembly need not.
+func (f *File) HasGoroutine(function Symbol) bool {
+	return f.IsGoFunction(function) && !strings.HasSuffix(function.Name, ".abi0") && f.GoHasRegisters()
+}
+
+// GoHasRegisters reports whether the file's Go functions take their arguments in registers.
+func (f *File) GoHasRegisters() bool {
+	first := map[elf.Machine]int{elf.EM_X86_64: 17, elf.EM_AARCH64: 18}[f.Machine()]
+	return first > 0 && (f.GoVersion() >= first || f.GoVersion() == 0)
+}
+
+// GoVersion returns the N of the Go 1.N that built the file, or 0.
+func (f *File) GoVersion() int { return f.goVersion() }
+
+func (f *File) readGoVersion() (minor int) {
+	const headerSize, inline = 32, 2
+	info := f.headers.content(".go.buildinfo", maxTable)
+	if len(info) <= headerSize {
+		return 0
+	}
+	text := info[headerSize+1:]
+	if info[15]&inline == 0 { // before 1.18 it has a pointer to a string
+		size := uint64(f.headers.wordSize())
+		word := func(data []byte) uint64 { return (&cursor.Cursor{Data: data}).Fixed(int(size)) }
+		text = f.headers.bytesAt(word(f.headers.bytesAt(word(info[16:]), size)), headerSize)
+	}
+	_, _ = fmt.Sscanf(strings.TrimPrefix(string(text[:min(len(text), headerSize)]), "devel "), "go1.%d", &minor)
+	return minor
 }
 
 func (f *File) readGoTable() *goTable {

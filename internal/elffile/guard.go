@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"runtime/debug"
 	"runtime/metrics"
+	"sync"
 	"time"
 
 	"golang.org/x/sys/unix"
@@ -14,6 +15,8 @@ import (
 // told to stop, and a hostile file can make it loop or allocate without end. So
 // it reads from here, and its next read after revoke is a panic that guard catches.
 type arena struct {
+	// mu guards regions, to which a parser can add while the watchdog runs.
+	mu      sync.Mutex
 	regions [][]byte
 	size    int
 	// trusted memory is never taken away.
@@ -25,6 +28,8 @@ func (a *arena) allocate(size int) ([]byte, error) {
 	if err != nil {
 		return nil, err
 	}
+	a.mu.Lock()
+	defer a.mu.Unlock()
 	a.regions, a.size = append(a.regions, region), a.size+size
 	return region[:size:size], nil
 }
@@ -39,6 +44,8 @@ func (a *arena) mapFile(fd uintptr, size int) ([]byte, error) {
 }
 
 func (a *arena) revoke() {
+	a.mu.Lock()
+	defer a.mu.Unlock()
 	for _, region := range a.regions {
 		_ = unix.Mprotect(region, unix.PROT_NONE)
 	}

@@ -19,7 +19,13 @@ import (
 // maxDWARF bounds the debug sections of one file, once they are decompressed.
 const maxDWARF = 512 << 20
 
-func (a *arena) readSections(h *headers) (_ map[string][]byte, err error) {
+var (
+	lineSections     = []string{"info", "abbrev", "line", "ranges", "str", "addr", "line_str", "str_offsets", "rnglists"}
+	locationSections = []string{"loc", "loclists"}
+)
+
+// readSections reads those of the sections that the file has, which in a split file have a suffix.
+func (a *arena) readSections(h *headers, names []string, suffix string) (_ map[string][]byte, err error) {
 	var whole []byte
 	if file, ok := h.reader.(*os.File); ok && a.trusted {
 		whole, _ = a.mapFile(file.Fd(), int(h.size))
@@ -27,8 +33,8 @@ func (a *arena) readSections(h *headers) (_ map[string][]byte, err error) {
 	sections := map[string][]byte{}
 	var group errgroup.Group
 	defer func() { err = cmp.Or(group.Wait(), err) }()
-	for _, name := range []string{"info", "abbrev", "line", "ranges", "str", "addr", "line_str", "str_offsets", "rnglists"} {
-		s := h.dwarfSection(name)
+	for _, name := range names {
+		s := h.dwarfSection(name + suffix)
 		if s == nil {
 			continue
 		}

@@ -15,6 +15,8 @@ type Symbol struct {
 	Name        string
 	Start, Size uint64
 	Type        elf.SymType
+	// Source is 0 for a symbol that other files can use, and otherwise numbers the source file that has it. Only Symbols sets it.
+	Source int
 }
 
 // IsFunction reports whether the symbol is a function.
@@ -44,9 +46,16 @@ func (f *File) Symbols() (symbols []Symbol, err error) {
 			return nil, fmt.Errorf("its symbol table is damaged: %w", err)
 		}
 		text := string(names) // which all names share, however they overlap
+		sourceFile := 1
 		for s, rest, ok := source.nextSymbol(raw); ok; s, rest, ok = source.nextSymbol(rest) {
 			length := len(unversioned(cString(names, s.Name)))
 			symbol := Symbol{Start: s.Value, Size: s.Size, Type: elf.ST_TYPE(s.Info)}
+			if symbol.Type == elf.STT_FILE {
+				sourceFile++
+			}
+			if elf.ST_BIND(s.Info) == elf.STB_LOCAL {
+				symbol.Source = sourceFile
+			}
 			if s.Shndx != 0 && length > 0 && (symbol.IsFunction() || symbol.Type == elf.STT_OBJECT) {
 				symbol.Name = text[s.Name:][:length]
 				symbols = append(symbols, symbol)

@@ -4,6 +4,8 @@ import (
 	"errors"
 	"fmt"
 	"strings"
+
+	"github.com/ktrace/ktrace/internal/cursor"
 )
 
 // Marker is one place of a USDT probe.
@@ -26,7 +28,7 @@ func (f *File) Markers() (markers []Marker, err error) {
 	}
 	data, err := f.headers.read(notes.Off, notes.Size, maxNotes)
 	if err == nil {
-		markers, err = parseMarkers(data, base)
+		markers, err = parseMarkers(data, base, f.headers.wordSize())
 	}
 	if err != nil {
 		return nil, fmt.Errorf("its USDT notes are damaged: %w", err)
@@ -36,8 +38,9 @@ func (f *File) Markers() (markers []Marker, err error) {
 
 // parseMarkers reads the notes. Each says where the section .stapsdt.base was
 // when it was written; if that has moved to base since, so has the probe.
-func parseMarkers(data []byte, base uint64) (markers []Marker, err error) {
-	const noteKind, addressesSize = 3, 24
+func parseMarkers(data []byte, base uint64, wordSize int) (markers []Marker, err error) {
+	const noteKind = 3
+	addressesSize := 3 * wordSize
 	notes, err := parseNotes(data)
 	for _, note := range notes {
 		if note.owner != "stapsdt" || note.kind != noteKind {
@@ -47,7 +50,7 @@ func parseMarkers(data []byte, base uint64) (markers []Marker, err error) {
 		if len(texts) < 4 {
 			return nil, errors.New("a note is cut short")
 		}
-		word := func(i int) uint64 { return le.Uint64(note.body[i*8:]) }
+		word := func(i int) uint64 { return (&cursor.Cursor{Data: note.body, At: i * wordSize}).Fixed(wordSize) }
 		marker := Marker{texts[0], texts[1], word(0), word(2), splitOperands(texts[2])}
 		if base != 0 && word(1) != 0 {
 			marker.Address += base - word(1)
@@ -63,7 +66,7 @@ func parseMarkers(data []byte, base uint64) (markers []Marker, err error) {
 // splitOperands cuts at spaces, except those inside an operand such as 8@[sp, 16].
 func splitOperands(text string) (operands []string) {
 	for _, word := range strings.Fields(text) {
-		if last := len(operands) - 1; last >= 0 && strings.HasSuffix(operands[last], ",") {
+		if last := len(operands) - 1; last >= 0 && strings.Count(operands[last], "[") > strings.Count(operands[last], "]") {
 			operands[last] += word
 		} else {
 			operands = append(operands, word)

@@ -35,7 +35,7 @@ func (f *File) isAMD64() bool { return f.headers.machine == elf.EM_X86_64 && f.h
 const (
 	longestInstruction = 15
 	longestFunction    = 64 << 10
-	endbr64            = "\xf3\x0f\x1e\xfa"
+	endbr64, endbr32   = "\xf3\x0f\x1e\xfa", "\xf3\x0f\x1e\xfb"
 )
 
 // Call decodes the call instruction at an address. The target of an indirect call is 0.
@@ -103,11 +103,13 @@ func (f *File) stubSymbol(address uint64) (Symbol, bool) {
 }
 
 // decode returns an instruction of length 0 for what it does not know.
-func decode(code []byte) x86asm.Inst {
-	if bytes.HasPrefix(code, []byte(endbr64)) {
+func decode(code []byte) x86asm.Inst { return decodeIn(code, 64) }
+
+func decodeIn(code []byte, bits int) x86asm.Inst {
+	if bytes.HasPrefix(code, []byte(endbr64)) || bytes.HasPrefix(code, []byte(endbr32)) {
 		return x86asm.Inst{Op: x86asm.NOP, Len: len(endbr64)}
 	}
-	instruction, err := x86asm.Decode(code, 64)
+	instruction, err := x86asm.Decode(code, bits)
 	if err != nil || instruction.Op == 0 {
 		return x86asm.Inst{}
 	}

@@ -10,6 +10,7 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"slices"
 	"strconv"
 	"strings"
 	"sync"
@@ -77,6 +78,21 @@ func Running(thread int) bool {
 	const flagsField, exiting = 9, 4
 	flags := statFields(thread)
 	return flags(20) > 0 && flags(flagsField)&exiting == 0 // the 20th counts the threads
+}
+
+// Stopped reports whether a signal has stopped the process.
+func Stopped(pid int) bool { return slices.Contains(Status(pid, "State:"), "T") }
+
+// LiveThread returns a thread through which a process's memory and files can be found: its first, unless that has ended.
+func LiveThread(pid int) int {
+	if pid != 0 && !Running(pid) {
+		for _, thread := range Threads(pid) {
+			if Running(thread) {
+				return thread
+			}
+		}
+	}
+	return pid
 }
 
 // All lists the processes.

@@ -84,6 +84,9 @@ func (t *Tracer) load(ctx context.Context, obj *object.Object, s *settings) erro
 	if err != nil {
 		return err
 	}
+	if err := t.probes.plan.Prepare(spec); err != nil {
+		return err
+	}
 	slots := t.probes.scratchSlots(spec, s.cpus)
 	sizeSupportMaps(spec, s.cpus, slots, t.probes.sites)
 	if err := s.setConstants(spec, slots, target.childPID()); err != nil {

@@ -46,6 +46,10 @@ var wordings = map[object.CounterKind]wording{
 		"{n} return{s} {were} skipped, because the function's arguments had not been kept",
 		"calls that began before the trace have none; use fexit, or leave args out of the return probe",
 	},
+	object.ReturnTooDeep: {
+		"{n} return{s} {were} missed, because the kernel follows only 64 uretprobes in a thread at a time",
+		"that limit holds only for a function whose return instructions ktrace cannot all find; -v lists those",
+	},
 	object.MapFull: {
 		"{n} update{s} of {subject} {were} dropped, because the map was full",
 		"raise max_map_keys, as in config = { max_map_keys = … }, or delete the keys that are done with",

@@ -57,6 +57,9 @@ func findProbes(s *settings, childPID int) (*probes, error) {
 		Finder: s.Finder, Config: s.config, Parameters: s.Parameters, Named: s.Named, Unsafe: s.Unsafe, Filter: s.ProbeFilter,
 		PID: s.PID, Child: childPID, Follow: s.Follow, Warn: s.warn, Log: s.Log, Progress: s.Progress,
 	}
+	if len(s.Command) > 0 {
+		options.Command = s.Command[0]
+	}
 	plan, err := attach.NewPlan(s.manifest, options)
 	if err != nil {
 		return nil, err

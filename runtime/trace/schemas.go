@@ -82,7 +82,7 @@ func (s *schemas) bind(number, index int) (*boundRecord, error) {
 		return nil, fmt.Errorf("the object is damaged: it sent record %d from site %d", index, number)
 	}
 	site := s.sites[number]
-	schema, err := s.binder.Record(index, decode.Site{Name: site.Name, Kind: site.Kind, Func: site.Func, Signature: site.Signature})
+	schema, err := s.binder.Record(index, decode.Site{Name: site.Name, Kind: site.Kind, Func: site.Func, Signature: site.Layout})
 	if err != nil {
 		return nil, err
 	}

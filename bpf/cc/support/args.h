@@ -2,7 +2,6 @@
 // Reading a probe's context. Where a value is depends on the CPU, the site and
 // the attach mechanism, so it comes from a hole: see runtime/internal/attach/holes.go.
 
-KT_HELPER(173, u64, kt_get_func_ip, void *ctx);
 KT_HELPER(174, u64, kt_get_attach_cookie, void *ctx);
 KT_HELPER(183, long, kt_get_func_arg, void *ctx, u32 index, u64 *value);
 KT_HELPER(184, long, kt_get_func_ret, void *ctx, u64 *value);
@@ -16,8 +15,15 @@ enum {
 	KT_HOLE_RETURN_ADDRESS_SIZE,
 	KT_HOLE_AREA_REGISTERS,
 	KT_HOLE_NO_RECORD,
+	KT_HOLE_USER_FLAGS,
+	KT_HOLE_GOROUTINE,
+	KT_HOLE_RETURN_ADDRESS,
+	KT_HOLE_TOO_DEEP,
 	KT_HOLE_REGISTER_0 = 16,
 };
+
+enum { KT_HAS_ARGUMENT_STEPS = 1, KT_HAS_VALUE_STEPS = 2, KT_HAS_GOROUTINE = 4 };
+#define KT_USER_FLAGS KT_HOLE(KT_HOLE_USER_FLAGS)
 
 // KT_FIELD is a load from the context, whose offset and width the runtime sets.
 // The verifier allows no computed offset there.
@@ -68,6 +74,7 @@ enum {
 	KT_FROM_ENTRY,
 	KT_FROM_TRAMPOLINE,
 	KT_FROM_TRAMPOLINE_RESULT,
+	KT_FROM_SP, // the stack pointer itself, plus the offset
 };
 
 KT_INLINE u64 kt_arg(void *ctx, const void *entry, u64 location)
@@ -79,6 +86,8 @@ KT_INLINE u64 kt_arg(void *ctx, const void *entry, u64 location)
 		kt_get_func_arg(ctx, offset / 8, &value);
 	} else if (source == KT_FROM_TRAMPOLINE_RESULT) {
 		kt_get_func_ret(ctx, &value);
+	} else if (source == KT_FROM_SP) {
+		value = KT_FIELD(ctx, KT_HOLE_SP) + offset;
 	} else if (source == KT_FROM_ENTRY) {
 		if (entry)
 			value = *(const u64 *)(entry + (offset & 0xf8));
@@ -144,13 +153,10 @@ KT_INLINE s64 kt_usdt_arg(void *ctx, u64 form, u64 value)
 	return kt_extend(value, 64 - size * 8, form & KT_USDT_SIGNED);
 }
 
-enum { KT_BASE_NONE, KT_BASE_IP, KT_BASE_FUNCTION };
+enum { KT_BASE_NONE, KT_BASE_IP };
 
 // kt_user_symbol gives the address of a symbol of the probed program, wherever that is loaded.
 KT_INLINE u64 kt_user_symbol(void *ctx, u64 distance)
 {
-	u64 base = KT_HOLE(KT_HOLE_USER_BASE);
-	if (base == KT_BASE_NONE)
-		return distance;
-	return distance + (base == KT_BASE_IP ? KT_FIELD(ctx, KT_HOLE_IP) : kt_get_func_ip(ctx));
+	return KT_HOLE(KT_HOLE_USER_BASE) == KT_BASE_NONE ? distance : distance + KT_FIELD(ctx, KT_HOLE_IP);
 }

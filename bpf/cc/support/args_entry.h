@@ -1,5 +1,5 @@
 #include "args_area.h"
-// Arguments in a return probe. fexit has them at hand. For the other mechanisms
+// Arguments in a kernel function's return probe. fexit has them at hand. For the other mechanisms
 // the runtime puts kt_save_entry on the function's entry, and runs
 // kt_drop_entry after the last block of its return.
 

@@ -24,6 +24,18 @@ KT_INLINE u64 kt_bits(u64 word, u32 left, u32 right, bool is_signed)
 	return is_signed ? (u64)((s64)(word << left) >> right) : word << left >> right;
 }
 
+// kt_load_wide_bits reads a bitfield that starts in a byte's upper bits, and ends in the ninth byte.
+KT_INLINE u64 kt_load_wide_bits(u64 address, u32 shift, u32 bits, bool is_signed, u32 faults)
+{
+	u64 word = kt_load(address, 8, faults) >> shift | kt_load(address + 8, 1, faults) << (64 - shift);
+	return kt_bits(word, 64 - bits, 64 - bits, is_signed);
+}
+
+KT_INLINE u64 kt_virtual_base(u64 object, u64 distance, u32 faults)
+{
+	return object + kt_load(kt_load(object, 8, faults) - distance, 8, faults);
+}
+
 // What CO-RE can say of a member.
 enum { KT_BYTE_OFFSET, KT_BYTE_SIZE, KT_LEFT_SHIFT = 4, KT_RIGHT_SHIFT };
 #define KT_MEMBER(type, member, fact) ((u64)__builtin_preserve_field_info(((type *)0)->member, fact))

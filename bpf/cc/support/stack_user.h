@@ -45,11 +45,26 @@ KT_INLINE u64 kt_walk_in_kernel(void *ctx, void *regs, u64 *frames, u32 limit)
 	return (u64)size / 8 + insert;
 }
 
+// kt_finish_return makes a probe on a return instruction see the stack as a uretprobe does: from the caller on.
+KT_INLINE void kt_finish_return(void *regs, u64 *pc, u64 *sp)
+{
+	const u64 link_register = 30 * 8;
+	if (!(KT_CONTEXT & KT_AT_EXIT))
+		return;
+	if (KT_ARM64)
+		*pc = kt_peek((u64)regs + link_register);
+	else
+		bpf_probe_read_user(pc, 8, *sp);
+	*sp += KT_RETURN_ADDRESS_SIZE;
+}
+
 KT_INLINE u64 kt_walk_user(void *regs, u64 utask, struct kt_walker *walker)
 {
 	struct kt_walk *w = (void *)walker->decoder;
-	walker->frames[0] = w->pc = KT_TYPED(u64, regs, pt_regs__ip);
+	w->pc = KT_TYPED(u64, regs, pt_regs__ip);
 	w->sp = KT_TYPED(u64, regs, pt_regs__sp);
+	kt_finish_return(regs, &w->pc, &w->sp);
+	walker->frames[0] = w->pc;
 	w->bp = KT_TYPED(u64, regs, pt_regs__bp);
 	w->hijacked = utask ? KT_AT(utask, uprobe_task__return_instances) : 0;
 	w->count = w->cautious = w->broken = 0;
@@ -97,6 +112,7 @@ KT_STATIC void kt_ustack(void *ctx, struct kt_blob *dst, u32 frames, union kt_st
 		u->process = dst->words[2];
 		u->mm = KT_AT((u64)task, task_struct__mm);
 		bpf_probe_read_kernel(u->saved, 8 * (KT_ARM64 ? 33 : 20), (u64)regs);
+		kt_finish_return(regs, &u->saved[KT_ARM64 ? 32 : 16], &u->saved[KT_ARM64 ? 31 : 19]);
 		count = kt_at_most(kt_unwind(u, kt_uprobe_state(task), walked, frames), frames + 1);
 		end = u->end;
 	} else {

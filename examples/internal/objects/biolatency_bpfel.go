@@ -155,4 +155,4 @@ func _BiolatencyClose(closers ...io.Closer) error {
 //go:embed biolatency_bpfel.o
 var _BiolatencyBytes []byte
 
-// SHA-256 of the generated C, then the object: 0c307b4b77eac1aa16c06b460093617f888d79515ce1d214df3f24c4e6b563bf
+// SHA-256 of the generated C, then the object: fa5c49d749d0ebcd416011f55da8d11d39046e2837647615e1648697b22ae6ee

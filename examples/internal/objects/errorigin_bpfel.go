@@ -167,4 +167,4 @@ func _ErroriginClose(closers ...io.Closer) error {
 //go:embed errorigin_bpfel.o
 var _ErroriginBytes []byte
 
-// SHA-256 of the generated C, then the object: 819d38aa77cdab2b42502224e0e14ec1927958978a80e0ae7a8b2a912af0e744
+// SHA-256 of the generated C, then the object: ee2e3e3dc88a5858b07323543caf6ebbd534570dc8a5fdc0c051d2aefdc2cad2

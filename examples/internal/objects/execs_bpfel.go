@@ -151,4 +151,4 @@ func _ExecsClose(closers ...io.Closer) error {
 //go:embed execs_bpfel.o
 var _ExecsBytes []byte
 
-// SHA-256 of the generated C, then the object: 75883097c479b9c162dd7f56bc8700e3dc40e1eed08451a360824f020e50faa5
+// SHA-256 of the generated C, then the object: f8347f8d3c54943a4f4384081815a7e09f16186c1f915dea4f56e312beb45e2d

@@ -16,11 +16,17 @@ import (
 //
 // Used for safe lookups in a Collection or CollectionSpec.
 const (
-	funclatencyProgKtBegin1     = "kt_begin_1"
-	funclatencyProgKtEnd4       = "kt_end_4"
-	funclatencyProgKtKprobe2    = "kt_kprobe_2"
-	funclatencyProgKtKretprobe3 = "kt_kretprobe_3"
-	funclatencyProgKtOnFork     = "kt_on_fork"
+	funclatencyProgKtBegin1      = "kt_begin_1"
+	funclatencyProgKtCheckDepth  = "kt_check_depth"
+	funclatencyProgKtDropCall    = "kt_drop_call"
+	funclatencyProgKtEnd6        = "kt_end_6"
+	funclatencyProgKtIsOwnReturn = "kt_is_own_return"
+	funclatencyProgKtKprobe2     = "kt_kprobe_2"
+	funclatencyProgKtKretprobe3  = "kt_kretprobe_3"
+	funclatencyProgKtOnFork      = "kt_on_fork"
+	funclatencyProgKtSaveCall    = "kt_save_call"
+	funclatencyProgKtUprobe4     = "kt_uprobe_4"
+	funclatencyProgKtUretprobe5  = "kt_uretprobe_5"
 )
 
 // loadFunclatency returns the embedded CollectionSpec for funclatency.
@@ -65,11 +71,17 @@ type funclatencySpecs struct {
 //
 // It can be passed ebpf.CollectionSpec.Assign.
 type funclatencyProgramSpecs struct {
-	KtBegin1     *ebpf.ProgramSpec `ebpf:"kt_begin_1"`
-	KtEnd4       *ebpf.ProgramSpec `ebpf:"kt_end_4"`
-	KtKprobe2    *ebpf.ProgramSpec `ebpf:"kt_kprobe_2"`
-	KtKretprobe3 *ebpf.ProgramSpec `ebpf:"kt_kretprobe_3"`
-	KtOnFork     *ebpf.ProgramSpec `ebpf:"kt_on_fork"`
+	KtBegin1      *ebpf.ProgramSpec `ebpf:"kt_begin_1"`
+	KtCheckDepth  *ebpf.ProgramSpec `ebpf:"kt_check_depth"`
+	KtDropCall    *ebpf.ProgramSpec `ebpf:"kt_drop_call"`
+	KtEnd6        *ebpf.ProgramSpec `ebpf:"kt_end_6"`
+	KtIsOwnReturn *ebpf.ProgramSpec `ebpf:"kt_is_own_return"`
+	KtKprobe2     *ebpf.ProgramSpec `ebpf:"kt_kprobe_2"`
+	KtKretprobe3  *ebpf.ProgramSpec `ebpf:"kt_kretprobe_3"`
+	KtOnFork      *ebpf.ProgramSpec `ebpf:"kt_on_fork"`
+	KtSaveCall    *ebpf.ProgramSpec `ebpf:"kt_save_call"`
+	KtUprobe4     *ebpf.ProgramSpec `ebpf:"kt_uprobe_4"`
+	KtUretprobe5  *ebpf.ProgramSpec `ebpf:"kt_uretprobe_5"`
 }
 
 // funclatencyMapSpecs contains maps before they are loaded into the kernel.
@@ -120,20 +132,32 @@ type funclatencyVariables struct {
 //
 // It can be passed to loadFunclatencyObjects or ebpf.CollectionSpec.LoadAndAssign.
 type funclatencyPrograms struct {
-	KtBegin1     *ebpf.Program `ebpf:"kt_begin_1"`
-	KtEnd4       *ebpf.Program `ebpf:"kt_end_4"`
-	KtKprobe2    *ebpf.Program `ebpf:"kt_kprobe_2"`
-	KtKretprobe3 *ebpf.Program `ebpf:"kt_kretprobe_3"`
-	KtOnFork     *ebpf.Program `ebpf:"kt_on_fork"`
+	KtBegin1      *ebpf.Program `ebpf:"kt_begin_1"`
+	KtCheckDepth  *ebpf.Program `ebpf:"kt_check_depth"`
+	KtDropCall    *ebpf.Program `ebpf:"kt_drop_call"`
+	KtEnd6        *ebpf.Program `ebpf:"kt_end_6"`
+	KtIsOwnReturn *ebpf.Program `ebpf:"kt_is_own_return"`
+	KtKprobe2     *ebpf.Program `ebpf:"kt_kprobe_2"`
+	KtKretprobe3  *ebpf.Program `ebpf:"kt_kretprobe_3"`
+	KtOnFork      *ebpf.Program `ebpf:"kt_on_fork"`
+	KtSaveCall    *ebpf.Program `ebpf:"kt_save_call"`
+	KtUprobe4     *ebpf.Program `ebpf:"kt_uprobe_4"`
+	KtUretprobe5  *ebpf.Program `ebpf:"kt_uretprobe_5"`
 }
 
 func (p *funclatencyPrograms) Close() error {
 	return _FunclatencyClose(
 		p.KtBegin1,
-		p.KtEnd4,
+		p.KtCheckDepth,
+		p.KtDropCall,
+		p.KtEnd6,
+		p.KtIsOwnReturn,
 		p.KtKprobe2,
 		p.KtKretprobe3,
 		p.KtOnFork,
+		p.KtSaveCall,
+		p.KtUprobe4,
+		p.KtUretprobe5,
 	)
 }
 
@@ -151,4 +175,4 @@ func _FunclatencyClose(closers ...io.Closer) error {
 //go:embed funclatency_bpfel.o
 var _FunclatencyBytes []byte
 
-// SHA-256 of the generated C, then the object: 45440de6c0205a2d2ea95f52e3529a22a982d60ec6482864eac73af5039f0f33
+// SHA-256 of the generated C, then the object: 6bb2d8f934bedcbe17bb9de8e3a3f3aabddc70dc035fd8dce0fdeca2b8626e3f

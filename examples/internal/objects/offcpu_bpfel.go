@@ -147,4 +147,4 @@ func _OffcpuClose(closers ...io.Closer) error {
 //go:embed offcpu_bpfel.o
 var _OffcpuBytes []byte
 
-// SHA-256 of the generated C, then the object: b4a42d30472494594f79c0d2c136ec67d5552231a94c60e34bac589b95d505f9
+// SHA-256 of the generated C, then the object: f6b2728bd8a647b90f97efa8c219e4f712b52afade4f119d0754f41672f360d2

@@ -151,4 +151,4 @@ func _OpensClose(closers ...io.Closer) error {
 //go:embed opens_bpfel.o
 var _OpensBytes []byte
 
-// SHA-256 of the generated C, then the object: a309fc8618ef9342080460be2d634217b70123a1dad1ffb0e0231da3b8cab612
+// SHA-256 of the generated C, then the object: fd58282f77acdc6efe2dfa760019f4851215c6e96e13fef3a9fdb1c50f028cdc

@@ -143,4 +143,4 @@ func _ProfileClose(closers ...io.Closer) error {
 //go:embed profile_bpfel.o
 var _ProfileBytes []byte
 
-// SHA-256 of the generated C, then the object: b0310044b60a9d1d6e0ffcb1cd36ceeb7c199a5baf02bb2e36d87e0128be6f18
+// SHA-256 of the generated C, then the object: df552607523368f71d9687d2f25a10a7c8e7572342ed2b751d3e6d12ab0d4e12

@@ -155,4 +155,4 @@ func _RunqlatClose(closers ...io.Closer) error {
 //go:embed runqlat_bpfel.o
 var _RunqlatBytes []byte
 
-// SHA-256 of the generated C, then the object: 7c37bf07906654500c896ec8e6002b06713b6624e880095091b23560145f01d2
+// SHA-256 of the generated C, then the object: 4517492d65b74a6e72ac68bee0363841f8731d21ef55de648cb620411cd9a332

@@ -147,4 +147,4 @@ func _StraceClose(closers ...io.Closer) error {
 //go:embed strace_bpfel.o
 var _StraceBytes []byte
 
-// SHA-256 of the generated C, then the object: 4a8441ad4ba3c14d46f5fc669798e98f7f11e9ca0d35a43139694396c42d7ead
+// SHA-256 of the generated C, then the object: d067675a6423c70abf251befee969fe89d3e508b68c55d450cb341bd91099adf

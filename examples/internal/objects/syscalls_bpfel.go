@@ -151,4 +151,4 @@ func _SyscallsClose(closers ...io.Closer) error {
 //go:embed syscalls_bpfel.o
 var _SyscallsBytes []byte
 
-// SHA-256 of the generated C, then the object: 4f35bfdd1fa208b05ca0d4767f78147f0d039c098bdb4f2bf31373ce1825d637
+// SHA-256 of the generated C, then the object: a784c62ae3ecd9f28da3e1a5c996728230fe679cc909a1f452f87219670c1a09

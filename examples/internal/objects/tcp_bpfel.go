@@ -155,4 +155,4 @@ func _TcpClose(closers ...io.Closer) error {
 //go:embed tcp_bpfel.o
 var _TcpBytes []byte
 
-// SHA-256 of the generated C, then the object: 2b038225c8debe406d30779e108bd9b6716df1fcac18ceb17b51dbf0d03bf239
+// SHA-256 of the generated C, then the object: 29b66ad3ea3c017d5ef496d9ba89135d3d1542efb950cdc7fb34a4806edaddb1

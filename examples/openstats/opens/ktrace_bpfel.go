@@ -143,4 +143,4 @@ func _KtraceClose(closers ...io.Closer) error {
 //go:embed ktrace_bpfel.o
 var _KtraceBytes []byte
 
-// SHA-256 of the generated C, then the object: 9226fb43feead0e1229e47f7911067930028d625b96740ccb110433f4b04fbe1
+// SHA-256 of the generated C, then the object: b55790f06e4bc4cd30f2b4b1096b01cc920a50a98c75d852df76367d302df9a8

@@ -86,6 +86,10 @@ type Call interface {
 	Site() *probe.Site
 	// Signature returns the site's types, and makes the program depend on the one named. It may be nil.
 	Signature(need string) *probe.Signature
+	// Results reads those of a site whose signature has them.
+	Results() ir.Expr
+	// NeedFact makes the program depend on the site's answer to a question; see probe.Site.Fact.
+	NeedFact(question string)
 	// Early evaluates e once, before the predicate.
 	Early(name string, e ir.Expr) ir.Expr
 	// OutsideLoops evaluates e once, before the outermost loop that the call is in.

@@ -9,17 +9,19 @@ import (
 )
 
 var (
-	withArguments = &Context{"function probes, tracepoints and raw tracepoints", func(t probe.Traits) bool {
-		return t.Function || t.Shape == probe.Record || t.Shape == probe.Typed
+	withArguments = &Context{"function probes, tracepoints, raw tracepoints and USDT probes", func(t probe.Traits) bool {
+		return t.Function || t.Shape == probe.Record || t.Shape == probe.Typed || t.Shape == probe.Operands
 	}}
 	withNumberedArguments = &Context{"function probes, raw tracepoints and USDT probes", func(t probe.Traits) bool {
 		return t.Function || t.Shape == probe.Typed || t.Shape == probe.Operands
 	}}
-	inFunctions    = &Context{"function probes", func(t probe.Traits) bool { return t.Function }}
-	atEntry        = &Context{"kprobes and uprobes", func(t probe.Traits) bool { return t.Shape == probe.Registers && !t.Returns }}
-	onReturn       = &Context{"kretprobes, uretprobes and fexit", func(t probe.Traits) bool { return t.Returns }}
-	outsideSamples = &Context{"every probe but perf events, which have reg()", func(t probe.Traits) bool { return t.Shape != probe.Sample }}
-	withRegisters  = &Context{"kprobes, uprobes, their return probes, USDT probes and perf events", hasRegisters}
+	inFunctions     = &Context{"function probes", func(t probe.Traits) bool { return t.Function }}
+	atEntry         = &Context{"kprobes and uprobes", func(t probe.Traits) bool { return t.Shape == probe.Registers && !t.Returns }}
+	inUserFunctions = &Context{"uprobes and uretprobes", func(t probe.Traits) bool { return t.Function && t.User }}
+	inUprobes       = &Context{"uprobes", func(t probe.Traits) bool { return t.Function && t.User && !t.Returns }}
+	onReturn        = &Context{"kretprobes, uretprobes and fexit", func(t probe.Traits) bool { return t.Returns }}
+	outsideSamples  = &Context{"every probe but perf events, which have reg()", func(t probe.Traits) bool { return t.Shape != probe.Sample }}
+	withRegisters   = &Context{"kprobes, uprobes, their return probes, USDT probes and perf events", hasRegisters}
 )
 
 func hasRegisters(t probe.Traits) bool {
@@ -32,6 +34,27 @@ var context = []Builtin{
 		Doc: "The arguments of a function, with the names and types of its BTF or DWARF prototype, or the fields of a tracepoint. " +
 			"In a return probe they are the values at entry. `ktrace -lv` lists them.",
 		Example: `tracepoint:syscalls:sys_enter_openat { print(str(args.filename)) }`,
+	},
+	{
+		Name: "locals", Signatures: sigs("locals", "locals.name"), Where: inUprobes,
+		Lower:   func(c Call) ir.Expr { return &ir.Arguments{Span: c.Span(), Locals: true} },
+		Doc:     "The variables that are in scope at a line or an offset, by the program's DWARF. `ktrace -lv` lists them.",
+		Example: `uprobe:libc:malloc+0 < out(locals) >`,
+	},
+	{
+		Name: "goid", Signatures: sigs("uint64 goid"), Where: inUserFunctions, Lower: goroutineID,
+		Doc:     "The id of the running goroutine, in a Go function. Key on it in place of `tid`, since a goroutine changes threads.",
+		Example: `uprobe:${program}:main.handle { @start[goid] = nsecs } begin { $_ = getopt("program", "./server") }`,
+	},
+	{
+		Name: "call_id", Signatures: sigs("uint64 call_id"), Where: inUserFunctions,
+		Lower: func(c Call) ir.Expr {
+			c.Program().PairsCalls = true
+			return ir.C(ir.Uint64, "user_call.h", "kt_call_id(ctx)")
+		},
+		Doc: "A number that is the same at a function's entry and at its return, and differs between the calls that are under way, " +
+			"in Go too. A block that uses it leaves out inlined calls, which have no return.",
+		Example: `uprobe:libc:malloc { @start[call_id] = nsecs } uretprobe:libc:malloc { @ = hist(nsecs - @start[call_id]); delete(@start, call_id) }`,
 	},
 	{
 		Name: "ctx", Signatures: sigs("ctx.name", "ctx"), Where: outsideSamples, Lower: rawContext,
@@ -49,7 +72,7 @@ var context = []Builtin{
 	{
 		Name: "retval", Signatures: sigs("retval"), Where: onReturn, Lower: returnValue, Whole: wholeReturnValue,
 		Doc: "The function's result, with the type of its prototype, so that `retval < 0` works. Without a prototype it is a `uint64`. " +
-			"In a kretprobe or uretprobe a pointer adds and prints as a number, as in bpftrace, and yet has its members.",
+			"In a kretprobe or uretprobe a pointer adds and prints as a number, as in bpftrace, and yet has its members. The results of a Go function that has several are a tuple.",
 		Example: `uretprobe:libc:malloc /retval == 0/ { @failed = count() }`,
 	},
 	{
@@ -101,9 +124,9 @@ func rawContext(c Call) ir.Expr {
 	return ir.C(ir.PointerTo(target), "args.h", "kt_address_of(ctx)")
 }
 
-// useArguments notes that a return probe wants the values at entry.
+// useArguments notes that the program reads them, which in a return probe are the values at entry.
 func useArguments(c Call) {
-	c.Program().EntryArgs = traits(c).Returns
+	c.Program().EntryArgs, c.Program().Arguments = traits(c).Returns, true
 }
 
 func wholeArguments(c Call) ir.Expr {
@@ -143,8 +166,24 @@ func stackArgument(c Call) ir.Expr {
 
 func rawReturnValue() ir.Expr { return ir.Argument(object.Hole{Kind: object.HoleReturn}) }
 
-func wholeReturnValue(Call) ir.Expr {
-	return ir.As(&ir.Type{Kind: ir.Marked, Mark: object.MarkRetval}, rawReturnValue())
+func wholeReturnValue(c Call) ir.Expr {
+	t := &ir.Type{Kind: ir.Marked, Mark: object.MarkRetval}
+	if traits(c).User {
+		c.Program().Values = true
+		return ir.C(t, "locate.h", "kt_whole_result(ctx, {values})")
+	}
+	return ir.As(t, rawReturnValue())
+}
+
+// readsResults reports whether retval is more than a register. A C function's pair of words has always been its first.
+func readsResults(site *probe.Site, signature *probe.Signature) bool {
+	return signature != nil && signature.Results != nil && (site.Go || site.Narrow || len(signature.Results.Unavailable) > 0)
+}
+
+func goroutineID(c Call) ir.Expr {
+	offset := &ir.Hole{Hole: object.Hole{Kind: object.HoleGoroutineID}}
+	goroutine := ir.C(ir.Uint64, "args.h", "KT_FIELD(ctx, KT_HOLE_GOROUTINE) + KT_HOLE({0})", offset)
+	return &ir.Load{Typed: ir.Typed{T: ir.Uint64}, Address: goroutine, Span: c.Span()}
 }
 
 func returnValue(c Call) ir.Expr {
@@ -152,6 +191,9 @@ func returnValue(c Call) ir.Expr {
 		return ir.C(ir.Int64, "args_area.h", "kt_site_retval(ctx)")
 	}
 	signature := c.Signature(object.NeedReturnClass)
+	if readsResults(c.Site(), signature) {
+		return c.Results()
+	}
 	if signature == nil || signature.Return == nil {
 		return rawReturnValue()
 	}

@@ -75,7 +75,10 @@ func byAddress(value ir.Expr) ir.Expr {
 
 // printable gives a value the form in which it travels.
 func printable(c Call, value ir.Expr, anyLoad bool) ir.Expr {
-	if _, isArgs := value.(*ir.Arguments); isArgs {
+	if args, isArgs := value.(*ir.Arguments); isArgs && args.Locals {
+		c.Program().Values = true
+		return ir.C(&ir.Type{Kind: ir.Marked, Mark: object.MarkLocals}, "locate.h", "kt_address_of({values})")
+	} else if isArgs {
 		return wholeArguments(c)
 	}
 	t := value.Type()

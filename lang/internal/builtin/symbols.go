@@ -102,6 +102,7 @@ func usym(c Call) ir.Expr {
 func uaddr(c Call) ir.Expr {
 	name, elem := literal(c, 0), ir.Uint64
 	if site := c.Site(); site != nil {
+		c.NeedFact("symbol " + name)
 		size, err := c.Finder().UserSymbolSize(site, name)
 		if err != nil {
 			c.Fail(0, "", "%v", err)
@@ -111,5 +112,8 @@ func uaddr(c Call) ir.Expr {
 		}
 	}
 	hole := &ir.Hole{Hole: object.Hole{Kind: object.HoleUserSymbol, Name: name}}
+	if traits(c).Returns {
+		return ir.C(ir.PointerTo(elem), "user_return.h", "kt_symbol_at_return(ctx, KT_HOLE({0}))", hole)
+	}
 	return ir.C(ir.PointerTo(elem), "args.h", "kt_user_symbol(ctx, KT_HOLE({0}))", hole)
 }

@@ -34,6 +34,8 @@ type generator struct {
 	needsScratch  bool
 	// entryArgs is a pointer to the function's kept arguments, or 0.
 	entryArgs string
+	// values is a pointer to its locals or results.
+	values string
 	// returned is the flag by which a return leaves the loops around it.
 	returned  string
 	loopDepth int
@@ -80,6 +82,7 @@ func (u *unit) program(source *ir.Program) {
 		entry: object.Program{
 			Name: "kt_" + name, Kind: source.Kind, Needs: source.Needs, Registers: source.Registers,
 			EntryArgs: source.EntryArgs, Loops: source.Loops, Stacks: source.Stacks,
+			PairsCalls: source.PairsCalls, Locates: source.Kind.Traits().User && (source.Arguments || source.Values),
 		},
 	}
 	patterns := make([]string, len(block.Probes))
@@ -108,19 +111,42 @@ func (g *generator) body() {
 		g.vars[early.Var] = g.temporary(early.Var.Type, early.Var.Name)
 		g.store(g.vars[early.Var], early.Var.Type, early.Value)
 	}
-	if g.source.EntryArgs {
-		g.include("args_entry.h")
-		g.entryArgs = "&" + g.work("struct kt_area")
-		g.printf("if (!kt_entry_args(ctx, %s)) {", g.entryArgs)
-		g.printf("\tkt_count(%d);", g.counter(object.NoEntryArgs, nil, ""))
-		g.printf("\treturn;")
-		g.printf("}")
-	}
+	g.gatherValues()
 	if g.source.Loops {
 		g.returned = g.reserve("u64", "returned", 8)
 		g.printf("%s = 0;", g.returned)
 	}
 	g.effect(g.source.Body)
+}
+
+// gatherValues readies what the block reads of its function's own values.
+func (g *generator) gatherValues() {
+	faults := func() int { return g.counter(object.ReadFault, &g.manifest.Blocks[g.source.Block].Probes[0].Span, "") }
+	header, kept := "args_entry.h", "kt_entry_args"
+	if g.source.Kind == probe.Uretprobe {
+		header, kept = "user_return.h", "kt_call_args"
+		g.include(header)
+		g.counter(object.ReturnTooDeep, nil, "")
+	}
+	switch {
+	case g.source.EntryArgs:
+		g.include(header)
+		g.entryArgs = "&" + g.work("struct kt_area")
+		g.printf("if (!%s(ctx, %s)) {", kept, g.entryArgs)
+		g.printf("\tkt_count(%d);", g.counter(object.NoEntryArgs, nil, ""))
+		g.printf("\treturn;")
+		g.printf("}")
+	case g.source.Arguments && g.source.Kind.Traits().User:
+		g.include("locate.h")
+		area := "&" + g.work("struct kt_area")
+		g.printf("kt_locate_args(ctx, %s, %d);", area, faults())
+		g.entryArgs = "KT_LOCATED(" + area + ")"
+	}
+	if g.source.Values {
+		g.include("locate.h")
+		g.values = "&" + g.work("struct kt_values")
+		g.printf("kt_locate_values(ctx, %s, %d);", g.values, faults())
+	}
 }
 
 func (g *generator) declareFrame() {

@@ -20,7 +20,7 @@ type record struct {
 
 // needsCapture reports whether user space wants more of a value than its own bytes.
 func needsCapture(t *ir.Type, d detail) bool {
-	if t.Mark == object.MarkAt || t.Mark == object.MarkArgs {
+	if t.Mark == object.MarkAt || t.Mark == object.MarkArgs || t.Mark == object.MarkLocals {
 		return true
 	}
 	holdsPointers := t.Kind == ir.Pointer || t.Kind == ir.Struct || t.Mark == object.MarkRetval || t.Kind == ir.Array && needsCapture(t.Elem, d)

@@ -143,6 +143,8 @@ func (g *generator) load(e *ir.Load) string {
 	switch {
 	case e.Relocated != nil:
 		return fmt.Sprintf("KT_LOAD_BITFIELD(%s, %s, %d, %d)", bare(address), g.stubFor(e.Relocated), bit(e.T.Signed), faults)
+	case e.BitOffset+e.Bits > 64:
+		return fmt.Sprintf("kt_load_wide_bits(%s, %d, %d, %d, %d)", bare(address), e.BitOffset, e.Bits, bit(e.T.Signed), faults)
 	case e.Bits > 0:
 		end := e.BitOffset + e.Bits
 		return fmt.Sprintf("kt_bits(kt_load(%s, %d, %d), %d, %d, %d)", bare(address), (end+7)/8, faults, 64-end, 64-e.Bits, bit(e.T.Signed))
@@ -189,7 +191,7 @@ func hasPlace(x ir.Expr) bool {
 func (g *generator) call(e *ir.Call, dst string) string {
 	g.include(e.Header)
 	g.needsScratch = g.needsScratch || e.Scratch
-	replacements := []string{"{entry}", g.entryArgs, "{dst}", pointer(dst, e.T)}
+	replacements := []string{"{entry}", g.entryArgs, "{values}", g.values, "{dst}", pointer(dst, e.T)}
 	for i, arg := range e.Args {
 		replacements = append(replacements, "{"+strconv.Itoa(i)+"}", g.operand(arg))
 	}

@@ -8,6 +8,7 @@ import (
 
 	"github.com/ktrace/ktrace/bpf/diag"
 	"github.com/ktrace/ktrace/bpf/object"
+	"github.com/ktrace/ktrace/internal/virtual"
 	"github.com/ktrace/ktrace/lang/internal/ir"
 	"github.com/ktrace/ktrace/lang/internal/syntax"
 )
@@ -60,7 +61,9 @@ func (c *checker) addressOf(e *syntax.Unary) ir.Expr {
 }
 
 func (c *checker) member(x ir.Expr, name string, span diag.Span) ir.Expr {
-	if _, isArgs := x.(*ir.Arguments); isArgs {
+	if args, isArgs := x.(*ir.Arguments); isArgs && args.Locals {
+		return c.local(name, span)
+	} else if isArgs {
 		return c.argument(name, span)
 	}
 	x = pointerIn(x)
@@ -128,21 +131,29 @@ func (c *checker) findMember(t *ir.Type, name string, span diag.Span) (btf.Membe
 	return member, c.fromC(member.Type, t.C.Origin, root), root
 }
 
-func (c *checker) structMember(base ir.Expr, t *ir.Type, name string, span diag.Span) ir.Expr {
+func (c *checker) structMember(address ir.Expr, t *ir.Type, name string, span diag.Span) ir.Expr {
+	if _, direct := object.FindMember(t.C.Type, name); !direct {
+		if holder, base, distance, found := virtual.Holding(t.C.Type, name); found {
+			return c.structMember(c.virtualBase(ir.Add(address, ir.Literal(int64(holder))), distance, span), c.fromC(base, t.C.Origin, nil), name, span)
+		}
+	}
 	member, memberType, root := c.findMember(t, name, span)
-	load := c.load(memberType, ir.Add(base, ir.Literal(int64(member.Offset/8))), span)
+	load := c.load(memberType, ir.Add(address, ir.Literal(int64(member.Offset/8))), span)
 	load.Bits, load.BitOffset = int(member.BitfieldSize), int(member.Offset%8)
 	relocated := root != nil && c.isRelocatable(root)
 	switch {
 	case relocated && load.Bits > 0:
-		load.Address, load.Relocated = base, root
+		load.Address, load.Relocated = address, root
 	case relocated:
-		load.Address = ir.Add(base, &ir.Offset{Member: root})
-	case load.Bits+load.BitOffset > 64:
-		c.fail(span, "", "this bitfield spans more than 8 bytes")
+		load.Address = ir.Add(address, &ir.Offset{Member: root})
 	}
 	c.assume(root, !relocated, span)
 	return &ir.From{X: load, Owner: btf.UnderlyingType(t.C.Type).TypeName(), Member: name}
+}
+
+// virtualBase returns the address of a virtual base, whose offset lies at a distance below the object's table of methods.
+func (c *checker) virtualBase(address ir.Expr, distance uint64, span diag.Span) ir.Expr {
+	return ir.C(ir.Uint64, "memory.h", "kt_virtual_base({0}, "+strconv.FormatUint(distance, 10)+", {1})", address, ir.Faults(c.at(span)))
 }
 
 func (c *checker) index(e *syntax.Index) ir.Expr {

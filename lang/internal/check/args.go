@@ -3,6 +3,8 @@ package check
 import (
 	"fmt"
 	"slices"
+	"strconv"
+	"strings"
 
 	"github.com/cilium/ebpf/btf"
 
@@ -45,32 +47,93 @@ func (c *checker) argument(name string, span diag.Span) ir.Expr {
 	site := c.typedSite(span)
 	c.signature(name)
 	signature := c.checkTyped(site, span)
-	member, exists := signature.Arg(name)
-	if reason, unavailable := signature.Unavailable[name]; unavailable {
-		c.unfit(span, "", "args.%s cannot be read at %s: %s", name, site.Name, reason)
+	member := c.valueNamed(signature, "argument", "args."+name, span)
+	if site.Kind.Traits().Shape == probe.Record {
+		return &ir.From{X: c.field(name, c.siteType(member.Type, signature), member.Type, span), Owner: "args", Member: name}
+	}
+	c.instance.EntryArgs, c.instance.Arguments = site.Kind.Traits().Returns, true
+	return c.assemble(member, signature, "args", span, func(i int) ir.Expr { return ir.Argument(object.Hole{Kind: object.HoleMember, Name: name, Index: i}) })
+}
+
+// valueNamed finds an argument, a local variable or a result, by the script's spelling.
+func (c *checker) valueNamed(values *probe.Signature, sort, spelling string, span diag.Span) btf.Member {
+	_, name, _ := strings.Cut(spelling, ".")
+	member, exists := values.Arg(name)
+	if reason, unavailable := values.Unavailable[name]; unavailable {
+		c.unfit(span, "", "%s cannot be read at %s: %s", spelling, c.site().Name, reason)
 	}
 	if !exists {
-		hint := diag.Suggest(name, slices.Values(argumentNames(signature)), 1)
+		hint := diag.Suggest(name, slices.Values(argumentNames(values)), 1)
 		if hint == "" {
-			hint = fmt.Sprintf("it has %v", argumentNames(signature))
+			hint = fmt.Sprintf("it has %v", argumentNames(values))
 		}
-		c.unfit(span, hint, "%s has no argument %q", site.Name, name)
+		c.unfit(span, hint, "%s has no %s %q", c.site().Name, sort, name)
 	}
-	t, traits := c.siteType(member.Type, signature), site.Kind.Traits()
-	if traits.Shape == probe.Record {
-		return &ir.From{X: c.field(name, t, member.Type, span), Owner: "args", Member: name}
+	return member
+}
+
+// assemble makes a value from its words.
+func (c *checker) assemble(member btf.Member, signature *probe.Signature, owner string, span diag.Span, word func(int) ir.Expr) ir.Expr {
+	declared, inMemory := probe.InMemory(member.Type)
+	switch t := c.siteType(declared, signature); {
+	case inMemory:
+		return &ir.From{X: c.load(t, word(0), span), Owner: owner, Member: member.Name}
+	case t.IsScalar():
+		return &ir.From{X: ir.Extend(t, word(0)), Owner: owner, Member: member.Name}
+	default:
+		if t.Kind == ir.String { // which a length would have to precede
+			t = ir.ArrayOf(ir.Int8, t.Size)
+		}
+		c.assumeSize(t, span)
+		byValue := &ir.MakeWords{Typed: ir.Typed{T: t}}
+		for i := range t.Storage() / 8 {
+			byValue.Words = append(byValue.Words, word(i))
+		}
+		return byValue
 	}
-	c.instance.EntryArgs = traits.Returns
-	word := func(i int) ir.Expr { return ir.Argument(object.Hole{Kind: object.HoleMember, Name: name, Index: i}) }
-	if t.IsScalar() {
-		return &ir.From{X: ir.Extend(t, word(0)), Owner: "args", Member: name}
+}
+
+// gathered reads one of the values that the site's steps gather.
+func (c *checker) gathered(member btf.Member, values *probe.Signature, owner string, span diag.Span) ir.Expr {
+	c.instance.Values = true
+	return c.assemble(member, values, owner, span, func(i int) ir.Expr {
+		return ir.C(ir.Uint64, "locate.h", "kt_value({values}, KT_HOLE({0}))", &ir.Hole{Hole: object.Hole{Kind: object.HoleValue, Name: member.Name, Index: i}})
+	})
+}
+
+func (c *checker) locals(span diag.Span) *probe.Signature {
+	site := c.typedSite(span)
+	locals := c.checkTyped(site, span).Locals
+	if locals == nil {
+		c.unfit(span, "probe a line, as in uprobe:program@file:line", "%s is where its function starts, so it has no locals yet", site.Name)
 	}
-	c.assumeSize(t, span)
-	byValue := &ir.MakeWords{Typed: ir.Typed{T: t}}
-	for i := range t.Storage() / 8 {
-		byValue.Words = append(byValue.Words, word(i))
+	return locals
+}
+
+// local reads locals.name.
+func (c *checker) local(name string, span diag.Span) ir.Expr {
+	c.typedSite(span)
+	c.signature(object.NeedLocal + name)
+	locals := c.locals(span)
+	return c.gathered(c.valueNamed(locals, "local variable", object.NeedLocal+name, span), locals, "", span)
+}
+
+// results reads a signature's Results: one as itself, and several as a tuple, in which one that cannot be read is empty.
+func (c *checker) results(span diag.Span) ir.Expr {
+	results := c.signature(object.NeedReturn).Results
+	count := len(results.Args.Members) + len(results.Unavailable)
+	if count == 1 {
+		return c.gathered(c.valueNamed(results, "result", "retval.0", span), results, "retval", span)
 	}
-	return byValue
+	tuple := &ir.MakeTuple{Typed: ir.Typed{T: &ir.Type{Kind: ir.Tuple}}}
+	for i := range count {
+		var value ir.Expr = ir.Text("<unavailable>")
+		if member, available := results.Arg(strconv.Itoa(i)); available {
+			value = c.gathered(member, results, "", span)
+		}
+		tuple.Elems, tuple.T.Fields = append(tuple.Elems, value), append(tuple.T.Fields, value.Type())
+	}
+	return tuple
 }
 
 // field reads a tracepoint's field. Whether its bytes are in place or further on is left to the runtime.
@@ -98,13 +161,16 @@ func (c *checker) field(name string, t *ir.Type, declared btf.Type, span diag.Sp
 	return load
 }
 
-// allArguments makes a record of args, for a variable or a map to hold.
-func (c *checker) allArguments(span diag.Span) ir.Expr {
-	site := c.typedSite(span)
+// allArguments makes a record of args or locals, for a variable or a map to hold.
+func (c *checker) allArguments(args *ir.Arguments) ir.Expr {
+	values, read := c.checkTyped(c.typedSite(args.Span), args.Span), c.argument
+	if args.Locals {
+		values, read = c.locals(args.Span), c.local
+	}
 	record := &ir.MakeTuple{Typed: ir.Typed{T: &ir.Type{Kind: ir.Tuple}}}
-	for _, name := range argumentNames(c.checkTyped(site, span)) {
+	for _, name := range argumentNames(values) {
 		if name != probe.SyscallNumberField {
-			value := c.argument(name, span)
+			value := read(name, args.Span)
 			record.Elems = append(record.Elems, value)
 			record.T.Fields, record.T.Labels = append(record.T.Fields, value.Type()), append(record.T.Labels, name)
 		}

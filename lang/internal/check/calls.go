@@ -206,3 +206,7 @@ func (k *call) KernelType(kind, name string) *ir.Type {
 func (k *call) TypeOf(t btf.Type, signature *probe.Signature) *ir.Type {
 	return k.c.siteType(t, signature)
 }
+
+func (k *call) Results() ir.Expr { return k.c.results(k.span) }
+
+func (k *call) NeedFact(question string) { k.c.needFact(question) }

@@ -1,6 +1,7 @@
 package check
 
 import (
+	"errors"
 	"reflect"
 	"slices"
 
@@ -9,6 +10,7 @@ import (
 	"github.com/ktrace/ktrace/bpf/diag"
 	"github.com/ktrace/ktrace/bpf/object"
 	"github.com/ktrace/ktrace/bpf/probe"
+	"github.com/ktrace/ktrace/btf/utypes"
 	"github.com/ktrace/ktrace/lang/internal/ir"
 )
 
@@ -85,8 +87,13 @@ func (c *checker) findType(kind, name string) *ir.Type {
 	}
 	if c.instance.Kind.Traits().User && !c.instance.group.open {
 		if c.findSites(c.instance.group); len(c.instance.group.sites) > 0 {
-			if t, err := c.Finder.UserType(c.site(), kind, name); err == nil {
+			c.needFact(kind + " " + name)
+			t, err := c.Finder.UserType(c.site(), kind, name)
+			if err == nil {
 				return c.fromC(t, ir.FromProgram, nil)
+			}
+			if errors.Is(err, utypes.ErrAmbiguous) {
+				c.unfit(c.instance.group.patterns[0].span, "define the one that you mean in the script", "%v", err)
 			}
 		}
 	}

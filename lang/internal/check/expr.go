@@ -79,7 +79,7 @@ func (c *checker) inPlace(e syntax.Expr) ir.Expr { return c.unpack(c.operand(e))
 
 func (c *checker) unpack(x ir.Expr) ir.Expr {
 	if args, ok := x.(*ir.Arguments); ok {
-		return c.allArguments(args.Span)
+		return c.allArguments(args)
 	}
 	return x
 }

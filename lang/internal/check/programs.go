@@ -39,6 +39,7 @@ type placedPattern struct {
 
 type placedSite struct {
 	*probe.Site
+	// wildcard is set if the site can be left out: the script has not named just this one.
 	wildcard bool
 }
 
@@ -115,8 +116,7 @@ func (c *checker) group(b *block, g *group) {
 }
 
 func (in *instance) serves(site placedSite) bool {
-	signature, _ := site.Signature() // a site with no known types has none of those that are needed
-	return (&object.Program{Needs: in.Needs}).Fits(signature) == nil
+	return (&object.Program{Needs: in.Needs}).FitsSite(site.Site) == nil
 }
 
 func (c *checker) program(in *instance) {
@@ -167,7 +167,7 @@ func (c *checker) findSites(g *group) {
 			}
 		}
 		for _, site := range sites {
-			g.sites = append(g.sites, placedSite{site, pattern.Wildcard()})
+			g.sites = append(g.sites, placedSite{site, pattern.Wildcard() || site.Copy})
 		}
 	}
 }
@@ -189,10 +189,21 @@ func (c *checker) noSites() {
 // signature returns the site's types, or nil, and notes that the program depends on the one named.
 func (c *checker) signature(need string) *probe.Signature {
 	signature, _ := c.site().Signature() // args reports why there is none
-	if noted := (object.Need{Name: need, Shape: object.SiteShape(signature, need)}); !c.dead && !slices.Contains(c.instance.Needs, noted) {
-		c.instance.Needs = append(c.instance.Needs, noted)
-	}
+	c.need(object.NeedOf(signature, need))
 	return signature
+}
+
+func (c *checker) need(need object.Need) {
+	if !c.dead && !slices.Contains(c.instance.Needs, need) {
+		c.instance.Needs = append(c.instance.Needs, need)
+	}
+}
+
+// needFact notes that the program depends on what a name means at its site, if another site could mean something else.
+func (c *checker) needFact(question string) {
+	if site := c.site(); len(c.instance.group.sites) > 1 {
+		c.need(object.Need{Name: object.NeedFact + question, Shape: site.Fact(question)})
+	}
 }
 
 func (c *checker) unfit(span diag.Span, hint, format string, args ...any) {

@@ -24,7 +24,11 @@ type Program struct {
 	Needs     []object.Need
 	Registers bool
 	EntryArgs bool
-	Stacks    object.StackUse
+	// Arguments is set if it reads any, and Values if it reads local variables or results that the site's steps gather.
+	Arguments, Values bool
+	// PairsCalls is set if it is only of use at a call that has a return.
+	PairsCalls bool
+	Stacks     object.StackUse
 	// AnyTask is set if the program runs whatever process is being followed.
 	AnyTask bool
 	Loops   bool
@@ -143,7 +147,7 @@ type (
 	}
 	// Call is a piece of C. In Code, {0} and so on stand for Args, as scalars or
 	// pointers; {dst} for a pointer to a result that is no scalar; {entry} for a
-	// function's kept arguments. ctx is the probe's context.
+	// function's kept arguments; {values} for its locals or results. ctx is the probe's context.
 	Call struct {
 		Typed
 		Code   string
@@ -290,10 +294,11 @@ type (
 	}
 )
 
-// Arguments is args before anything has been asked of it. It does not reach the C generator.
+// Arguments is args, or locals, before anything has been asked of it. It does not reach the C generator.
 type Arguments struct {
 	word
-	Span diag.Span
+	Span   diag.Span
+	Locals bool
 }
 
 // Type returns the variable's type.

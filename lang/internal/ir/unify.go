@@ -3,6 +3,8 @@ package ir
 import (
 	"slices"
 
+	"github.com/cilium/ebpf/btf"
+
 	"github.com/ktrace/ktrace/bpf/object"
 )
 
@@ -45,17 +47,25 @@ func Same(a, b *Type) bool {
 	switch a.Kind {
 	case Pointer:
 		if a.Elem.Kind == Struct { // one of the two may only have been declared
-			return a.Elem.String() == b.Elem.String()
+			return a.Elem.String() == b.Elem.String() && !areTwins(a.Elem, b.Elem)
 		}
 		return Same(a.Elem, b.Elem)
 	case Array:
 		return Same(a.Elem, b.Elem)
 	case Struct:
-		return a.String() == b.String()
+		return a.String() == b.String() && !areTwins(a, b)
 	case Marked:
 		return a.Mark == b.Mark && a.Mode == b.Mode && a.Text == b.Text
 	}
 	return slices.EqualFunc(a.Fields, b.Fields, Same)
+}
+
+// areTwins reports whether two of a program's structs, which have one name, have different members.
+func areTwins(a, b *Type) bool {
+	if a.Size == 0 || b.Size == 0 || b.Kind != Struct || a.C.Origin != FromProgram || b.C.Origin != FromProgram {
+		return false
+	}
+	return !slices.EqualFunc(object.Members(a.C.Type), object.Members(b.C.Type), func(x, y btf.Member) bool { return x.Name == y.Name && x.Offset == y.Offset })
 }
 
 func unifyNumbers(a, b *Type) *Type {

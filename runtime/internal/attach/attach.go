@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"io/fs"
 	"maps"
+	"os"
 	"runtime"
 	"slices"
 	"strings"
@@ -17,6 +18,7 @@ import (
 	"github.com/ktrace/ktrace/bpf/diag"
 	"github.com/ktrace/ktrace/bpf/object"
 	"github.com/ktrace/ktrace/bpf/probe"
+	"github.com/ktrace/ktrace/internal/proc"
 )
 
 // attempts holds, for each site, the mechanisms that it has yet to try.
@@ -29,6 +31,8 @@ func (plan *Plan) Attach(ctx context.Context, spec *ebpf.CollectionSpec, created
 	p := &Probes{Plan: plan, branchSample: branchSample, spec: spec, maps: created, holes: map[string][]int{}}
 	p.abilities = sync.OnceValue(func() abilities { return readAbilities(plan.options.Finder.Kernel()) })
 	p.syscallPeers = sync.OnceValue(p.countSyscallPeers)
+	p.runsAlone = sync.OnceValue(func() os.FileInfo { return programRunAlone(plan.options.PID) })
+	p.unbound.Store(plan.options.PID != 0 && !proc.Running(plan.options.PID))
 	p.layouts = sync.OnceValues(p.relocationTargets)
 	for name, program := range spec.Programs {
 		p.holes[name] = holesIn(program.Instructions)
@@ -38,6 +42,7 @@ func (plan *Plan) Attach(ctx context.Context, spec *ebpf.CollectionSpec, created
 		return nil, err
 	}
 	p.report()
+	p.watch()
 	return p, nil
 }
 
@@ -71,13 +76,13 @@ func (p *Probes) attachAll(ctx context.Context) error {
 
 func (p *Probes) attachFork() error {
 	site := &Site{Site: &probe.Site{Name: "rawtracepoint:sched_process_fork", Kind: probe.RawTracepoint, Symbol: "sched_process_fork"}}
-	fork, err := p.partFor(site, byRawTracepoint, &object.Program{Name: object.ProgramFork})
+	fork, err := p.partsFor(site, byRawTracepoint, []*object.Program{{Name: object.ProgramFork}}, false)
 	if err != nil {
 		return err
 	}
 	l := &load{mechanism: byRawTracepoint}
 	p.loads = append(p.loads, l)
-	if l.program, err = p.load(l.mechanism, []part{fork}, []*Site{site}); err == nil {
+	if l.program, err = p.load(l.mechanism, fork, []*Site{site}); err == nil {
 		l.holds, err = l.mechanism.attach(p, l.program, []*Site{site}, false)
 	}
 	return err
@@ -126,7 +131,7 @@ func (p *Probes) group(sites []*Site, untried attempts) (loads []*load) {
 			_ = p.fail([]*Site{site}, untried, err) // only the verifier's errors end the run
 			continue
 		}
-		key := fmt.Sprint(l.mechanism.name, site.Kind, l.parts, l.saver)
+		key := fmt.Sprint(l.mechanism.name, site.Kind, site.Exits == nil, l.parts, l.saver)
 		if known := shared[key]; known != nil && l.mechanism.cookies {
 			known.wanted = append(known.wanted, site)
 			continue
@@ -141,45 +146,6 @@ func (p *Probes) group(sites []*Site, untried attempts) (loads []*load) {
 		}
 	}
 	return loads
-}
-
-func (p *Probes) loadFor(site *Site, m *mechanism) (*load, error) {
-	l := &load{mechanism: m, wanted: []*Site{site}}
-	programs := site.Programs
-	if m.layout == registers && site.needsEntryArgs() {
-		saver, err := p.partFor(site, m, &object.Program{Name: saveEntry})
-		if err != nil {
-			return nil, err
-		}
-		l.saver, programs = []part{saver}, append(slices.Clip(programs), &object.Program{Name: dropEntry})
-	}
-	for _, program := range programs {
-		part, err := p.partFor(site, m, program)
-		if err != nil {
-			return nil, err
-		}
-		l.parts = append(l.parts, part)
-	}
-	return l, nil
-}
-
-func (p *Probes) partFor(site *Site, m *mechanism, program *object.Program) (part, error) {
-	numbers, exists := p.holes[program.Name]
-	if !exists {
-		return part{}, fmt.Errorf("the object is damaged: it lacks the program %s", program.Name)
-	}
-	fillings := make(map[int]filling, len(numbers))
-	for _, number := range numbers {
-		var err error
-		if fillings[number], err = (filler{p, site, m.layout, program}).fill(number); err != nil {
-			return part{}, err
-		}
-	}
-	return part{program.Name, fillings}, nil
-}
-
-func (p *Probes) usesHole(site *Site, number int) bool {
-	return slices.ContainsFunc(site.Programs, func(program *object.Program) bool { return slices.Contains(p.holes[program.Name], number) })
 }
 
 func (p *Probes) loadAll(l *load) (err error) {
@@ -233,14 +199,15 @@ func (p *Probes) attachSites(l *load, sites []*Site) (holds, entryHolds []*hold,
 	if l.mechanism.attach == nil {
 		return nil, nil, nil
 	}
+	// Of two uprobes on one instruction the later runs first, and a function's first can be its return.
+	if holds, err = l.mechanism.attach(p, l.program, sites, sites[0].Kind.Traits().Returns); err != nil {
+		return nil, nil, err
+	}
 	if l.entryProgram != nil {
 		if entryHolds, err = l.mechanism.attach(p, l.entryProgram, sites, false); err != nil {
+			release(holds)
 			return nil, nil, err
 		}
-	}
-	if holds, err = l.mechanism.attach(p, l.program, sites, sites[0].Kind.Traits().Returns); err != nil {
-		release(entryHolds)
-		return nil, nil, err
 	}
 	return holds, entryHolds, nil
 }
@@ -283,6 +250,11 @@ func (p *Probes) report() {
 		for _, site := range r.sites {
 			if m := used[site]; m != nil && m != byKtrace {
 				counts[m.name]++
+			}
+		}
+		for _, site := range r.sites {
+			if site.Kind == probe.Uretprobe && site.Exits == nil {
+				p.logf("%s has its return address replaced", site.Name)
 			}
 		}
 		for _, name := range slices.Sorted(maps.Keys(counts)) {

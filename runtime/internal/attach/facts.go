@@ -75,7 +75,11 @@ func (p *Probes) facts(site *Site) uint64 {
 		}
 	}
 	if signature, _ := site.Signature(); signature != nil {
-		stackWords = max(stackWords, (int(signature.Args.Size)-probe.AreaStackStart)/8)
+		for _, member := range signature.Args.Members {
+			if !signature.IsLocated(member) {
+				stackWords = max(stackWords, (int(member.Offset.Bytes())+sizeOf(member.Type)+7-probe.AreaStackStart)/8)
+			}
+		}
 		var signed bool
 		switch result := btf.UnderlyingType(signature.Return).(type) {
 		case *btf.Void:
@@ -88,6 +92,9 @@ func (p *Probes) facts(site *Site) uint64 {
 		if signed {
 			facts |= resultSigned
 		}
+	}
+	if site.Narrow { // its steps read the stack
+		stackWords = 0
 	}
 	return facts | uint64(stackWords&0xff)<<32
 }

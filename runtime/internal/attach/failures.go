@@ -80,7 +80,8 @@ func (p *Plan) message(r *request) *diag.Message {
 func (p *Plan) settle() error {
 	for _, r := range p.requests {
 		failed := failures(r.sites)
-		if r.failure == nil && len(failed) > 0 && (len(failed) == len(r.sites) || !r.pattern.Wildcard()) {
+		namedFails := slices.ContainsFunc(r.sites, func(site *Site) bool { return site.failure != nil && !site.Copy })
+		if r.failure == nil && len(failed) > 0 && (len(failed) == len(r.sites) || namedFails && !r.pattern.Wildcard()) {
 			r.failure = commonFailure(r, failed)
 		}
 	}
@@ -91,8 +92,31 @@ func (p *Plan) settle() error {
 		if r.failure == nil && r.pattern.Wildcard() {
 			p.reportLeftOut(r)
 		}
+		if r.failure == nil {
+			p.reportCoverage(r)
+		}
 	}
 	return nil
+}
+
+// reportCoverage says which calls of a program's functions a pattern misses.
+func (p *Plan) reportCoverage(r *request) {
+	notes, copies := p.options.Finder.Notes(r.pattern), r.unfitCopies
+	if r.pairsCalls {
+		notes = slices.DeleteFunc(slices.Clone(notes), func(note string) bool { return strings.Contains(note, "inlined call") }) // the return probe tells
+	}
+	if !r.pattern.Wildcard() {
+		copies = slices.Concat(copies, failures(r.sites))
+	}
+	for _, err := range copies {
+		p.logf("%v", err)
+	}
+	if len(copies) > 0 {
+		notes = append(slices.Clip(notes), fmt.Sprintf("it leaves out %d of the compiler's copies and inlined calls: %v (-v lists all)", len(copies), bare(copies[0])))
+	}
+	for _, note := range notes {
+		p.warn(&diag.Message{Text: r.pattern.Text + ": " + note})
+	}
 }
 
 // commonFailure names the pattern, not one of its sites, if they all fail alike.
@@ -126,6 +150,9 @@ func (p *Plan) reportLeftOut(r *request) {
 	var counts []string
 	if n := len(unlisted) + len(failed); n > 0 {
 		counts = append(counts, fmt.Sprintf("%d that cannot be traced", n))
+	}
+	if r.unsafe > 0 {
+		counts = append(counts, fmt.Sprintf("%d that need --unsafe", r.unsafe))
 	}
 	if len(r.unfit) > 0 {
 		counts = append(counts, fmt.Sprintf("%d whose types do not fit the script", len(r.unfit)))

@@ -23,6 +23,10 @@ const (
 	holeReturnAddressSize
 	holeAreaRegisters
 	holeNoRecord
+	holeUserFlags
+	holeGoroutine
+	holeReturnAddress
+	holeTooDeep
 	holeRegister0 = 16
 
 	// fieldBit marks a hole that stands for the load after it.
@@ -40,6 +44,7 @@ const (
 	fromEntry
 	fromTrampoline
 	fromTrampolineResult
+	fromSP
 )
 
 // A filling is a hole's value, and the width of the load that goes with it.
@@ -48,7 +53,7 @@ type filling struct {
 	width asm.Size
 }
 
-func location(source, offset, unusedBits int) filling {
+func readFrom(source, offset, unusedBits int) filling {
 	return filling{uint64(offset | source<<16 | unusedBits<<24), asm.DWord}
 }
 
@@ -60,6 +65,8 @@ type filler struct {
 	site    *Site
 	layout  layout
 	program *object.Program
+	// atEntry is set for a return probe's helper, which runs at the function's entry.
+	atEntry bool
 }
 
 func (f filler) fill(number int) (filling, error) {
@@ -73,6 +80,9 @@ func (f filler) fill(number int) (filling, error) {
 	case object.HoleArg:
 		return f.argument(hole.Index)
 	case object.HoleStackArg:
+		if f.site.Narrow {
+			return f.argument(hole.Index)
+		}
 		return f.area(probe.AreaStackStart+hole.Index*8, nil, 0)
 	case object.HoleMember:
 		return f.member(hole)
@@ -81,13 +91,18 @@ func (f filler) fill(number int) (filling, error) {
 	case object.HoleReturn:
 		return f.reserved(holeResult)
 	case object.HoleRegister:
-		return f.register(hole.Name)
+		return f.scriptRegister(hole.Name)
 	case object.HoleField, object.HoleFieldData:
 		return f.field(hole)
 	case object.HoleUSDTForm, object.HoleUSDTValue:
 		return f.operand(hole)
 	case object.HoleUserSymbol:
 		return f.userSymbol(hole.Name)
+	case object.HoleValue:
+		return f.value(hole)
+	case object.HoleGoroutineID:
+		offset, err := f.probes.options.Finder.GoroutineID(f.site.Site)
+		return constant(offset), err
 	default:
 		return filling{}, fmt.Errorf("the object has a hole of kind %q, which this ktrace does not know: upgrade it", hole.Kind)
 	}
@@ -101,7 +116,15 @@ func (f filler) reserved(number int) (filling, error) {
 	case holeSite:
 		return constant(fromCookie), nil
 	case holeReturnAddressSize:
-		return constant(uint64(arch.ReturnAddressSize)), nil
+		return constant(uint64(f.returnAddressSize())), nil
+	case holeUserFlags:
+		return constant(f.userFlags()), nil
+	case holeGoroutine:
+		return f.register(arch.Goroutine)
+	case holeReturnAddress:
+		return f.returnAddress()
+	case holeTooDeep:
+		return constant(uint64(slices.IndexFunc(f.probes.manifest.Counters, func(c object.Counter) bool { return c.Kind == object.ReturnTooDeep }))), nil
 	case holeUserBase:
 		return constant(f.userBase()), nil
 	case holeAreaRegisters:
@@ -112,7 +135,7 @@ func (f filler) reserved(number int) (filling, error) {
 		}
 	case holeResult:
 		if f.layout == trampoline {
-			return location(fromTrampolineResult, 0, 0), nil
+			return readFrom(fromTrampolineResult, 0, 0), nil
 		}
 	}
 	if f.layout == savedRegisters && number >= holeRegister0 {
@@ -143,6 +166,7 @@ func (f filler) context() (flags uint64) {
 		object.ContextSample:     f.layout == sample,
 		object.ContextRaw:        f.layout == row || f.layout == savedRegisters || f.layout == noContext,
 		object.ContextSwitch:     !traits.User && isInSwitch(f.site.Func),
+		object.ContextAtExit:     f.atExit(),
 		object.ContextHardware:   f.site.Kind == probe.Hardware,
 	} {
 		if applies {
@@ -166,9 +190,9 @@ func (f filler) register(name string) (filling, error) {
 	case !known:
 		return filling{}, fmt.Errorf("this CPU has no register %q", name)
 	case f.layout == registers:
-		return location(fromContext, offset, 0), nil
+		return readFrom(fromContext, offset, 0), nil
 	case f.layout == sample:
-		return location(fromSample, offset, 0), nil
+		return readFrom(fromSample, offset, 0), nil
 	}
 	return filling{}, errors.New("this kind of probe has no registers")
 }
@@ -176,7 +200,7 @@ func (f filler) register(name string) (filling, error) {
 // argumentRegisters names the registers that fill the site's argument area.
 func (f filler) argumentRegisters() []string {
 	if f.site.Kind.Traits().User {
-		if signature, _ := f.site.Signature(); signature != nil && signature.Registers != nil {
+		if signature, _ := f.site.Layout(); signature != nil && signature.Registers != nil {
 			return signature.Registers
 		}
 	}
@@ -194,6 +218,9 @@ func (f filler) areaRegisters() uint64 {
 }
 
 func (f filler) argument(index int) (filling, error) {
+	if f.site.Copy || f.site.Narrow || f.site.Go && f.program.EntryArgs {
+		return f.unusualArgument(index)
+	}
 	offset := index * 8
 	if count := registersOf(f.site); index >= count {
 		offset = probe.AreaStackStart + (index-count)*8
@@ -228,7 +255,10 @@ func (f filler) member(hole object.Hole) (filling, error) {
 	}
 	offset := int(member.Offset.Bytes()) + hole.Index*8
 	if f.layout == cursor || f.layout == record {
-		return location(fromMemory, offset, 0), nil
+		return readFrom(fromMemory, offset, 0), nil
+	}
+	if signature, _ := f.site.Signature(); signature.IsLocated(member) {
+		return readFrom(fromEntry, offset, 0), nil
 	}
 	return f.area(offset, f.argumentRegisters(), sizeOf(member.Type))
 }
@@ -239,7 +269,7 @@ func (f filler) typedMember(name string) (filling, error) {
 	if err == nil && f.layout != trampoline {
 		err = errors.New("the script needs a typed pointer, which only fentry and fexit give")
 	}
-	return location(fromContext, wordAt(f.site, int(member.Offset.Bytes()))*8, 0), err
+	return readFrom(fromContext, wordAt(f.site, int(member.Offset.Bytes()))*8, 0), err
 }
 
 // area locates the word at an offset in the argument area. size is that of the argument, or 0.
@@ -253,13 +283,13 @@ func (f filler) area(offset int, names []string, size int) (filling, error) {
 		if size > 0 && size < 8 {
 			unused = 64 - size*8
 		}
-		return location(fromTrampoline, wordAt(f.site, offset)*8, unused), nil
+		return readFrom(fromTrampoline, wordAt(f.site, offset)*8, unused), nil
 	case f.layout == row:
-		return location(fromContext, wordAt(f.site, offset)*8, 0), nil
+		return readFrom(fromContext, wordAt(f.site, offset)*8, 0), nil
 	case f.program.EntryArgs:
-		return location(fromEntry, offset, 0), nil
+		return readFrom(fromEntry, offset, 0), nil
 	case offset >= probe.AreaStackStart:
-		return location(fromStack, offset-probe.AreaStackStart+probe.Host().ReturnAddressSize, 0), nil
+		return readFrom(fromStack, offset-probe.AreaStackStart+probe.Host().ReturnAddressSize, 0), nil
 	}
 	return f.register(names[offset/8])
 }
@@ -285,35 +315,4 @@ func (f filler) field(hole object.Hole) (filling, error) {
 	}
 	flags := map[string]uint64{probe.DataLocTypedef: fieldDynamic, probe.RelLocTypedef: fieldDynamic | fieldRelative}[member.Type.TypeName()]
 	return constant(offset | uint64(size)<<16 | flags), nil
-}
-
-// What the hole of a program's symbol counts from.
-const (
-	baseNone = iota
-	baseInstruction
-	baseFunction
-)
-
-func (f filler) userBase() uint64 {
-	if !f.site.Kind.Traits().User {
-		return baseNone
-	}
-	switch _, fixed, err := f.probes.options.Finder.UserFile(f.site.Site); {
-	case fixed || err != nil: // userSymbol reports the error
-		return baseNone
-	case f.site.Kind.Traits().Returns:
-		return baseFunction
-	}
-	return baseInstruction
-}
-
-func (f filler) userSymbol(name string) (filling, error) {
-	symbol, err := f.probes.options.Finder.UserSymbol(f.site.Site, name)
-	switch base := f.userBase(); {
-	case err != nil || base == baseNone:
-		return constant(symbol.Address), err
-	case base == baseFunction && !f.probes.abilities().uprobesKnowFunction:
-		return filling{}, errors.New("before Linux 6.6 a uretprobe cannot tell where its file is loaded; call uaddr() in a uprobe")
-	}
-	return constant(symbol.Address - f.site.Address), nil
 }

@@ -11,8 +11,13 @@ import (
 	"github.com/ktrace/ktrace/bpf/object"
 )
 
-// The programs of bpf/cc/support/args_entry.h.
+// The programs of bpf/cc/support/args_entry.h and user_return.h.
 const (
+	saveCall, dropCall = "kt_save_call", "kt_drop_call"
+	// If isOwnReturn gives 0, the programs after it do not run.
+	isOwnReturn = "kt_is_own_return"
+	checkDepth  = "kt_check_depth"
+
 	saveEntry = "kt_save_entry"
 	dropEntry = "kt_drop_entry"
 )
@@ -75,16 +80,23 @@ func opening(name string, linkage btf.FuncLinkage) asm.Instruction {
 
 // join makes one program that runs several in order, and keeps one copy of each
 // function that they share. For an iterator it skips the last call, which has no object.
-func join(programs []asm.Instructions, isIterator bool) asm.Instructions {
+func join(programs []asm.Instructions, in layout) asm.Instructions {
 	const firstObject = 8
 	joined := asm.Instructions{opening("kt_blocks", btf.GlobalFunc)}
-	if isIterator {
+	if in == cursor {
 		joined = append(joined, asm.LoadMem(asm.R2, asm.R6, firstObject, asm.DWord), asm.JEq.Imm(asm.R2, 0, doneLabel))
 	}
 	for _, program := range programs {
 		joined = append(joined, asm.Mov.Reg(asm.R1, asm.R6), asm.Call.Label(program[0].Symbol()))
+		if program[0].Symbol() == isOwnReturn {
+			joined = append(joined, asm.JEq.Imm32(asm.R0, 0, doneLabel))
+		}
 	}
-	joined = append(joined, asm.Mov.Imm(asm.R0, 0).WithSymbol(doneLabel), asm.Return())
+	var result int32
+	if in == record { // 0 would hide the event from perf's other users
+		result = 1
+	}
+	joined = append(joined, asm.Mov.Imm(asm.R0, result).WithSymbol(doneLabel), asm.Return())
 
 	present := map[string]bool{}
 	for _, program := range programs {
@@ -116,7 +128,7 @@ func (p *Probes) assemble(m *mechanism, parts []part) (*ebpf.ProgramSpec, error)
 	spec.Type, spec.AttachType, spec.AttachTo = m.programType, m.attachType, ""
 	spec.Instructions = programs[0]
 	if len(programs) > 1 || m.layout == cursor || m.filter != nil {
-		spec.Instructions = join(programs, m.layout == cursor)
+		spec.Instructions = join(programs, m.layout)
 	}
 	for i := range spec.Instructions {
 		if instruction := &spec.Instructions[i]; instruction.IsLoadFromMap() && instruction.Reference() != "" {

@@ -8,11 +8,10 @@
 package attach
 
 import (
-	"cmp"
-	"errors"
 	"fmt"
 	"regexp"
 	"slices"
+	"strings"
 
 	"github.com/ktrace/ktrace/bpf/diag"
 	"github.com/ktrace/ktrace/bpf/find"
@@ -33,6 +32,8 @@ type Options struct {
 	// PID is the process of -p, and Child that of -c. Follow takes in their descendants.
 	PID, Child int
 	Follow     bool
+	// Command is the program of -c.
+	Command string
 
 	// Warn takes warnings, Log what was done, and Progress the count of sites
 	// attached so far. Each may be nil, and no two are called at once.
@@ -51,6 +52,8 @@ type Site struct {
 	Span diag.Span
 
 	lastBlock int
+	// locates is set if a program of it runs its steps.
+	locates bool
 	// failure says why the site is not attached.
 	failure error
 }
@@ -63,6 +66,12 @@ type request struct {
 	sites   []*Site
 	// unfit says, for each site that matches but has other types than the script needs, how they differ.
 	unfit []error
+	// pairsCalls is set if it has left out the inlined calls on purpose.
+	pairsCalls bool
+	// unsafe counts the sites of a wildcard that need --unsafe.
+	unsafe int
+	// unfitCopies is the same for the copies of a function, which never fail a pattern that has other sites.
+	unfitCopies []error
 	// failure says why the pattern has no site. It is reported once.
 	failure  error
 	reported bool
@@ -91,6 +100,9 @@ func NewPlan(manifest *object.Manifest, options Options) (*Plan, error) {
 		for _, written := range manifest.Blocks[block].Probes {
 			for _, text := range probe.Expand(written.Pattern, options.Parameters, options.Named) {
 				pattern, err := probe.Parse(text)
+				if isForOtherKind(manifest, written.Pattern, text) {
+					continue
+				}
 				if err != nil {
 					return nil, diag.List{manifest.Sources.Errorf(written.Span, "%s: %v", text, err)}
 				}
@@ -113,6 +125,23 @@ func NewPlan(manifest *object.Manifest, options Options) (*Plan, error) {
 	return p, nil
 }
 
+// isForOtherKind lets a script give one option to both kprobe: and uprobe:, and have each value go to the kind that it names.
+func isForOtherKind(manifest *object.Manifest, written, expanded string) bool {
+	kindName, option, _ := strings.Cut(written, ":")
+	kind, _ := probe.LookupKind(kindName)
+	hasOther := func(block object.Block) bool {
+		return slices.ContainsFunc(block.Probes, func(other object.Probe) bool {
+			otherName, otherOption, _ := strings.Cut(other.Pattern, ":")
+			otherKind, _ := probe.LookupKind(otherName)
+			return otherOption == option && otherKind.Traits().Function && otherKind.Traits().User != kind.Traits().User
+		})
+	}
+	if !strings.HasPrefix(option, "${") || !kind.Traits().Function || !slices.ContainsFunc(manifest.Blocks, hasOther) {
+		return false
+	}
+	return find.NamesProgram(expanded[len(kindName)+1:]) != kind.Traits().User
+}
+
 func isBeginOrEnd(kind probe.Kind) bool { return kind == probe.Begin || kind == probe.End }
 
 func (p *Plan) expand(r *request) error {
@@ -124,12 +153,20 @@ func (p *Plan) expand(r *request) error {
 		if filter := p.options.Filter; filter != nil && !isBeginOrEnd(found.Kind) && !filter.MatchString(found.Name) {
 			continue
 		}
-		if found.Unsafe != "" && !p.options.Unsafe {
-			return &refusal{site: found.Name, reason: found.Unsafe, hint: "if you are sure of it, run with --unsafe"}
-		}
-		program, err := programFor(&p.manifest.Blocks[r.block], found)
-		if err != nil {
-			r.unfit = append(r.unfit, &refusal{site: found.Name, reason: err.Error()})
+		found, program, err := p.fit(&p.manifest.Blocks[r.block], found)
+		switch {
+		case program != nil && program.PairsCalls && found.Copy && found.Inside:
+			r.pairsCalls = true
+			continue
+		case err != nil && found.Copy:
+			r.unfitCopies = append(r.unfitCopies, refused(&Site{Site: found}, err))
+			continue
+		case err != nil && found.Unsafe != "" && r.pattern.Wildcard() && !p.options.Unsafe:
+			r.unsafe++
+			p.logf("%v", refused(&Site{Site: found}, err))
+			continue
+		case err != nil:
+			r.unfit = append(r.unfit, refused(&Site{Site: found}, err))
 			continue
 		}
 		site := p.siteAt(found, r.span)
@@ -141,40 +178,11 @@ func (p *Plan) expand(r *request) error {
 	if len(r.unfit) > 0 && (len(r.sites) == 0 || !r.pattern.Wildcard()) {
 		return r.unfit[0]
 	}
-	return nil
-}
-
-// programFor returns the first of a block's programs that fits a site.
-func programFor(block *object.Block, site *probe.Site) (*object.Program, error) {
-	var firstErr error
-	for i := range block.Programs {
-		program := &block.Programs[i]
-		if program.Kind != site.Kind {
-			continue
-		}
-		if len(program.Needs) == 0 {
-			return program, nil
-		}
-		signature, unknown := site.Signature()
-		err := program.Fits(signature)
-		if err == nil {
-			return program, nil
-		}
-		firstErr = cmp.Or(firstErr, unknown, lacking(program, signature), err)
+	if len(r.sites) == 0 && r.unsafe > 0 {
+		return &refusal{site: r.pattern.Text, reason: "each function that it matches needs --unsafe", hint: "-v says why"}
 	}
-	return nil, cmp.Or(firstErr, errors.New("the script was compiled where this probe does not exist; compile it again here"))
-}
-
-// lacking names an argument that a program reads and a site does not have, if there is one.
-func lacking(program *object.Program, signature *probe.Signature) error {
-	for _, need := range program.Needs {
-		if _, has := signature.Arg(need.Name); has || signature == nil || need.Name == object.NeedReturn || need.Name == object.NeedReturnClass {
-			continue
-		}
-		if reason := signature.Unavailable[need.Name]; reason != "" {
-			return fmt.Errorf("args.%s is not available: %s", need.Name, reason)
-		}
-		return fmt.Errorf("it has no args.%s", need.Name)
+	if len(r.sites) == 0 && len(r.unfitCopies) > 0 {
+		return r.unfitCopies[0]
 	}
 	return nil
 }

@@ -3,8 +3,10 @@ package attach
 import (
 	"errors"
 	"fmt"
+	"os"
 	"slices"
 	"sync"
+	"sync/atomic"
 
 	"github.com/cilium/ebpf"
 	"github.com/cilium/ebpf/btf"
@@ -23,6 +25,14 @@ type Probes struct {
 	abilities    func() abilities
 	layouts      func() (*btf.Spec, error)
 	syscallPeers func() map[string]int
+
+	// runsAlone gives the program of the -p process, if no other runs it. unbound is set once that process's first thread has ended.
+	runsAlone func() os.FileInfo
+	unbound   atomic.Bool
+	// files holds the path of each *proc.File that has uprobes.
+	files sync.Map
+	// stopWatching ends the goroutines that keep the user probes true, and waits for them.
+	stopWatching func()
 
 	// mu guards what follows, the sites' failures, and calls of the options' functions.
 	mu    sync.Mutex
@@ -130,6 +140,9 @@ const waiters = 32
 
 // Detach takes the programs off their sites. Those that ktrace runs itself stay loaded.
 func (p *Probes) Detach() error {
+	if p.stopWatching != nil {
+		p.stopWatching()
+	}
 	var holds []*hold
 	p.mu.Lock()
 	for _, l := range p.loads {

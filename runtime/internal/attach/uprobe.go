@@ -2,12 +2,16 @@ package attach
 
 import (
 	"errors"
+	"fmt"
+	"os"
+	"slices"
 
 	"github.com/cilium/ebpf"
 	"github.com/cilium/ebpf/link"
 	"golang.org/x/sys/unix"
 
 	"github.com/ktrace/ktrace/bpf/probe"
+	"github.com/ktrace/ktrace/internal/proc"
 )
 
 var (
@@ -34,26 +38,81 @@ func (p *Probes) processOf(site *Site) int {
 		return 0
 	case site.Kind == probe.USDT && p.options.Child != 0:
 		return p.options.Child
+	case p.options.PID == 0 || p.unbound.Load():
+		return 0
+	}
+	// The kernel ties such a probe to the first thread, which can end before the others. Where
+	// no other process pays for it, the probe goes into all, and the programs pass over the rest.
+	if file, err := p.options.Finder.OpenFile(site.Site); err == nil && p.runsAlone() != nil && sameFile(file, p.runsAlone()) {
+		return 0
 	}
 	return p.options.PID
 }
 
-func attachUprobe(p *Probes, program *ebpf.Program, sites []*Site, returns bool) ([]*hold, error) {
+func sameFile(file *proc.File, other os.FileInfo) bool {
+	info, err := file.Stat()
+	return err == nil && os.SameFile(info, other)
+}
+
+// programRunAlone returns the file of the process's program, or nil if another process runs it too.
+func programRunAlone(pid int) os.FileInfo {
+	program, err := os.Stat(proc.Path(proc.LiveThread(pid), "exe"))
+	if err != nil {
+		return nil
+	}
+	for _, other := range proc.All() {
+		if theirs, err := os.Stat(proc.Path(other, "exe")); other != pid && err == nil && os.SameFile(program, theirs) {
+			return nil
+		}
+	}
+	return program
+}
+
+// pathOf returns a path to the file that a site was found in, which no rename can change.
+func (p *Probes) pathOf(site *Site) (string, error) {
+	file, err := p.options.Finder.OpenFile(site.Site)
+	if err != nil {
+		return "", err
+	}
+	if !file.Unchanged() {
+		return "", &refusal{reason: "its file has been overwritten since ktrace read it", hint: "run ktrace again"}
+	}
+	p.files.Store(file, site.Target) // which also keeps it open
+	return fmt.Sprint("/proc/self/fd/", file.Fd()), nil
+}
+
+// places returns the offsets that a site's program goes on, and whether it needs the kernel's uretprobe there.
+func places(site *Site, returns bool) (offsets []uint64, replacesAddress bool) {
+	if returns && site.Exits != nil {
+		return site.Exits.Offsets, false
+	}
+	return []uint64{site.Offset}, returns
+}
+
+func attachUprobe(p *Probes, program *ebpf.Program, sites []*Site, returns bool) (all []*hold, err error) {
 	const semaphoreShift = 32
 	site := sites[0]
-	path, _, err := p.options.Finder.UserFile(site.Site)
+	path, err := p.pathOf(site)
 	if err != nil {
 		return nil, err
 	}
-	attr := unix.PerfEventAttr{Ext2: site.Offset, Config: site.Semaphore << semaphoreShift}
+	attr := unix.PerfEventAttr{Config: site.Semaphore << semaphoreShift}
 	if attr.Type, err = uprobeSource(); err != nil {
 		return nil, err
 	}
-	if returns {
+	offsets, replacesAddress := places(site, returns)
+	if replacesAddress {
 		attr.Config |= returnBit
 	}
-	holds, err := p.holdProbe(program, site, attr, path)
-	return holds, explainUprobe(err)
+	for _, attr.Ext2 = range offsets {
+		holds, err := p.holdProbe(program, site, attr, path)
+		if err != nil {
+			release(all)
+			return nil, explainUprobe(err)
+		}
+		all = append(all, holds...)
+	}
+	return all, nil
 }
 
 func explainUprobe(err error) error {
@@ -68,7 +127,7 @@ func explainUprobe(err error) error {
 }
 
 func attachUprobeMulti(p *Probes, program *ebpf.Program, sites []*Site, returns bool) ([]*hold, error) {
-	path, _, err := p.options.Finder.UserFile(sites[0].Site)
+	path, err := p.pathOf(sites[0])
 	if err != nil {
 		return nil, err
 	}
@@ -78,11 +137,15 @@ func attachUprobeMulti(p *Probes, program *ebpf.Program, sites []*Site, returns 
 	}
 	options := &link.UprobeMultiOptions{PID: uint32(p.processOf(sites[0]))}
 	for _, site := range sites {
-		options.Addresses = append(options.Addresses, site.Offset)
-		options.RefCtrOffsets = append(options.RefCtrOffsets, site.Semaphore)
-		options.Cookies = append(options.Cookies, p.facts(site))
+		offsets, _ := places(site, returns)
+		options.Addresses = append(options.Addresses, offsets...)
+		options.RefCtrOffsets = append(options.RefCtrOffsets, slices.Repeat([]uint64{site.Semaphore}, len(offsets))...)
+		options.Cookies = append(options.Cookies, slices.Repeat([]uint64{p.facts(site)}, len(offsets))...)
 	}
-	if returns {
+	if len(options.Addresses) == 0 {
+		return nil, nil
+	}
+	if _, replacesAddress := places(sites[0], returns); replacesAddress {
 		return holdLink(file.UretprobeMulti(nil, program, options))
 	}
 	return holdLink(file.UprobeMulti(nil, program, options))

@@ -97,9 +97,9 @@ type part struct {
 
 var missing = &decode.Bytes{State: decode.Omitted}
 
-// spread returns the members that show field i of a record: itself or, for args, each argument.
+// spread returns the members that show field i of a record: itself or, for args and locals, each of them.
 func spread(fields decode.Value, i int) (holder decode.Value, first, end int) {
-	if member := &fields.Type.Members[i]; member.Type.Args && member.Name == "args" {
+	if member := &fields.Type.Members[i]; member.Type.Args && (member.Name == "args" || member.Name == "locals") {
 		if args, state := fields.Member(i).Follow(); isRead(state) {
 			return args, 0, len(args.Type.Members)
 		}

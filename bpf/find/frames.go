@@ -1,0 +1,48 @@
+package find
+
+import (
+	"sort"
+
+	"github.com/ktrace/ktrace/bpf/probe"
+	"github.com/ktrace/ktrace/internal/cfi"
+	"github.com/ktrace/ktrace/internal/location"
+)
+
+// frameTable says for each instruction of a program where its function's frame is.
+type frameTable struct {
+	rows  []cfi.Row
+	rules []cfi.Rule
+}
+
+func (g *program) readFrames() (t frameTable) {
+	t.rows, t.rules = g.file.UnwindInfo().Rows()
+	return t
+}
+
+func (t frameTable) at(address uint64) cfi.Rule {
+	i := sort.Search(len(t.rows), func(i int) bool { return t.rows[i].Address > address })
+	if i == 0 {
+		return cfi.Rule{}
+	}
+	return t.rules[t.rows[i-1].Rule]
+}
+
+// cfa returns the steps that give the canonical frame address at an instruction, or nil.
+func (g *program) cfa(address uint64, atEntry bool) location.Steps {
+	if atEntry {
+		return location.Of(g.cpu.SP).Plus(int64(min(probe.Host().ReturnAddressSize, g.cpu.WordSize)))
+	}
+	rule := g.frames().at(address)
+	base := map[cfi.Base]string{cfi.SP: g.cpu.SP, cfi.FP: g.cpu.FP}[rule.CFA.Base]
+	if int(rule.CFA.Base) < len(g.cpu.Registers) {
+		base = g.cpu.Registers[rule.CFA.Base]
+	}
+	if rule.Kind != cfi.Call || base == "" {
+		return nil
+	}
+	steps := location.Of(base).Plus(int64(rule.CFAOffset))
+	if rule.CFA.Load {
+		steps = steps.Then(location.Step{Op: location.Load, Size: 8})
+	}
+	return steps.Plus(int64(rule.CFA.Offset))
+}

@@ -1,0 +1,132 @@
+package attach
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"slices"
+
+	"github.com/ktrace/ktrace/bpf/object"
+	"github.com/ktrace/ktrace/bpf/probe"
+)
+
+// The flags in holeUserFlags; see locate.h.
+const (
+	hasArgumentSteps = 1 << iota
+	hasValueSteps
+	hasGoroutine
+)
+
+func (f filler) userFlags() (flags uint64) {
+	arguments, values := f.site.steps()
+	if arguments != nil {
+		flags |= hasArgumentSteps
+	}
+	if values != nil {
+		flags |= hasValueSteps
+	}
+	if f.site.Go {
+		flags |= hasGoroutine
+	}
+	return flags
+}
+
+func (f filler) atExit() bool { return f.site.Exits != nil && !f.atEntry }
+
+func (f filler) returnAddressSize() int {
+	if f.site.Narrow {
+		return 4
+	}
+	return probe.Host().ReturnAddressSize
+}
+
+// returnAddress locates it at a function's entry, or at a return instruction.
+func (f filler) returnAddress() (filling, error) {
+	if link := probe.Host().Link; link != "" {
+		return f.register(link)
+	}
+	return readFrom(fromStack, 0, 64-8*f.returnAddressSize()), nil
+}
+
+// scriptRegister has a return instruction show the registers as they are once it has run.
+func (f filler) scriptRegister(name string) (filling, error) {
+	arch := probe.Host()
+	switch usual := cmp.Or(arch.Aliases[name], name); {
+	case f.atExit() && usual == arch.InstructionPointer:
+		return f.returnAddress()
+	case f.atExit() && usual == arch.StackPointer:
+		return readFrom(fromSP, f.returnAddressSize(), 0), nil
+	}
+	return f.register(name)
+}
+
+// unusualArgument locates argN where the C convention's Nth register does not have it.
+func (f filler) unusualArgument(index int) (filling, error) {
+	arch := probe.Host()
+	switch {
+	case f.site.Copy:
+		name, _ := numberedName(f.site.Site, index)
+		return f.member(object.Hole{Name: name})
+	case f.site.Narrow && f.program.EntryArgs:
+		return readFrom(fromEntry, arch.NumberedOffset(index), 0), nil
+	case f.site.Narrow:
+		return readFrom(fromStack, 4+4*index, 32), nil
+	case index < len(arch.Arguments) && slices.Contains(f.argumentRegisters(), arch.Arguments[index]):
+		return readFrom(fromEntry, 8*slices.Index(f.argumentRegisters(), arch.Arguments[index]), 0), nil
+	}
+	return filling{}, fmt.Errorf("Go passes nothing in the register of arg%d; use args", index)
+}
+
+// numberedName returns the argument that argN stands for in a copy of a function, if that can be read as a word.
+func numberedName(site *probe.Site, index int) (string, bool) {
+	signature, _ := site.Signature()
+	if signature == nil || index >= len(signature.Numbered) {
+		return "", false
+	}
+	member, found := signature.Arg(signature.Numbered[index])
+	_, inMemory := probe.InMemory(member.Type)
+	return member.Name, found && !inMemory
+}
+
+func (f filler) value(hole object.Hole) (filling, error) {
+	signature, err := f.site.Signature()
+	if err != nil {
+		return filling{}, err
+	}
+	member, found := cmp.Or(signature.Locals, signature.Results).Arg(hole.Name)
+	if !found {
+		return filling{}, fmt.Errorf("it has no value %s", hole.Name)
+	}
+	return constant(uint64(int(member.Offset.Bytes()) + 8*hole.Index)), nil
+}
+
+// What the hole of a program's symbol counts from.
+const (
+	baseNone = iota
+	baseInstruction
+	baseFunction // for a uretprobe in an object of revision 0
+)
+
+func (f filler) userBase() uint64 {
+	if !f.site.Kind.Traits().User {
+		return baseNone
+	}
+	switch _, fixed, err := f.probes.options.Finder.UserFile(f.site.Site); {
+	case fixed || err != nil: // userSymbol reports the error
+		return baseNone
+	case f.site.Kind.Traits().Returns && f.probes.manifest.Revision == 0:
+		return baseFunction
+	}
+	return baseInstruction
+}
+
+func (f filler) userSymbol(name string) (filling, error) {
+	symbol, err := f.probes.options.Finder.UserSymbol(f.site.Site, name)
+	switch base := f.userBase(); {
+	case err != nil || base == baseNone:
+		return constant(symbol.Address), err
+	case base == baseFunction && !f.probes.abilities().uprobesKnowFunction:
+		return filling{}, errors.New("before Linux 6.6 a uretprobe cannot tell where its file is loaded; call uaddr() in a uprobe")
+	}
+	return constant(symbol.Address - f.site.Address), nil
+}
