@@ -83,17 +83,25 @@ func TestReferenceExamples(t *testing.T) {
 	}
 }
 
+// runnable gives an example maps of its own, and this test for the Go program that it names.
+func runnable(t *testing.T, b builtin.Builtin) string {
+	self, err := os.Executable()
+	must(t, err)
+	return strings.NewReplacer("@", "@"+b.Name+"_", "./server:main.handle", self+":testing.MainStart").Replace(b.Example) + "\n"
+}
+
 // All the examples go through the verifier and attach, all in one script.
 func TestKernelReferenceExamplesLoad(t *testing.T) {
 	if !inGuest() {
 		t.Skip("some examples probe the whole machine; make test runs this in the guests")
 	}
+	t.Chdir(t.TempDir()) // for the examples that write files
 	// The guests have no error injection, nothing at the watchpoint's address, and no systemd.
 	onlyCompiled := map[string]bool{"override": true, "unwatch": true, "cgroupid": true}
 	scripts := map[bool]string{}
 	for _, family := range builtin.Families() {
 		for _, b := range family.Builtins {
-			scripts[onlyCompiled[b.Name]] += strings.ReplaceAll(b.Example, "@", "@"+b.Name+"_") + "\n"
+			scripts[onlyCompiled[b.Name]] += runnable(t, b)
 		}
 	}
 	compile(t, lang.Script{Name: "compiled", Text: scripts[true]})
@@ -105,11 +113,12 @@ func TestKernelExamplesReadTheSameFromARecording(t *testing.T) {
 	if !inGuest() {
 		t.Skip("some examples probe the whole machine; make test runs this in the guests")
 	}
+	t.Chdir(t.TempDir())
 	var script string
 	for _, family := range builtin.Families() {
 		for _, b := range family.Builtins {
 			if !needsNoProbe(b) && !b.Unsafe && b.Name != "unwatch" && b.Name != "cgroupid" {
-				script += strings.ReplaceAll(b.Example, "@", "@"+b.Name+"_") + "\n"
+				script += runnable(t, b)
 			}
 		}
 	}

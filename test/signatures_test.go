@@ -163,7 +163,8 @@ func compareArguments(t *testing.T, functions []function, printed string, record
 				got := leaves(value)
 				counts[[2]bool{got != nil, slices.Contains(p.scalars, "f64")}]++
 				// clang's callers do not fill in a struct on the stack that is not used.
-				if got != nil && !(p.unused && p.isStruct && strings.Contains(t.Name(), "clang")) && !slices.Equal(got, p.values[call]) {
+				unfilled := p.unused && p.isStruct && strings.Contains(t.Name(), "clang")
+				if got != nil && !unfilled && !slices.Equal(got, p.values[call]) {
 					t.Errorf("%s: p%d (%+v) is %s", record.Probe, i, p, value)
 				}
 			}

@@ -118,9 +118,27 @@ func (g *program) functionAt(address uint64) (elffile.Symbol, bool) {
 func (g *program) withTypes(read func(*utypes.Program)) error {
 	return g.file.WithDWARF(func(d elffile.DWARF) error {
 		if g.types == nil {
-			g.types = utypes.New(utypes.Source{Data: d.Data, Shared: d.Shared, SharedStrings: d.SharedStrings, Sections: d.Sections, Split: d.Split})
+			source := utypes.Source{Data: d.Data, Shared: d.Shared, SharedStrings: d.SharedStrings, Sections: d.Sections, Split: d.Split}
+			if g.file.IsGo() {
+				source.Go = sync.OnceValue(g.goRuntime)
+			}
+			g.types = utypes.New(source)
 		}
 		read(g.types)
 		return nil
 	})
+}
+
+func (g *program) goRuntime() utypes.GoRuntime {
+	runtime := utypes.GoRuntime{Read: g.file.Read, Implementers: map[string][]string{}}
+	symbols, _ := g.symbols() // without them an interface shows only its words
+	for _, symbol := range symbols {
+		pair, isTable := strings.CutPrefix(strings.Replace(symbol.Name, "go.itab.", "go:itab.", 1), "go:itab.")
+		if comma := strings.LastIndexByte(pair, ','); isTable && comma > 0 {
+			runtime.Implementers[pair[comma+1:]] = append(runtime.Implementers[pair[comma+1:]], pair[:comma])
+		} else if symbol.Name == "runtime.types" {
+			runtime.Types = symbol.Start
+		}
+	}
+	return runtime
 }

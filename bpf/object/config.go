@@ -55,6 +55,7 @@ func (c *Config) setters() map[string]setter {
 		"perf_rb_pages":      number(&c.RingPages, 1, 1<<18),
 		"log_size":           number(&c.LogSize, 0, most),
 		"missing_probes":     choice(&c.MissingProbes, "error", "warn", "ignore"),
+		"view":               choice(&unusedText, "brief", "full"), // the command reads it from the manifest
 		"mechanism":          choice(&c.Mechanism, "auto", "fentry", "multi", "single"),
 		"str_trunc_trailer":  func(value string) error { c.TruncTrailer = value; return nil },
 		"print_maps_on_exit": flag(&c.PrintMapsOnExit),

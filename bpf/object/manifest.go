@@ -109,6 +109,7 @@ const (
 	Join     Action = "join" // its field is a MarkArgv, and Format is the separator
 	Cat      Action = "cat"
 	System   Action = "system"
+	Packet   Action = "packet" // its fields are some of its bytes and its length, and Format is the path of a pcap file
 	Unwatch  Action = "unwatch"
 	PrintMap Action = "print_map" // the fields after the map are top and div, as uint64
 	ClearMap Action = "clear_map"
@@ -197,6 +198,8 @@ const (
 	BindEnumerator   BindingKind = "enumerator"    // the kernel's enumerator
 	BindKernelSymbol BindingKind = "kernel_symbol" // the symbol, for its address
 	BindCgroup       BindingKind = "cgroup"        // the path, for its id
+	BindAddressStart BindingKind = "address_start" // an option, for the first 8 bytes of the IPv6 form of its address
+	BindAddressEnd   BindingKind = "address_end"   // likewise, for the last 8
 	BindSyscallNames BindingKind = "syscall_names" // nothing: an array of inline strings, by number
 )
 

@@ -78,7 +78,8 @@ func (r *goRegisters) assign(t btf.Type, offset int, at *location.Location) bool
 		return true
 	case *btf.Array:
 		if part, isFloat := t.Type.(*btf.Float); isFloat && strings.HasPrefix(part.Name, "complex") {
-			return r.assign(part, offset, at) && r.assign(part, offset, at)
+			first := r.assign(part, offset, at)
+			return first && r.assign(part, offset, at)
 		}
 		return t.Nelems == 0 || t.Nelems == 1 && r.assign(t.Type, offset, at)
 	case *btf.Float:

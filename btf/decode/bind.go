@@ -55,6 +55,7 @@ type Binder struct {
 	object *object.Object
 	kernel object.Types
 	limits Limits
+	brief  bool
 
 	cTypes  *btf.Spec // Manifest.Types, read when first needed
 	bound   map[binding]btf.Type
@@ -68,6 +69,9 @@ func NewBinder(o *object.Object, kernel object.Types, limits Limits) *Binder {
 	limits.String = min(max(limits.String, 1), maxRead-1)
 	return &Binder{object: o, kernel: kernel, limits: limits, bound: map[binding]btf.Type{}}
 }
+
+// Brief makes the plans from now on capture only what the brief view shows.
+func (b *Binder) Brief() { b.brief = true }
 
 // PlanOf returns the plan of a type as an object's BTF would have it. Its
 // markers must need neither a manifest nor a site.
@@ -88,6 +92,8 @@ type field struct {
 	object.Field
 	site Site
 	out  bool
+	// located is set if the value is read by a capture plan even outside out.
+	located bool
 }
 
 // Record returns the plan of a record at a site: a struct with a member for each field.
@@ -226,6 +232,7 @@ func (b *Binder) marked(stored btf.Type, marker object.Marker, f field) (btf.Typ
 			return nil, err
 		}
 		if marker.Mark == object.MarkAt {
+			f.located = true
 			target, err := b.fieldOf(t, f, context{})
 			return note(&btf.Pointer{Target: target}, noteAt), err
 		}
@@ -247,9 +254,7 @@ func (b *Binder) marked(stored btf.Type, marker object.Marker, f field) (btf.Typ
 
 // fieldOf binds the C type of a whole field, with what its origin says about its meaning.
 func (b *Binder) fieldOf(t btf.Type, f field, c context) (btf.Type, error) {
-	if f.out {
-		c.out, c.depth = true, b.limits.Depth
-	}
+	c = b.contextOf(f, c.kernel)
 	from := origin{owner: strings.TrimPrefix(f.Owner, "struct "), member: f.Member}
 	switch {
 	case f.Owner == ownerArgs:
@@ -265,7 +270,41 @@ func (b *Binder) fieldOf(t btf.Type, f field, c context) (btf.Type, error) {
 		traits := f.site.Kind.Traits()
 		from = origin{owner: siteOwner(f.site), member: f.Name, kernel: !traits.User && traits.Shape != probe.None}
 	}
-	return b.member(t, from, c)
+	bound, err := b.member(t, from, c)
+	if err != nil {
+		return nil, err
+	}
+	return mayBeCode(bound, t, f), nil
+}
+
+func (b *Binder) contextOf(f field, kernel bool) context {
+	c := context{kernel: kernel, peeks: (f.out || f.located) && b.object.Manifest.Revision > 0, payloads: isWriter(siteOwner(f.site))}
+	if f.out {
+		c.out, c.depth, c.brief = true, b.limits.Depth, b.brief && !strings.HasPrefix(f.Name, "*")
+	}
+	return c
+}
+
+// mayBeCode notes a void * or a word that a kernel's site gives to out.
+func mayBeCode(bound, t btf.Type, f field) btf.Type {
+	integer, isInteger := btf.As[*btf.Int](t)
+	pointer, isPointer := btf.As[*btf.Pointer](t)
+	isPointer = isPointer && isVoid(pointer.Target)
+	// In the object, a pointer to a kernel's struct is a bare word too.
+	if followed, is := btf.As[*btf.Pointer](bound); is && !isVoid(followed.Target) {
+		return bound
+	}
+	plain := !strings.HasPrefix(bound.TypeName(), "@") || strings.HasPrefix(bound.TypeName(), "@"+string(noteStyle))
+	if traits := f.site.Kind.Traits(); !f.out || !plain || traits.User || strings.Contains(f.site.Name, ":syscalls:") ||
+		!isPointer && (!isInteger || integer.Size != 8 || integer.Encoding == btf.Signed) {
+		return bound
+	}
+	return note(bound, noteCode)
+}
+
+func isVoid(t btf.Type) bool {
+	_, is := btf.As[*btf.Void](t)
+	return is
 }
 
 // args binds the arguments of a site, or its locals.
@@ -291,6 +330,7 @@ func (b *Binder) results(f field, results *probe.Signature) (btf.Type, error) {
 	if err != nil {
 		return nil, err
 	}
+	values.Members = slices.DeleteFunc(values.Members, func(m btf.Member) bool { return m.Name == "@" })
 	slices.SortFunc(values.Members, func(a, b btf.Member) int { return cmp.Or(len(a.Name)-len(b.Name), strings.Compare(a.Name, b.Name)) })
 	switch {
 	case len(values.Members) > 1:
@@ -303,12 +343,10 @@ func (b *Binder) results(f field, results *probe.Signature) (btf.Type, error) {
 
 // values binds the members of a signature's area.
 func (b *Binder) values(f field, signature *probe.Signature) (*btf.Struct, error) {
-	c := context{kernel: !signature.User}
-	if f.out {
-		c.out, c.depth = true, b.limits.Depth
-	}
-	hidden := func(m btf.Member) bool { return f.site.Kind == probe.Tracepoint && isTracepointPlumbing(m.Name) }
-	members := slices.DeleteFunc(slices.Clone(signature.Args.Members), hidden)
+	f.located = true
+	c := b.contextOf(f, !signature.User)
+	isPlumbing := func(m btf.Member) bool { return f.site.Kind == probe.Tracepoint && isTracepointPlumbing(m.Name) }
+	members := slices.DeleteFunc(slices.Clone(signature.Args.Members), isPlumbing)
 	owner := siteOwner(f.site)
 	for i, member := range members {
 		if _, isPointer := btf.UnderlyingType(member.Type).(*btf.Pointer); isPointer && c.kernel && !f.site.Kind.Traits().Returns && isUnfilled(owner, member.Name) {
@@ -318,6 +356,9 @@ func (b *Binder) values(f field, signature *probe.Signature) (*btf.Struct, error
 	bound, err := b.members(members, owner, c, true)
 	if err != nil {
 		return nil, err
+	}
+	for i, member := range members {
+		bound[i].Type = mayBeCode(bound[i].Type, member.Type, f)
 	}
 	// Only the part of the argument area that is in use is captured.
 	args := &btf.Struct{Members: bound}
@@ -329,7 +370,7 @@ func (b *Binder) values(f field, signature *probe.Signature) (*btf.Struct, error
 		args.Size = max(args.Size, member.Offset.Bytes()+uint32(size))
 	}
 	for _, name := range slices.Sorted(maps.Keys(signature.Unavailable)) {
-		if !hidden(btf.Member{Name: name}) {
+		if !isPlumbing(btf.Member{Name: name}) {
 			why := "unavailable"
 			if strings.HasPrefix(signature.Unavailable[name], location.OptimisedOut) {
 				why = "optimised out"

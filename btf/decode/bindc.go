@@ -10,7 +10,7 @@ import (
 
 	"github.com/ktrace/ktrace/bpf/object"
 	"github.com/ktrace/ktrace/bpf/probe"
-	"github.com/ktrace/ktrace/internal/virtual"
+	"github.com/ktrace/ktrace/internal/hidden"
 )
 
 // maxNesting bounds how deep types lie in one another, pointers included.
@@ -29,6 +29,13 @@ type context struct {
 	overlaid bool
 	// muted is set where the enclosing struct has told this one's meaning.
 	muted bool
+	// peeks is set where the record has a capture plan, and the object's support code can peek. nested counts the peeks that have led here.
+	peeks  bool
+	nested int
+	// brief keeps only what a brief view shows. followed is set behind a pointer, and last on what it points to, whose end need not be read.
+	brief, followed, last bool
+	// payloads is set where an iovec's bytes are about to be written.
+	payloads bool
 }
 
 func (c context) reads() bool { return c.out && !c.overlaid }
@@ -170,12 +177,13 @@ func (b *Binder) bind(t btf.Type, c context) (btf.Type, error) {
 	case *btf.Pointer:
 		bound, err = b.pointer(t, c)
 	case *btf.Array:
+		c.last = false
 		bound, err = b.bind(t.Type, c)
 		bound = arrayOf(bound, t.Nelems)
 	case *btf.Struct:
 		bound, err = b.structure(t, c)
 	case *btf.Union:
-		c.overlaid = true
+		c.overlaid, c.last = true, false
 		union := &btf.Union{Name: t.Name, Size: t.Size}
 		union.Members, err = b.members(t.Members, t.Name, c, false)
 		bound = union
@@ -205,7 +213,9 @@ func (b *Binder) pointer(t *btf.Pointer, c context) (btf.Type, error) {
 	if size, err := btf.Sizeof(target.t); err != nil || size == 0 || isByte(target.t) || !c.reads() || c.depth == 0 {
 		return voidPointer(), nil //nolint:nilerr // what has no size is not followed
 	}
-	bound, err := b.bind(target.t, context{out: true, depth: c.depth - 1, kernel: c.kernel || target.kernel})
+	inner := c.inner()
+	inner.depth, inner.kernel, inner.nested, inner.followed, inner.last = c.depth-1, c.kernel || target.kernel, c.nested, true, true
+	bound, err := b.bind(target.t, inner)
 	return &btf.Pointer{Target: bound}, err
 }
 
@@ -216,31 +226,84 @@ func isByte(t btf.Type) bool {
 
 func (b *Binder) structure(t *btf.Struct, c context) (btf.Type, error) {
 	known := knownAs(t, c)
-	members, err := b.members(t.Members, t.Name, c, false)
+	peeks, err := b.peeksOf(t, known, c)
 	if err != nil {
 		return nil, err
 	}
-	bound := &btf.Struct{Name: t.Name, Size: t.Size, Members: members}
-	if known == "" || c.muted {
-		return bound, nil
+	bound := &btf.Struct{Name: t.Name, Size: t.Size}
+	own, inner := t.Members, c
+	switch {
+	case known == knownSocket && c.brief:
+		own, inner.brief = []btf.Member{{Name: "common", Type: socketCommon(t)}}, false
+		if t.Name == "sock_common" {
+			own = t.Members
+		}
+	case known != "" && !isRow(known):
+		inner.brief = false
+	case len(peeks) > 0 && c.brief && (c.kernel || !isRow(known)):
+		own = nil
+	case len(peeks) > 0 && !isRow(known):
+		inner.peeks = false // a string's own members would only repeat it
 	}
-	return note(bound, noteKnown, known), nil
+	if bound.Members, err = b.members(own, t.Name, inner, false); err != nil {
+		return nil, err
+	}
+	var result btf.Type = bound
+	if isFixed := known == knownSocket || known == knownAddress || known == knownInet6; c.brief && !isFixed && !isRow(known) || c.brief && own == nil {
+		lists := slices.DeleteFunc(slices.Clone(bound.Members), func(m btf.Member) bool { return m.Name != "@" })
+		kept, partial := briefMembers(bound.Members, known)
+		if bound.Members = append(kept, lists...); partial || len(own) < len(t.Members) {
+			result = note(bound, notePartial)
+		}
+	}
+	if bound.Members = append(bound.Members, peeks...); c.brief && c.last && known != knownAddress {
+		bound.Size = usedSize(t.Size, bound.Members)
+	}
+	if known == "" || c.muted {
+		return result, nil
+	}
+	return note(result, noteKnown, known), nil
+}
+
+// peeksOf returns the peeks that read what a struct means.
+func (b *Binder) peeksOf(t *btf.Struct, known string, c context) ([]btf.Member, error) {
+	switch {
+	case !c.peeks || c.overlaid || c.muted:
+		return nil, nil
+	case isRow(known):
+		return b.rowPeeks(t, rowOf(t.Name), c)
+	case c.kernel || c.payloads && t.Name == "iovec":
+		return b.payloadPeek(t, c), nil
+	}
+	return b.programPeeks(t, c)
 }
 
 // members binds the members of a struct or union, or the arguments of a site.
 func (b *Binder) members(members []btf.Member, owner string, c context, arguments bool) ([]btf.Member, error) {
 	bound := make([]btf.Member, 0, len(members))
+	var peeks []btf.Member
 	for i, member := range members {
-		if base, _, isVirtual := virtual.AsBase(member); isVirtual {
+		if base, _, isVirtual := hidden.AsBase(member); isVirtual {
 			bound = append(bound, btf.Member{Name: base.TypeName(), Type: note(&btf.Void{}, noteAbsent, "virtual base")})
+			continue
+		} else if hidden.Is(member) {
 			continue
 		}
 		inner := c
+		inner.last = false
 		inner.muted = carriesMeaning(owner, member)
 		var t btf.Type
 		var err error
 		if c.reads() && i+1 < len(members) {
 			t, err = b.counted(member, members[i+1], owner, c, arguments)
+		}
+		if c.reads() && c.peeks && i+1 < len(members) && t == nil && err == nil {
+			var list []btf.Member
+			list, err = b.listPeek(member, members[i+1], owner, inner)
+			peeks = append(peeks, list...)
+		}
+		if member.Name == "_M_str" && c.reads() && i > 0 { // a string_view's, which no NUL ends
+			t = noteNumbers(voidPointer(), noteCounted, b.limits.String, int(members[i-1].Offset.Bytes())-int(member.Offset.Bytes()), 8)
 		}
 		if t == nil && err == nil {
 			t, err = b.named(member, owner, inner)
@@ -250,7 +313,7 @@ func (b *Binder) members(members []btf.Member, owner string, c context, argument
 		}
 		bound = append(bound, btf.Member{Name: member.Name, Type: t, Offset: member.Offset, BitfieldSize: member.BitfieldSize})
 	}
-	return bound, nil
+	return append(bound, peeks...), nil
 }
 
 // named binds one member. The members of an anonymous one count as its owner's.
@@ -261,12 +324,21 @@ func (b *Binder) named(member btf.Member, owner string, c context) (btf.Type, er
 	// The copy takes its owner's name. It is made once each time the owner is bound.
 	switch t := btf.UnderlyingType(member.Type).(type) {
 	case *btf.Struct:
-		c.muted = true
-		return b.bind(&btf.Struct{Name: owner, Size: t.Size, Members: t.Members}, c)
+		members, err := b.nestedMembers(t.Members, owner, c)
+		return &btf.Struct{Name: owner, Size: t.Size, Members: members}, err
 	case *btf.Union:
 		return b.bind(&btf.Union{Name: owner, Size: t.Size, Members: t.Members}, c)
 	}
 	return b.bind(member.Type, c)
+}
+
+func (b *Binder) nestedMembers(members []btf.Member, owner string, c context) ([]btf.Member, error) {
+	if b.nesting >= maxNesting/2 {
+		return nil, errNesting
+	}
+	b.nesting++
+	defer func() { b.nesting-- }()
+	return b.members(members, owner, c, false)
 }
 
 // counted binds a pointer whose length is in the member after it, and returns nil for any other.

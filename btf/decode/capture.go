@@ -33,6 +33,17 @@ const (
 	opRelLoc         // likewise, counted from the end of the field
 	opPath           // the path of a dentry, whose mount is at Other
 	opDentry         // the path of a dentry within its file system
+
+	// A peek reads what a struct means: see peek.go. It goes by a cursor and a count, which the operations after it set.
+	opPeek   // Size bytes at Other from the cursor or, if Offset is not 0, count times that many, up to Size. Parent is its tag, and with Width a fault is none
+	opRoot   // the cursor goes to the struct
+	opLoad   // it follows the pointer at Other from it, but for the bits of Size
+	opCount  // the count is the Width bytes at Other from the struct or, with Size, from the cursor
+	opMask   // it is shifted right by Width, and keeps the bits of Size
+	opSkip   // the cursor moves on by it or, with Size, back to the struct
+	opSpan   // it is an address, and becomes the number of elements of Size bytes from the cursor up to that
+	opWhen   // the peek is left out unless the count is Other<<32|Size
+	opUnless // or if it is
 )
 
 // Op is one step of a capture plan: struct kt_capture_op.
@@ -103,6 +114,9 @@ func (l *opList) scan(in region, t *Type, offset int) {
 		op.Parent, op.Offset, op.Other = in.slot, op.Offset+uint16(offset), op.Other+int32(offset)
 		l.ops = append(l.ops, op)
 	}
+	for i := range t.peeks {
+		l.addPeek(&t.peeks[i], Op{Code: opRoot, Parent: in.slot, Offset: uint16(offset)})
+	}
 	for _, member := range t.Members {
 		l.scan(in, member.Type, offset+member.Offset)
 	}
@@ -129,6 +143,17 @@ func (l *opList) scan(in region, t *Type, offset int) {
 	}
 }
 
+func (l *opList) addPeek(p *peek, root Op) {
+	if len(p.ops) == 0 { // only in a damaged recording
+		return
+	}
+	last := len(p.ops) - 1
+	read := p.ops[last]
+	read.Parent = p.tag
+	l.ops = append(append(l.ops, root), p.ops[:last]...)
+	l.follow(pendingPointer{read, p.target})
+}
+
 func (l *opList) follow(p pendingPointer) {
 	if p.target != nil && p.target.captures && l.slots+1 < maxSlots {
 		l.slots++
@@ -137,7 +162,7 @@ func (l *opList) follow(p pendingPointer) {
 	}
 	l.ops = append(l.ops, p.op)
 	// A dentry's path is found from its address, which only its pointer has.
-	if p.target != nil && p.target.meaning != nil && p.target.meaning.name == knownDentry {
+	if p.target != nil && p.target.meaning != nil && p.target.meaning.name == knownDentry && p.op.Code != opPeek {
 		l.ops = append(l.ops, Op{Code: opDentry, Parent: p.op.Parent, Offset: p.op.Offset})
 	}
 }

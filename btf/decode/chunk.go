@@ -7,7 +7,7 @@ package decode
 //	u16 length   of the data, which is padded to 8 bytes
 //	u8  code     the operation
 //	u8  mark     a chunkMark
-//	u16 unused
+//	u16 tag      which of a struct's peeks it is
 //
 // The record's last 8 bytes are its trailer:
 //
@@ -43,6 +43,8 @@ func (c chunk) next() int32  { return c.start + (int32(uint16(c.header>>16))+7)&
 func (c chunk) code() opCode { return opCode(c.header >> 32) }
 func (c chunk) mark() uint8  { return uint8(c.header >> 40) }
 
+func (c chunk) tag() uint16 { return uint16(c.header >> 48) }
+
 func makeHeader(from int32, length int, code opCode, mark uint8) uint64 {
 	return uint64(uint16(from)) | uint64(uint16(length))<<16 | uint64(code)<<32 | uint64(mark)<<40
 }
@@ -71,10 +73,12 @@ func chunkAt(record []byte, offset int32) chunk {
 }
 
 // find returns the chunk that an operation made from the pointer at from.
-func (v Value) find(from int32, code opCode) chunk {
+func (v Value) find(from int32, code opCode) chunk { return v.findTagged(from, code, 0) }
+
+func (v Value) findTagged(from int32, code opCode, tag uint16) chunk {
 	record := v.record()
 	c := chunkAt(record, firstChunk(record))
-	for c.found() && (c.from() != from || c.code() != code) {
+	for c.found() && (c.from() != from || c.code() != code || c.tag() != tag) {
 		c = chunkAt(record, c.next())
 	}
 	return c
@@ -84,7 +88,7 @@ func (v Value) find(from int32, code opCode) chunk {
 func (v Value) source() int32 {
 	record := v.record()
 	for c := chunkAt(record, firstChunk(record)); c.found(); c = chunkAt(record, c.next()) {
-		if c.start == v.off {
+		if c.start == v.off && c.code() != opPeek {
 			return c.from()
 		}
 	}

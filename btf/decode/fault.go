@@ -36,7 +36,7 @@ func Mend(record []byte, read func(o *Origin, size int) []byte) []byte {
 	record = bytes.Clone(record)
 	for c := chunkAt(record, firstChunk(record)); c.found(); c = chunkAt(record, c.next()) {
 		data, mark, found := c.recover(record, read)
-		mended := chunk{makeHeader(c.from(), len(data), c.code(), mark), c.start}
+		mended := chunk{makeHeader(c.from(), len(data), c.code(), mark) | uint64(c.tag())<<48, c.start}
 		growth := mended.next() - c.next()
 		if !found || len(record)+int(growth) > object.MaxRecord {
 			continue

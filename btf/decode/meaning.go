@@ -22,6 +22,8 @@ const (
 	knownSocket   = "sock"
 	knownAddress  = "sockaddr"
 	knownInet6    = "in6_addr"
+	// knownRow is that of a struct which has a row.
+	knownRow = "row"
 )
 
 const (
@@ -35,7 +37,9 @@ const (
 
 // knownAs returns the meaning of a struct, or "".
 func knownAs(t *btf.Struct, c context) string {
-	switch {
+	switch r := rowOf(t.Name); {
+	case r != nil && r.anywhere && (c.out || t.Name == "time.Time"):
+		return knownRow
 	case !c.out:
 		return ""
 	case hasWord("sockaddr sockaddr_unsized sockaddr_in sockaddr_in6 sockaddr_un sockaddr_storage __kernel_sockaddr_storage", t.Name):
@@ -44,8 +48,10 @@ func knownAs(t *btf.Struct, c context) string {
 		return knownInet6
 	case !c.kernel:
 		return ""
-	case t.Name == "task_struct":
+	case t.Name == "task_struct" && !(c.brief && c.peeks):
 		return knownTask
+	case r != nil:
+		return knownRow
 	case isSocket(t):
 		return knownSocket
 	case c.reads() && hasWord("file path dentry filename", t.Name):
@@ -55,19 +61,23 @@ func knownAs(t *btf.Struct, c context) string {
 }
 
 // isSocket reports whether a struct starts with a sock_common, as tcp_sock does four levels down.
-func isSocket(t btf.Type) bool {
+func isSocket(t btf.Type) bool { return socketCommon(t) != nil }
+
+func socketCommon(t btf.Type) btf.Type {
 	for range 8 {
 		members := object.Members(t)
 		if len(members) == 0 {
-			return false
+			return nil
 		}
 		if btf.UnderlyingType(t).TypeName() == "sock_common" {
-			return true
+			return t
 		}
 		t = members[0].Type
 	}
-	return false
+	return nil
 }
+
+func isRow(known string) bool { return known == knownRow }
 
 // carriesMeaning reports whether a member would only repeat the meaning of its owner.
 func carriesMeaning(owner string, member btf.Member) bool {
@@ -99,7 +109,7 @@ func meaningOf(name string, t *Type) *meaning {
 		}
 		needed = []string{"skc_family", "skc_num", "skc_dport", "skc_rcv_saddr", "skc_daddr"}
 		optional = []string{"skc_v6_rcv_saddr", "skc_v6_daddr"}
-	case knownAddress, knownInet6, knownDentry:
+	case knownAddress, knownInet6, knownDentry, knownRow:
 	default:
 		return nil
 	}
@@ -144,6 +154,21 @@ type Meaning struct {
 	Path bool
 	// Complete is set when the struct's members have nothing to add.
 	Complete bool
+	// Safe is set if the text has several words, in which all that was traced is quoted already.
+	Safe bool
+}
+
+// Summary is Meaning, with the names of functions. With guess it also goes by the name of a struct that an older ktrace gave no meaning.
+func (v Value) Summary(scratch []byte, name Namer, guess bool) (Meaning, bool) {
+	m := v.Type.meaning
+	if r := v.Type.row; r != nil && (m != nil && m.name == knownRow || m == nil && guess) {
+		text := r.format(parts{v, name})
+		return Meaning{Bytes: Bytes{Data: append(scratch[:0], text...)}, Safe: true}, text != ""
+	}
+	if m == nil || m.name == knownRow {
+		return Meaning{}, false
+	}
+	return v.Meaning(scratch)
 }
 
 // Meaning returns the meaning of a Struct, if it has one. Its text may be built in scratch.
@@ -151,6 +176,9 @@ func (v Value) Meaning(scratch []byte) (Meaning, bool) {
 	m := v.Type.meaning
 	if m == nil {
 		return Meaning{}, false
+	}
+	if m.name == knownRow {
+		return v.Summary(scratch, nil, false)
 	}
 	part := func(i int) Value { return v.at(m.parts[i].Type, m.parts[i].Offset) }
 	for i := range m.parts {

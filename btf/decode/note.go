@@ -27,6 +27,9 @@ const (
 	noteAt      verb = "at"      // on a pointer that stands for its target
 	noteArgs    verb = "args"    // likewise, for a site's arguments
 	noteDataLoc verb = "dataloc" // on a pointer to an empty array: a tracepoint's 4-byte locator
+	notePeek    verb = "peek"    // ROLE OPERATIONS LABEL, on the type of a member that is none: see peek.go
+	notePartial verb = "partial" // on a struct of which members were left out
+	noteCode    verb = "code"    // on a word that may be an address in the kernel's code
 	noteRelLoc  verb = "relloc"  // likewise
 )
 

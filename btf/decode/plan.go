@@ -62,6 +62,9 @@ func (p *planner) build(bound btf.Type) (Type, error) {
 		return Type{Kind: Void}, nil
 	case *btf.Int:
 		t := Type{Kind: Int, Size: int(bound.Size), Signed: bound.Encoding == btf.Signed}
+		if bound.Name == GoDuration {
+			t.Name = GoDuration
+		}
 		if bound.Encoding == btf.Bool {
 			t.Kind = Bool
 		}
@@ -141,7 +144,7 @@ func (p *planner) array(bound *btf.Array) (Type, error) {
 	if integer, ok := bound.Type.(*btf.Int); ok && object.IsChar(integer) {
 		return Type{Kind: String, Size: length}, nil
 	}
-	t := Type{Kind: Array, Size: min(length*element.Size, maxSize), Elem: element, length: length}
+	t := Type{Kind: Array, Size: min(length*element.Size, maxSize), Elem: element, length: length, peekLevel: element.peekLevel}
 	if element.Size > 0 {
 		t.Symbolic, t.captures = element.Symbolic, element.captures && length > 0
 		t.weight = min(length, object.MaxRecord/element.Size+1) * (element.weight + 1)
@@ -152,10 +155,17 @@ func (p *planner) array(bound *btf.Array) (Type, error) {
 func (p *planner) structure(name string, size uint32, members []btf.Member) (Type, error) {
 	t := Type{Kind: Struct, Name: name, Size: int(min(size, maxSize))}
 	for _, member := range members {
+		if typedef, ok := member.Type.(*btf.Typedef); ok && strings.HasPrefix(typedef.Name, "@"+string(notePeek)+" ") {
+			if err := p.addPeek(&t, typedef); err != nil {
+				return Type{}, err
+			}
+			continue
+		}
 		inner, err := p.typeOf(member.Type)
 		if err != nil {
 			return Type{}, err
 		}
+		t.peekLevel = max(t.peekLevel, inner.peekLevel)
 		t.weight += inner.weight + 1
 		t.Symbolic, t.captures = t.Symbolic || inner.Symbolic, t.captures || inner.captures
 		offset := int(min(member.Offset.Bytes(), maxSize))
@@ -173,6 +183,13 @@ func (p *planner) structure(name string, size uint32, members []btf.Member) (Typ
 				part.Offset += offset
 				t.Members = append(t.Members, part)
 			}
+		}
+	}
+	t.numberPeeks()
+	t.row = rowFor(&t)
+	for _, telling := range tellingMembers(members, t.weight) {
+		if i := slices.IndexFunc(t.Members, func(m Member) bool { return m.Name == telling.Name }); i >= 0 {
+			t.Telling = append(t.Telling, i)
 		}
 	}
 	return t, checkPointersApart(&t)
@@ -211,6 +228,10 @@ func (p *planner) noted(t Type, name string) (Type, error) {
 		return markedType(t.Size, arguments)
 	case v == noteTuple && t.Kind == Struct:
 		t.Kind = Tuple
+	case v == notePartial && t.Kind == Struct:
+		t.Partial = true
+	case v == noteCode && t.Size == 8 && (t.Kind == Int || isPointer && !isFollowed):
+		t.MayBeCode, t.Symbolic = true, true
 	case v == noteBare && t.Kind == Struct && len(t.Members) == 1:
 		t.Bare = true
 	case v == noteSize && n[0] >= t.Size && t.Kind != String && t.storage == inline && !isScalar(&t):

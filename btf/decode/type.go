@@ -85,6 +85,13 @@ type Type struct {
 	// Symbolic is set when the value or a part of it needs a name to be looked up.
 	Symbolic bool
 
+	// Partial is set on a Struct of which only the telling members were captured.
+	Partial bool
+	// Telling lists the members of a Struct that are worth a brief view, the best first.
+	Telling []int
+	// MayBeCode is set on an Int or a Pointer that has a symbol if Value.IsCode holds.
+	MayBeCode bool
+
 	// These come from the object's marker.
 	Mark   object.Mark
 	Mode   string
@@ -96,9 +103,12 @@ type Type struct {
 	storage     storage
 	enumerators map[uint64]string
 	meaning     *meaning
-	capture     Op   // for a captured value: the operation, less its place
-	captures    bool // the value or a part of it has an operation
-	weight      int  // how many values a walk can meet without following a pointer
+	row         *boundRow // by the struct's name, even in a recording that gave it no meaning
+	peeks       []peek
+	peekLevel   uint16 // how many structs with peeks lie in one another in it
+	capture     Op     // for a captured value: the operation, less its place
+	captures    bool   // the value or a part of it has an operation
+	weight      int    // how many values a walk can meet without following a pointer
 }
 
 // openLength is the length of an array that takes up all of its chunk.

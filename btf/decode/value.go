@@ -286,16 +286,33 @@ func (v Value) Strings() iter.Seq[Bytes] {
 	}
 }
 
+// IsCode reports whether a value that MayBeCode lies where x86-64 or arm64 has the kernel and its modules.
+func (v Value) IsCode() bool {
+	address := v.Uint()
+	return v.Type.MayBeCode && (address>>31 == 1<<33-1 && address>>24 != 1<<40-1 || address>>32 == 0xffff8000)
+}
+
 // Walk calls visit with each part of the value that needs a name looked up:
 // stacks, symbols, function pointers, cgroups and users.
 func (v Value) Walk(visit func(Value)) {
 	if !v.Type.Symbolic || !v.Present() {
 		return
 	}
+	if v.Type.MayBeCode {
+		if v.IsCode() {
+			visit(v)
+		}
+		return
+	}
 	switch v.Type.Kind {
 	case Struct, Tuple:
 		for i := range v.Type.Members {
 			v.Member(i).Walk(visit)
+		}
+		for i := range v.Type.peeks {
+			if target, content := v.peek(&v.Type.peeks[i]); content.State == Whole || content.State == Cut {
+				target.Walk(visit)
+			}
 		}
 	case Array:
 		n, _ := v.Len()

@@ -10,8 +10,8 @@ import (
 
 	"github.com/cilium/ebpf/btf"
 
+	"github.com/ktrace/ktrace/internal/hidden"
 	"github.com/ktrace/ktrace/internal/location"
-	"github.com/ktrace/ktrace/internal/virtual"
 )
 
 // deepest bounds how types may nest, in case they form a loop.
@@ -22,6 +22,8 @@ const deepest = 200
 type body struct {
 	of     btf.Type
 	offset dwarf.Offset
+	// holds names the Go interface that it stands for, if any.
+	holds string
 }
 
 func byteType() *btf.Int { return &btf.Int{Name: "u8", Size: 1} }
@@ -83,6 +85,9 @@ func (p *Program) build(entry *dwarf.Entry, depth int) btf.Type {
 	case dwarf.TagUnspecifiedType:
 		return &btf.Pointer{Target: &btf.Void{}}
 	case dwarf.TagTypedef:
+		if kind, _ := number(entry, attrGoKind); kind == goInterface {
+			return p.goInterface(entry)
+		}
 		if strings.HasPrefix(nameOf(entry), ".param") { // Go's name for a type in a generic function
 			return p.typeOf(entry, depth)
 		}
@@ -184,6 +189,10 @@ func (p *Program) composite(entry *dwarf.Entry, depth int) (t btf.Type) {
 		if offset, defined := p.definitionOf(entry); defined {
 			return p.convert(offset, depth+1)
 		}
+		if known := p.knownString(entry); known != nil {
+			p.indirect[known] = true
+			return known
+		}
 		if isUnion {
 			return &btf.Fwd{Name: name, Kind: btf.FwdUnion}
 		}
@@ -193,10 +202,11 @@ func (p *Program) composite(entry *dwarf.Entry, depth int) (t btf.Type) {
 	default:
 		t = &btf.Struct{Name: name, Size: sizeOf(entry)}
 	}
-	if convention, _ := number(entry, dwarf.AttrCalling); convention == conventionByReference {
-		p.indirect[t] = true
+	// clang says how a class is passed, but not which of its constructors are defaulted.
+	if convention, stated := number(entry, dwarf.AttrCalling); stated {
+		p.indirect[t] = convention == conventionByReference
 	}
-	p.pending = append(p.pending, body{t, entry.Offset})
+	p.pending = append(p.pending, body{of: t, offset: entry.Offset})
 	return t
 }
 
@@ -241,19 +251,23 @@ func (p *Program) checkFinite(t btf.Type, depth int) {
 
 // members leaves out what is static, has no fixed place, or does not lie within size.
 func (p *Program) members(b body, size uint32) (members []btf.Member) {
+	facts := p.dynamicTypes(b.holds)
 	for _, child := range p.children(b.offset) {
-		if p.forcesIndirect(b.of, child) {
+		if _, known := p.indirect[b.of]; !known && p.forcesIndirect(b.of, child) {
 			p.indirect[b.of] = true
 		}
 		if child.Tag == dwarf.TagVariantPart { // the payload of a Rust enum
-			return []btf.Member{{Name: "bytes", Type: bytesType(size)}}
+			return append([]btf.Member{{Name: "bytes", Type: bytesType(size)}}, p.variants(child)...)
+		}
+		if child.Tag == dwarf.TagTemplateTypeParameter && nameOf(child) == "T" && strings.HasPrefix(b.of.TypeName(), "Vec<") {
+			facts = append(facts, hidden.Element(p.typeOf(child, 0)))
 		}
 		if child.Tag != dwarf.TagMember && child.Tag != dwarf.TagInheritance || flag(child, dwarf.AttrDeclaration) {
 			continue
 		}
 		t := p.typeOf(child, 0)
 		if distance, isVirtual := virtualDistance(child); isVirtual {
-			members = append(members, virtual.Base(t, distance))
+			members = append(members, hidden.Base(t, distance))
 			continue
 		}
 		width, err := btf.Sizeof(t)
@@ -266,7 +280,7 @@ func (p *Program) members(b body, size uint32) (members []btf.Member) {
 			members = append(members, btf.Member{Name: nameOf(child), Type: t, Offset: btf.Bits(start), BitfieldSize: btf.Bits(bits)})
 		}
 	}
-	return members
+	return append(members, facts...)
 }
 
 // virtualDistance returns how far below the start of its table of methods an object has the offset of a virtual base.

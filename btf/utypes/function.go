@@ -159,8 +159,8 @@ func (p *Program) having(entry *dwarf.Entry, attribute dwarf.Attr) *dwarf.Entry 
 
 func (p *Program) isIndirect(t btf.Type) bool {
 	t = btf.UnderlyingType(t)
-	if p.indirect[t] {
-		return true
+	if indirect, known := p.indirect[t]; known {
+		return indirect
 	}
 	switch t := t.(type) {
 	case *btf.Array:

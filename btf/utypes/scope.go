@@ -219,7 +219,7 @@ func (l *locator) variable(entry *dwarf.Entry, first bool) (v location.Variable,
 	}
 	v.Location = l.locate(entry, dwarf.AttrLocation, size, first)
 	_, isIncoming := l.incoming(v.Location.Address(size))
-	if v.Location.InFrame && l.unready != "" && !(l.trustsLists && (v.Location.Listed || isIncoming)) {
+	if v.Location.InFrame && l.unready != "" && (!l.trustsLists || !v.Location.Listed && !isIncoming) {
 		v.Location = location.Location{Lacking: l.unready, InFrame: true, Listed: v.Location.Listed}
 	}
 	// Rust passes a large value by a pointer, and where that is on the stack LLVM takes it for the value.

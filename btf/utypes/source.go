@@ -14,6 +14,8 @@ type Source struct {
 	SharedStrings []byte
 	// Sections holds the sections behind Data, by names such as "info". Without it no value has a location.
 	Sections map[string][]byte
+	// Go is set for a Go program.
+	Go func() GoRuntime
 	// Split, if set, reads the unit that a skeleton stands for. It is given the unit's part of .debug_addr.
 	Split func(skeleton *dwarf.Entry, id uint64, addresses []byte) (*dwarf.Data, map[string][]byte, error)
 }

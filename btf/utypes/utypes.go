@@ -47,6 +47,8 @@ type Program struct {
 	nextBase dwarf.Offset
 	units    []*unit
 	spans    []unitSpan
+	// goTypes holds those that Go's runtime knows, by name.
+	goTypes map[string]*dwarf.Entry
 	// narrow is set in a 32-bit program.
 	narrow bool
 	// narrowPointers holds what each integer is that stands for one of its pointers.

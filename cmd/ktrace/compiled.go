@@ -31,7 +31,7 @@ func (c *compiled) printIn(cmd *cobra.Command) {
 		if err := print.check(); err != nil {
 			return err
 		}
-		return run.run(cmd, p, print.open)
+		return print.run(cmd, &run, p)
 	})
 }
 

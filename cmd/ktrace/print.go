@@ -1,16 +1,20 @@
 package main
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"os"
+	"path/filepath"
 	"slices"
 	"strings"
 
+	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
 	"golang.org/x/sys/unix"
 	"golang.org/x/term"
 
+	"github.com/ktrace/ktrace/bpf/diag"
 	"github.com/ktrace/ktrace/runtime/event"
 	"github.com/ktrace/ktrace/runtime/output"
 	"github.com/ktrace/ktrace/runtime/trace"
@@ -18,7 +22,7 @@ import (
 
 // printFlags say how and where events are printed.
 type printFlags struct {
-	format, file, buffering string
+	format, file, buffering, view string
 }
 
 var bufferings = map[string]output.Buffering{"line": output.BufferBatch, "none": output.BufferNone, "full": output.BufferFull}
@@ -33,6 +37,7 @@ func formatNames() (names []string) {
 func (f *printFlags) register(flags *pflag.FlagSet) {
 	flags.StringVarP(&f.format, "format", "f", "text", "print as `FORMAT`: "+strings.Join(formatNames(), ", "))
 	flags.StringVarP(&f.file, "output", "o", "", "write the data to `FILE`, not to standard output")
+	flags.StringVar(&f.view, "view", "", "show structs in the `VIEW` brief or full; the default is brief on a terminal")
 	flags.StringVarP(&f.buffering, "buffering", "B", "line", "buffer the output by `MODE`: none, line or full")
 }
 
@@ -45,10 +50,37 @@ func (f *printFlags) check() error {
 	if _, known := bufferings[f.buffering]; !known {
 		return fmt.Errorf("-B is none, line or full, not %q", f.buffering)
 	}
+	if f.view != "" && f.view != "brief" && f.view != "full" {
+		return fmt.Errorf("--view is brief or full, not %q", f.view)
+	}
 	if output.Formats()[index].Binary && f.file == "" && term.IsTerminal(unix.Stdout) {
 		return fmt.Errorf("the %s format is not for a terminal: name a file with -o", f.format)
 	}
 	return nil
+}
+
+// isBrief reports whether the text has the brief view. A script's own choice holds unless the flag is given.
+func (f *printFlags) isBrief(scripts string) bool {
+	if view := cmp.Or(f.view, scripts); view != "" {
+		return view == "brief" && f.format == "text"
+	}
+	return f.format == "text" && f.file == "" && term.IsTerminal(unix.Stdout)
+}
+
+// formatsByExtension holds the formats that a file's name suggests.
+var formatsByExtension = map[string]string{".html": "flame", ".json": "json", ".folded": "folded", ".pprof": "pprof", ".gz": "pprof"}
+
+// run runs a program that prints.
+func (f *printFlags) run(cmd *cobra.Command, run *runFlags, p *program) error {
+	run.brief = f.isBrief(p.object.Manifest.Config["view"])
+	f.warnOfName(cmd, run.noWarnings)
+	return run.run(cmd, p, f.open)
+}
+
+func (f *printFlags) warnOfName(cmd *cobra.Command, noWarnings bool) {
+	if format := formatsByExtension[filepath.Ext(f.file)]; format != "" && !cmd.Flags().Changed("format") && !noWarnings {
+		cmd.PrintErrln(&diag.Message{Text: fmt.Sprintf("%s will hold text: its name does not choose the format", f.file), Hint: "add -f " + format, Warning: true})
+	}
 }
 
 // open is the sinkOpener of a run that prints.

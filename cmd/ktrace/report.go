@@ -153,9 +153,10 @@ func (f *reportFlags) replay(cmd *cobra.Command, reader *recording.Reader, path 
 	if err != nil {
 		return err
 	}
+	f.print.warnOfName(cmd, f.noWarnings)
 	sink, err := f.print.newSink(output.Options{
 		Names: reader.Names(), Zone: reader.Header().Zone.Location(),
-		Stderr: cmd.ErrOrStderr(), Quiet: f.quiet, NoWarnings: f.noWarnings,
+		Stderr: cmd.ErrOrStderr(), Quiet: f.quiet, NoWarnings: f.noWarnings, Brief: f.print.isBrief(""),
 	})
 	if err != nil {
 		return err

@@ -116,7 +116,7 @@ func (f *rootFlags) execute(cmd *cobra.Command, args []string) error {
 	if p == nil {
 		return err
 	}
-	return f.run.run(cmd, p, f.print.open)
+	return f.print.run(cmd, &f.run, p)
 }
 
 func buildVersion() string {

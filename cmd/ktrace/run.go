@@ -54,6 +54,8 @@ type runFlags struct {
 
 	unsafe, dryRun, missingKeys bool
 	quiet, verbose, noWarnings  bool
+	// brief is no flag of its own: see printFlags.
+	brief bool
 }
 
 func (f *runFlags) register(flags *pflag.FlagSet) {
@@ -107,7 +109,7 @@ func (f *runFlags) traceOptions(cmd *cobra.Command, p *program) (options trace.O
 	options = trace.Options{
 		Parameters: p.parameters, Named: p.named, Finder: p.finder, Getenv: os.Getenv,
 		PID: f.pid, Follow: f.follow, Duration: time.Duration(f.duration), Count: f.count,
-		Depth: f.depth, Stacks: f.stacks, UnwindPIDs: f.unwindPIDs, Status: f.status, Vmlinux: cmp.Or(f.vmlinux, os.Getenv("BPFTRACE_VMLINUX")), DebugDirs: f.allDebugDirs(),
+		Depth: f.depth, Brief: f.brief, Stacks: f.stacks, UnwindPIDs: f.unwindPIDs, Status: f.status, Vmlinux: cmp.Or(f.vmlinux, os.Getenv("BPFTRACE_VMLINUX")), DebugDirs: f.allDebugDirs(),
 		Unsafe: f.unsafe, MissingKeys: f.missingKeys, PrintMapsOn: unix.SIGUSR1,
 		Warn: func(warning *diag.Message) { f.warn(cmd, warning) },
 		Live: func() {
@@ -175,7 +177,7 @@ func (f *runFlags) run(cmd *cobra.Command, p *program, open sinkOpener) (err err
 	}
 	defer func() { err = errors.Join(err, tracer.Close()) }()
 
-	messages := output.Options{Names: tracer.Names(), Stderr: cmd.ErrOrStderr(), Quiet: f.quiet, NoWarnings: f.noWarnings}
+	messages := output.Options{Names: tracer.Names(), Stderr: cmd.ErrOrStderr(), Quiet: f.quiet, NoWarnings: f.noWarnings, Brief: f.brief}
 	if f.dryRun {
 		return reportAttached(tracer, messages)
 	}

@@ -109,6 +109,9 @@ func (f *File) Offset(address uint64, flags elf.ProgFlag) (uint64, bool) {
 	return 0, false
 }
 
+// Read returns up to size of the bytes that are loaded at an address.
+func (f *File) Read(address, size uint64) []byte { return f.headers.bytesAt(address, size) }
+
 // Libraries returns the names of the libraries that the file needs.
 func (f *File) Libraries() (names []string) {
 	entries, texts, _ := f.headers.tableAndStrings(elf.SHT_DYNAMIC) // a damaged table names none

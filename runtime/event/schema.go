@@ -190,6 +190,9 @@ func NewBinder(o *object.Object, kernel object.Types, config object.Config, dept
 	return &Binder{manifest: o.Manifest, types: decode.NewBinder(o, kernel, limits), wording: wording}
 }
 
+// Brief makes the schemas from now on capture only what the brief view shows.
+func (b *Binder) Brief() { b.types.Brief() }
+
 // Record returns the schema of Manifest.Records[index] at a site. Those with a
 // Capture are needed before loading, for decode.SetCaptures; the rest can wait.
 func (b *Binder) Record(index int, site decode.Site) (*Schema, error) {

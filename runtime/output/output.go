@@ -35,6 +35,8 @@ type Options struct {
 	// Width is the terminal's, at which out's values wrap as a tree. 0 keeps a record on one line.
 	Width int
 	Color bool
+	// Brief is the brief view of text.
+	Brief bool
 	// Zone is the time zone of text. Nil is the local one.
 	Zone      *time.Location
 	Buffering Buffering

@@ -21,7 +21,7 @@ type textSink struct {
 func newText(w io.Writer, options Options) event.Sink {
 	return &textSink{
 		buffer:   buffer{w: w, buffering: options.Buffering},
-		printer:  render.Printer{Names: options.Names, Zone: options.Zone, Width: options.Width, Color: options.Color},
+		printer:  render.Printer{Names: options.Names, Zone: options.Zone, Width: options.Width, Color: options.Color, Brief: options.Brief},
 		terminal: options.terminal,
 	}
 }

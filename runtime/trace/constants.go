@@ -1,9 +1,11 @@
 package trace
 
 import (
+	"cmp"
 	"encoding/binary"
 	"fmt"
 	"math/rand/v2"
+	"net/netip"
 	"strconv"
 	"strings"
 
@@ -155,6 +157,15 @@ func (s *settings) bind(binding object.Binding, variable *ebpf.VariableSpec) err
 		number, err = s.Finder.KernelSymbol(binding.Name)
 	case object.BindCgroup:
 		number, err = proc.CgroupID(binding.Name)
+	case object.BindAddressStart, object.BindAddressEnd:
+		address, wrong := netip.ParseAddr(cmp.Or(s.Named[binding.Name], "::"))
+		if wrong != nil {
+			return fmt.Errorf("option --%s: %q is neither an IPv4 nor an IPv6 address", binding.Name, s.Named[binding.Name])
+		}
+		bytes := address.As16()
+		if number = binary.LittleEndian.Uint64(bytes[:]); binding.Kind == object.BindAddressEnd {
+			number = binary.LittleEndian.Uint64(bytes[8:])
+		}
 	case object.BindSyscallNames:
 		return putSyscallNames(variable)
 	default:

@@ -14,6 +14,7 @@ import (
 
 // A delivery turns the records of the rings into events, and does what the others ask of user space.
 type delivery struct {
+	packets pcapFiles
 	*settings
 	reader    *ring.Reader
 	schemas   *schemas
@@ -107,6 +108,8 @@ func (d *delivery) take(cpu int, data []byte) error {
 		return d.cat(record)
 	case object.System:
 		return d.system(record)
+	case object.Packet:
+		return d.packets.write(record, d.clock)
 	case object.Unwatch:
 		return d.unwatch(record.Fields().Member(0).Uint())
 	}

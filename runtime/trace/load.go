@@ -126,6 +126,10 @@ func (t *Tracer) load(ctx context.Context, obj *object.Object, s *settings) erro
 		return err
 	}
 
+	packets, err := openPcapFiles(s.manifest, &t.closers)
+	if err != nil {
+		return err
+	}
 	t.losses = &losses{
 		manifest: s.manifest, missingKeys: s.MissingKeys, probes: t.probes, maps: t.maps, snapshots: snapshots, reader: rings.Reader, names: t.names,
 	}
@@ -134,7 +138,7 @@ func (t *Tracer) load(ctx context.Context, obj *object.Object, s *settings) erro
 		stop: t.stop, abandoned: make(chan struct{}),
 	}
 	t.delivery = &delivery{
-		settings: s, reader: rings.Reader, schemas: schemas, maps: t.maps, snapshots: snapshots, names: t.names, losses: t.losses,
+		packets: packets, settings: s, reader: rings.Reader, schemas: schemas, maps: t.maps, snapshots: snapshots, names: t.names, losses: t.losses,
 		upkeep: nameUpkeep{names: t.names, reader: rings.Reader, maps: t.maps}, unwatch: t.probes.attached.Unwatch, stop: t.stop,
 	}
 	return target.markFollowed(&s.Options, t.maps.created[object.MapFollowed])

@@ -40,6 +40,8 @@ type Options struct {
 
 	// Depth is how many levels of pointers out follows: 1 if it is 0, or NoPointers.
 	Depth int
+	// Brief has out capture only what the brief view shows.
+	Brief bool
 	// Stacks is where user stacks come from: "auto" (the default), "lbr", "cfi" or "fp".
 	Stacks string
 	// UnwindPIDs are processes whose unwind tables are loaded before the run starts, as those of Command and PID are.

@@ -38,6 +38,9 @@ func bindSchemas(run *settings, obj *object.Object, spec *ebpf.CollectionSpec, s
 		binder: event.NewBinder(obj, run.Finder.Kernel(), run.config, run.depth()),
 		sites:  sites, records: len(run.manifest.Records), bySite: make([][]*boundRecord, len(sites)),
 	}
+	if run.Brief {
+		s.binder.Brief()
+	}
 	for i := range run.manifest.Maps {
 		schema, err := s.binder.Map(i)
 		if err != nil {

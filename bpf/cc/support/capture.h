@@ -1,4 +1,4 @@
-#include "base.h"
+#include "args.h"
 #include "origin.h"
 #include "path.h"
 
@@ -17,6 +17,8 @@ enum {
 };
 
 enum { KT_OP_END, KT_OP_JUMP, KT_OP_READ, KT_OP_STRING, KT_OP_COUNTED, KT_OP_ARGV, KT_OP_DATA_LOC, KT_OP_REL_LOC, KT_OP_PATH, KT_OP_DENTRY };
+// A peek reads what a struct means. The operations after it only work out where.
+enum { KT_OP_PEEK = KT_OP_DENTRY + 1, KT_OP_ROOT, KT_OP_LOAD, KT_OP_COUNT, KT_OP_MASK, KT_OP_SKIP, KT_OP_SPAN, KT_OP_WHEN, KT_OP_UNLESS };
 enum { KT_CHUNK_LAST = KT_CUT + 1 };
 
 struct kt_capture_op {
@@ -29,7 +31,7 @@ struct kt_capture_op {
 struct kt_chunk {
 	u16 from, length;
 	u8 code, mark;
-	u16 unused;
+	u16 tag; // of a peek
 	u8 data[];
 };
 
@@ -42,6 +44,7 @@ struct kt_capture_work {
 	u32 used, from;
 	u64 faults;
 	u64 address, size; // what it reads
+	u64 root, count, live; // for a peek: its struct, a number, and whether it is still wanted
 	u16 slots[KT_CAPTURE_SLOTS]; // where chunks' data is in the record, or 0
 	struct kt_path_work path;
 };
@@ -58,15 +61,83 @@ KT_INLINE u64 kt_capture_word(const struct kt_capture_run *run, u64 offset)
 	return offset < run->capacity ? *(u64 *)(run->record + offset) : 0;
 }
 
+KT_INLINE bool kt_op_is_path(const struct kt_capture_op *op)
+{
+	return op->code == KT_OP_PATH || op->code == KT_OP_DENTRY;
+}
+
+// kt_capture_reckon runs one of the operations that lead up to a peek.
+KT_GLOBAL int kt_capture_reckon(struct kt_capture_work *work, const struct kt_capture_op *op)
+{
+	if (!work || !op || !work->live)
+		return 0;
+	u64 word = 0, operand = op->size | (u64)op->other << 32;
+	switch (op->code) {
+	case KT_OP_LOAD:
+		work->live = !kt_read(&word, 8, work->address + op->other);
+		work->address = word & ~(u64)op->size;
+		break;
+	case KT_OP_COUNT:
+		work->live = !kt_read(&word, kt_at_most(op->width, 8), (op->size ? work->address : work->root) + op->other);
+		work->count = word;
+		break;
+	case KT_OP_MASK:
+		work->count = work->count >> (op->width & 63) & op->size;
+		break;
+	case KT_OP_SKIP:
+		work->address = op->size ? work->root : work->address + work->count;
+		break;
+	case KT_OP_SPAN:
+		work->count = (work->count - work->address) / op->size;
+		break;
+	default:
+		work->live = (work->count == operand) == (op->code == KT_OP_WHEN);
+	}
+	return 0;
+}
+
+// kt_capture_has reports whether an operation's place is in the record, and sets work->from to it.
+KT_INLINE bool kt_capture_has(const struct kt_capture_run *run, const struct kt_capture_op *op, u32 base)
+{
+	run->work->from = base + op->offset;
+	return !op->parent || op->offset < (u16)(kt_capture_word(run, base - 8ULL) >> 16);
+}
+
+// kt_capture_root starts a peek at a struct: where it is if a pointer has led to it, since only its start may have been read, or else at its copy.
+KT_INLINE void kt_capture_root(const struct kt_capture_run *run, const struct kt_capture_op *op)
+{
+	struct kt_capture_work *work = run->work;
+	u32 base = work->slots[op->parent % KT_CAPTURE_SLOTS];
+	work->live = kt_capture_has(run, op, base);
+	u64 header = kt_capture_word(run, base - 8ULL);
+	u64 start = (u8)(header >> 32) == KT_OP_READ ? kt_capture_word(run, (u16)header) : kt_address_of(run->record) + base;
+	work->address = work->root = start + op->offset;
+}
+
+// kt_capture_aim_peek is kt_capture_aim for a peek, whose offset is the size of an element if it has many.
+KT_INLINE bool kt_capture_aim_peek(struct kt_capture_work *work, const struct kt_capture_op *op, struct kt_chunk *chunk)
+{
+	bool is_null = work->address + 4095 <= 4095;
+	chunk->tag = op->parent;
+	work->address += op->other;
+	work->size = op->size;
+	if (op->offset && work->count > op->size / op->offset)
+		chunk->mark = KT_CUT;
+	else if (op->offset)
+		work->size = work->count * op->offset;
+	return work->live && (!is_null || op->offset);
+}
+
 // kt_capture_aim works out what an operation reads in this turn, and reports whether it reads anything.
 KT_INLINE bool kt_capture_aim(const struct kt_capture_run *run, const struct kt_capture_op *op, struct kt_chunk *chunk)
 {
 	struct kt_capture_work *work = run->work;
 	u32 base = work->slots[op->parent % KT_CAPTURE_SLOTS], step = work->step;
 	work->step = 0;
-	if (op->parent && !base)
+	if (op->code == KT_OP_PEEK)
+		return kt_capture_aim_peek(work, op, chunk);
+	if (!kt_capture_has(run, op, base))
 		return 0;
-	work->from = base + op->offset;
 	work->address = kt_capture_word(run, work->from);
 	work->size = op->size;
 
@@ -98,7 +169,7 @@ KT_INLINE bool kt_capture_aim(const struct kt_capture_run *run, const struct kt_
 			chunk->mark = KT_CHUNK_LAST;
 			work->size = 0;
 		}
-	} else if (op->code >= KT_OP_PATH) {
+	} else if (kt_op_is_path(op)) {
 		if (!step)
 			kt_path_begin(&work->path, op->code == KT_OP_PATH ? kt_capture_word(run, base + op->other) : 0, work->address);
 		if (step < KT_PATH_MAX && kt_path_step(&work->path)) {
@@ -135,7 +206,7 @@ KT_INLINE long kt_capture_read(struct kt_capture_work *work, const struct kt_cap
 		return read - 2;
 	}
 	if (size > room) {
-		if (op->code >= KT_OP_PATH)
+		if (kt_op_is_path(op))
 			work->address += size - room;
 		size = room;
 		chunk->mark = KT_CUT;
@@ -182,6 +253,15 @@ KT_STATIC long kt_capture_turn(u32 index, const struct kt_capture_run *run)
 		work->next = op->size;
 		return 0;
 	}
+	if (op->code > KT_OP_PEEK) {
+		struct kt_capture_op writable = *op; // as a global function's argument must be
+		if (op->code == KT_OP_ROOT)
+			kt_capture_root(run, op);
+		else
+			kt_capture_reckon(work, &writable);
+		work->next++;
+		return 0;
+	}
 	u64 used = work->used;
 	KT_PIN(used);
 	if (used > run->capacity - 3 * 8) // a header, a word and the trailer
@@ -194,7 +274,9 @@ KT_STATIC long kt_capture_turn(u32 index, const struct kt_capture_run *run)
 		KT_CAPTURE_FORGET();
 		u64 length = kt_capture_read(work, op, chunk, (run->capacity - work->used - 2 * 8) & ~7ull);
 		KT_PIN(length);
-		if (length > KT_CAPTURE_READ) {
+		if (length > KT_CAPTURE_READ && op->code == KT_OP_PEEK && op->width) {
+			goto done; // the struct's pointer is not in use
+		} else if (length > KT_CAPTURE_READ) {
 			length = kt_capture_fault(run, op, chunk);
 		} else {
 			*(u64 *)(chunk->data + length) = 0;
@@ -205,6 +287,7 @@ KT_STATIC long kt_capture_turn(u32 index, const struct kt_capture_run *run)
 		chunk->code = op->code;
 		work->used += sizeof(*chunk) + (length + 7) / 8 * 8;
 	}
+done:
 	KT_CAPTURE_FORGET();
 	if (op->slot)
 		work->slots[op->slot % KT_CAPTURE_SLOTS] = kept;

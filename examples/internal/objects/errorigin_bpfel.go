@@ -167,4 +167,4 @@ func _ErroriginClose(closers ...io.Closer) error {
 //go:embed errorigin_bpfel.o
 var _ErroriginBytes []byte
 
-// SHA-256 of the generated C, then the object: ee2e3e3dc88a5858b07323543caf6ebbd534570dc8a5fdc0c051d2aefdc2cad2
+// SHA-256 of the generated C, then the object: a0fc030e0ff9bb78272049e14b9fcae387941dd5a7cc206aa1591b50b6904101

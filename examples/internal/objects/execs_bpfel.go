@@ -151,4 +151,4 @@ func _ExecsClose(closers ...io.Closer) error {
 //go:embed execs_bpfel.o
 var _ExecsBytes []byte
 
-// SHA-256 of the generated C, then the object: f8347f8d3c54943a4f4384081815a7e09f16186c1f915dea4f56e312beb45e2d
+// SHA-256 of the generated C, then the object: d7f1e14603968319d812bb7c8c585945f550afcaf742cbc287e19439f3b3d9a2

@@ -147,4 +147,4 @@ func _StraceClose(closers ...io.Closer) error {
 //go:embed strace_bpfel.o
 var _StraceBytes []byte
 
-// SHA-256 of the generated C, then the object: d067675a6423c70abf251befee969fe89d3e508b68c55d450cb341bd91099adf
+// SHA-256 of the generated C, then the object: df8f0fa571acb37234132321c9791d10fb7c651c0f07593e317dbfe421e73510

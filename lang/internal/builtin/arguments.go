@@ -66,7 +66,7 @@ func text(c Call, i int) ir.Expr {
 	if e, isParameter := c.Parameter(i); isParameter {
 		return e
 	}
-	switch e := c.InPlace(i); {
+	switch e := c.AsText(c.InPlace(i)); {
 	case e.Type().Kind == ir.String:
 		return e
 	case isBytes(e.Type()) || e.Type().Kind == ir.Pointer:

@@ -64,6 +64,8 @@ type Call interface {
 	InPlace(i int) ir.Expr
 	// ForRecord is InPlace, but gives a whole map or args as it is; with whole, also what has a Whole lowering.
 	ForRecord(i int, whole bool) ir.Expr
+	// AsText gives the text of a string of Go, Rust or C++, or of a pointer to one, and any other value as it is.
+	AsText(e ir.Expr) ir.Expr
 	// Word returns an argument that is a bare name, or "".
 	Word(i int) string
 	// Label returns the name given to an argument, or else its source text.
@@ -160,8 +162,5 @@ func Unsupported(name string) (hint string, is bool) {
 	if strings.HasPrefix(name, "__builtin_") {
 		return "it is one of bpftrace's private names: try " + strings.TrimPrefix(name, "__builtin_"), true
 	}
-	hint, is = map[string]string{
-		"skboutput": "capture packets with tcpdump, or print their bytes with buf()",
-	}[name]
-	return hint, is
+	return "", false
 }

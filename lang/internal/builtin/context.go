@@ -44,7 +44,7 @@ var context = []Builtin{
 	{
 		Name: "goid", Signatures: sigs("uint64 goid"), Where: inUserFunctions, Lower: goroutineID,
 		Doc:     "The id of the running goroutine, in a Go function. Key on it in place of `tid`, since a goroutine changes threads.",
-		Example: `uprobe:${program}:main.handle { @start[goid] = nsecs } begin { $_ = getopt("program", "./server") }`,
+		Example: `uprobe:./server:main.handle { @start[goid] = nsecs }`,
 	},
 	{
 		Name: "call_id", Signatures: sigs("uint64 call_id"), Where: inUserFunctions,

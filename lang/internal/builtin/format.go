@@ -43,6 +43,9 @@ func formatValue(c Call, i int, written, letters string) ir.Expr {
 		}
 	}
 	value := c.InPlace(i)
+	if letters == "s" {
+		value = c.AsText(value)
+	}
 	switch t := value.Type(); {
 	case letters[0] == 'r':
 		if t.Kind != ir.Buffer {

@@ -14,6 +14,11 @@ import (
 
 var network = []Builtin{
 	{
+		Name: "pcap", Signatures: sigs("void pcap(const string path, void *data, uint64 captured, uint64 length)"), MinArgs: 4, MaxArgs: 4, Lower: writePacket,
+		Doc:     "Adds an IP packet of `length` bytes to a pcap file, which is made anew in each run. It keeps the first `captured`, up to 16 KiB.",
+		Example: `tracepoint:syscalls:sys_enter_write /comm == "openvpn"/ { pcap("tunnel.pcap", args.buf, args.count, args.count) }`,
+	},
+	{
 		Name: "ntop", Signatures: sigs("inet ntop(int64 family, address)", "inet ntop(address)"), MinArgs: 1, MaxArgs: 2, Lower: ntop,
 		Doc:     "An IPv4 or IPv6 address, for printing. It is given in network order, as an integer or an array of 4 or 16 bytes.",
 		Example: `begin { print(ntop(0x0100007f)); exit() }`, Output: "127.0.0.1\n",
@@ -65,6 +70,14 @@ func ntop(c Call) ir.Expr {
 }
 
 func pton(c Call) ir.Expr {
+	if option, isBound := c.Arg(0).(*ir.Bound); isBound && option.Binding.Kind == object.BindOption {
+		array := &ir.MakeWords{Typed: ir.Typed{T: ir.ArrayOf(ir.Uint8, 16)}}
+		for _, half := range []object.BindingKind{object.BindAddressStart, object.BindAddressEnd} {
+			binding := object.Binding{Kind: half, Name: option.Binding.Name, Type: object.Uint, Span: c.Span()}
+			array.Words = append(array.Words, &ir.Bound{Typed: ir.Typed{T: ir.Uint64}, Binding: binding})
+		}
+		return array
+	}
 	parsed, err := netip.ParseAddr(literal(c, 0))
 	if err != nil {
 		c.Fail(0, "", "this is neither an IPv4 nor an IPv6 address")
@@ -77,6 +90,12 @@ func pton(c Call) ir.Expr {
 		array.Words = append(array.Words, ir.Number(ir.Uint64, binary.LittleEndian.Uint64(word[:])))
 	}
 	return array
+}
+
+func writePacket(c Call) ir.Expr {
+	const mostBytes = 16 << 10
+	data := ir.ReadBuffer(&ir.Type{Kind: ir.Buffer, Size: mostBytes}, address(c, 1), lengthArgument(c, 2), c.Span())
+	return emit(c, object.Packet, literal(c, 0), data, ir.As(ir.Uint64, integer(c, 3)))
 }
 
 func macaddr(c Call) ir.Expr {

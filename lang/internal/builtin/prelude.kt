@@ -150,3 +150,20 @@ macro leader_tid(task) { tid(task.group_leader) }
 /// output: true
 macro leader_comm() { leader_comm(curtask) }
 macro leader_comm(task) { task.group_leader.comm }
+
+/// Network
+/// usage: uint32 skboutput(const string path, struct sk_buff *skb, uint64 length, uint64 offset)
+/// Adds a packet to a pcap file, from `offset` up to `length`, and gives 0. The offset must lead to the IP header: it is 14 where the
+/// packet has an Ethernet header. Of a packet in several pieces the file has the first, and says how long the whole was.
+/// example: tracepoint:net:netif_receive_skb { $skb = (struct sk_buff *)args.skbaddr; $failed = skboutput("in.pcap", $skb, $skb.len, 0) }
+macro skboutput(path, skb, length, offset) {
+	$skb = (struct sk_buff *)skb;
+	$offset = (int64)offset;
+	$end = (int64)length;
+	$linear = (int64)($skb.len - $skb.data_len);
+	if ($linear < $end) {
+		$end = $linear;
+	}
+	pcap(path, (uint64)$skb.data + $offset, $end - $offset, (int64)$skb.len - $offset);
+	(uint32)0
+}

@@ -12,7 +12,7 @@ var stringFunctions = []Builtin{
 	{
 		Name: "str", Signatures: sigs("string str(char *data)", "string str(char *data, uint64 size)"), MinArgs: 1, MaxArgs: 2, Lower: str,
 		Doc: "Reads a string from kernel or user memory, up to its NUL or `size` - 1 bytes. One that is longer than `max_strlen` allows is cut and marked, " +
-			"and one that cannot be read prints as a fault marker.",
+			"and one that cannot be read prints as a fault marker. It also takes a string of Go, Rust or C++.",
 		Example: `begin { print(str("hello", 5)); exit() }`, Output: "hell\n",
 	},
 	{
@@ -96,7 +96,7 @@ func lessNUL(size ir.Expr) ir.Expr {
 func str(c Call) ir.Expr {
 	source, isParameter := c.Parameter(0)
 	if !isParameter {
-		source = c.InPlace(0)
+		source = c.AsText(c.InPlace(0))
 	}
 	var limit ir.Expr
 	if c.Len() == 2 {

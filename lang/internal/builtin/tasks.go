@@ -109,7 +109,7 @@ func taskID(id string, fact ir.Fact, first string) func(Call) ir.Expr {
 func comm(c Call) ir.Expr {
 	t := ir.StringOf(commSize)
 	if c.Len() == 0 {
-		return ir.C(t, "comm.h", "kt_comm({dst})")
+		return ir.C(t, "comm.h", "kt_comm({dst})").Giving(ir.ThreadName)
 	}
 	name := ir.C(ir.Uint64, "task_lookup.h", "kt_comm_address({0})", integer(c, 0))
 	return &ir.Load{Typed: ir.Typed{T: t}, Address: name, Span: c.Span()}

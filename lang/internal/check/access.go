@@ -8,7 +8,7 @@ import (
 
 	"github.com/ktrace/ktrace/bpf/diag"
 	"github.com/ktrace/ktrace/bpf/object"
-	"github.com/ktrace/ktrace/internal/virtual"
+	"github.com/ktrace/ktrace/internal/hidden"
 	"github.com/ktrace/ktrace/lang/internal/ir"
 	"github.com/ktrace/ktrace/lang/internal/syntax"
 )
@@ -133,7 +133,7 @@ func (c *checker) findMember(t *ir.Type, name string, span diag.Span) (btf.Membe
 
 func (c *checker) structMember(address ir.Expr, t *ir.Type, name string, span diag.Span) ir.Expr {
 	if _, direct := object.FindMember(t.C.Type, name); !direct {
-		if holder, base, distance, found := virtual.Holding(t.C.Type, name); found {
+		if holder, base, distance, found := hidden.Holding(t.C.Type, name); found {
 			return c.structMember(c.virtualBase(ir.Add(address, ir.Literal(int64(holder))), distance, span), c.fromC(base, t.C.Origin, nil), name, span)
 		}
 	}

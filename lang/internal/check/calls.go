@@ -46,7 +46,11 @@ func (c *checker) builtinCall(b *builtin.Builtin, site syntax.Expr, e *syntax.Ca
 		c.fail(span, "usage: "+strings.Join(b.Signatures, "\n       "), "%s takes %s, not %d", e.Name, argumentCount(b), len(e.Args))
 	}
 	if kind := c.instance.Kind; b.Where != nil && !b.Where.Allows(kind.Traits()) {
-		c.fail(span, "it works in "+b.Where.Name, "%s cannot be used in a %s probe", e.Name, kind)
+		hint := "it works in " + b.Where.Name
+		if b.Name == "retval" && kind == probe.Tracepoint {
+			hint = "the result of a system call is args.ret, on its sys_exit_ tracepoint"
+		}
+		c.fail(span, hint, "%s cannot be used in a %s probe", e.Name, kind)
 	}
 	if b.Unsafe && !c.dead {
 		if !c.Unsafe {
@@ -210,3 +214,5 @@ func (k *call) TypeOf(t btf.Type, signature *probe.Signature) *ir.Type {
 func (k *call) Results() ir.Expr { return k.c.results(k.span) }
 
 func (k *call) NeedFact(question string) { k.c.needFact(question) }
+
+func (k *call) AsText(e ir.Expr) ir.Expr { return k.c.asText(e, true, k.span) }

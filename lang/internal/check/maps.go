@@ -76,7 +76,7 @@ func (c *checker) key(m *mapState, e syntax.Expr, span diag.Span) ir.Expr {
 	if e == nil {
 		return nil
 	}
-	key := c.value(e)
+	key := c.keyOf(c.value(e), e.Span())
 	if !c.widen(&m.Key, storable(key.Type())) {
 		c.fail(e.Span(), "", "the keys of %s are %s, not %s", m.Name, m.Key, key.Type())
 	}

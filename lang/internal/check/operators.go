@@ -66,6 +66,11 @@ func (c *checker) binary(e *syntax.Binary) ir.Expr {
 	if _, known := x.(*ir.Const); c.writes != writes && !known {
 		x = &ir.Saved{X: x}
 	}
+	if e.Op == "==" || e.Op == "!=" {
+		x, y = c.asText(x, y.Type().Kind == ir.String, e.X.Span()), c.asText(y, x.Type().Kind == ir.String, e.Y.Span())
+		c.warnOfLongName(x, y, e.Y.Span())
+		c.warnOfLongName(y, x, e.X.Span())
+	}
 	// A parameter is a string wherever it is compared with one.
 	if text := c.parameterTextIf(y.Type().Kind == ir.String, e.X); text != nil {
 		x = text

@@ -9,6 +9,7 @@ const (
 	BootTime        // a reading of the clock that stamps records
 	CurrentPID      // the current process, in ktrace's pid namespace
 	CommandPID      // the process of the -c command
+	ThreadName      // comm
 )
 
 // Giving notes what the call's result is, and returns the call.
@@ -54,4 +55,10 @@ func HoldsOnlyInCommand(condition Expr) bool {
 		return known && otherwise.Bits == 0 && (HoldsOnlyInCommand(e.Condition) || HoldsOnlyInCommand(e.Then))
 	}
 	return false
+}
+
+// Gives reports whether an expression is known to be a fact.
+func Gives(x Expr, fact Fact) bool {
+	call, isCall := value(x).(*Call)
+	return isCall && call.Gives == fact
 }

@@ -6,6 +6,7 @@ import (
 	"github.com/cilium/ebpf/btf"
 
 	"github.com/ktrace/ktrace/bpf/object"
+	"github.com/ktrace/ktrace/internal/hidden"
 )
 
 // Unify returns the narrowest type that holds the values of both a and b, or
@@ -65,7 +66,10 @@ func areTwins(a, b *Type) bool {
 	if a.Size == 0 || b.Size == 0 || b.Kind != Struct || a.C.Origin != FromProgram || b.C.Origin != FromProgram {
 		return false
 	}
-	return !slices.EqualFunc(object.Members(a.C.Type), object.Members(b.C.Type), func(x, y btf.Member) bool { return x.Name == y.Name && x.Offset == y.Offset })
+	members := func(t *Type) []btf.Member {
+		return slices.DeleteFunc(slices.Clone(object.Members(t.C.Type)), hidden.Is)
+	}
+	return !slices.EqualFunc(members(a), members(b), func(x, y btf.Member) bool { return x.Name == y.Name && x.Offset == y.Offset })
 }
 
 func unifyNumbers(a, b *Type) *Type {

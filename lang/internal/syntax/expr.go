@@ -40,9 +40,17 @@ func (p *parser) accept(value string) bool {
 func (p *parser) expect(value string) Token {
 	token := *p.tokens.Peek()
 	if !p.accept(value) {
-		fail(SpanOf(token), "", "expected %q, found %s", value, describe(token))
+		fail(SpanOf(token), hintAt(token, strconv.Quote(value)), "expected %q, found %s", value, describe(token))
 	}
 	return token
+}
+
+// hintAt knows the mistake that people make where a condition should have ended.
+func hintAt(found Token, want string) string {
+	if found.Value == "=" && slices.Contains([]string{`"/"`, `")"`, `"{"`}, want) {
+		return "to compare, write =="
+	}
+	return ""
 }
 
 func isName(token Token) bool { return token.Type == identToken || token.Type == valueToken }

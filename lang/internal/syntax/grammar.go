@@ -210,7 +210,7 @@ func reword(err error) {
 	} else if !strings.HasPrefix(want, `"`) {
 		fail(SpanOf(token), "", "unexpected %s", describe(token))
 	}
-	fail(SpanOf(token), "", "expected %s, found %s", want, describe(token))
+	fail(SpanOf(token), hintAt(token, want), "expected %s, found %s", want, describe(token))
 }
 
 // Parse reads a block for participle.

@@ -57,8 +57,5 @@ bench:one { }
 fn f(): void { }
 //^ `fn` functions are not supported
 
-begin { skboutput("a.pcap", 0, 0, 0) }
-//^ `skboutput` not supported
-
 begin { print(__builtin_pid) }
 //^ `__builtin_pid` not supported

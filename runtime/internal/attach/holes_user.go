@@ -74,7 +74,7 @@ func (f filler) unusualArgument(index int) (filling, error) {
 	case index < len(arch.Arguments) && slices.Contains(f.argumentRegisters(), arch.Arguments[index]):
 		return readFrom(fromEntry, 8*slices.Index(f.argumentRegisters(), arch.Arguments[index]), 0), nil
 	}
-	return filling{}, fmt.Errorf("Go passes nothing in the register of arg%d; use args", index)
+	return filling{}, fmt.Errorf("a Go function gets nothing in the register of arg%d; use args", index)
 }
 
 // numberedName returns the argument that argN stands for in a copy of a function, if that can be read as a word.

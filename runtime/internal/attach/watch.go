@@ -115,7 +115,7 @@ func (p *Probes) watchFirstThread(ctx context.Context, bound []*load) {
 			p.tell("cannot watch process %d, whose probes end with its first thread: %v", pid, err)
 			return
 		}
-		defer unix.Munmap(page) //nolint:errcheck // it was mapped
+		defer unix.Munmap(page)
 		for polled := []unix.PollFd{{Fd: int32(event)}}; polled[0].Revents == 0 && ctx.Err() == nil; {
 			_, _ = unix.Poll(polled, 20) // after a signal it is asked again
 		}

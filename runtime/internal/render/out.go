@@ -40,6 +40,9 @@ func (c color) apply(dst []byte, start int) []byte {
 
 // AppendOut appends an out record as text: one line, or a tree if that is wider than Width.
 func (p *Printer) AppendOut(dst []byte, r *event.Record) []byte {
+	if p.Brief {
+		return p.appendBrief(dst, r)
+	}
 	l, line := p.begin(r), len(dst)
 	dst, ns := p.second.append(dst, p.Clock.Boot+int64(r.Time()), p.zone(), "15:04:05.")
 	dst = p.paint(appendFirst(dst, (eightDigits(ns/1e3)|asciiZeros)>>16, 6), line, colorQuiet)
@@ -52,7 +55,12 @@ func (p *Printer) AppendOut(dst []byte, r *event.Record) []byte {
 	for i := range fields.Type.Members {
 		holder, first, end := spread(fields, i)
 		for j := first; j < end; j++ {
-			dst = p.appendShown(p.appendMemberName(append(dst, ' '), &holder.Type.Members[j]), holder.Member(j), false)
+			dst = p.appendMemberName(append(dst, ' '), &holder.Type.Members[j])
+			if holder.Type.HasPeeks() {
+				dst = p.appendMember(dst, holder, holder.Type.Members[j].Name, holder.Member(j), false)
+			} else {
+				dst = p.appendShown(dst, holder.Member(j), false)
+			}
 		}
 	}
 	if p.Width > 0 && displayWidth(dst[line:]) > p.Width {
@@ -87,6 +95,8 @@ func appendWord(dst, text []byte) []byte {
 type part struct {
 	name  string
 	value decode.Value
+	// holder is the struct that it is a member of, if any.
+	holder decode.Value
 	// index is an element's place in its list, and run how many zeros start there, if they are many.
 	index, run int
 	// text stands in for value in an argv, and for what is missing from a value that was cut.
@@ -111,7 +121,7 @@ func fieldParts(fields decode.Value) (parts []part) {
 	for i := range fields.Type.Members {
 		holder, first, end := spread(fields, i)
 		for j := first; j < end; j++ {
-			parts = append(parts, part{name: holder.Type.Members[j].Name, value: holder.Member(j)})
+			parts = append(parts, part{name: holder.Type.Members[j].Name, value: holder.Member(j), holder: holder})
 		}
 	}
 	return parts
@@ -127,7 +137,7 @@ func eachPart(v decode.Value, sparse bool, visit func(part)) {
 			if member := v.Member(i); !member.Present() {
 				whole = false
 			} else if !sparse || !member.IsZero() {
-				visit(part{name: v.Type.Members[i].Name, value: member, sparse: sparse})
+				visit(part{name: v.Type.Members[i].Name, value: member, holder: v, sparse: sparse})
 			}
 		}
 	case decode.Tuple:
@@ -176,11 +186,26 @@ func (p *Printer) appendPart(dst []byte, part *part) []byte {
 	if part.text != nil {
 		return p.appendText(dst, part.value.Type, *part.text)
 	}
-	dst = p.appendShown(p.appendName(dst, part.name), part.value, part.sparse)
+	dst = p.appendMember(p.appendName(dst, part.name), part.holder, part.name, part.value, part.sparse)
 	if part.run > 0 {
 		dst = p.paint(strconv.AppendInt(append(dst, " x"...), int64(part.run), 10), len(dst), colorQuiet)
 	}
 	return dst
+}
+
+// listed returns all that a member points to, if it points to many. Its holder may be the zero Value.
+func listed(holder decode.Value, name string) (decode.Content, bool) {
+	if holder.Type == nil || !holder.Type.HasPeeks() {
+		return decode.Content{}, false
+	}
+	return holder.Items(name)
+}
+
+func (p *Printer) appendMember(dst []byte, holder decode.Value, name string, v decode.Value, sparse bool) []byte {
+	if items, isList := listed(holder, name); isList && v.Uint() != 0 {
+		return p.appendContent(dst, v.Type, items)
+	}
+	return p.appendShown(dst, v, sparse)
 }
 
 // appendShown appends a value on one line, as out shows it.
@@ -189,14 +214,22 @@ func (p *Printer) appendShown(dst []byte, v decode.Value, sparse bool) []byte {
 	if !v.Present() {
 		return p.appendText(dst, v.Type, *missing)
 	}
+	if v.Type.MayBeCode {
+		if name := p.codeName(v); len(name) > 0 {
+			return p.appendWithSymbol(dst, v, name)
+		}
+	}
 	switch t := v.Type; t.Kind {
 	case decode.Int:
+		if p.budget > 0 && t.Name == decode.GoDuration {
+			return appendDuration(dst, v)
+		}
 		if t.Style != nil {
 			return p.appendStyled(dst, v)
 		}
 		return appendInteger(dst, v)
 	case decode.String, decode.Buffer:
-		if text, whole := v.Text(); whole {
+		if text, whole := v.Text(); whole && p.budget == 0 {
 			return p.paint(appendQuoted(dst, text), start, colorText)
 		}
 		return p.appendText(dst, t, v.Bytes())
@@ -225,6 +258,10 @@ func (p *Printer) appendText(dst []byte, t *decode.Type, content decode.Bytes) [
 	case decode.Null:
 		return p.paint(appendUnread(dst, content), start, colorQuiet)
 	case decode.Whole, decode.Cut:
+		// A path or a message is worth its whole length, and a buffer is not.
+		if most := max(p.budget, leastBudget); p.budget > 0 && len(content.Data) > most && (t.Kind == decode.Buffer || ordinaryPrefix(content.Data) < most) {
+			content.Data, content.State = content.Data[:most], decode.Cut
+		}
 		dst = p.paint(appendQuoted(dst, content.Data), start, colorText)
 		if content.State == decode.Cut && t.Mode != quietMode {
 			dst = p.paint(append(dst, cutMark...), len(dst), colorTrouble)
@@ -248,10 +285,7 @@ func (p *Printer) appendPointer(dst []byte, v decode.Value, sparse bool) []byte 
 		return p.appendText(dst, v.Type, decode.Bytes{State: decode.ErrPtr, Address: address})
 	case v.Type.Kind == decode.Function:
 		if frame := p.scope.Symbol(v); frame.Symbol != "" {
-			if dst = AppendEscaped(dst, frame.Symbol); frame.Offset != 0 {
-				dst = appendNumber(append(dst, '+'), frame.Offset, false)
-			}
-			return p.paint(dst, start, colorSymbol)
+			return p.paint(appendFrameName(dst, frame), start, colorSymbol)
 		}
 	}
 	return p.paint(appendHex(dst, address), start, colorQuiet)
@@ -261,12 +295,22 @@ func (p *Printer) appendPointer(dst []byte, v decode.Value, sparse bool) []byte 
 func (p *Printer) meaning(v decode.Value) (decode.Meaning, bool) {
 	const room = 128
 	p.scratch = slices.Grow(p.scratch[:0], room)
-	return v.Meaning(p.scratch)
+	if !v.Type.HasMeaning() && p.budget == 0 {
+		return decode.Meaning{}, false
+	}
+	inKernel := p.record != nil && !p.record.Schema.Kind.Traits().User
+	return v.Summary(p.scratch, func(function decode.Value) string { return p.scope.Symbol(function).Symbol }, p.budget > 0 && inKernel)
 }
 
 func (p *Printer) appendMeaning(dst []byte, meaning decode.Meaning) []byte {
 	if meaning.State == decode.Cut {
 		dst = p.paint(append(dst, lostStart...), len(dst), colorTrouble)
+	}
+	// After its own name and "=", a meaning that starts with another would be hard to read.
+	if first := bytes.IndexAny(meaning.Data, `=" `); meaning.Safe && first >= 0 && meaning.Data[first] == '=' {
+		return p.paint(append(AppendEscaped(append(dst, '{'), meaning.Data), '}'), len(dst), colorText)
+	} else if meaning.Safe {
+		return p.paint(AppendEscaped(dst, meaning.Data), len(dst), colorText)
 	}
 	if meaning.Path {
 		return p.paint(appendQuoted(dst, meaning.Data), len(dst), colorText)
@@ -275,6 +319,11 @@ func (p *Printer) appendMeaning(dst []byte, meaning decode.Meaning) []byte {
 }
 
 func (p *Printer) appendParts(dst []byte, v decode.Value, sparse bool) []byte {
+	if p.budget > 0 {
+		if brief, has := p.appendBriefParts(dst, v, sparse); has {
+			return brief
+		}
+	}
 	brackets, separator := "[]", ", "
 	switch v.Type.Kind {
 	case decode.Struct:
@@ -287,6 +336,8 @@ func (p *Printer) appendParts(dst []byte, v decode.Value, sparse bool) []byte {
 				return dst
 			}
 			dst = append(dst, ' ')
+		} else if content, has := v.Content(); has {
+			dst = append(p.appendContent(dst, v.Type, content), ' ')
 		}
 	case decode.Tuple:
 		brackets = "()"

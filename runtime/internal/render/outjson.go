@@ -118,6 +118,12 @@ func (p *Printer) appendStructJSON(dst []byte, v decode.Value, n int) []byte {
 			n++
 		}
 	}
+	if v.Type.HasPeeks() {
+		if content, has := v.Content(); has {
+			dst = p.appendContentJSON(appendAfterFirst(dst, n, ","), v, content)
+			n++
+		}
+	}
 	for i := range v.Type.Members {
 		member := v.Member(i)
 		if !member.Present() {
@@ -133,12 +139,56 @@ func (p *Printer) appendStructJSON(dst []byte, v decode.Value, n int) []byte {
 			dst = append(AppendJSONString(dst, m.Name), ':')
 		}
 		dst = p.appendTyped(dst, member)
+		if v.Type.HasPeeks() || member.Type.MayBeCode {
+			dst = p.appendBesideJSON(dst, v, i)
+		}
 		n++
 	}
 	if cut && !complete {
 		dst = append(appendAfterFirst(dst, n, ","), `"@cut":true`...)
 	}
 	return append(dst, '}')
+}
+
+func (p *Printer) appendContentJSON(dst []byte, v decode.Value, c decode.Content) []byte {
+	switch c.Kind {
+	case decode.TextContent:
+		return appendTextJSON(append(dst, `"@text":`...), v.Type, c.Bytes)
+	case decode.ItemsContent:
+		return p.appendItemsJSON(append(dst, `"@items":`...), c)
+	}
+	dst = AppendJSONText(append(dst, `"@text":`...), p.briefText(v))
+	if c.Value.Type != nil && isRead(c.State) {
+		dst = p.appendTyped(append(dst, `,"@value":`...), c.Value)
+	}
+	return dst
+}
+
+func (p *Printer) appendItemsJSON(dst []byte, c decode.Content) []byte {
+	if !isRead(c.State) {
+		return appendUnreadJSON(dst, c.Bytes)
+	}
+	if dst = p.appendListJSON(dst, c.Value); c.State == decode.Cut {
+		n, _ := c.Value.Len()
+		dst = append(appendUnreadJSON(appendAfterFirst(dst[:len(dst)-1], n, ","), *missing), ']')
+	}
+	return dst
+}
+
+// appendBesideJSON follows a member by its symbol or its list: inside it if it is an object, and otherwise under a key of its own.
+func (p *Printer) appendBesideJSON(dst []byte, holder decode.Value, i int) []byte {
+	name, member := holder.Type.Members[i].Name, holder.Member(i)
+	if symbol := p.codeName(member); len(symbol) > 0 {
+		return AppendJSONText(append(AppendJSONString(append(dst, ','), name+"@text"), ':'), symbol)
+	}
+	switch items, isList := listed(holder, name); {
+	case !isList || member.Uint() == 0:
+		return dst
+	case dst[len(dst)-1] == '}':
+		return append(p.appendItemsJSON(append(dst[:len(dst)-1], `,"@items":`...), items), '}')
+	default:
+		return p.appendItemsJSON(append(AppendJSONString(append(dst, ','), name+"@items"), ':'), items)
+	}
 }
 
 func appendMeaningJSON(dst []byte, meaning decode.Meaning) []byte {

@@ -59,6 +59,12 @@ func (p *Printer) appendPlain(dst []byte, v decode.Value) []byte {
 }
 
 func (p *Printer) appendPlainParts(dst []byte, v decode.Value) []byte {
+	if content, has := v.Content(); has && content.Kind == decode.TextContent {
+		return p.appendString(dst, v.Type, content.Bytes)
+	} else if has || v.Type.Name == "time.Time" && v.Type.HasMeaning() {
+		p.lossy = true
+		return append(dst, p.briefText(v)...)
+	}
 	if v.Type.Kind == decode.Array {
 		n, whole := v.Len()
 		dst = append(dst, '[')

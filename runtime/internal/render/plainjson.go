@@ -51,6 +51,11 @@ func (p *Printer) appendPlainJSON(dst []byte, v decode.Value) []byte {
 		}
 		return append(dst, ']')
 	case t.Kind == decode.Struct:
+		if content, has := v.Content(); has && content.Kind == decode.ItemsContent && content.State == decode.Whole {
+			return p.appendPlainJSON(dst, content.Value)
+		} else if has {
+			break
+		}
 		dst = append(dst, '{')
 		for i, member := range t.Members {
 			dst = append(AppendJSONString(appendAfterFirst(dst, i, ", "), member.Name), ": "...)
@@ -65,9 +70,10 @@ func (p *Printer) appendPlainJSON(dst []byte, v decode.Value) []byte {
 func (p *Printer) appendAsJSONString(dst []byte, v decode.Value) []byte {
 	escaping := p.Escaping
 	p.Escaping = Unicode
-	p.scratch = p.appendPlain(p.scratch[:0], v)
-	p.Escaping = escaping
-	return AppendJSONText(dst, p.scratch)
+	start := len(dst)
+	dst = p.appendPlain(dst, v)
+	p.Escaping, p.scratch = escaping, append(p.scratch[:0], dst[start:]...)
+	return AppendJSONText(dst[:start], p.scratch)
 }
 
 func isFinite(v decode.Value) bool { return !math.IsNaN(v.Float()) && !math.IsInf(v.Float(), 0) }

@@ -25,11 +25,15 @@ type Printer struct {
 	// Width, if not 0, is where out's values wrap.
 	Width int
 	Color bool
+	// Brief shows of each struct only its meaning, or its most telling members.
+	Brief bool
 
 	// These belong to the event in hand.
 	scope   event.Scope
 	wording *event.Wording
 	record  *event.Record
+	// budget, unless it is 0, is about how many bytes the struct in hand may take.
+	budget int
 	// lossy is set whenever a value is rendered in a way that another could be too.
 	lossy bool
 
@@ -45,6 +49,7 @@ type Printer struct {
 // layout is what is worked out once for a schema.
 type layout struct {
 	directives []directive
+	shortProbe string
 	text, json threadMemo
 }
 

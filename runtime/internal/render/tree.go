@@ -71,7 +71,7 @@ func (p *Printer) arrange(parts []part, room int) []twig {
 
 // contents returns what a part holds or points to, and whether that has parts of its own.
 func contents(part *part) (v decode.Value, sparse, hasParts bool) {
-	if part.text != nil || part.run > 0 {
+	if _, isList := listed(part.holder, part.name); part.text != nil || part.run > 0 || isList {
 		return v, false, false
 	}
 	v, sparse = part.value, part.sparse
@@ -99,6 +99,8 @@ func (p *Printer) branch(name string, v decode.Value, sparse bool, flat twig) tw
 		return flat
 	} else if known {
 		text = p.appendMeaning(text, meaning)
+	} else if content, has := v.Content(); has {
+		text = p.appendContent(text, v.Type, content)
 	} else {
 		text = bytes.TrimSuffix(text, []byte("="))
 	}

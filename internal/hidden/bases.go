@@ -1,33 +1,10 @@
-// Package virtual says in BTF that a C++ class has a virtual base, which has no fixed place in it.
-package virtual
+package hidden
 
 import (
-	"fmt"
 	"slices"
 
 	"github.com/cilium/ebpf/btf"
 )
-
-const format = "virtual base at -%d"
-
-// Base returns a member of no size. An object finds the base's offset at a distance below the start of its table of methods.
-func Base(base btf.Type, distance uint64) btf.Member {
-	none := &btf.Array{Index: &btf.Int{Name: "unsigned int", Size: 4}, Type: base}
-	return btf.Member{Type: &btf.Typedef{Name: fmt.Sprintf(format, distance), Type: none}}
-}
-
-// AsBase is the inverse of Base.
-func AsBase(member btf.Member) (base btf.Type, distance uint64, ok bool) {
-	typedef, isTypedef := member.Type.(*btf.Typedef)
-	if member.Name != "" || !isTypedef {
-		return nil, 0, false
-	}
-	none, isArray := typedef.Type.(*btf.Array)
-	if _, err := fmt.Sscanf(typedef.Name, format, &distance); err != nil || !isArray {
-		return nil, 0, false
-	}
-	return none.Type, distance, true
-}
 
 // Holding finds the virtual base that has a member, in a class or in its other bases. holder is the offset of the one that names it.
 func Holding(class btf.Type, name string) (holder uint32, base btf.Type, distance uint64, found bool) {

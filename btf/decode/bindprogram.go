@@ -1,0 +1,211 @@
+package decode
+
+import (
+	"slices"
+	"strings"
+
+	"github.com/cilium/ebpf/btf"
+
+	"github.com/ktrace/ktrace/bpf/object"
+	"github.com/ktrace/ktrace/bpf/probe"
+	"github.com/ktrace/ktrace/internal/hidden"
+	"github.com/ktrace/ktrace/internal/stdtypes"
+)
+
+// GoDuration is the Name of an Int that counts nanoseconds.
+const GoDuration = "time.Duration"
+
+// Limits on what is read of a program's containers. docs/output.md states them.
+const (
+	mostItems = 16
+	// deepestPeek is how many containers may lie in one another.
+	deepestPeek = 3
+	// An interface that is not itself a value of the record shows only its likeliest types' values.
+	mostInnerVariants = 6
+)
+
+// inner returns the context of what a container holds.
+func (c context) inner() context {
+	return context{out: true, peeks: c.peeks, depth: c.depth, kernel: c.kernel, brief: c.brief, payloads: c.payloads, nested: c.nested + 1, followed: c.followed}
+}
+
+// programPeeks returns those of a string, a list, an enum, an interface or a smart pointer.
+func (b *Binder) programPeeks(t *btf.Struct, c context) ([]btf.Member, error) {
+	if sequence, ok := stdtypes.SequenceOf(t); ok {
+		return b.sequencePeeks(sequence, c)
+	}
+	if c.nested >= deepestPeek {
+		return nil, nil
+	}
+	if variants := hidden.Variants(t.Members); t.Name == "runtime.iface" || t.Name == "runtime.eface" {
+		return b.interfacePeeks(t, variants, c)
+	} else if len(variants) > 0 {
+		return b.enumPeeks(variants, c)
+	}
+	if value, engaged, ok := stdtypes.Optional(t); ok {
+		flag := count(engaged.Offset.Bytes(), 1)
+		held, err := b.variant("", value.Type, value.Offset.Bytes(), c, flag, when(opUnless, 0))
+		return []btf.Member{held, otherwise("nullopt", flag, when(opWhen, 0))}, err
+	}
+	if pointer, ok := stdtypes.SmartPointer(t); ok {
+		offset := pointer.Offset.Bytes()
+		c.depth = max(c.depth, 1)
+		held, err := b.variant("", pointer.Type, offset, c, count(offset, 8), when(opUnless, 0))
+		return []btf.Member{held, otherwise("nullptr", count(offset, 8), when(opWhen, 0))}, err
+	}
+	return nil, nil
+}
+
+func otherwise(label string, condition ...Op) btf.Member {
+	return peekMember(roleElse, label, &btf.Void{}, append(condition, read(0, 0))...)
+}
+
+// variant peeks at a value that lies at an offset from where some operations lead.
+func (b *Binder) variant(label string, t btf.Type, offset uint32, c context, ops ...Op) (btf.Member, error) {
+	bound, err := b.member(t, origin{}, c.inner())
+	size, _ := btf.Sizeof(bound)
+	return peekMember(roleVariant, label, bound, append(slices.Clip(ops), read(offset, size))...), err
+}
+
+// text is the peek of as many bytes as the count says.
+func (b *Binder) text(offset uint32) Op {
+	op := read(offset, b.limits.String)
+	op.Offset = 1
+	return op
+}
+
+func (b *Binder) sequencePeeks(s stdtypes.Sequence, c context) ([]btf.Member, error) {
+	ops := []Op{count(s.Length, 8), load(s.Start)}
+	switch {
+	case s.Small:
+		isLong := []Op{count(0, 1), {Code: opMask, Size: 1}}
+		long := slices.Concat(isLong, []Op{when(opWhen, 1)}, ops, []Op{b.text(0)})
+		short := append(isLong, when(opWhen, 0), count(0, 1), Op{Code: opMask, Width: 1, Size: 0x7f}, b.text(1))
+		return []btf.Member{peekMember(roleText, "", &btf.Void{}, long...), peekMember(roleText, "", &btf.Void{}, short...)}, nil
+	case s.Element == nil:
+		return []btf.Member{peekMember(roleText, "", &btf.Void{}, append(ops, b.text(0))...)}, nil
+	}
+	if size, _ := btf.Sizeof(s.Element); s.Ends && size > 0 {
+		ops = append(ops, Op{Code: opSpan, Size: uint32(size)})
+	}
+	return b.itemsPeek("", s.Element, c, ops...)
+}
+
+// itemsPeek reads a list, once some operations have set the cursor and the count.
+func (b *Binder) itemsPeek(label string, element btf.Type, c context, ops ...Op) ([]btf.Member, error) {
+	size, _ := btf.Sizeof(element)
+	if size == 0 || size > maxRead || c.nested >= deepestPeek {
+		return nil, nil
+	}
+	most := min(mostItems>>c.nested, maxRead/size)
+	if size == 1 {
+		most *= 4
+	}
+	bound, err := b.bind(element, c.inner())
+	if object.IsChar(element) { // an array of them would be a string
+		bound = byteType()
+	}
+	all := read(0, most*size)
+	all.Offset = uint16(size)
+	return []btf.Member{peekMember(roleItems, label, arrayOf(bound, uint32(most)), append(ops, all)...)}, err
+}
+
+func (b *Binder) enumPeeks(variants []hidden.Variant, c context) (peeks []btf.Member, err error) {
+	const mostVariants = 64
+	for _, v := range variants[:min(len(variants), mostVariants)] {
+		bits := uint64(1)<<(8*v.Width) - 1
+		ops := []Op{count(v.Offset, int(v.Width))}
+		for _, other := range variants {
+			if v.Default && !other.Default {
+				ops = append(ops, when(opUnless, other.Tag&bits))
+			}
+		}
+		if !v.Default {
+			ops = append(ops, when(opWhen, v.Tag&bits))
+		}
+		peek, err := b.variant(v.Name, v.Type, 0, c, ops...)
+		if err != nil {
+			return nil, err
+		}
+		peeks = append(peeks, peek)
+	}
+	return peeks, nil
+}
+
+// interfacePeeks go by the hash of the dynamic type, which a type and a table of methods both have at one offset.
+func (b *Binder) interfacePeeks(t *btf.Struct, variants []hidden.Variant, c context) (peeks []btf.Member, err error) {
+	const hashOffset, dataOffset = 16, 8
+	if t.Size != 16 {
+		return nil, nil
+	}
+	names := &btf.Enum{Size: 4}
+	hash := []Op{load(0), {Code: opCount, Width: 4, Size: 1, Other: hashOffset}}
+	for i, v := range variants {
+		names.Values = append(names.Values, btf.EnumValue{Name: v.Name, Value: v.Tag})
+		if size, _ := btf.Sizeof(v.Type); size == 0 || (c.followed || c.nested > 0) && i >= mostInnerVariants {
+			continue
+		}
+		// The second word is the value if that is one pointer, and otherwise leads to it.
+		offset := uint32(0)
+		ops := append(slices.Clip(hash), when(opWhen, v.Tag), Op{Code: opSkip, Size: 1})
+		if isPointerShaped(v.Type) {
+			offset = dataOffset
+		} else {
+			ops = append(ops, load(dataOffset))
+		}
+		inner := c
+		inner.depth = max(c.depth, 1)
+		peek, err := b.variant(v.Name, v.Type, offset, inner, ops...)
+		if err != nil {
+			return nil, err
+		}
+		peeks = append(peeks, peek)
+	}
+	return append(peeks, peekMember(roleName, "", names, load(0), read(hashOffset, 4)), otherwise("nil", count(0, 8), when(opWhen, 0))), nil
+}
+
+func isPointerShaped(t btf.Type) bool {
+	size, _ := btf.Sizeof(t)
+	switch t := btf.UnderlyingType(t).(type) {
+	case *btf.Pointer:
+		return true
+	case *btf.Array:
+		return size == 8 && isPointerShaped(t.Type)
+	case *btf.Struct:
+		return size == 8 && slices.ContainsFunc(t.Members, func(m btf.Member) bool { return !hidden.Is(m) && isPointerShaped(m.Type) })
+	}
+	return false
+}
+
+// listPeek returns the peek of a pointer whose number of elements is in the member after it. A pointer to one
+// struct is often followed by a count of something else, so the type or the names must say that it is a list.
+func (b *Binder) listPeek(member, next btf.Member, owner string, c context) ([]btf.Member, error) {
+	pointer, isPointer := btf.As[*btf.Pointer](member.Type)
+	length, isCount := btf.As[*btf.Int](next.Type)
+	if _, inMemory := probe.InMemory(member.Type); inMemory || !isPointer || !isCount || length.Size > 8 || next.BitfieldSize != 0 || c.depth == 0 {
+		return nil, nil
+	}
+	target, _ := b.resolve(pointer.Target)
+	_, isNumber := target.t.(*btf.Int)
+	name, counter := strings.ToLower(member.Name), strings.ToLower(next.Name)
+	named := slices.Contains([]string{"n" + name, "n_" + name, "nr_" + name, "num_" + name, "num" + name, name + "_count", name + "count", name + "_cnt"}, counter)
+	switch counts := hasWord("n count cnt nfds vlen nr_segs iovcnt nsops nr_futexes msg_iovlen nelem nmemb", counter); {
+	case isByte(target.t):
+		return nil, nil
+	case counts && hasWord("pollfd iovec kvec sembuf mmsghdr futex_waitv", target.t.TypeName()):
+	case !c.kernel && (named || counts && isNumber):
+	default:
+		return nil, nil
+	}
+	c.depth, c.payloads = c.depth-1, c.payloads || isWriter(owner)
+	// A system call's int is in a word whose upper half may be junk.
+	return b.itemsPeek(member.Name, pointer.Target, c, count(next.Offset.Bytes(), int(min(length.Size, 4))), load(member.Offset.Bytes()))
+}
+
+// payloadPeek returns the peek of the bytes of an iovec that is being written.
+func (b *Binder) payloadPeek(t *btf.Struct, c context) []btf.Member {
+	if !c.payloads || t.Name != "iovec" || t.Size != 16 {
+		return nil
+	}
+	return []btf.Member{peekMember(roleText, "", &btf.Void{}, count(8, 8), load(0), b.text(0))}
+}

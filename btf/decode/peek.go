@@ -1,0 +1,168 @@
+package decode
+
+import (
+	"errors"
+	"fmt"
+	"math"
+	"strings"
+
+	"github.com/cilium/ebpf/btf"
+)
+
+// What a struct means often lies behind its pointers, however deep out is told to go: a packet's
+// header, a string's bytes, the value in an interface. A peek reads one such thing. In bound BTF
+// it is a member whose note has its operations, and its chunk is found by the struct's place and a tag.
+
+// A role is what a peek is to its struct.
+type role string
+
+const (
+	rolePart    role = "part"    // of a kernel struct's meaning; the label is its name in the row
+	roleText    role = "text"    // the struct is this string
+	roleItems   role = "items"   // the struct is this list or, with a label, that member points to it
+	roleVariant role = "variant" // the struct is this value, of the variant that the label names
+	roleName    role = "name"    // an enum that names the struct's dynamic type
+	roleElse    role = "else"    // the struct holds nothing, which the label names
+)
+
+type peek struct {
+	role  role
+	label string
+	ops   []Op
+	tag   uint16
+	// shown is target, but for a list, whose length is then that of its chunk.
+	target, shown *Type
+}
+
+// peekMember makes the member that stands for a peek. The last of its operations is opPeek.
+func peekMember(r role, label string, target btf.Type, ops ...Op) btf.Member {
+	words := []string{"-"}
+	for _, op := range ops {
+		words = append(words, fmt.Sprintf("%d.%d.%d.%d.%d", op.Code, op.Width, op.Offset, op.Size, op.Other))
+	}
+	return btf.Member{Name: "@", Type: note(target, notePeek, string(r), strings.Join(words, ","), label)}
+}
+
+func read(offset uint32, size int) Op {
+	return Op{Code: opPeek, Other: int32(offset), Size: uint32(min(size, maxRead))}
+}
+
+func load(offset uint32) Op { return Op{Code: opLoad, Other: int32(offset)} }
+
+func count(offset uint32, width int) Op {
+	return Op{Code: opCount, Other: int32(offset), Width: uint8(width)}
+}
+
+func when(code opCode, value uint64) Op {
+	return Op{Code: code, Size: uint32(value), Other: int32(value >> 32)}
+}
+
+const mostPeeks = 1 << 10
+
+func (p *planner) addPeek(t *Type, member *btf.Typedef) (err error) {
+	words := strings.SplitN(member.Name, " ", 4)
+	if len(words) < 4 || len(t.peeks) >= mostPeeks {
+		return errors.New("a struct's peeks are damaged")
+	}
+	added := peek{role: role(words[1]), label: words[3]}
+	for _, word := range strings.Split(words[2], ",")[1:] {
+		var op Op
+		if _, err := fmt.Sscanf(word, "%d.%d.%d.%d.%d", &op.Code, &op.Width, &op.Offset, &op.Size, &op.Other); err != nil {
+			return fmt.Errorf("a peek's operation %q is damaged", word)
+		}
+		added.ops = append(added.ops, op)
+	}
+	if added.target, err = p.typeOf(member.Type); err != nil {
+		return err
+	}
+	if added.shown = added.target; added.role == roleItems {
+		if added.target.Kind != Array {
+			return errors.New("a peek's items are no array")
+		}
+		open := *added.target
+		open.length, added.shown = openLength, &open
+	}
+	t.peeks, t.weight = append(t.peeks, added), t.weight+1
+	t.captures, t.Symbolic = true, t.Symbolic || added.target.Symbolic
+	return nil
+}
+
+// numberPeeks gives tags that differ from those of a struct at the start of this one.
+func (t *Type) numberPeeks() {
+	if len(t.peeks) > 0 {
+		t.peekLevel = min(t.peekLevel+1, math.MaxUint16/mostPeeks)
+	}
+	for i := range t.peeks {
+		t.peeks[i].tag = t.peekLevel*mostPeeks + uint16(i)
+	}
+}
+
+// peek returns what a peek has read. Its state is Omitted if it was left out.
+func (v Value) peek(p *peek) (Value, Bytes) {
+	c := v.findTagged(v.off, opPeek, p.tag)
+	if !c.found() || !v.Present() {
+		return Value{}, Bytes{State: Omitted}
+	}
+	return Value{Type: p.shown, whole: v.whole, off: c.start, end: c.end()}, c.content(v.record())
+}
+
+// ContentKind is what a program's struct stands for.
+type ContentKind uint8
+
+// The kinds.
+const (
+	TextContent    ContentKind = iota + 1 // Bytes
+	ItemsContent                          // Value is an Array, of which there is more if Bytes is Cut
+	VariantContent                        // Label, and a Value unless its Type is nil
+)
+
+// Content is what a string, a list, an enum, an interface or a smart pointer holds. Value is usable if Bytes is Whole or Cut.
+type Content struct {
+	Kind ContentKind
+	Bytes
+	Label string
+	Value Value
+}
+
+// HasPeeks reports whether Value.Content or Value.Items can have an answer for this type.
+func (t *Type) HasPeeks() bool { return len(t.peeks) > 0 }
+
+// Content returns what a Struct of a program's library holds.
+func (v Value) Content() (Content, bool) {
+	for i := range v.Type.peeks {
+		p := &v.Type.peeks[i]
+		if p.role == rolePart || p.role == roleItems && p.label != "" {
+			continue
+		}
+		value, content := v.peek(p)
+		switch {
+		case content.State == Omitted:
+		case p.role == roleElse:
+			return Content{Kind: VariantContent, Label: p.label}, true
+		case p.role == roleText:
+			return Content{Kind: TextContent, Bytes: content}, true
+		case p.role == roleItems:
+			return Content{Kind: ItemsContent, Bytes: content, Value: value}, true
+		case p.role == roleName:
+			name, known := value.EnumName()
+			if !known {
+				name = "<unknown type>"
+			}
+			return Content{Kind: VariantContent, Label: name}, content.State == Whole
+		default:
+			return Content{Kind: VariantContent, Bytes: content, Label: p.label, Value: value}, true
+		}
+	}
+	return Content{}, false
+}
+
+// Items returns all that a member points to, if a count beside it says that there are many.
+func (v Value) Items(member string) (Content, bool) {
+	for i := range v.Type.peeks {
+		if p := &v.Type.peeks[i]; p.role == roleItems && p.label == member {
+			value, content := v.peek(p)
+			return Content{Kind: ItemsContent, Bytes: content, Value: value}, content.State != Omitted
+		}
+	}
+	return Content{}, false
+}
