@@ -9,7 +9,7 @@ APIDIFF := bin/apidiff-$(APIDIFF_VERSION)/apidiff
 DURATIONS := bin/guest-durations.txt
 SUDO := $(if $(filter 0,$(shell id -u)),,sudo)
 
-.PHONY: all bin/ktrace demo setup test test-short lint generate bench sweep compare-vmlinux dist clean help
+.PHONY: all bin/ktrace demo setup test test-short lint generate bench sweep programs compare-vmlinux dist clean help
 
 all: bin/ktrace ## build bin/ktrace, a static executable
 
@@ -49,6 +49,9 @@ bench: bin/ktrace ## time ktrace against bpftrace, or PEER=PATH; ROWS picks rows
 	@scripts/setup compile
 	go build -o bin/bench ./test/bench
 	$(SUDO) bin/bench -ktrace bin/ktrace -peer "$(PEER)" -rows "$(ROWS)"
+
+programs: setup ## load 300 drawn programs in the 6.1 guest
+	KTRACE_PROGRAMS=1 KTRACE_TEST_LOG=1 go test -count=1 -v -timeout 90m ./test -run TestPrograms
 
 sweep: setup ## put out(args) on every tracepoint and 500 functions of the 6.12 guest
 	KTRACE_SWEEP=1 KTRACE_TEST_LOG=1 go test -count=1 -v -timeout 60m ./test -run TestSweep

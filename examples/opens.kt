@@ -36,4 +36,12 @@ tracepoint:syscalls:sys_exit_openat2
 	}
 }
 
-end { clear(@call) }
+// The kernel has no tracepoints for these calls.
+rawtracepoint:sys_enter
+/in_32bit_call && !has_key(@told, pid)/
+{
+	@told[pid] = 1;
+	warnf("%s/%d makes 32-bit system calls, which are not shown; the syscalls tool counts them", comm, pid);
+}
+
+end { clear(@call); clear(@told) }

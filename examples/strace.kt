@@ -13,3 +13,13 @@ tracepoint:syscalls:sys_enter_${calls} < out(args) >
 tracepoint:syscalls:sys_exit_${calls}
 /getopt("results", true, "show what each call returns")/
 < out(args) >
+
+// The kernel has no tracepoints for these calls.
+rawtracepoint:sys_enter
+/in_32bit_call && !has_key(@told, pid)/
+{
+	@told[pid] = 1;
+	warnf("%s/%d makes 32-bit system calls, which are not shown; the syscalls tool counts them", comm, pid);
+}
+
+end { clear(@told) }

@@ -7,7 +7,7 @@
 tracepoint:raw_syscalls:sys_enter
 {
 	@calls[syscall_name(args.id)] = count();
-	@call[curtask] = (args.id, nsecs);
+	@call[curtask] = (args.id, nsecs, in_32bit_call);
 }
 
 tracepoint:raw_syscalls:sys_exit
@@ -15,7 +15,8 @@ tracepoint:raw_syscalls:sys_exit
 {
 	$call = @call[curtask];
 	$took = nsecs - $call.1;
-	$name = syscall_name($call.0);
+	// An execve can come back as a call of the other width.
+	$name = syscall_name($call.2 == in_32bit_call ? $call.0 : args.id);
 	if (getopt("histograms", false, "show each call's latency as a histogram")) {
 		@latency_ns[$name] = hist($took);
 	} else {

@@ -40,7 +40,7 @@ var prelude = sync.OnceValue(func() *syntax.File {
 
 func load(ctx context.Context, script Script, options Options) (*loader, error) {
 	l := &loader{
-		sources: diag.Sources{{Name: script.Name, Text: script.Text}},
+		sources: diag.Sources{{Name: script.Name, Text: plainText(script.Text)}},
 		defines: syntax.Defines{"BPFTRACE_HAVE_BTF": " 1", "KTRACE": " 1"}, imported: map[string]bool{},
 	}
 	var includeDirs []string
@@ -130,7 +130,7 @@ func (l *loader) importPath(name string, from diag.Span, named bool) error {
 	if err != nil {
 		return err
 	}
-	l.sources = append(l.sources, diag.Source{Name: name, Text: text})
+	l.sources = append(l.sources, diag.Source{Name: name, Text: plainText(text)})
 	return l.parse(len(l.sources) - 1)
 }
 

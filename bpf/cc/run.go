@@ -8,6 +8,10 @@ import (
 	"os/exec"
 	"path/filepath"
 	"slices"
+	"strconv"
+	"strings"
+	"syscall"
+	"time"
 
 	"github.com/cilium/ebpf/cmd/bpf2go/gen"
 
@@ -22,10 +26,11 @@ const (
 	outputName   = "output"
 	messagesName = "messages"
 	wrapperName  = "quiet.sh"
+	pidName      = "pid"
 )
 
-// gen.Compile hands the compiler our own standard error, so a shell redirects it.
-const wrapper = `exec "$@" 2>` + messagesName + "\n"
+// gen.Compile hands the compiler our own standard error, and cannot be interrupted. So a shell redirects the one, and notes its pid for the other.
+const wrapper = `echo $$ >` + pidName + `; exec "$@" 2>` + messagesName + "\n"
 
 // messageFlags make each error one line that parseMessages can read.
 var messageFlags = []string{
@@ -42,7 +47,6 @@ func (c *clang) compileBPF(ctx context.Context, source string, flags []string) (
 		if err := os.WriteFile(filepath.Join(dir, wrapperName), []byte(wrapper), 0o600); err != nil {
 			return err
 		}
-		// gen.Compile cannot be interrupted. Left alone, the compiler ends by itself.
 		done := make(chan error, 1)
 		go func() {
 			done <- gen.Compile(gen.CompileArgs{
@@ -59,9 +63,28 @@ func (c *clang) compileBPF(ctx context.Context, source string, flags []string) (
 		case err := <-done:
 			return err
 		case <-ctx.Done():
+			stopCompiler(dir, done)
 			return ctx.Err()
 		}
 	})
+}
+
+// stopCompiler returns once the compiler has ended, and so writes no more to its folder.
+func stopCompiler(dir string, done <-chan error) {
+	for {
+		select {
+		case <-done:
+			return
+		case <-time.After(time.Millisecond):
+		}
+		text, _ := os.ReadFile(filepath.Join(dir, pidName)) // the shell may not have started yet
+		digits, isWhole := strings.CutSuffix(string(text), "\n")
+		if pid, err := strconv.Atoi(digits); err == nil && isWhole {
+			_ = syscall.Kill(pid, syscall.SIGKILL) // it may just have ended
+			<-done
+			return
+		}
+	}
 }
 
 // compileHost runs the compiler for this machine, which bpf2go cannot do.
@@ -131,6 +154,9 @@ func (c *clang) explain(ctx context.Context, dir string, failure error) error {
 	}
 	if line := firstLine(string(output)); err == nil && line != "" {
 		failure = errors.New(line)
+	}
+	if strings.Contains(strings.ToLower(failure.Error()), syscall.EMFILE.Error()) {
+		return fmt.Errorf("%s failed: %w", c.path, syscall.EMFILE)
 	}
 	return fmt.Errorf("%s failed: %w; try another compiler with %s", c.path, failure, clangVariable)
 }

@@ -4,11 +4,15 @@ import (
 	"bytes"
 	"cmp"
 	"fmt"
+	"io"
 	"os"
 	"path/filepath"
+	"regexp"
 	"slices"
 	"strings"
 
+	"github.com/klauspost/compress/zstd"
+	"github.com/mikelolasagasti/xz"
 	"golang.org/x/sys/unix"
 
 	"github.com/ktrace/ktrace/bpf/probe"
@@ -56,21 +60,38 @@ func (f *Finder) missingFunction(p probe.Pattern) error {
 	})
 	nearNames := err.hint
 	err.hint = func() string {
-		if module, _, _ := strings.Cut(p.Name, "_"); isUnloadedModule(module) {
-			return fmt.Sprintf("the module %s is not loaded; if the function is there, load it with modprobe", module)
+		if module, _, _ := strings.Cut(p.Name, "_"); unloadedModuleHas(module, p.Name) {
+			return fmt.Sprintf("the module %s is not loaded; load it with modprobe", module)
 		}
 		return nearNames()
 	}
 	return err
 }
 
-func isUnloadedModule(name string) bool {
+// unloadedModuleHas reports whether a module that is installed and not loaded mentions the fixed start of a function's name.
+func unloadedModuleHas(name, function string) bool {
 	var system unix.Utsname
 	if _, err := os.Stat(filepath.Join("/sys/module", name)); err == nil || unix.Uname(&system) != nil {
 		return false
 	}
-	installed, _ := os.ReadFile(filepath.Join("/lib/modules", unix.ByteSliceToString(system.Release[:]), "modules.dep")) // a container has none
-	return bytes.Contains(installed, []byte("/"+name+".ko"))
+	folder := filepath.Join("/lib/modules", unix.ByteSliceToString(system.Release[:]))
+	installed, _ := os.ReadFile(filepath.Join(folder, "modules.dep")) // a container has none
+	match := regexp.MustCompile(`(?m)^(\S*/` + regexp.QuoteMeta(name) + `\.ko(\.\w+)?):`).FindSubmatch(installed)
+	if match == nil {
+		return false
+	}
+	code, err := os.ReadFile(filepath.Join(folder, string(match[1])))
+	switch string(match[2]) {
+	case ".xz":
+		var unpacker io.Reader
+		if unpacker, err = xz.NewReader(bytes.NewReader(code), 0); err == nil {
+			code, err = io.ReadAll(unpacker)
+		}
+	case ".zst":
+		code, err = zstd.DecodeTo(nil, code)
+	}
+	start, _, _ := strings.Cut(function+"\x00", "*")
+	return err == nil && bytes.Contains(code, []byte(start))
 }
 
 func (f *Finder) functionSite(p probe.Pattern, fn function) *probe.Site {

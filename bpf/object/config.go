@@ -17,6 +17,7 @@ type Config struct {
 
 	// These act when it runs. A number that is 0 leaves the choice to the runtime.
 	MaxMapKeys      int
+	MaxMapBytes     int
 	MaxProbes       int
 	MaxPrograms     int
 	MaxCatBytes     int
@@ -49,6 +50,7 @@ func (c *Config) setters() map[string]setter {
 		"stack_mode":         choice(&c.StackMode, "bpftrace", "perf", "raw", "build_id"),
 		"license":            choice(&c.License, "GPL", "GPL v2", "GPL and additional rights", "Dual BSD/GPL", "Dual MIT/GPL", "Dual MPL/GPL"),
 		"max_map_keys":       number(&c.MaxMapKeys, 1, most),
+		"max_map_bytes":      number(&c.MaxMapBytes, 1, 1<<40),
 		"max_probes":         number(&c.MaxProbes, 1, most),
 		"max_bpf_progs":      number(&c.MaxPrograms, 1, most),
 		"max_cat_bytes":      number(&c.MaxCatBytes, 0, most),

@@ -157,6 +157,8 @@ const (
 	MissingKey     CounterKind = "missing_key"     // a delete() whose result nobody reads found no key
 	NoChild        CounterKind = "no_child"        // cpid was read with no -c command
 	ReturnTooDeep  CounterKind = "return_too_deep" // the kernel had 64 uretprobes under way in the thread
+	MapContended   CounterKind = "map_contended"   // a key's lock could not be had
+	Overflow       CounterKind = "overflow"        // of the total of a sum, avg or stats
 	NumberCut      CounterKind = "number_cut"      // %d was given more than 32 bits
 )
 
@@ -200,7 +202,7 @@ const (
 	BindCgroup       BindingKind = "cgroup"        // the path, for its id
 	BindAddressStart BindingKind = "address_start" // an option, for the first 8 bytes of the IPv6 form of its address
 	BindAddressEnd   BindingKind = "address_end"   // likewise, for the last 8
-	BindSyscallNames BindingKind = "syscall_names" // nothing: an array of inline strings, by number
+	BindSyscallNames BindingKind = "syscall_names" // nothing: an array of inline strings, by number; see SyscallNumbers
 )
 
 // Binding is a constant that the runtime sets before it loads the programs.
@@ -211,3 +213,6 @@ type Binding struct {
 	Type     ValueType   `json:"type"`
 	Span     diag.Span   `json:"span"`
 }
+
+// SyscallNumbers is where the names of 32-bit programs' calls start in the array of BindSyscallNames.
+const SyscallNumbers = 600

@@ -33,7 +33,8 @@ type Arch struct {
 	secondResult string
 	goFloats     int
 	classify     func(value) passing
-	syscalls     string
+	// syscalls and syscalls32 list the calls of 64-bit and of 32-bit programs.
+	syscalls, syscalls32 string
 }
 
 var (
@@ -41,6 +42,8 @@ var (
 	amd64Syscalls string
 	//go:embed syscalls/arm64.txt
 	arm64Syscalls string
+	//go:embed syscalls/386.txt
+	i386Syscalls string
 )
 
 // AMD64 describes x86-64.
@@ -59,7 +62,7 @@ var AMD64 = &Arch{
 	SyscallRegisters:  strings.Fields("orig_ax di si dx r10 r8 r9"),
 	Goroutine:         "r14", secondResult: "dx", goFloats: 15,
 	classify: classifySystemV,
-	syscalls: amd64Syscalls,
+	syscalls: amd64Syscalls, syscalls32: i386Syscalls,
 }
 
 // ARM64 describes 64-bit Arm.
@@ -133,10 +136,13 @@ func SyscallOfEvent(name string) (number int, known bool) {
 	return number, number >= 0 && name != ""
 }
 
-var syscallNames = sync.OnceValue(readSyscallNames)
+// SyscallNames32 is SyscallNames for 32-bit programs. It is empty on arm64.
+func SyscallNames32() []string { return readSyscallNames(Host().syscalls32) }
 
-func readSyscallNames() (names []string) {
-	for line := range strings.Lines(Host().syscalls) {
+var syscallNames = sync.OnceValue(func() []string { return readSyscallNames(Host().syscalls) })
+
+func readSyscallNames(table string) (names []string) {
+	for line := range strings.Lines(table) {
 		digits, name, _ := strings.Cut(strings.TrimSpace(line), " ")
 		if number, err := strconv.Atoi(digits); err == nil && number >= len(names) {
 			names = append(append(names, make([]string, number-len(names))...), name)

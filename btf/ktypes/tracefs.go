@@ -27,6 +27,12 @@ func mountTracefs() (string, error) {
 			if err := unix.Faccessat(unix.AT_FDCWD, dir+"/available_events", unix.R_OK, unix.AT_EACCESS); err != nil {
 				return "", fmt.Errorf("cannot read %s: %w; tracepoints need root, so run ktrace with sudo", dir, err)
 			}
+			// Lockdown lets root see the files, and open none.
+			if file, err := os.Open(dir + "/available_events"); errors.Is(err, unix.EPERM) {
+				return "", fmt.Errorf("cannot read %s: the kernel's lockdown forbids it; rawtracepoint probes need no tracefs", dir)
+			} else if err == nil {
+				file.Close()
+			}
 			return dir, nil
 		}
 	}

@@ -10,6 +10,7 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"strings"
 	"syscall"
 
 	"github.com/ktrace/ktrace/bpf/diag"
@@ -49,6 +50,11 @@ func report(err error) int {
 		fmt.Fprintln(os.Stderr, err)
 	default:
 		fmt.Fprintln(os.Stderr, "error:", err)
+	}
+	// The kernel's error can be lost in another, such as that there is no clang.
+	var files syscall.Rlimit
+	if syscall.Getrlimit(syscall.RLIMIT_NOFILE, &files) == nil && (files.Cur < 16 || strings.Contains(err.Error(), syscall.EMFILE.Error())) {
+		fmt.Fprintf(os.Stderr, "ktrace may have only %d files open: raise that with ulimit -n\n", files.Cur)
 	}
 	return 1
 }

@@ -12,7 +12,7 @@ import (
 	"golang.org/x/term"
 )
 
-// interruptible returns a context that ends at SIGINT or SIGTERM. A later one
+// interruptible returns a context that ends at SIGINT, SIGTERM or SIGHUP. A later one
 // kills the process, for when the output is blocked. That leaves nothing attached either.
 func interruptible() context.Context {
 	// sudo and timeout deliver one signal twice.
@@ -21,7 +21,11 @@ func interruptible() context.Context {
 	// With a handler, a closed pipe is an error of the write. Ignoring the signal would pass on to commands.
 	signal.Notify(make(chan os.Signal, 1), unix.SIGPIPE)
 
-	ctx, stop := signal.NotifyContext(context.Background(), unix.SIGINT, unix.SIGTERM)
+	endings := []os.Signal{unix.SIGINT, unix.SIGTERM}
+	if !signal.Ignored(unix.SIGHUP) { // as under nohup
+		endings = append(endings, unix.SIGHUP)
+	}
+	ctx, stop := signal.NotifyContext(context.Background(), endings...)
 	context.AfterFunc(ctx, func() {
 		time.Sleep(echo)
 		stop()

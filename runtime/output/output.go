@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/ktrace/ktrace/runtime/event"
+	"github.com/ktrace/ktrace/runtime/internal/zone"
 )
 
 // Buffering says when text and JSON are written out.
@@ -74,7 +75,9 @@ func New(format string, w io.Writer, options Options) (event.Sink, error) {
 		options.Stderr = io.Discard
 	}
 	if options.Zone == nil {
-		options.Zone = time.Local
+		if options.Zone = zone.Local(); zone.Unknown() != "" && !options.NoWarnings {
+			fmt.Fprintf(options.Stderr, "ktrace: warning: TZ=%q is neither a zone that this machine knows nor a rule, so times are in UTC\n", zone.Unknown())
+		}
 	}
 	var names []string
 	for _, f := range Formats() {

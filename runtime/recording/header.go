@@ -8,6 +8,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/ktrace/ktrace/internal/elffile"
+	"github.com/ktrace/ktrace/runtime/internal/zone"
 )
 
 // Header describes the run that a recording comes from.
@@ -47,7 +48,7 @@ func NewHeader() Header {
 	now := time.Now()
 	return Header{
 		Started: now.UTC(),
-		Zone:    ZoneAround(now),
+		Zone:    ZoneAround(now.In(zone.Local())),
 		Host: Host{
 			Name:          unix.ByteSliceToString(system.Nodename[:]),
 			Arch:          unix.ByteSliceToString(system.Machine[:]),

@@ -4,6 +4,8 @@ import (
 	"encoding/binary"
 	"slices"
 	"time"
+
+	"github.com/ktrace/ktrace/runtime/internal/zone"
 )
 
 // Zone is a time zone spelled out, so that the reader needs no zone database,
@@ -23,12 +25,12 @@ const mostPeriods, longestName = 16, 15
 
 // ZoneAround returns the zone of t, from a year before it to a year after.
 func ZoneAround(t time.Time) Zone {
-	var zone Zone
-	for at := t.AddDate(-1, 0, 0); !at.IsZero() && at.Before(t.AddDate(1, 0, 0)) && len(zone) < mostPeriods; _, at = at.ZoneBounds() {
+	var periods Zone
+	for at := t.AddDate(-1, 0, 0); !at.IsZero() && at.Before(t.AddDate(1, 0, 0)) && len(periods) < mostPeriods; _, at = at.ZoneBounds() {
 		name, offset := at.Zone()
-		zone = append(zone, Period{From: at.Unix(), Name: name, Offset: int32(offset)})
+		periods = append(periods, Period{From: at.Unix(), Name: name, Offset: int32(offset)})
 	}
-	return zone
+	return periods
 }
 
 // Location returns the zone as package time wants it, or UTC if it makes no sense.
@@ -36,7 +38,6 @@ func (z Zone) Location() *time.Location {
 	if len(z) == 0 || len(z) > mostPeriods {
 		return time.UTC
 	}
-	// The only way to make a Location with transitions is to load TZif (RFC 8536).
 	var times, indexes, types, names []byte
 	for i, period := range z {
 		if len(period.Name) > longestName || slices.ContainsFunc([]byte(period.Name), func(c byte) bool { return c < ' ' || c > '~' }) {
@@ -48,18 +49,9 @@ func (z Zone) Location() *time.Location {
 		types = append(binary.BigEndian.AppendUint32(types, uint32(period.Offset)), 0, byte(len(names)))
 		names = append(append(names, period.Name...), 0)
 	}
-	location, err := time.LoadLocationFromTZData("recorded",
-		slices.Concat(tzifHeader(0, 0, 0), tzifHeader(len(indexes), len(z), len(names)), times, indexes, types, names))
+	location, err := zone.TZif{Times: times, Indexes: indexes, Types: types, Names: names}.Load("recorded")
 	if err != nil {
 		return time.UTC
 	}
 	return location
-}
-
-func tzifHeader(transitions, types, nameBytes int) []byte {
-	header := append([]byte("TZif2"), make([]byte, 15)...)
-	for _, count := range []int{0, 0, 0, transitions, types, nameBytes} {
-		header = binary.BigEndian.AppendUint32(header, uint32(count))
-	}
-	return header
 }

@@ -202,7 +202,9 @@ func putSyscallNames(variable *ebpf.VariableSpec) error {
 		return fmt.Errorf("the object is damaged: %s is no array", variable.Name)
 	}
 	size := len(variable.Value) / int(table.Nelems)
-	names := probe.SyscallNames()
+	names := make([]string, 2*object.SyscallNumbers)
+	copy(names, probe.SyscallNames())
+	copy(names[object.SyscallNumbers:], probe.SyscallNames32())
 	for number, name := range names[:min(len(names), int(table.Nelems))] {
 		object.PutString(variable.Value[number*size:][:size], name)
 	}

@@ -58,6 +58,11 @@ var wordings = map[object.CounterKind]wording{
 		"{n} update{s} of {subject} {were} dropped, because the kernel could not add a key just then",
 		"declare the map, as in let {subject} = hash(…), which sets its memory aside at the start",
 	},
+	object.MapContended: {
+		"{n} use{s} of {subject} {were} skipped, because another probe held the key; a read gave zero there",
+		"it happens when a probe interrupts another, or a CPU stalls; key the map on tid, or give each probe a map of its own",
+	},
+	object.Overflow: {"a total in {subject} overflowed 64 bits {n} time{s}, so it is wrong, and so is its average", "divide the values first, or subtract a base"},
 	object.ReadFault: {
 		"{n} read{s} of memory failed; a string shows a fault marker there, and an integer is zero",
 		"check the pointer; a page that the program has not touched yet can be read when the call returns",
@@ -126,6 +131,7 @@ func (l *losses) list() []*event.Loss {
 	}
 	for i, m := range l.manifest.Maps {
 		list.add(object.MapFull, l.maps.store.Uncarried(i), "", m.Name)
+		list.add(object.Overflow, l.maps.store.Overflows(i), l.manifest.Sources.Place(m.Span).String(), m.Name)
 		list.add(mapStale, l.snapshots.stale[i].Load(), "", m.Name)
 	}
 	l.faults.addLosses(&list, l.manifest)
@@ -186,6 +192,8 @@ func (l *losses) fitToMap(words *wording, kind object.CounterKind, name string) 
 	case kind == object.MapBusy && (m.Declared || !m.Keyed):
 		words.remedy = "a probe interrupted another inside the same map; give each probe a map of its own"
 	case kind == object.MapBusy:
+	case l.maps.budgeted[index] != "":
+		words.remedy = l.maps.budgeted[index] + ", or use fewer keys or smaller values"
 	case m.Declared:
 		words.remedy = "raise the size in the map's declaration, or delete the keys that are done with"
 	case !m.Keyed:

@@ -1,10 +1,13 @@
 package trace
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
+	"math"
 	"runtime"
 
+	"github.com/KimMachineGun/automemlimit/memlimit"
 	"github.com/cilium/ebpf"
 	"golang.org/x/sync/errgroup"
 	"golang.org/x/sys/unix"
@@ -22,6 +25,8 @@ type scriptMaps struct {
 	schemas  []*event.MapSchema
 	// sizes holds the most keys that each takes.
 	sizes []uint32
+	// budgeted holds, for each that the budget has shrunk, how to get more.
+	budgeted map[int]string
 
 	created map[string]*ebpf.Map
 	globals *globals
@@ -29,14 +34,48 @@ type scriptMaps struct {
 	store   *maps.Store
 }
 
+// size gives each map its number of keys.
+func (m *scriptMaps) size(s *settings, spec *ebpf.CollectionSpec) error {
+	var flexible []*ebpf.MapSpec
+	var fixed uint64
+	for i := range m.declared {
+		own := spec.Maps[m.declared[i].Symbol]
+		if own == nil {
+			return fmt.Errorf("the object is damaged: it lacks the map %s", m.declared[i].Name)
+		}
+		maps.Resize(own, &m.declared[i], s.config.MaxMapKeys, s.cpus)
+		if m.sizes[i] = own.MaxEntries; m.declared[i].Declared || !m.declared[i].Keyed && !m.declared[i].Cleared {
+			fixed += maps.Bytes(own)
+		} else {
+			flexible = append(flexible, own)
+		}
+	}
+	budget := uint64(cmp.Or(s.config.MaxMapBytes, maps.DefaultBudget))
+	if s.config.MaxMapBytes == 0 && s.config.MaxMapKeys != 0 { // the script has said how large they are to be
+		budget = math.MaxUint64
+	}
+	remedy := fmt.Sprintf("the maps may take %d MiB together: raise max_map_bytes", budget>>20)
+	// Printing a map takes as much again, or more.
+	if limit, err := memlimit.FromCgroup(); err == nil && fixed > limit {
+		return fmt.Errorf("the declared maps need %d MiB, and ktrace's cgroup allows %d: declare them smaller, or raise its memory limit", fixed>>20, limit>>20)
+	} else if share := (limit - fixed) / 5; err == nil && share < budget {
+		budget, remedy = share, fmt.Sprintf("the maps may take a fifth of the %d MiB that ktrace's cgroup allows: raise its memory limit", limit>>20)
+	}
+	maps.Share(flexible, budget)
+	m.budgeted = map[int]string{}
+	for i := range m.declared {
+		if size := spec.Maps[m.declared[i].Symbol].MaxEntries; size < m.sizes[i] {
+			m.sizes[i], m.budgeted[i] = size, remedy
+		}
+	}
+	return nil
+}
+
 // createMaps creates every map of the object, with its contents.
 func createMaps(s *settings, spec *ebpf.CollectionSpec, schemas []*event.MapSchema, opened *closers) (_ *scriptMaps, err error) {
 	m := &scriptMaps{declared: s.manifest.Maps, schemas: schemas, sizes: make([]uint32, len(schemas))}
-	for i := range m.declared {
-		if own := spec.Maps[m.declared[i].Symbol]; own != nil {
-			maps.Resize(own, &m.declared[i], s.config.MaxMapKeys, s.cpus)
-			m.sizes[i] = own.MaxEntries
-		}
+	if err := m.size(s, spec); err != nil {
+		return nil, err
 	}
 	m.created, err = newMaps(m.declared, spec, opened)
 	switch {

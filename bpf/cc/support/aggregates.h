@@ -6,10 +6,12 @@ KT_INLINE void kt_add(u64 *word, u64 amount)
 	__sync_fetch_and_add(word, amount);
 }
 
-KT_INLINE void kt_sum(u64 *value, u64 amount)
+KT_INLINE void kt_sum(u64 *value, u64 amount, bool is_signed, u32 overflows)
 {
-	kt_add(&value[1], amount);
+	u64 before = __sync_fetch_and_add(&value[1], amount), after = before + amount;
 	kt_add(&value[0], 1);
+	if (is_signed ? (s64)((before ^ after) & (amount ^ after)) < 0 : after < amount)
+		kt_count(overflows);
 }
 
 #define KT_SIGN_BIT (1ULL << 63)

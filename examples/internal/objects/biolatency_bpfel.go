@@ -155,4 +155,4 @@ func _BiolatencyClose(closers ...io.Closer) error {
 //go:embed biolatency_bpfel.o
 var _BiolatencyBytes []byte
 
-// SHA-256 of the generated C, then the object: fa5c49d749d0ebcd416011f55da8d11d39046e2837647615e1648697b22ae6ee
+// SHA-256 of the generated C, then the object: 11f2008c66fa8c58e2f00378dff919fada0d4d386156c30f204aba496da47050

@@ -175,4 +175,4 @@ func _FunclatencyClose(closers ...io.Closer) error {
 //go:embed funclatency_bpfel.o
 var _FunclatencyBytes []byte
 
-// SHA-256 of the generated C, then the object: 6bb2d8f934bedcbe17bb9de8e3a3f3aabddc70dc035fd8dce0fdeca2b8626e3f
+// SHA-256 of the generated C, then the object: 1ae90f0acfe2b30d008251fbe8ec7a65133c237e2c734cde8a70d35b4c00eae0

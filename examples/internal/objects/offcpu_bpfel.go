@@ -147,4 +147,4 @@ func _OffcpuClose(closers ...io.Closer) error {
 //go:embed offcpu_bpfel.o
 var _OffcpuBytes []byte
 
-// SHA-256 of the generated C, then the object: f6b2728bd8a647b90f97efa8c219e4f712b52afade4f119d0754f41672f360d2
+// SHA-256 of the generated C, then the object: b9a8089163f29c3f475133d530d699886c244a1bb75f4df8bced4de84f56c622

@@ -16,11 +16,12 @@ import (
 //
 // Used for safe lookups in a Collection or CollectionSpec.
 const (
-	opensProgKtEnd4        = "kt_end_4"
-	opensProgKtOnFork      = "kt_on_fork"
-	opensProgKtTracepoint1 = "kt_tracepoint_1"
-	opensProgKtTracepoint2 = "kt_tracepoint_2"
-	opensProgKtTracepoint3 = "kt_tracepoint_3"
+	opensProgKtEnd5           = "kt_end_5"
+	opensProgKtOnFork         = "kt_on_fork"
+	opensProgKtRawtracepoint4 = "kt_rawtracepoint_4"
+	opensProgKtTracepoint1    = "kt_tracepoint_1"
+	opensProgKtTracepoint2    = "kt_tracepoint_2"
+	opensProgKtTracepoint3    = "kt_tracepoint_3"
 )
 
 // loadOpens returns the embedded CollectionSpec for opens.
@@ -65,11 +66,12 @@ type opensSpecs struct {
 //
 // It can be passed ebpf.CollectionSpec.Assign.
 type opensProgramSpecs struct {
-	KtEnd4        *ebpf.ProgramSpec `ebpf:"kt_end_4"`
-	KtOnFork      *ebpf.ProgramSpec `ebpf:"kt_on_fork"`
-	KtTracepoint1 *ebpf.ProgramSpec `ebpf:"kt_tracepoint_1"`
-	KtTracepoint2 *ebpf.ProgramSpec `ebpf:"kt_tracepoint_2"`
-	KtTracepoint3 *ebpf.ProgramSpec `ebpf:"kt_tracepoint_3"`
+	KtEnd5           *ebpf.ProgramSpec `ebpf:"kt_end_5"`
+	KtOnFork         *ebpf.ProgramSpec `ebpf:"kt_on_fork"`
+	KtRawtracepoint4 *ebpf.ProgramSpec `ebpf:"kt_rawtracepoint_4"`
+	KtTracepoint1    *ebpf.ProgramSpec `ebpf:"kt_tracepoint_1"`
+	KtTracepoint2    *ebpf.ProgramSpec `ebpf:"kt_tracepoint_2"`
+	KtTracepoint3    *ebpf.ProgramSpec `ebpf:"kt_tracepoint_3"`
 }
 
 // opensMapSpecs contains maps before they are loaded into the kernel.
@@ -120,17 +122,19 @@ type opensVariables struct {
 //
 // It can be passed to loadOpensObjects or ebpf.CollectionSpec.LoadAndAssign.
 type opensPrograms struct {
-	KtEnd4        *ebpf.Program `ebpf:"kt_end_4"`
-	KtOnFork      *ebpf.Program `ebpf:"kt_on_fork"`
-	KtTracepoint1 *ebpf.Program `ebpf:"kt_tracepoint_1"`
-	KtTracepoint2 *ebpf.Program `ebpf:"kt_tracepoint_2"`
-	KtTracepoint3 *ebpf.Program `ebpf:"kt_tracepoint_3"`
+	KtEnd5           *ebpf.Program `ebpf:"kt_end_5"`
+	KtOnFork         *ebpf.Program `ebpf:"kt_on_fork"`
+	KtRawtracepoint4 *ebpf.Program `ebpf:"kt_rawtracepoint_4"`
+	KtTracepoint1    *ebpf.Program `ebpf:"kt_tracepoint_1"`
+	KtTracepoint2    *ebpf.Program `ebpf:"kt_tracepoint_2"`
+	KtTracepoint3    *ebpf.Program `ebpf:"kt_tracepoint_3"`
 }
 
 func (p *opensPrograms) Close() error {
 	return _OpensClose(
-		p.KtEnd4,
+		p.KtEnd5,
 		p.KtOnFork,
+		p.KtRawtracepoint4,
 		p.KtTracepoint1,
 		p.KtTracepoint2,
 		p.KtTracepoint3,
@@ -151,4 +155,4 @@ func _OpensClose(closers ...io.Closer) error {
 //go:embed opens_bpfel.o
 var _OpensBytes []byte
 
-// SHA-256 of the generated C, then the object: fd58282f77acdc6efe2dfa760019f4851215c6e96e13fef3a9fdb1c50f028cdc
+// SHA-256 of the generated C, then the object: 5560b083a011c9e67d87de63d9cf0d8cb05a7da4c95c07d9a01f4a177965a43b

@@ -143,4 +143,4 @@ func _ProfileClose(closers ...io.Closer) error {
 //go:embed profile_bpfel.o
 var _ProfileBytes []byte
 
-// SHA-256 of the generated C, then the object: df552607523368f71d9687d2f25a10a7c8e7572342ed2b751d3e6d12ab0d4e12
+// SHA-256 of the generated C, then the object: 604b33e11480e55144a146f26d455ab15aade61e50911922ca616f34c9fee064

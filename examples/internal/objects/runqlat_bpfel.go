@@ -155,4 +155,4 @@ func _RunqlatClose(closers ...io.Closer) error {
 //go:embed runqlat_bpfel.o
 var _RunqlatBytes []byte
 
-// SHA-256 of the generated C, then the object: 4517492d65b74a6e72ac68bee0363841f8731d21ef55de648cb620411cd9a332
+// SHA-256 of the generated C, then the object: 6be39b6df8598ea694d2211b41783e9e3da956230c85ca634e4e8eb8efe1409b

@@ -16,10 +16,12 @@ import (
 //
 // Used for safe lookups in a Collection or CollectionSpec.
 const (
-	straceProgKtBegin1      = "kt_begin_1"
-	straceProgKtOnFork      = "kt_on_fork"
-	straceProgKtTracepoint2 = "kt_tracepoint_2"
-	straceProgKtTracepoint3 = "kt_tracepoint_3"
+	straceProgKtBegin1         = "kt_begin_1"
+	straceProgKtEnd5           = "kt_end_5"
+	straceProgKtOnFork         = "kt_on_fork"
+	straceProgKtRawtracepoint4 = "kt_rawtracepoint_4"
+	straceProgKtTracepoint2    = "kt_tracepoint_2"
+	straceProgKtTracepoint3    = "kt_tracepoint_3"
 )
 
 // loadStrace returns the embedded CollectionSpec for strace.
@@ -64,10 +66,12 @@ type straceSpecs struct {
 //
 // It can be passed ebpf.CollectionSpec.Assign.
 type straceProgramSpecs struct {
-	KtBegin1      *ebpf.ProgramSpec `ebpf:"kt_begin_1"`
-	KtOnFork      *ebpf.ProgramSpec `ebpf:"kt_on_fork"`
-	KtTracepoint2 *ebpf.ProgramSpec `ebpf:"kt_tracepoint_2"`
-	KtTracepoint3 *ebpf.ProgramSpec `ebpf:"kt_tracepoint_3"`
+	KtBegin1         *ebpf.ProgramSpec `ebpf:"kt_begin_1"`
+	KtEnd5           *ebpf.ProgramSpec `ebpf:"kt_end_5"`
+	KtOnFork         *ebpf.ProgramSpec `ebpf:"kt_on_fork"`
+	KtRawtracepoint4 *ebpf.ProgramSpec `ebpf:"kt_rawtracepoint_4"`
+	KtTracepoint2    *ebpf.ProgramSpec `ebpf:"kt_tracepoint_2"`
+	KtTracepoint3    *ebpf.ProgramSpec `ebpf:"kt_tracepoint_3"`
 }
 
 // straceMapSpecs contains maps before they are loaded into the kernel.
@@ -118,16 +122,20 @@ type straceVariables struct {
 //
 // It can be passed to loadStraceObjects or ebpf.CollectionSpec.LoadAndAssign.
 type stracePrograms struct {
-	KtBegin1      *ebpf.Program `ebpf:"kt_begin_1"`
-	KtOnFork      *ebpf.Program `ebpf:"kt_on_fork"`
-	KtTracepoint2 *ebpf.Program `ebpf:"kt_tracepoint_2"`
-	KtTracepoint3 *ebpf.Program `ebpf:"kt_tracepoint_3"`
+	KtBegin1         *ebpf.Program `ebpf:"kt_begin_1"`
+	KtEnd5           *ebpf.Program `ebpf:"kt_end_5"`
+	KtOnFork         *ebpf.Program `ebpf:"kt_on_fork"`
+	KtRawtracepoint4 *ebpf.Program `ebpf:"kt_rawtracepoint_4"`
+	KtTracepoint2    *ebpf.Program `ebpf:"kt_tracepoint_2"`
+	KtTracepoint3    *ebpf.Program `ebpf:"kt_tracepoint_3"`
 }
 
 func (p *stracePrograms) Close() error {
 	return _StraceClose(
 		p.KtBegin1,
+		p.KtEnd5,
 		p.KtOnFork,
+		p.KtRawtracepoint4,
 		p.KtTracepoint2,
 		p.KtTracepoint3,
 	)
@@ -147,4 +155,4 @@ func _StraceClose(closers ...io.Closer) error {
 //go:embed strace_bpfel.o
 var _StraceBytes []byte
 
-// SHA-256 of the generated C, then the object: df8f0fa571acb37234132321c9791d10fb7c651c0f07593e317dbfe421e73510
+// SHA-256 of the generated C, then the object: c8cf7119b57acb1c0cf9541dda8db9449a975ee0c62b50e47255218f01976f2e

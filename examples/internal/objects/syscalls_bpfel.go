@@ -151,4 +151,4 @@ func _SyscallsClose(closers ...io.Closer) error {
 //go:embed syscalls_bpfel.o
 var _SyscallsBytes []byte
 
-// SHA-256 of the generated C, then the object: a784c62ae3ecd9f28da3e1a5c996728230fe679cc909a1f452f87219670c1a09
+// SHA-256 of the generated C, then the object: aa437e56086f68e676928f2900ccbba896b7c763ea3b20bd9cf6314828f195a2

@@ -143,4 +143,4 @@ func _KtraceClose(closers ...io.Closer) error {
 //go:embed ktrace_bpfel.o
 var _KtraceBytes []byte
 
-// SHA-256 of the generated C, then the object: b55790f06e4bc4cd30f2b4b1096b01cc920a50a98c75d852df76367d302df9a8
+// SHA-256 of the generated C, then the object: 849320140d1d42b10d2bcecd0425ee869983579e7f593ecd559ff72813dd70ab

@@ -21,7 +21,14 @@ var numberNames = []Builtin{
 	},
 	{
 		Name: "syscall_name", Signatures: sigs("string syscall_name(int number)"), MinArgs: 1, MaxArgs: 1, Lower: syscallName,
-		Doc: "The name of one of this CPU's system calls, or `syscall_` and the number.", Example: `begin { print(syscall_name(435)); exit() }`, Output: "clone3\n",
+		Doc: "The name of one of this CPU's system calls, or `syscall_` and the number. Inside a 32-bit call it goes by those calls' numbers, " +
+			"so name a number in the probe that gets it.",
+		Example: `begin { print(syscall_name(435)); exit() }`, Output: "clone3\n",
+	},
+	{
+		Name: "in_32bit_call", Signatures: sigs("bool in_32bit_call"), Lower: in32BitCall,
+		Doc:     "Whether the thread is inside a 32-bit system call. The kernel fires `raw_syscalls` for those, but no `syscalls` tracepoint.",
+		Example: `begin { print(in_32bit_call); exit() }`, Output: "false\n",
 	},
 }
 
@@ -79,11 +86,19 @@ func strerror(c Call) ir.Expr {
 	})
 }
 
+func in32BitCall(Call) ir.Expr { return ir.C(ir.BoolType, "compat.h", "kt_in_32bit_call()") }
+
 // The table is filled at load, since an object may run on another CPU.
 func syscallName(c Call) ir.Expr {
-	const most = 600
 	binding := object.Binding{Kind: object.BindSyscallNames, Type: object.String, Span: c.Span()}
-	return orNumber(integer(c, 0), "syscall_", func(index ir.Expr) ir.Expr {
-		return &ir.Bound{Typed: ir.Typed{T: nameType}, Binding: binding, Index: index, Length: most}
+	number := integer(c, 0)
+	_, isLiteral := number.(*ir.Const)
+	return orNumber(number, "syscall_", func(index ir.Expr) ir.Expr {
+		table := ir.Expr(ir.Literal(0))
+		if !isLiteral {
+			table = in32BitCall(c)
+		}
+		index = codef(ir.Uint64, "", list(index, table), "({0} < %d ? {0} + {1} * %[1]d : -1ULL)", object.SyscallNumbers)
+		return &ir.Bound{Typed: ir.Typed{T: nameType}, Binding: binding, Index: index, Length: 2 * object.SyscallNumbers}
 	})
 }

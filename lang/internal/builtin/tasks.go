@@ -16,7 +16,7 @@ var tasks = []Builtin{
 	},
 	{
 		Name: "tid", Signatures: sigs("uint32 tid", "uint32 tid(curr_ns | init)", "uint32 tid(struct task_struct *task)"), MaxArgs: 1,
-		Lower: taskID("tid", ir.NoFact, "bpf_get_current_pid_tgid()"),
+		Lower: taskID("tid", ir.CurrentThread, "bpf_get_current_pid_tgid()"),
 		Doc:   "The thread id, in the same way as `pid`.", Example: `begin { print(tid(init) == curtask.pid); exit() }`, Output: "true\n",
 	},
 	{
@@ -27,7 +27,7 @@ var tasks = []Builtin{
 	{
 		Name: "curtask", Signatures: sigs("struct task_struct *curtask"),
 		Lower: func(c Call) ir.Expr {
-			return ir.C(ir.PointerTo(c.KernelType("struct", "task_struct")), "", "bpf_get_current_task()")
+			return ir.C(ir.PointerTo(c.KernelType("struct", "task_struct")), "", "bpf_get_current_task()").Giving(ir.CurrentThread)
 		},
 		Doc: "The current thread.", Example: `begin { print(curtask.comm == comm); exit() }`, Output: "true\n",
 	},

@@ -36,6 +36,7 @@ type unit struct {
 	code         []line
 	frames       []string
 	serials      map[string]int
+	lessons      lessons
 
 	foreign  foreignTypes
 	stubs    []*stub
@@ -53,18 +54,44 @@ type line struct {
 	origin origin
 }
 
-// Generate writes the C for a script, and fills in the rest of its manifest.
-func Generate(script *ir.Script) (Output, error) {
-	u := &unit{
+// lessons are what only a first draft of the whole script tells.
+type lessons struct {
+	guards map[*ir.Map]guard
+	// long holds the programs to be written as several functions.
+	long map[*ir.Program]bool
+}
+
+func draft(script *ir.Script, known lessons) (u *unit, learnt lessons) {
+	u = &unit{
 		script: script, manifest: script.Manifest, lines: indexLines(script.Manifest.Sources), headers: []string{"base.h"},
 		declared: map[string]string{}, serials: map[string]int{}, counters: map[counterKey]int{},
-		records: map[*ir.Emit]*record{}, maps: map[*ir.Map]*bpfMap{},
+		records: map[*ir.Emit]*record{}, maps: map[*ir.Map]*bpfMap{}, lessons: known,
 	}
+	learnt = lessons{map[*ir.Map]guard{}, map[*ir.Program]bool{}}
 	for _, m := range script.Maps {
 		u.declareMap(m)
 	}
 	for _, program := range script.Programs {
-		u.program(program)
+		if u.program(program) > 2*partLines {
+			learnt.long[program] = true
+		}
+	}
+	for source, m := range u.maps {
+		if needed := m.neededGuard(); needed != unguarded {
+			learnt.guards[source] = needed
+		}
+	}
+	return u, learnt
+}
+
+// Generate writes the C for a script, and fills in the rest of its manifest.
+func Generate(script *ir.Script) (Output, error) {
+	untouched := *script.Manifest
+	untouched.Blocks = slices.Clone(untouched.Blocks)
+	u, learnt := draft(script, lessons{})
+	if len(u.errors) == 0 && len(learnt.guards)+len(learnt.long) > 0 {
+		*script.Manifest = untouched
+		u, _ = draft(script, learnt)
 	}
 	if len(u.errors) > 0 {
 		return Output{}, u.errors

@@ -61,10 +61,12 @@ func (g *generator) enter(block *ir.Block) {
 	}
 	g.findWindows(block.Statements)
 	outer := g.region
+	run := g.startRun()
 	for _, statement := range block.Statements {
 		g.region = &region{}
 		outer.inner = append(outer.inner, g.region)
 		g.effect(statement)
+		run = g.extend(run)
 	}
 	g.region = outer
 }
@@ -114,6 +116,10 @@ func (g *generator) jump(keyword string) {
 	case keyword == "continue":
 		g.printf("return KT_CONTINUE;")
 	case g.loopDepth == 0:
+		if g.isLong {
+			g.returns++
+			g.printf("%s = 1;", g.returned)
+		}
 		g.printf("return;")
 	default:
 		if keyword == "return" {
@@ -129,6 +135,7 @@ func (g *generator) callback(parameters string, body func()) string {
 	name := g.name(g.entry.Name + "_loop")
 	indent := g.indent
 	g.indent = 0
+	g.functions++
 	g.loopDepth++
 	lines := g.capture(func() {
 		g.printf("void *ctx = loop->ctx;")
@@ -155,7 +162,8 @@ func (g *generator) loop(e *ir.Loop) {
 	}
 }
 
-const loopState = "&(struct kt_loop){ctx, f}"
+// loopState points to the one struct kt_loop that all of a program's loops share.
+const loopState = "loop"
 
 func (g *generator) countedLoop(e *ir.Loop) {
 	count, first := "-1ULL", ""

@@ -89,7 +89,7 @@ func (g *generator) declareVar(v *ir.Var) {
 	case !v.Type.IsScalar():
 		g.vars[v] = g.temporary(v.Type, stem)
 		g.zero(g.vars[v], v.Type)
-	case g.source.Loops || g.source.Vars > mostLocals:
+	case g.source.Loops || g.isLong || g.source.Vars > mostLocals:
 		g.vars[v] = g.reserve("u64", stem, 8)
 		g.printf("%s = 0;", g.vars[v])
 	default:

@@ -21,11 +21,13 @@ type bpfMap struct {
 	// valueSize is the bytes of the member "value".
 	valueSize int
 	counters  int
+	guard     guard
+	uses      mapUses
 }
 
 func (u *unit) declareMap(source *ir.Map) {
 	u.include("maps.h")
-	m := &bpfMap{Map: source, index: len(u.manifest.Maps)}
+	m := &bpfMap{Map: source, index: len(u.manifest.Maps), guard: u.lessons.guards[source]}
 	m.entry = object.Map{
 		Name: source.Name, Symbol: "map_" + source.Name[1:], Span: source.Span, Keyed: source.Key != nil,
 		Declared: source.Entries > 0, Walked: source.Walked, Cleared: source.Cleared,
@@ -105,30 +107,45 @@ func (u *unit) valueMembers(m *bpfMap) string {
 
 // accessor returns the name of one of a map's functions, which it writes on first use. Each
 // takes the key and a whole entry, which holds a long key and is the value to be stored.
-func (u *unit) accessor(m *bpfMap, verb string) string {
-	name := m.entry.Symbol + "_" + verb
+func (u *unit) accessor(m *bpfMap, v verb) string {
+	if v == verbHas {
+		v = verbFind
+	}
+	name := m.entry.Symbol + "_" + string(v)
 	return u.declare("function "+name, func() (string, string) {
 		g := &generator{unit: u}
-		result := "struct " + m.entry.Symbol + "_entry *"
-		if verb == "store" || verb == "delete" {
+		result, more, body := "struct "+m.entry.Symbol+"_entry *", "", func() { g.accessorBody(m, v) }
+		switch v {
+		case verbStore, verbDelete:
 			result = "u64 "
+		case verbLock:
+			result, more, body = "inline __attribute__((always_inline)) u64 ", ", bool frees", func() { g.lockBody(m) }
+		default:
 		}
 		var c strings.Builder
-		fmt.Fprintf(&c, "static %s%s(struct %s_key *key, struct %[3]s_entry *whole)\n{\n", result, name, m.entry.Symbol)
-		for _, l := range g.capture(func() { g.accessorBody(m, verb) }) {
+		fmt.Fprintf(&c, "static %s%s(struct %s_key *key, struct %[3]s_entry *whole%s)\n{\n", result, name, m.entry.Symbol, more)
+		for _, l := range g.capture(body) {
 			c.WriteString(l.text + "\n")
 		}
 		return name, c.String() + "}\n"
 	})
 }
 
-func (g *generator) accessorBody(m *bpfMap, verb string) {
-	symbol := m.entry.Symbol
-	g.completeKey(m)
-	if m.digested || verb == "find" || verb == "slot" {
+func (g *generator) accessorBody(m *bpfMap, v verb) {
+	symbol, overwrites := m.entry.Symbol, v == verbStore && m.guard == inPlace
+	if m.guard != locked {
+		g.completeKey(m)
+	}
+	if m.digested || v == verbFind || v == verbSlot || overwrites {
 		g.printf("struct %s_entry *entry = bpf_map_lookup_elem(&%[1]s, key);", symbol)
 	}
-	if verb == "slot" && !m.isArray() {
+	switch {
+	case overwrites:
+		g.printf("if (!entry && !(int)bpf_map_update_elem(&%s, key, whole, KT_NOEXIST))", symbol)
+		g.printf("\treturn 1;")
+		g.printf("if (!entry && !(entry = kt_insert(&%s, key, whole, %d)))", symbol, m.counters)
+		g.printf("\treturn 0;")
+	case v == verbSlot && !m.isArray():
 		g.branches("!entry", func() {
 			fresh := "whole"
 			if m.digested {
@@ -141,19 +158,22 @@ func (g *generator) accessorBody(m *bpfMap, verb string) {
 	}
 	if m.digested {
 		g.branches("entry && !("+g.equal("entry->key", m.Key, "whole->key", m.Key, sameKey)+")", func() {
-			if verb == "slot" || verb == "store" {
+			if v == verbSlot || v == verbStore {
 				g.printf("kt_dropped(%d, 0); // another key has this digest", m.counters)
 			}
 			g.printf("return 0;")
 		}, func() {})
 	}
-	switch verb {
-	case "store":
+	switch {
+	case overwrites:
+		g.printf("%s = %s;", word("entry->value"), word("whole->value"))
+		g.printf("return 1;")
+	case v == verbStore:
 		g.printf("int error = bpf_map_update_elem(&%s, key, whole, KT_ANY);", symbol)
 		g.printf("if (error)")
 		g.printf("\tkt_dropped(%d, error);", m.counters)
 		g.printf("return !error;")
-	case "delete":
+	case v == verbDelete:
 		g.printf("return kt_delete(&%s, key, %d);", symbol, m.counters)
 	default:
 		g.printf("return entry;")

@@ -7,10 +7,8 @@ import (
 	"github.com/ktrace/ktrace/lang/internal/ir"
 )
 
-// access evaluates a key, and returns the call of one of the map's functions.
-// fill, if it is not nil, first stores the value that the call takes.
-func (g *generator) access(source *ir.Map, verb string, key ir.Expr, fill func(value string)) string {
-	m := g.maps[source]
+// keyPlaces reserves a map's key and, if the key is long or a value is to be stored, a whole entry.
+func (g *generator) keyPlaces(m *bpfMap, stores bool) (key, whole string) {
 	keySize, entrySize := 8, m.valueSize
 	switch {
 	case m.digested:
@@ -18,13 +16,28 @@ func (g *generator) access(source *ir.Map, verb string, key ir.Expr, fill func(v
 	case m.Key != nil:
 		keySize += m.Key.Storage()
 	}
-	keyPlace, whole := g.reserve("struct "+m.entry.Symbol+"_key", "key", keySize), ""
-	if m.digested || fill != nil {
+	key = g.reserve("struct "+m.entry.Symbol+"_key", "key", keySize)
+	if m.digested || stores {
 		g.needsScratch = g.needsScratch || m.Value.HasLong()
 		whole = g.reserve("struct "+m.entry.Symbol+"_entry", "entry", entrySize)
 	}
-	if fill != nil {
-		fill(whole + ".value")
+	return key, whole
+}
+
+func accessorArguments(key, whole string) string {
+	if whole == "" {
+		return "&" + key + ", 0"
+	}
+	return "&" + key + ", &" + whole
+}
+
+// access evaluates a key, and gives use the call of one of the map's functions. value is what a store takes.
+func (g *generator) access(source *ir.Map, v verb, key, value ir.Expr, use func(call string)) {
+	m := g.maps[source]
+	g.noteUse(m, v, key)
+	keyPlace, whole := g.keyPlaces(m, value != nil)
+	if value != nil {
+		g.store(whole+".value", m.Value, value)
 	}
 	switch {
 	case m.digested:
@@ -32,37 +45,39 @@ func (g *generator) access(source *ir.Map, verb string, key ir.Expr, fill func(v
 	case m.Key != nil:
 		g.store(keyPlace+".key", m.Key, key)
 	}
-	if whole == "" {
-		return fmt.Sprintf("%s(&%s, 0)", g.accessor(m, verb), keyPlace)
-	}
-	return fmt.Sprintf("%s(&%s, &%s)", g.accessor(m, verb), keyPlace, whole)
+	g.whileLocked(m, v, accessorArguments(keyPlace, whole), use)
 }
 
-// entryOf names a pointer to a key's entry, which may be null.
-func (g *generator) entryOf(m *ir.Map, verb string, key ir.Expr) string {
-	call, name := g.access(m, verb, key, nil), g.name("e")
-	g.printf("struct %s_entry *%s = %s;", g.maps[m].entry.Symbol, name, call)
-	return name
+// withEntry gives use the name of a pointer to a key's entry, which may be null.
+func (g *generator) withEntry(m *ir.Map, v verb, key ir.Expr, use func(entry string)) {
+	g.access(m, v, key, nil, func(call string) {
+		name := g.name("e")
+		g.printf("struct %s_entry *%s = %s;", g.maps[m].entry.Symbol, name, call)
+		use(name)
+	})
 }
 
-func (g *generator) find(m *ir.Map, key ir.Expr) string { return g.entryOf(m, "find", key) }
-
-func (g *generator) mapScalar(e ir.Expr) string {
+func (g *generator) mapScalar(e ir.Expr) (result string) {
 	switch e := e.(type) {
 	case *ir.MapGet:
-		entry := g.find(e.Map, e.Key)
-		return g.hold(fmt.Sprintf("%s ? %s : 0", entry, g.reading(g.maps[e.Map], entry+"->value")))
+		g.withEntry(e.Map, verbFind, e.Key, func(entry string) {
+			result = g.hold(fmt.Sprintf("%s ? %s : 0", entry, g.reading(g.maps[e.Map], entry+"->value")))
+		})
+		return result
 	case *ir.MapUpdate:
 		before := g.hold("0")
 		g.mapUpdate(e, before)
 		return before
 	case *ir.MapHas:
 		if e.Delete {
-			return g.hold(g.access(e.Map, "delete", e.Key, nil))
+			g.access(e.Map, verbDelete, e.Key, nil, func(call string) { result = g.hold(call) })
+			return result
 		}
 		// Chosen by a branch: the verifier allows no arithmetic on a pointer that may be null.
 		found := g.hold("0")
-		g.branches(g.find(e.Map, e.Key), func() { g.printf("%s = 1 + kt_unknown_zero;", found) }, func() {})
+		g.withEntry(e.Map, verbHas, e.Key, func(entry string) {
+			g.branches(entry, func() { g.printf("%s = 1 + kt_unknown_zero;", found) }, func() {})
+		})
 		return found
 	case *ir.MapLen:
 		return g.mapLen(g.maps[e.Map])
@@ -103,14 +118,15 @@ func (g *generator) reading(m *bpfMap, value string) string {
 
 func (g *generator) mapSet(e *ir.MapSet) {
 	if e.Map.Value.Kind != ir.Aggregate {
-		g.printf("%s;", g.access(e.Map, "store", e.Key, func(value string) { g.store(value, e.Map.Value, e.Value) }))
+		g.access(e.Map, verbStore, e.Key, e.Value, func(call string) { g.printf("%s;", call) })
 		return
 	}
 	g.include("aggregates.h")
 	sample := g.sample(e.Value)
-	entry := g.entryOf(e.Map, "slot", e.Key)
 	m := g.maps[e.Map]
-	g.branches(entry, func() { g.aggregate(m, m.entry.Aggregate, entry+"->value", sample) }, func() {})
+	g.withEntry(e.Map, verbSlot, e.Key, func(entry string) {
+		g.branches(entry, func() { g.aggregate(m, m.entry.Aggregate, entry+"->value", sample) }, func() {})
+	})
 }
 
 // sample evaluates what an aggregate is given, which a macro may have wrapped in a block.
@@ -144,20 +160,21 @@ func (g *generator) aggregate(m *bpfMap, aggregate object.Aggregate, value, samp
 		g.printf("%s[1] = %s;", value, sample)
 		g.printf("kt_add(%s, 1);", value)
 	default:
-		g.printf("kt_sum(%s, %s);", value, sample)
+		g.printf("kt_sum(%s, %s, %d, %d);", value, sample, bit(m.entry.Signed), g.counter(object.Overflow, &m.Span, m.Name))
 	}
 }
 
 // mapUpdate sets the variable before, unless that is "", to the value that it changed.
 func (g *generator) mapUpdate(e *ir.MapUpdate, before string) {
 	operand := g.hold(g.scalar(e.Value))
-	entry := g.entryOf(e.Map, "slot", e.Key)
 	operation := map[string]string{"+": "add", "&": "and", "|": "or", "^": "xor"}[e.Op]
 	if before != "" {
 		before += " = "
 	}
-	g.printf("if (%s)", entry)
-	g.printf("\t%s__sync_fetch_and_%s(&%s, %s);", before, operation, word(entry+"->value"), operand)
+	g.withEntry(e.Map, verbSlot, e.Key, func(entry string) {
+		g.printf("if (%s)", entry)
+		g.printf("\t%s__sync_fetch_and_%s(&%s, %s);", before, operation, word(entry+"->value"), operand)
+	})
 }
 
 func (m *bpfMap) callbackParameters() string {
@@ -182,18 +199,45 @@ func (g *generator) mapLoop(e *ir.Loop) {
 	m := g.maps[e.Map]
 	g.declareVar(e.Var)
 	pair, types := g.vars[e.Var], e.Var.Type.Fields
-	body := g.callback(m.callbackParameters(), func() {
-		if m.Cleared {
-			g.printf("if (key->generation != %s)", m.generation())
-			g.printf("\treturn KT_CONTINUE;")
+	g.noteUse(m, verbWalk, nil)
+	takePair := func(key string) {
+		if m.digested {
+			key = "entry->key"
 		}
-		g.copy(pair+"._0", types[0], map[bool]string{true: "entry->key", false: "key->key"}[m.digested], m.Key)
+		g.copy(pair+"._0", types[0], key, m.Key)
 		if types[1].IsScalar() {
 			g.printf("%s = %s;", word(pair+"._1"), g.reading(m, "entry->value"))
 		} else {
 			g.copy(pair+"._1", types[1], "entry->value", m.Value)
 		}
+	}
+	body := g.callback(m.callbackParameters(), func() {
+		if m.Cleared {
+			g.printf("if (key->generation != %s)", m.generation())
+			g.printf("\treturn KT_CONTINUE;")
+		}
+		if m.guard == locked {
+			g.lookAgain(m, takePair)
+		} else {
+			takePair("key->key")
+		}
 		g.effect(e.Body)
 	})
 	g.printf("kt_for_each_map_elem(&%s, %s, %s, 0);", m.entry.Symbol, body, loopState)
+}
+
+// lookAgain finds the element that a walk has come to under its lock, and goes on to the next if it is gone.
+func (g *generator) lookAgain(m *bpfMap, use func(key string)) {
+	key, whole := g.keyPlaces(m, false)
+	if m.digested {
+		g.copy(whole+".key", m.Key, "entry->key", m.Key)
+	} else {
+		g.copy(key+".key", m.Key, "key->key", m.Key)
+	}
+	g.whileLocked(m, verbFind, accessorArguments(key, whole), func(call string) {
+		g.printf("entry = %s;", call)
+		g.branches("entry", func() { use(key + ".key") }, func() {})
+	})
+	g.printf("if (!entry)")
+	g.printf("\treturn KT_CONTINUE;")
 }

@@ -69,8 +69,9 @@ func (g *generator) store(dst string, t *ir.Type, e ir.Expr) {
 			g.printf("((u64 *)&%s)[%d] = %s;", dst, i, bare(g.scalar(w)))
 		}
 	case *ir.MapGet:
-		entry := g.find(e.Map, e.Key)
-		g.branches(entry, func() { g.copy(dst, t, entry+"->value", e.T) }, func() { g.zero(dst, t) })
+		g.withEntry(e.Map, verbFind, e.Key, func(entry string) {
+			g.branches(entry, func() { g.copy(dst, t, entry+"->value", e.T) }, func() { g.zero(dst, t) })
+		})
 	default:
 		g.produce(dst, t, e)
 	}

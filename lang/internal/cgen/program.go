@@ -10,8 +10,12 @@ import (
 	"github.com/ktrace/ktrace/lang/internal/ir"
 )
 
-// A BPF jump spans at most 32,767 instructions, and clang would take long to find that out.
-const mostLines = 20_000
+const (
+	// mostLines keeps a program within the million instructions that the verifier will look at. clang would take long to find that out.
+	mostLines = 20_000
+	// mostLoops leaves the rest of a program's 256 functions to its parts and to support code.
+	mostLoops = 150
+)
 
 // generator writes one program.
 type generator struct {
@@ -27,7 +31,9 @@ type generator struct {
 	vars   map[*ir.Var]string
 	// windows holds both ends of each print that a clear follows.
 	windows map[*ir.MapGeneration]*window
-	stamp   stamp
+	// openWindows counts those whose print has been written, and whose clear has not.
+	openWindows int
+	stamp       stamp
 
 	// whole is the frame, and region the part of it for the statement at hand.
 	whole, region *region
@@ -40,6 +46,9 @@ type generator struct {
 	returned  string
 	loopDepth int
 	returns   int
+	// isLong is set if runs of statements become functions. functions counts those, and loops' bodies.
+	isLong    bool
+	functions int
 }
 
 func (g *generator) printf(format string, args ...any) {
@@ -72,13 +81,15 @@ func (g *generator) hole(hole object.Hole) int {
 	return object.FirstHole + slices.Index(g.entry.Holes, hole)
 }
 
-func (u *unit) program(source *ir.Program) {
+// program returns how many lines the body has.
+func (u *unit) program(source *ir.Program) int {
 	block := &u.manifest.Blocks[source.Block]
 	name := fmt.Sprintf("%s_%d", source.Kind, u.serial("program"))
 	whole := &region{}
 	g := &generator{
 		unit: u, source: source, frame: name + "_frame", origin: u.lines.origin(block.Probes[0].Span),
-		names: map[string]int{}, vars: map[*ir.Var]string{}, windows: map[*ir.MapGeneration]*window{}, whole: whole, region: whole, entryArgs: "0", needsScratch: source.Loops,
+		names: map[string]int{}, vars: map[*ir.Var]string{}, windows: map[*ir.MapGeneration]*window{}, whole: whole, region: whole, entryArgs: "0", needsScratch: source.Loops || u.lessons.long[source],
+		isLong: u.lessons.long[source],
 		entry: object.Program{
 			Name: "kt_" + name, Kind: source.Kind, Needs: source.Needs, Registers: source.Registers,
 			EntryArgs: source.EntryArgs, Loops: source.Loops, Stacks: source.Stacks,
@@ -91,9 +102,14 @@ func (u *unit) program(source *ir.Program) {
 	}
 	u.code = append(u.code, line{}, line{text: heading(fmt.Sprintf("line %d: %s", g.origin.line, comment(strings.Join(patterns, ", "))))})
 
+	before := len(u.code)
 	body := g.capture(g.body)
-	if len(body) > mostLines {
-		u.errorf(block.Probes[0].Span, "split the block in two, or use a for loop", "this block makes %d lines of C, and the limit for one BPF program is %d", len(body), mostLines)
+	lines := len(body) + len(u.code) - before
+	if lines > mostLines && !g.isLong {
+		u.errorf(block.Probes[0].Span, "split the block in two, or use a for loop", "this block makes %d lines of C, and the limit for one BPF program is %d", lines, mostLines)
+	}
+	if g.functions > mostLoops && !g.isLong {
+		u.errorf(block.Probes[0].Span, "split the block in two", "this block has %d loops, and the limit is %d", g.functions, mostLoops)
 	}
 	size := whole.total()
 	if size > mostFrame {
@@ -104,6 +120,7 @@ func (u *unit) program(source *ir.Program) {
 	g.function(fmt.Sprintf("KT_INLINE void %s(void *ctx, struct %s *f)", name, g.frame), body)
 	g.function(fmt.Sprintf(`SEC("kprobe") int %s(void *ctx)`, g.entry.Name), g.capture(func() { g.entryPoint(name) }))
 	block.Programs = append(block.Programs, g.entry)
+	return lines
 }
 
 func (g *generator) body() {
@@ -113,6 +130,10 @@ func (g *generator) body() {
 	}
 	g.gatherValues()
 	if g.source.Loops {
+		g.include("scratch.h")
+		g.printf("struct kt_loop state = {ctx, f}, *%s = &state;", loopState)
+	}
+	if g.source.Loops || g.isLong {
 		g.returned = g.reserve("u64", "returned", 8)
 		g.printf("%s = 0;", g.returned)
 	}

@@ -19,11 +19,13 @@ func (g *generator) generation(e *ir.MapGeneration) string {
 	case w == nil && !e.Advance:
 		return g.hold(current)
 	case w != nil && e.Advance:
+		g.openWindows--
 		return w.generation
 	}
 	ended := g.hold(fmt.Sprintf("__sync_fetch_and_add(&%s, 1)", current))
 	if w != nil {
 		w.generation = ended
+		g.openWindows++
 	}
 	return ended
 }

@@ -1,15 +1,18 @@
 package ir
 
+import "slices"
+
 // Fact is a value that a stage of the compiler has to recognise, whatever the script has called it.
 type Fact int
 
 // The facts.
 const (
-	NoFact     Fact = iota
-	BootTime        // a reading of the clock that stamps records
-	CurrentPID      // the current process, in ktrace's pid namespace
-	CommandPID      // the process of the -c command
-	ThreadName      // comm
+	NoFact        Fact = iota
+	BootTime           // a reading of the clock that stamps records
+	CurrentPID         // the current process, in ktrace's pid namespace
+	CommandPID         // the process of the -c command
+	ThreadName         // comm
+	CurrentThread      // its id, or its task
 )
 
 // Giving notes what the call's result is, and returns the call.
@@ -61,4 +64,15 @@ func HoldsOnlyInCommand(condition Expr) bool {
 func Gives(x Expr, fact Fact) bool {
 	call, isCall := value(x).(*Call)
 	return isCall && call.Gives == fact
+}
+
+// ThreadIn returns which part of a key tells the current thread from all others, or -1.
+func ThreadIn(key Expr) int {
+	if tuple, ok := value(key).(*MakeTuple); ok {
+		return slices.IndexFunc(tuple.Elems, func(part Expr) bool { return Gives(part, CurrentThread) })
+	}
+	if Gives(key, CurrentThread) {
+		return 0
+	}
+	return -1
 }

@@ -156,7 +156,9 @@ func (s *scanner) strayCharacter() {
 		name, hint = fmt.Sprintf("%U, %s", r, like.name), "it may come from a web page: replace it with "+like.plain
 	case r == '\'':
 		hint = `strings take double quotes, and a character is written as its code or as "c"[0]`
-	case r == 0, r == utf8.RuneError && size == 1:
+	case r == 0:
+		name, hint = "0x00", "the script looks like UTF-16 without a byte order mark; save it as UTF-8 text"
+	case r == utf8.RuneError && size == 1:
 		name, hint = fmt.Sprintf("0x%02x", s.text[s.at]), "save the script as UTF-8 text"
 	}
 	fail(span, hint, "unexpected character %s", name)

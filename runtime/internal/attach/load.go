@@ -148,6 +148,10 @@ func (p *Probes) locate(site *Site, instructions asm.Instructions, log []string)
 	reason := verdict(log)
 	hint := "-v shows the verifier's log; please report this, with the script and that log"
 	switch {
+	case strings.Contains(reason, "bpf_probe_read_kernel"):
+		// Every kind of probe has that helper, unless it has been taken away.
+		return p.manifest.Sources.Errorf(span, "this reads the kernel's memory, which the kernel's lockdown forbids").
+			WithHint("see /sys/kernel/security/lockdown; boot with lockdown=integrity, or without Secure Boot")
 	case strings.Contains(reason, "unknown func"), strings.Contains(reason, "cannot use helper"), strings.Contains(reason, "not allowed"):
 		hint = "this kernel does not allow that builtin in this kind of probe; -v shows the verifier's log"
 	case strings.Contains(reason, "too large"), strings.Contains(reason, "too complex"), strings.Contains(reason, "Too large"):

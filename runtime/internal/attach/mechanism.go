@@ -139,8 +139,30 @@ func (p *Probes) kprobeMultiObstacle(site *Site) error {
 		return errHomonyms
 	case site.needsEntryArgs() && !p.abilities().returnsKeepStack:
 		return errors.New("on this kernel it cannot give a return probe its arguments")
+	case site.readsRegister() && p.savesFewRegisters():
+		return errors.New("on this kernel it does not save the register that the script reads")
 	}
 	return nil
+}
+
+// savesFewRegisters holds from Linux 6.13 on, where this struct is all that ftrace saves.
+func (p *Probes) savesFewRegisters() bool {
+	_, has := p.options.Finder.Kernel().Size("__arch_ftrace_regs")
+	return has
+}
+
+// readsRegister reports whether the script names one that ftrace need not save.
+func (s *Site) readsRegister() bool {
+	arch := probe.Host()
+	saved := []string{arch.InstructionPointer, arch.StackPointer, arch.Result}
+	if !s.Kind.Traits().Returns {
+		saved = append(saved, arch.Arguments...)
+	}
+	return slices.ContainsFunc(s.Programs, func(program *object.Program) bool {
+		return slices.ContainsFunc(program.Holes, func(hole object.Hole) bool {
+			return hole.Kind == object.HoleRegister && !slices.Contains(saved, cmp.Or(arch.Aliases[hole.Name], hole.Name))
+		})
+	})
 }
 
 // trampolineCuts reports whether the script reads a whole register, of which this kernel's trampoline keeps only a part.

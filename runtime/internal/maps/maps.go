@@ -47,7 +47,7 @@ func NewStore(manifest *object.Manifest, specs map[string]*ebpf.MapSpec, created
 		if t.layout, err = newLayout(specs[m.Symbol], m); err != nil {
 			return nil, err
 		}
-		t.walker, t.inserter = walker{source: t.kernel, layout: &t.layout}, inserter{target: t.kernel}
+		t.walker, t.inserter = walker{source: t.kernel, layout: &t.layout, checks: m.Aggregate == object.Plain && !m.Additive}, inserter{target: t.kernel}
 		s.tables = append(s.tables, t)
 	}
 	return s, nil
@@ -83,7 +83,17 @@ func (s *Store) Read(index int, generation uint32, time uint64) ([]event.Entry, 
 			entries = append(entries, t.entry(e))
 		}
 	}
+	if t.Sharded && t.overflows(entries) {
+		t.overflowed++
+	}
 	return entries, nil
+}
+
+// Overflows returns how often the CPUs' totals of a map, each of which fitted, have been read and did not fit together.
+func (s *Store) Overflows(index int) uint64 {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return s.tables[index].overflowed
 }
 
 // elements returns a slice that is the caller's own.

@@ -3,6 +3,7 @@ package maps
 import (
 	"encoding/binary"
 	"maps"
+	"math/big"
 	"slices"
 
 	"github.com/cilium/ebpf"
@@ -23,7 +24,24 @@ type table struct {
 	settled, taken uint32
 	old            map[uint32][]element
 	// uncarried counts the keys that zero found no room for.
-	uncarried uint64
+	uncarried  uint64
+	overflowed uint64
+}
+
+// overflows reports whether the totals of some entries pass 64 bits together.
+func (t *table) overflows(entries []element) bool {
+	if t.Aggregate != object.Sum && t.Aggregate != object.Avg && t.Aggregate != object.Stats {
+		return false
+	}
+	var sum, part big.Int
+	for _, e := range entries {
+		total := binary.NativeEndian.Uint64(e.Value[8:])
+		if part.SetUint64(total); t.Signed {
+			part.SetInt64(int64(total))
+		}
+		sum.Add(&sum, &part)
+	}
+	return t.Signed && !sum.IsInt64() || !t.Signed && !sum.IsUint64()
 }
 
 // before compares generations, which wrap around.

@@ -13,6 +13,8 @@ type walker struct {
 	transferProgram
 	source *ebpf.Map
 	layout *layout
+	// checks is set if a probe may replace a value while it is copied.
+	checks bool
 }
 
 // walkRequest is the program's context.
@@ -186,11 +188,53 @@ func (w *walker) visit() asm.Instructions {
 	if cleared {
 		code = append(code,
 			asm.LoadMem(asm.R1, request, requestTake, asm.DWord),
-			asm.JEq.Imm(asm.R1, 0, "done"),
+			asm.JEq.Imm(asm.R1, 0, "check"),
 			asm.LoadMapPtr(asm.R1, w.source.FD()),
 			asm.Mov.Reg(asm.R2, slot),
 			asm.FnMapDeleteElem.Call(),
+			asm.Ja.Label("done"),
 		)
 	}
+	code = append(code, asm.Mov.Imm(key, 0).WithSymbol("check"))
+	if w.checks {
+		code = append(code, w.check(key, request, slot)...)
+	}
 	return function("kt_visit", append(code, asm.Mov.Imm(asm.R0, 0).WithSymbol("done"), asm.Return()))
+}
+
+// check looks the copied key up, and copies its value again until that is the one in the map. An element
+// that a probe has freed is reused at once, so the first copy may be torn, or another key's.
+func (w *walker) check(tries, request, slot asm.Register) asm.Instructions {
+	size, valueAt := int32(w.source.ValueSize()), int32(roundUp(w.source.KeySize()))
+	const offset, differs = asm.R1, asm.R2
+	return asm.Instructions{
+		asm.LoadMapPtr(asm.R1, w.source.FD()).WithSymbol("again"),
+		asm.Mov.Reg(asm.R2, slot),
+		asm.FnMapLookupElem.Call(),
+		asm.JEq.Imm(asm.R0, 0, "gone"),
+
+		asm.Mov.Imm(offset, 0),
+		asm.Mov.Imm(differs, 0),
+		asm.Mov.Reg(asm.R3, asm.R0).WithSymbol("word"),
+		asm.Add.Reg(asm.R3, offset),
+		asm.LoadMem(asm.R3, asm.R3, 0, asm.DWord),
+		asm.Mov.Reg(asm.R4, slot),
+		asm.Add.Reg(asm.R4, offset),
+		asm.LoadMem(asm.R5, asm.R4, int16(valueAt), asm.DWord),
+		asm.StoreMem(asm.R4, int16(valueAt), asm.R3, asm.DWord),
+		asm.Xor.Reg(asm.R5, asm.R3),
+		asm.Or.Reg(differs, asm.R5),
+		asm.Add.Imm(offset, 8),
+		asm.JLE.Imm(offset, size-8, "word"),
+
+		asm.JEq.Imm(differs, 0, "done"),
+		asm.Add.Imm(tries, 1),
+		// The verifier goes through every word of every try.
+		asm.JLT.Imm(tries, min(16, 1+(32<<10)/size), "again"),
+		asm.Ja.Label("done"),
+
+		asm.LoadMem(asm.R1, request, requestCount, asm.DWord).WithSymbol("gone"),
+		asm.Sub.Imm(asm.R1, 1),
+		asm.StoreMem(request, requestCount, asm.R1, asm.DWord),
+	}
 }

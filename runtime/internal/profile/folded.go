@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"io"
 	"maps"
+	"regexp"
 	"slices"
 	"strings"
 )
@@ -44,5 +45,8 @@ func foldedName(name string) string {
 	if name == "" {
 		return `""`
 	}
-	return strings.ReplaceAll(name, ";", `\x3b`)
+	return lastNumber.ReplaceAllString(strings.ReplaceAll(name, ";", `\x3b`), `\x20$1`)
 }
+
+// lastNumber is what flamegraph.pl would take for the first of two weights.
+var lastNumber = regexp.MustCompile(`\s(\d+\.?\d*)$`)

@@ -45,6 +45,15 @@ func TestFolded(t *testing.T) {
 	}
 }
 
+func TestFoldedLineHasOneWeight(t *testing.T) {
+	var p Profile
+	p.Add(calls, []Frame{{Name: "Worker 12"}}, 5)
+	var out strings.Builder
+	if err := p.WriteFolded(&out); err != nil || out.String() != `Worker\x2012 5`+"\n" {
+		t.Errorf("got %q, %v", out.String(), err)
+	}
+}
+
 func TestPprof(t *testing.T) {
 	p := example()
 	p.Add(Measure{"@bytes", "count"}, []Frame{{Name: "app"}}, 7)

@@ -12,6 +12,7 @@ import (
 	"github.com/ktrace/ktrace/btf/decode"
 	"github.com/ktrace/ktrace/runtime/event"
 	"github.com/ktrace/ktrace/runtime/internal/shell"
+	"github.com/ktrace/ktrace/runtime/internal/zone"
 )
 
 // Printer renders the events of one stream.
@@ -83,7 +84,7 @@ func (p *Printer) otherLayout(r *event.Record) *layout {
 
 func (p *Printer) zone() *time.Location {
 	if p.Zone == nil {
-		return time.Local
+		return zone.Local()
 	}
 	return p.Zone
 }
