@@ -1,18 +1,82 @@
 #!/usr/bin/env ktrace
 // strace: the system calls of a command, decoded, without ever stopping it
 //
-//   ktrace tool strace -c 'cat /etc/hostname'
-//   ktrace tool strace --calls='open*,connect' -p 4121
+//   ktrace tool strace cat /etc/hostname
+//   ktrace tool strace --calls='open*,%network' --failed -p 4121
 //
 // As a built-in tool it needs -c or -p, and -c implies --follow.
 
-begin { assert(getopt("calls", "*", "the system calls to show: names or globs, with commas between") != "", "--calls is empty") }
+config = { terminal_format = calls; show_blocked = true }
 
-tracepoint:syscalls:sys_enter_${calls} < out(args) >
+let @totals = hash(1024);
+
+begin { assert(getopt("calls", "*", "the system calls to show: names, globs or classes such as %file, with commas between") != "", "--calls is empty") }
+
+macro slower() { getopt("slower", 0, "show only the calls that take longer than this, such as 10ms") }
+macro failed() { getopt("failed", false, "show only the calls that fail") }
+macro summary() { getopt("summary", false, "show only a table of the calls' counts and times") }
+macro picks() { slower() > 0 || failed() }
+
+tracepoint:syscalls:sys_enter_${calls}
+{
+	if (picks() || summary()) {
+		@began[curtask] = nsecs;
+	}
+	if (!summary()) {
+		if (picks()) {
+			speculate();
+		}
+		out(args);
+	}
+}
 
 tracepoint:syscalls:sys_exit_${calls}
-/getopt("results", true, "show what each call returns")/
-< out(args) >
+{
+	$wanted = true;
+	if (picks() || summary()) {
+		$took = nsecs - @began[curtask];
+		$has_failed = syscall_result < 0 && syscall_result >= -4095;
+		$wanted = delete(@began, curtask) && $took >= slower() && (!failed() || $has_failed);
+		if (summary() && $wanted) {
+			@totals[syscall_name(syscall_number)] += $took;
+			@count[syscall_name(syscall_number)]++;
+			@errors[syscall_name(syscall_number)] += $has_failed;
+		}
+	}
+	if (!summary() && $wanted && getopt("results", true, "show what each call returns")) {
+		out(args);
+	}
+	if (!summary() && picks()) {
+		if ($wanted) { commit() } else { discard() }
+	}
+}
+
+// A thread that is only told to die with the others gets no details.
+rawtracepoint:signal_deliver
+/!summary() && arg1 > 1/
+{
+	$info = (struct kernel_siginfo *)arg1;
+	$sig = (int32)arg0;
+	$is_fault = $info.si_code > 0 && $info.si_code < 128 && ($sig == SIGSEGV || $sig == SIGBUS || $sig == SIGILL || $sig == SIGFPE);
+	if ($is_fault) {
+		out(sig = $sig, code = (int32)$info.si_code, addr = (uint64)$info._sifields._sigfault._addr);
+	} else if ($info.si_code <= 0 || $sig == SIGCHLD) {
+		out(sig = $sig, code = (int32)$info.si_code, from = (int32)$info._sifields._kill._pid);
+	} else {
+		out(sig = $sig, code = (int32)$info.si_code);
+	}
+}
+
+tracepoint:sched:sched_process_exit
+{
+	if (picks() || summary()) {
+		$_ = delete(@began, curtask);
+		discard();
+	}
+	if (!summary() && pid == tid) {
+		out(status = (int32)curtask.exit_code);
+	}
+}
 
 // The kernel has no tracepoints for these calls.
 rawtracepoint:sys_enter
@@ -22,4 +86,24 @@ rawtracepoint:sys_enter
 	warnf("%s/%d makes 32-bit system calls, which are not shown; the syscalls tool counts them", comm, pid);
 }
 
-end { clear(@told) }
+end {
+	if (summary()) {
+		printf("%12s %12s %9s %9s  %s\n", "total us", "us a call", "calls", "errors", "system call");
+	}
+	// The longest first.
+	for ($_ : 0..len(@totals)) {
+		$longest = ("", (uint64)0);
+		for ($each : @totals) {
+			if ($each.1 >= $longest.1) {
+				$longest = $each;
+			}
+		}
+		$name = $longest.0;
+		printf("%12lu %12lu %9lu %9lu  %s\n", $longest.1 / 1000, $longest.1 / 1000 / @count[$name], @count[$name], @errors[$name], $name);
+		delete(@totals, $name);
+	}
+	clear(@began);
+	clear(@count);
+	clear(@errors);
+	clear(@told);
+}

@@ -28,7 +28,7 @@ type loader struct {
 }
 
 // IsBuiltin completes syntax.Host.
-func (*loader) IsBuiltin(name string) bool { return builtin.Lookup(name) != nil }
+func (*loader) IsBuiltin(name string) bool { return builtin.Reserved(name) }
 
 var prelude = sync.OnceValue(func() *syntax.File {
 	file, err := syntax.Parse(builtin.Prelude, check.PreludeSource, syntax.Defines{}, &loader{})

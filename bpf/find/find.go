@@ -35,10 +35,11 @@ type Finder struct {
 	kernel  *ktypes.Kernel
 	servers *debuginfod.Client // nil if there are none
 
-	symbols   func() (*kernelSymbols, error)
-	traceable func() ([]function, error)
-	matches   memo[probe.Pattern, match]
-	programs  programs
+	symbols    func() (*kernelSymbols, error)
+	traceable  func() ([]function, error)
+	kernelCode func() (*kernelCode, error)
+	matches    memo[probe.Pattern, match]
+	programs   programs
 }
 
 // A match is what a pattern stands for.
@@ -53,7 +54,7 @@ type match struct {
 // New returns a Finder, which reads nothing until it is asked.
 func New(options Options) *Finder {
 	f := &Finder{options: options, kernel: ktypes.New(), servers: debuginfod.FromEnvironment(options.Status), symbols: sync.OnceValues(readKernelSymbols)}
-	f.traceable = sync.OnceValues(f.readTraceable)
+	f.traceable, f.kernelCode = sync.OnceValues(f.readTraceable), sync.OnceValues(f.readKernelCode)
 	return f
 }
 

@@ -29,10 +29,19 @@ type Config struct {
 	PrintMapsOnExit bool
 	Demangle        bool
 	ShowDebugInfo   bool
+	ShowBlocked     bool
+	// CalleesOf names, with commas between, the options whose functions the option CalleesOption starts from.
+	CalleesOf string
 
 	// Unstable holds error, warn or enable for each unstable_ variable that is set.
 	Unstable map[string]string
 }
+
+// With callees_of, the first of these options is filled in at load, to the depth that the second gives.
+const (
+	CalleesOption = "callees"
+	LevelsOption  = "levels"
+)
 
 // LongestString bounds max_strlen, so that a string always fits a record.
 const LongestString = 32 << 10
@@ -58,6 +67,10 @@ func (c *Config) setters() map[string]setter {
 		"log_size":           number(&c.LogSize, 0, most),
 		"missing_probes":     choice(&c.MissingProbes, "error", "warn", "ignore"),
 		"view":               choice(&unusedText, "brief", "full"), // the command reads it from the manifest
+		"format":             choice(&unusedText, "text", "calls"), // likewise
+		"terminal_format":    choice(&unusedText, "text", "calls"),
+		"show_blocked":       flag(&c.ShowBlocked),
+		"callees_of":         func(value string) error { c.CalleesOf = value; return nil },
 		"mechanism":          choice(&c.Mechanism, "auto", "fentry", "multi", "single"),
 		"str_trunc_trailer":  func(value string) error { c.TruncTrailer = value; return nil },
 		"print_maps_on_exit": flag(&c.PrintMapsOnExit),

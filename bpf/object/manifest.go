@@ -100,21 +100,28 @@ type Action string
 // The actions. PrintMap, ClearMap and ZeroMap travel on the control rings, and
 // their one field is a MarkMap.
 const (
-	Out      Action = "out"
-	Printf   Action = "printf"
-	Print    Action = "print"
-	Warnf    Action = "warnf"
-	Errorf   Action = "errorf"
-	Time     Action = "time"
-	Join     Action = "join" // its field is a MarkArgv, and Format is the separator
-	Cat      Action = "cat"
-	System   Action = "system"
-	Packet   Action = "packet" // its fields are some of its bytes and its length, and Format is the path of a pcap file
-	Unwatch  Action = "unwatch"
-	PrintMap Action = "print_map" // the fields after the map are top and div, as uint64
-	ClearMap Action = "clear_map"
-	ZeroMap  Action = "zero_map"
+	Out       Action = "out"
+	Printf    Action = "printf"
+	Print     Action = "print"
+	Warnf     Action = "warnf"
+	Errorf    Action = "errorf"
+	Time      Action = "time"
+	Join      Action = "join" // its field is a MarkArgv, and Format is the separator
+	Cat       Action = "cat"
+	System    Action = "system"
+	Packet    Action = "packet" // its fields are some of its bytes and its length, and Format is the path of a pcap file
+	Unwatch   Action = "unwatch"
+	Speculate Action = "speculate"
+	Commit    Action = "commit"
+	Discard   Action = "discard"
+	Snapshot  Action = "snapshot"
+	PrintMap  Action = "print_map" // the fields after the map are top and div, as uint64
+	ClearMap  Action = "clear_map"
+	ZeroMap   Action = "zero_map"
 )
+
+// IsControl reports whether its records travel on the control rings.
+func (a Action) IsControl() bool { return a == PrintMap || a == ClearMap || a == ZeroMap }
 
 // Record describes the records whose header holds its index.
 type Record struct {
@@ -126,7 +133,12 @@ type Record struct {
 	Fields []Field `json:"fields,omitempty"`
 	// Capture is 0, or numbers from 1 the records that run a capture plan.
 	Capture int `json:"capture,omitempty"`
+	// Call is set if the header is followed by the member CallMember.
+	Call bool `json:"call,omitempty"`
 }
+
+// CallMember is two words that say which call of a function a record belongs to.
+const CallMember = "call"
 
 // Field labels one value of a record.
 type Field struct {

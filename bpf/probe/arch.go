@@ -1,6 +1,7 @@
 package probe
 
 import (
+	"cmp"
 	_ "embed" // the syscall tables
 	"runtime"
 	"slices"
@@ -26,6 +27,8 @@ type Arch struct {
 	SyscallPrefix string
 	// SyscallRegisters holds a system call's number and then its arguments. It is nil where the kernel saves the number elsewhere.
 	SyscallRegisters []string
+	// SavedArguments says where the saved registers still have a system call's arguments at its exit, in words.
+	SavedArguments []int
 
 	// Goroutine is the register in which Go keeps the running one, and Link that of the return address, if the CPU has one.
 	Goroutine, Link string
@@ -60,6 +63,7 @@ var AMD64 = &Arch{
 	ReturnAddressSize: 8,
 	SyscallPrefix:     "__x64_",
 	SyscallRegisters:  strings.Fields("orig_ax di si dx r10 r8 r9"),
+	SavedArguments:    []int{14, 13, 12, 7, 9, 8},
 	Goroutine:         "r14", secondResult: "dx", goFloats: 15,
 	classify: classifySystemV,
 	syscalls: amd64Syscalls, syscalls32: i386Syscalls,
@@ -73,8 +77,9 @@ var ARM64 = &Arch{
 	Arguments:   numbered("x", 8),
 	GoArguments: numbered("x", 16),
 	Result:      "x0", StackPointer: "sp", InstructionPointer: "pc",
-	SyscallPrefix: "__arm64_",
-	Goroutine:     "x28", Link: "x30", secondResult: "x1", goFloats: 16,
+	SyscallPrefix:  "__arm64_",
+	SavedArguments: []int{34, 1, 2, 3, 4, 5}, // orig_x0 follows pstate
+	Goroutine:      "x28", Link: "x30", secondResult: "x1", goFloats: 16,
 	classify: classifyAAPCS,
 	syscalls: arm64Syscalls,
 }
@@ -126,14 +131,25 @@ func SyscallNames() []string { return syscallNames() }
 
 // SyscallOfEvent returns the number of the system call that tracepoints know by this name.
 func SyscallOfEvent(name string) (number int, known bool) {
-	usual, renamed := map[string]string{
-		"newfstat": "fstat", "newlstat": "lstat", "newstat": "stat", "newuname": "uname", "sendfile64": "sendfile", "umount": "umount2",
-	}[name]
-	if renamed {
-		name = usual
-	}
+	name = cmp.Or(usualNames[name], name)
 	number = slices.Index(SyscallNames(), name)
 	return number, number >= 0 && name != ""
+}
+
+// usualNames holds the calls that the kernel's own code knows by other names.
+var usualNames = map[string]string{"newfstat": "fstat", "newlstat": "lstat", "newstat": "stat", "newuname": "uname", "sendfile64": "sendfile", "umount": "umount2"}
+
+// SyscallHandler returns the kernel's function for a system call, or "" if there is no such call.
+func SyscallHandler(name string) string {
+	if _, known := SyscallOfEvent(name); !known {
+		return ""
+	}
+	for own, usual := range usualNames {
+		if usual == name {
+			name = own
+		}
+	}
+	return Host().SyscallPrefix + "sys_" + name
 }
 
 // SyscallNames32 is SyscallNames for 32-bit programs. It is empty on arm64.

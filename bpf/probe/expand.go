@@ -27,7 +27,7 @@ func Expand(text string, parameters []string, options map[string]string) []strin
 		}
 		var longer []string
 		for _, start := range patterns {
-			for _, choice := range Split(value, ',') {
+			for _, choice := range withClasses(Split(value, ','), strings.Contains(text, SyscallCategory+":sys_")) {
 				longer = append(longer, start+text[done:at[0]]+strings.TrimSpace(choice))
 			}
 		}

@@ -97,3 +97,9 @@ const SyscallCategory = "syscalls"
 // SyscallNumberField is the field that every syscall tracepoint starts with. A
 // script can read it, but it is no argument of the call.
 const SyscallNumberField = "__syscall_nr"
+
+// The kernel's record of a system call's exit ends at SyscallExitSize. ktrace adds the call's arguments, from the registers that the task has saved.
+const (
+	SyscallExitSize   = 24
+	SyscallRecordSize = SyscallExitSize + 6*8
+)

@@ -105,7 +105,7 @@ func (b *Binder) Record(record *object.Record, site Site) (*Plan, error) {
 	}
 	root := &btf.Struct{Size: layout.Size}
 	for _, member := range layout.Members {
-		if member.Offset.Bytes() < object.HeaderSize || isPadding(member) {
+		if member.Offset.Bytes() < object.HeaderSize || isPadding(member) || record.Call && member.Name == object.CallMember {
 			continue
 		}
 		f := field{site: site, out: record.Action == object.Out}
@@ -359,6 +359,13 @@ func (b *Binder) values(f field, signature *probe.Signature) (*btf.Struct, error
 	}
 	for i, member := range members {
 		bound[i].Type = mayBeCode(bound[i].Type, member.Type, f)
+	}
+	if c.peeks && f.out && strings.HasPrefix(f.site.Name, "tracepoint:"+probe.SyscallCategory+":") {
+		peeks, err := syscallArguments{b, owner, signature.Args.Members, c}.peeks()
+		if err != nil {
+			return nil, err
+		}
+		bound = append(bound, peeks...)
 	}
 	// Only the part of the argument area that is in use is captured.
 	args := &btf.Struct{Members: bound}

@@ -111,6 +111,10 @@ func (b *Binder) member(t btf.Type, from origin, c context) (btf.Type, error) {
 			return note(t, noteStyle, style), nil
 		}
 	case *btf.Struct:
+		if c.out && c.kernel && t.Size == 8 && slices.Contains(r.typedefs, "sigset_t") {
+			set := note(&btf.Int{Name: "unsigned long", Size: 8}, noteStyle, styleSignals)
+			return &btf.Struct{Size: 8, Members: []btf.Member{{Name: "sig", Type: arrayOf(set, 1)}}}, nil
+		}
 		if c.out && c.kernel && len(t.Members) == 1 && t.Members[0].Name != "" && slices.ContainsFunc(r.typedefs, isGuard) {
 			bound, err := b.bind(t, c)
 			return note(bound, noteBare), err
@@ -215,6 +219,10 @@ func (b *Binder) pointer(t *btf.Pointer, c context) (btf.Type, error) {
 	}
 	inner := c.inner()
 	inner.depth, inner.kernel, inner.nested, inner.followed, inner.last = c.depth-1, c.kernel || target.kernel, c.nested, true, true
+	if slices.Contains(target.typedefs, "sigset_t") {
+		bound, err := b.member(t.Target, origin{}, inner)
+		return &btf.Pointer{Target: bound}, err
+	}
 	bound, err := b.bind(target.t, inner)
 	return &btf.Pointer{Target: bound}, err
 }

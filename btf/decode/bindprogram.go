@@ -182,7 +182,8 @@ func isPointerShaped(t btf.Type) bool {
 func (b *Binder) listPeek(member, next btf.Member, owner string, c context) ([]btf.Member, error) {
 	pointer, isPointer := btf.As[*btf.Pointer](member.Type)
 	length, isCount := btf.As[*btf.Int](next.Type)
-	if _, inMemory := probe.InMemory(member.Type); inMemory || !isPointer || !isCount || length.Size > 8 || next.BitfieldSize != 0 || c.depth == 0 {
+	if _, inMemory := probe.InMemory(member.Type); inMemory || !isPointer || !isCount || length.Size > 8 || next.BitfieldSize != 0 ||
+		c.depth == 0 && (owner != "user_msghdr" || !c.payloads) {
 		return nil, nil
 	}
 	target, _ := b.resolve(pointer.Target)
@@ -197,7 +198,7 @@ func (b *Binder) listPeek(member, next btf.Member, owner string, c context) ([]b
 	default:
 		return nil, nil
 	}
-	c.depth, c.payloads = c.depth-1, c.payloads || isWriter(owner)
+	c.depth, c.payloads = max(c.depth-1, 0), c.payloads || isWriter(owner)
 	// A system call's int is in a word whose upper half may be junk.
 	return b.itemsPeek(member.Name, pointer.Target, c, count(next.Offset.Bytes(), int(min(length.Size, 4))), load(member.Offset.Bytes()))
 }

@@ -44,6 +44,8 @@ const (
 	opSpan   // it is an address, and becomes the number of elements of Size bytes from the cursor up to that
 	opWhen   // the peek is left out unless the count is Other<<32|Size
 	opUnless // or if it is
+	opTask   // the cursor goes to the current task
+	opIndex  // it follows the count's pointer in the array that Other from it points to, whose length is at Size from it
 )
 
 // Op is one step of a capture plan: struct kt_capture_op.

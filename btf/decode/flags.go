@@ -43,6 +43,17 @@ const (
 	styleWait       = "wait"
 	styleEpoll      = "epoll"
 	styleMessage    = "message"
+	styleStatus     = "status"
+	styleErrno      = "errno"
+	styleIoctl      = "ioctl"
+	styleLevel      = "level"
+	stylePoll       = "poll"
+	styleSignals    = "signals"
+
+	styleSocketOption = "socket-option"
+	styleIPOption     = "ip-option"
+	styleIPv6Option   = "ipv6-option"
+	styleTCPOption    = "tcp-option"
 )
 
 // StyleNamed returns a style, or nil if there is none of that name.
@@ -138,7 +149,7 @@ func commandStyle(name string) *Style {
 		return &Style{base: 16, flags: append(bitsFrom(0, "MSG_", "OOB PEEK DONTROUTE CTRUNC - TRUNC DONTWAIT EOR WAITALL - - CONFIRM - ERRQUEUE NOSIGNAL MORE WAITFORONE"),
 			bitsFrom(26, "MSG_", "ZEROCOPY - - FASTOPEN CMSG_CLOEXEC")...)}
 	}
-	return nil
+	return syscallStyle(name)
 }
 
 var families = countFrom(0, "AF_",

@@ -25,6 +25,7 @@ func TestLayoutsAgreeWithC(t *testing.T) {
 		"END": opEnd, "JUMP": opJump, "READ": opRead, "STRING": opString, "COUNTED": opCounted, "ARGV": opArgv,
 		"DATA_LOC": opDataLoc, "REL_LOC": opRelLoc, "PATH": opPath, "DENTRY": opDentry,
 		"PEEK": opPeek, "ROOT": opRoot, "LOAD": opLoad, "COUNT": opCount, "MASK": opMask, "SKIP": opSkip, "SPAN": opSpan, "WHEN": opWhen, "UNLESS": opUnless,
+		"TASK": opTask, "INDEX": opIndex,
 	} {
 		values["KT_OP_"+name] = uint64(code)
 	}

@@ -48,7 +48,7 @@ func knownAs(t *btf.Struct, c context) string {
 		return knownInet6
 	case !c.kernel:
 		return ""
-	case t.Name == "task_struct" && !(c.brief && c.peeks):
+	case t.Name == "task_struct" && (!c.brief || !c.peeks):
 		return knownTask
 	case r != nil:
 		return knownRow

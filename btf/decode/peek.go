@@ -22,6 +22,8 @@ const (
 	roleItems   role = "items"   // the struct is this list or, with a label, that member points to it
 	roleVariant role = "variant" // the struct is this value, of the variant that the label names
 	roleName    role = "name"    // an enum that names the struct's dynamic type
+	roleFilled  role = "filled"  // the member that the label names leads to this
+	roleAbout   role = "about"   // that member stands for this, which only the brief view says
 	roleElse    role = "else"    // the struct holds nothing, which the label names
 )
 
@@ -75,7 +77,7 @@ func (p *planner) addPeek(t *Type, member *btf.Typedef) (err error) {
 	if added.target, err = p.typeOf(member.Type); err != nil {
 		return err
 	}
-	if added.shown = added.target; added.role == roleItems {
+	if added.shown = added.target; added.role == roleItems || added.role == roleFilled && added.target.Kind == Array {
 		if added.target.Kind != Array {
 			return errors.New("a peek's items are no array")
 		}
@@ -122,6 +124,8 @@ type Content struct {
 	Bytes
 	Label string
 	Value Value
+	// Filled is set on what a system call has filled in.
+	Filled bool
 }
 
 // HasPeeks reports whether Value.Content or Value.Items can have an answer for this type.
@@ -131,7 +135,7 @@ func (t *Type) HasPeeks() bool { return len(t.peeks) > 0 }
 func (v Value) Content() (Content, bool) {
 	for i := range v.Type.peeks {
 		p := &v.Type.peeks[i]
-		if p.role == rolePart || p.role == roleItems && p.label != "" {
+		if p.role == rolePart || p.role == roleFilled || p.role == roleAbout || p.role == roleItems && p.label != "" {
 			continue
 		}
 		value, content := v.peek(p)
@@ -156,12 +160,26 @@ func (v Value) Content() (Content, bool) {
 	return Content{}, false
 }
 
-// Items returns all that a member points to, if a count beside it says that there are many.
-func (v Value) Items(member string) (Content, bool) {
+// Items returns what a member points to, if that is a list, or was filled in by a system call.
+func (v Value) Items(member string) (Content, bool) { return v.beside(member, roleItems, roleFilled) }
+
+// About returns what a member's number stands for, such as the file of a descriptor.
+func (v Value) About(member string) (Content, bool) { return v.beside(member, roleAbout, roleAbout) }
+
+func (v Value) beside(member string, one, other role) (Content, bool) {
 	for i := range v.Type.peeks {
-		if p := &v.Type.peeks[i]; p.role == roleItems && p.label == member {
-			value, content := v.peek(p)
-			return Content{Kind: ItemsContent, Bytes: content, Value: value}, content.State != Omitted
+		p := &v.Type.peeks[i]
+		if p.role != one && p.role != other || p.label != member {
+			continue
+		}
+		switch value, content := v.peek(p); {
+		case content.State == Omitted:
+		case p.target.Kind == Array:
+			return Content{Kind: ItemsContent, Bytes: content, Value: value, Filled: p.role == roleFilled}, true
+		case p.target.Kind == Void:
+			return Content{Kind: TextContent, Bytes: content, Filled: true}, true
+		default:
+			return Content{Kind: VariantContent, Bytes: content, Value: value, Filled: true}, true
 		}
 	}
 	return Content{}, false

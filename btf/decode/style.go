@@ -13,7 +13,11 @@ import (
 type Style struct {
 	// Key differs between the styles of one plan, which makes it a cheap hash.
 	Key uint32
+	// Brief, if set, takes its place in the brief view. It has names that programs which read the full view do not expect.
+	Brief *Style
 
+	// describe, if set, returns the text of a value, or "".
+	describe func(int64) string
 	// choices name the value under mask, or all of it if mask is 0.
 	mask    uint64
 	choices map[int64]string
@@ -35,6 +39,11 @@ type flag struct {
 
 // Append appends the text of an integer value. Named is false if it is only a number.
 func (s *Style) Append(dst []byte, v Value) (text []byte, named bool) {
+	if s.describe != nil {
+		if text := s.describe(v.Int()); text != "" {
+			return append(dst, text...), true
+		}
+	}
 	if s.errno && (v.Type.Signed || v.Type.Size == 8) {
 		if name := errnoName(-v.Int()); name != "" {
 			return append(append(dst, '-'), name...), true

@@ -180,7 +180,7 @@ func TestKernelGuessesAgreeWithTracefs(t *testing.T) {
 	}
 	for _, name := range []string{"syscalls:sys_enter_openat", "syscalls:sys_exit_read", "sched:sched_wakeup", "sched:sched_process_exec"} {
 		category, name, _ := strings.Cut(name, ":")
-		want, err := k.EventSignature(Event{category, name})
+		want, err := k.recordSignature(Event{category, name})
 		if err != nil {
 			t.Fatal(err)
 		}

@@ -105,6 +105,26 @@ func (k *Kernel) EventID(event Event) (uint64, error) {
 // EventSignature returns the fields of a tracepoint's record. Without tracefs
 // they are a well-founded guess, good for compiling: loading checks them again.
 func (k *Kernel) EventSignature(event Event) (*probe.Signature, error) {
+	signature, err := k.recordSignature(event)
+	call, isExit := strings.CutPrefix(event.Name, "sys_exit_")
+	// After these the registers are another program's.
+	if err != nil || !isExit || event.Category != probe.SyscallCategory || strings.HasPrefix(call, "execve") {
+		return signature, err
+	}
+	entry, err := k.recordSignature(Event{event.Category, "sys_enter_" + call})
+	if err != nil {
+		return signature, nil //nolint:nilerr // it still has its result
+	}
+	for _, member := range entry.Args.Members {
+		if member.Name != probe.SyscallNumberField && member.Offset.Bytes() < probe.SyscallRecordSize-8 {
+			member.Offset += 64
+			signature.Args.Members, signature.Args.Size = append(signature.Args.Members, member), member.Offset.Bytes()+8
+		}
+	}
+	return signature, nil
+}
+
+func (k *Kernel) recordSignature(event Event) (*probe.Signature, error) {
 	if _, err := k.Tracefs(); err != nil {
 		if signature := k.likelySignature(event); signature != nil {
 			return signature, nil

@@ -61,6 +61,9 @@ func (f *printFlags) check() error {
 
 // isBrief reports whether the text has the brief view. A script's own choice holds unless the flag is given.
 func (f *printFlags) isBrief(scripts string) bool {
+	if f.format == "calls" {
+		return true
+	}
 	if view := cmp.Or(f.view, scripts); view != "" {
 		return view == "brief" && f.format == "text"
 	}
@@ -72,7 +75,14 @@ var formatsByExtension = map[string]string{".html": "flame", ".json": "json", ".
 
 // run runs a program that prints.
 func (f *printFlags) run(cmd *cobra.Command, run *runFlags, p *program) error {
-	run.brief = f.isBrief(p.object.Manifest.Config["view"])
+	config := p.object.Manifest.Config
+	if !cmd.Flags().Changed("format") && f.view != "full" {
+		if f.file == "" && term.IsTerminal(unix.Stdout) {
+			f.format = cmp.Or(config["terminal_format"], f.format)
+		}
+		f.format = cmp.Or(config["format"], f.format)
+	}
+	run.brief = f.isBrief(config["view"])
 	f.warnOfName(cmd, run.noWarnings)
 	return run.run(cmd, p, f.open)
 }

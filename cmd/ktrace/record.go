@@ -30,6 +30,7 @@ type recordFlags struct {
 	run    runFlags
 	print  printFlags // its format is "" unless the events are printed too
 	file   string
+	flight flightFlags
 }
 
 func newRecordCommand() *cobra.Command {
@@ -52,6 +53,7 @@ events, their types and the names of their addresses. "ktrace report" prints it.
 // register adds the flags that do not depend on where the program comes from.
 func (f *recordFlags) register(flags *pflag.FlagSet) {
 	flags.StringVarP(&f.file, "output", "o", "", "write the recording to `FILE`")
+	f.flight.register(flags)
 	f.run.register(flags)
 	flags.StringVarP(&f.print.format, "format", "f", "", "also print the events, as `FORMAT`")
 	flags.StringVarP(&f.print.buffering, "buffering", "B", "line", "buffer what -f prints by `MODE`: none, line or full")
@@ -63,6 +65,10 @@ func (f *recordFlags) check() error {
 		return &diag.Message{Text: "there is no file to record into", Hint: "name one with -o, such as -o trace.ktr"}
 	case f.file == "-" && (f.run.command != "" || f.print.format != "" || term.IsTerminal(unix.Stdout)):
 		return &diag.Message{Text: "a recording cannot share standard output with a terminal, -c or -f", Hint: "name a file with -o"}
+	case f.flight.last == 0 && f.flight.maxSize != 0:
+		return &diag.Message{Text: "--max-size is for the flight recorder", Hint: "add --last, as in --last 10s"}
+	case f.flight.last != 0 && f.file == "-":
+		return &diag.Message{Text: "the flight recorder writes files of its own", Hint: "name the first with -o"}
 	case f.print.format != "":
 		return f.print.check()
 	}
@@ -88,6 +94,9 @@ type recordOutput struct {
 }
 
 func (f *recordFlags) record(cmd *cobra.Command, p *program) error {
+	if f.flight.last != 0 {
+		return f.recordFlight(cmd, p)
+	}
 	var out *recordOutput
 	err := f.run.run(cmd, p, func(tracer *trace.Tracer, options output.Options) (sink event.Sink, err error) {
 		out, sink, err = f.open(tracer, options, describeRun(p))

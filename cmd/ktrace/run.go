@@ -54,8 +54,9 @@ type runFlags struct {
 
 	unsafe, dryRun, missingKeys bool
 	quiet, verbose, noWarnings  bool
-	// brief is no flag of its own: see printFlags.
-	brief bool
+	// These are no flags of their own: see printFlags and recordFlags.
+	brief    bool
+	snapshot func(at uint64) error
 }
 
 func (f *runFlags) register(flags *pflag.FlagSet) {
@@ -109,7 +110,7 @@ func (f *runFlags) traceOptions(cmd *cobra.Command, p *program) (options trace.O
 	options = trace.Options{
 		Parameters: p.parameters, Named: p.named, Finder: p.finder, Getenv: os.Getenv,
 		PID: f.pid, Follow: f.follow, Duration: time.Duration(f.duration), Count: f.count,
-		Depth: f.depth, Brief: f.brief, Stacks: f.stacks, UnwindPIDs: f.unwindPIDs, Status: f.status, Vmlinux: cmp.Or(f.vmlinux, os.Getenv("BPFTRACE_VMLINUX")), DebugDirs: f.allDebugDirs(),
+		Depth: f.depth, Brief: f.brief, Snapshot: f.snapshot, Stacks: f.stacks, UnwindPIDs: f.unwindPIDs, Status: f.status, Vmlinux: cmp.Or(f.vmlinux, os.Getenv("BPFTRACE_VMLINUX")), DebugDirs: f.allDebugDirs(),
 		Unsafe: f.unsafe, MissingKeys: f.missingKeys, PrintMapsOn: unix.SIGUSR1,
 		Warn: func(warning *diag.Message) { f.warn(cmd, warning) },
 		Live: func() {
@@ -142,7 +143,7 @@ func (f *runFlags) traceOptions(cmd *cobra.Command, p *program) (options trace.O
 	} else if !f.quiet && term.IsTerminal(int(os.Stderr.Fd())) {
 		options.Progress = showProgress(cmd)
 	}
-	if given("command") {
+	if given("command") || f.command != "" {
 		options.Command, err = splitCommand(f.command)
 	}
 	return options, errors.Join(err, p.checkBare(p.object.Manifest.Options))

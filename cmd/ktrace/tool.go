@@ -103,38 +103,58 @@ func setUpTool(cmd *cobra.Command, tool examples.Tool, serve func(*compiled, *co
 		cmd.DisableFlagParsing, cmd.RunE = true, func(*cobra.Command, []string) error { return err }
 		return
 	}
-	operands := requiredOptions(compiledTool.Manifest)
-	cmd.Use = strings.TrimSpace(tool.Name + " [flags] " + strings.ToUpper(strings.Join(operands, " ")))
+	operands, optional := operandsOf(compiledTool.Manifest)
+	words := strings.ToUpper(strings.Join(operands[:len(operands)-optional], " "))
+	if optional > 0 {
+		words += " [" + strings.ToUpper(operands[len(operands)-1]) + "]"
+	}
+	takesCommand := tool.NeedsTarget && len(operands) == 0
+	if takesCommand {
+		words = "[COMMAND...]"
+		cmd.Flags().SetInterspersed(false)
+	}
+	cmd.Use = strings.TrimSpace(tool.Name + " [flags] " + words)
 	cmd.Long = strings.TrimSpace(tool.Name + ": " + tool.Summary + "\n\n" + tool.Notes)
 	cmd.Example, cmd.ValidArgsFunction = tool.Examples, completeOperands(operands)
 	serve(&compiled{object: compiledTool, prepare: func(a *arguments, run *runFlags) error {
+		if takesCommand && run.command == "" && run.pid == 0 {
+			for _, word := range a.parameters {
+				run.command += "'" + strings.ReplaceAll(word, "'", `'\''`) + "' "
+			}
+			a.parameters = nil
+		}
 		if tool.NeedsTarget && run.pid == 0 {
 			if run.command == "" && !run.dryRun {
 				return &diag.Message{Text: tool.Name + " needs a command (-c) or a process (-p)", Hint: firstExample(tool)}
 			}
 			run.follow = run.command != ""
 		}
-		return takeOperands(tool, operands, a)
+		return takeOperands(tool, operands, optional, a)
 	}}, cmd)
 }
 
-// requiredOptions lists the options that are part of a probe's name, and have no default.
-func requiredOptions(manifest *object.Manifest) (names []string) {
+// operandsOf lists the options that can be given as plain words, and says how many at the end may be left out. They are
+// those that a search for callees starts from, or else those that are part of a probe's name and have no default.
+func operandsOf(manifest *object.Manifest) (names []string, optional int) {
+	if roots := manifest.Config["callees_of"]; roots != "" {
+		names = strings.Split(roots, ",")
+		return names, len(names) - 1
+	}
 	for _, option := range manifest.Options {
 		mentions := func(p object.Probe) bool { return strings.Contains(p.Pattern, "${"+option.Name+"}") }
 		if option.Default == "" && slices.ContainsFunc(manifest.Blocks, func(b object.Block) bool { return slices.ContainsFunc(b.Probes, mentions) }) {
 			names = append(names, option.Name)
 		}
 	}
-	return names
+	return names, 0
 }
 
 // takeOperands gives the words of the command line to the required options that no flag has set.
 // The last option takes all that are left, as a list.
-func takeOperands(tool examples.Tool, operands []string, a *arguments) error {
+func takeOperands(tool examples.Tool, operands []string, optional int, a *arguments) error {
 	for i, name := range operands {
 		switch {
-		case a.named[name] != "":
+		case a.named[name] != "", len(a.parameters) == 0 && i >= len(operands)-optional:
 		case len(a.parameters) == 0:
 			return &diag.Message{Text: tool.Name + " needs --" + name, Hint: firstExample(tool)}
 		case i == len(operands)-1:

@@ -61,6 +61,20 @@ type File struct {
 	opened []*proc.File
 }
 
+// OpenPath is Open for a file by itself, with no debug file. Close closes it.
+func OpenPath(path string) (*File, error) {
+	file, err := proc.Open(path)
+	if err != nil {
+		return nil, err
+	}
+	f, err := Open(file.Reader(), file.Size, Options{})
+	if err != nil {
+		return nil, errors.Join(err, file.Close())
+	}
+	f.opened = append(f.opened, file)
+	return f, nil
+}
+
 // Open reads a file's headers. The reader must stay open while the File is in use.
 func Open(reader io.ReaderAt, size int64, options Options) (*File, error) {
 	h, err := readHeaders(reader, size)

@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"debug/elf"
 	"os"
+	"runtime"
 	"slices"
 
 	"golang.org/x/arch/x86/x86asm"
@@ -46,7 +47,7 @@ func (f *File) Branches(function Symbol) (branches []Branch, ok bool) {
 		if instruction.Len == 0 {
 			return nil, false
 		}
-		if branch := f.x86Branch(instruction, before, function.Start+uint64(at)); branch.Kind != 0 {
+		if branch := x86Branch(instruction, before, function.Start+uint64(at), f.IsGo); branch.Kind != 0 {
 			branches = append(branches, branch)
 		}
 		starts[at], before = true, [2]x86asm.Inst{instruction, before[0]}
@@ -59,9 +60,25 @@ func (f *File) Branches(function Symbol) (branches []Branch, ok bool) {
 	return branches, !slices.ContainsFunc(branches, astray)
 }
 
+// OwnBranches decodes as much as it can of code for this CPU that lies in no file, such as the running kernel's.
+func OwnBranches(code []byte, start uint64) (branches []Branch) {
+	if runtime.GOARCH == "arm64" {
+		branches, _ = arm64Branches(code, start)
+		return branches
+	}
+	for at := 0; at < len(code); {
+		instruction := decodeIn(code[at:], 64)
+		if branch := x86Branch(instruction, [2]x86asm.Inst{}, start+uint64(at), func() bool { return false }); branch.Kind != 0 {
+			branches = append(branches, branch)
+		}
+		at += max(instruction.Len, 1)
+	}
+	return branches
+}
+
 const lockPrefix = 0xf0
 
-func (f *File) x86Branch(instruction x86asm.Inst, before [2]x86asm.Inst, address uint64) Branch {
+func x86Branch(instruction x86asm.Inst, before [2]x86asm.Inst, address uint64, isGo func() bool) Branch {
 	branch, next := Branch{Address: address}, address+uint64(instruction.Len)
 	relative, direct := instruction.Args[0].(x86asm.Rel)
 	memory, inMemory := instruction.Args[0].(x86asm.Mem)
@@ -82,7 +99,7 @@ func (f *File) x86Branch(instruction x86asm.Inst, before [2]x86asm.Inst, address
 	case direct:
 		branch.Kind = Jump
 	case instruction.Op != x86asm.JMP:
-	case slices.ContainsFunc(before[:], sums), inMemory && memory.Index != 0 && f.IsGo():
+	case slices.ContainsFunc(before[:], sums), inMemory && memory.Index != 0 && isGo():
 		branch.Kind = Switch
 	default:
 		branch.Kind = IndirectJump

@@ -57,6 +57,15 @@ func (r *Record) Comm() []byte {
 	return comm
 }
 
+// Call returns the goroutine of a function's call, or 0, and its position: a number that is the same at the
+// entry and the return, and lower for a call further in. It is odd if it comes from a trampoline, and 0 if it is not known.
+func (r *Record) Call() (goroutine, position uint64) {
+	if !r.Schema.HasCall || len(r.Data) < object.HeaderSize+16 {
+		return 0, 0
+	}
+	return binary.LittleEndian.Uint64(r.Data[object.HeaderSize:]), binary.LittleEndian.Uint64(r.Data[object.HeaderSize+8:])
+}
+
 // Fields returns the record's values as a struct, with a member for each.
 func (r *Record) Fields() decode.Value { return r.Schema.Plan.Value(r.Data) }
 

@@ -25,6 +25,11 @@ type Schema struct {
 	Place  Place      `json:"place"`
 	Format Text       `json:"format,omitempty"`
 	Wording
+	// HasCall is set if its records answer Call. Unpaired is set on a site whose calls have no record at their other end.
+	HasCall  bool `json:"has_call,omitempty"`
+	Unpaired bool `json:"unpaired,omitempty"`
+	// NoTailCalls is set on a function that is known never to jump to another.
+	NoTailCalls bool `json:"no_tail_calls,omitempty"`
 
 	// Plan's root is a struct with a member for each value, under its label.
 	Plan *decode.Plan `json:"-"`
@@ -203,7 +208,7 @@ func (b *Binder) Record(index int, site decode.Site) (*Schema, error) {
 	}
 	return &Schema{
 		Record: index, Type: record.Type, Action: record.Action, Probe: site.Name, Kind: site.Kind, Func: site.Func,
-		Place: b.place(record), Format: Text(record.Format), Wording: b.wording, Plan: plan,
+		Place: b.place(record), Format: Text(record.Format), Wording: b.wording, HasCall: record.Call, Plan: plan,
 	}, nil
 }
 

@@ -62,6 +62,7 @@ func Formats() []Format {
 	return []Format{
 		{Name: "text", Summary: "for people", open: newText},
 		{Name: "json", Summary: "one JSON object a line", open: newJSON, printsRemarks: true},
+		{Name: "calls", Summary: "each call with its result, as a tree", open: newCalls},
 		{Name: "folded", Summary: "one line a stack, for flame graph tools", open: newFolded},
 		{Name: "flame", Summary: "a flame graph, as one HTML page", open: newFlame},
 		{Name: "pprof", Summary: "a profile for pprof", Binary: true, open: newPprof},

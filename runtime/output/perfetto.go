@@ -6,15 +6,13 @@ import (
 
 	"github.com/ktrace/ktrace/bpf/object"
 	"github.com/ktrace/ktrace/runtime/event"
+	"github.com/ktrace/ktrace/runtime/internal/calls"
 	"github.com/ktrace/ktrace/runtime/internal/render"
 	"github.com/ktrace/ktrace/runtime/internal/timeline"
 )
 
 var errNoRecords = errors.New("there are no records to show: a timeline needs probes that call out() or printf(), " +
 	"and slices need both ends of a call, as in kprobe:vfs_read { out(args) } kretprobe:vfs_read { out(retval) }")
-
-// idleTracks is where the tracks of the idle tasks start, which all have thread id 0. No real id is as high.
-const idleTracks = 1 << 30
 
 // perfetto puts each record on its thread's track.
 type perfetto struct {
@@ -41,7 +39,7 @@ func (p *perfetto) Write(e event.Event) error {
 	point, known := p.probes[r.Schema]
 	if !known {
 		point.Probe = render.Printable(r.Schema.Probe)
-		point.Call, point.Edge = timeline.Classify(point.Probe)
+		point.Point, point.Edge = pointOf(r.Schema)
 		p.probes[r.Schema] = point
 	}
 	if string(p.comm) != string(r.Comm()) {
@@ -54,9 +52,12 @@ func (p *perfetto) Write(e event.Event) error {
 		p.text = p.printer.AppendMessage(p.text[:0], r)
 		p.values = append(render.AppendJSONString(append(p.values[:0], `{"text":`...), p.text), '}')
 	}
-	point.Time, point.PID, point.TID, point.Comm, point.Values = r.Time(), r.PID(), r.TID(), p.shown, p.values
-	if point.TID == 0 {
-		point.TID = idleTracks + uint32(r.CPU)
+	point.Time, point.PID, point.TID, point.Comm, point.Values = r.Time(), r.PID(), calls.Thread(r), p.shown, p.values
+	_, point.Position = r.Call()
+	// A goroutine changes threads, so it has a track of its own.
+	if point.Track = calls.TrackOf(r); point.Track.Goroutine != 0 {
+		const goroutines = 3 << 29
+		point.TID, point.Comm = goroutines|uint32(point.Track.Goroutine>>6)%(1<<29), "goroutine"
 	}
 	return p.timeline.Add(point)
 }

@@ -18,7 +18,9 @@ type textSink struct {
 	terminal *os.File
 }
 
-func newText(w io.Writer, options Options) event.Sink {
+func newText(w io.Writer, options Options) event.Sink { return newTextSink(w, options) }
+
+func newTextSink(w io.Writer, options Options) *textSink {
 	return &textSink{
 		buffer:   buffer{w: w, buffering: options.Buffering},
 		printer:  render.Printer{Names: options.Names, Zone: options.Zone, Width: options.Width, Color: options.Color, Brief: options.Brief},

@@ -8,6 +8,7 @@ import (
 	"github.com/ktrace/ktrace/bpf/object"
 	"github.com/ktrace/ktrace/btf/decode"
 	"github.com/ktrace/ktrace/runtime/event"
+	"github.com/ktrace/ktrace/runtime/internal/calls"
 	"github.com/ktrace/ktrace/runtime/internal/names"
 	"github.com/ktrace/ktrace/runtime/internal/ring"
 )
@@ -87,6 +88,11 @@ func (d *delivery) take(cpu int, data []byte) error {
 	if err != nil {
 		return err
 	}
+	record := &d.record
+	record.Schema, record.CPU, record.Data, record.Maps = bound.schema, cpu, data[:length], nil
+	if bound.prints && d.losses.speculations.hold(record) {
+		return nil
+	}
 	if limit := d.Count; limit > 0 && bound.counted {
 		if d.counted++; d.counted > limit {
 			return nil
@@ -95,8 +101,6 @@ func (d *delivery) take(cpu int, data []byte) error {
 			d.stop.raise()
 		}
 	}
-	record := &d.record
-	record.Schema, record.CPU, record.Data, record.Maps = bound.schema, cpu, data[:length], nil
 	if bound.captures && decode.Faults(record.Data) > 0 {
 		d.losses.faults.settle(record, d.clock)
 	}
@@ -110,6 +114,16 @@ func (d *delivery) take(cpu int, data []byte) error {
 		return d.system(record)
 	case object.Packet:
 		return d.packets.write(record, d.clock)
+	case object.Speculate:
+		d.losses.speculations.begin(calls.TrackOf(record))
+		return nil
+	case object.Commit:
+		return d.losses.speculations.commit(calls.TrackOf(record), d.take)
+	case object.Discard:
+		d.losses.speculations.end(calls.TrackOf(record))
+		return nil
+	case object.Snapshot:
+		return d.snapshot(record.Time())
 	case object.Unwatch:
 		return d.unwatch(record.Fields().Member(0).Uint())
 	}
@@ -121,6 +135,14 @@ func (d *delivery) take(cpu int, data []byte) error {
 		record.Maps = append(record.Maps, snapshot)
 	}
 	return d.sink.Write(record)
+}
+
+func (d *delivery) snapshot(at uint64) error {
+	if d.Snapshot != nil {
+		return d.Snapshot(at)
+	}
+	d.Snapshot = func(uint64) error { return nil }
+	return d.sink.Write(&event.Message{Level: event.Warning, Text: "snapshot() does nothing here", Hint: "it is for ktrace record --last"})
 }
 
 // control prints, clears or zeroes a map.

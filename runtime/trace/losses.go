@@ -16,13 +16,14 @@ import (
 
 // The kinds of loss that user space counts.
 const (
-	probeMissed    object.CounterKind = "probe_missed"
-	probeSkipped   object.CounterKind = "probe_skipped"
-	intervalBehind object.CounterKind = "interval_behind"
-	outOfOrder     object.CounterKind = "out_of_order"
-	mapStale       object.CounterKind = "map_stale"
-	cpuUnsampled   object.CounterKind = "cpu_unsampled"
-	symbolsLost    object.CounterKind = "symbols_lost"
+	probeMissed     object.CounterKind = "probe_missed"
+	probeSkipped    object.CounterKind = "probe_skipped"
+	intervalBehind  object.CounterKind = "interval_behind"
+	outOfOrder      object.CounterKind = "out_of_order"
+	mapStale        object.CounterKind = "map_stale"
+	cpuUnsampled    object.CounterKind = "cpu_unsampled"
+	speculationFull object.CounterKind = "speculation_full"
+	symbolsLost     object.CounterKind = "symbols_lost"
 )
 
 // A wording describes one kind of loss. In text, {n} is the count, {s} and
@@ -95,6 +96,7 @@ var wordings = map[object.CounterKind]wording{
 		"{subject} took no samples on {n} CPU{s} that came online during the run",
 		"start the trace again after a suspend, or after CPUs are added",
 	},
+	speculationFull: {"{n} record{s} {were} dropped, because speculate() had no room for them", "print less between speculate() and commit()"},
 	symbolsLost: {
 		"{n} notice{s} of new code {were} lost, so some addresses may lack names or have stale ones",
 		"trace fewer processes, with -p or --follow",
@@ -113,8 +115,9 @@ type losses struct {
 	names     *names.Live
 
 	// Delivery keeps these. late counts the records that came after a later one.
-	faults faults
-	late   atomic.Uint64
+	faults       faults
+	speculations speculations
+	late         atomic.Uint64
 }
 
 func (l *losses) list() []*event.Loss {
@@ -142,6 +145,7 @@ func (l *losses) list() []*event.Loss {
 			list.add(cpuUnsampled, l.reader.Arrivals(), "", s.Name)
 		}
 	}
+	list.add(speculationFull, l.speculations.dropped.Load(), "", "")
 	list.add(outOfOrder, l.late.Load(), "", "")
 	list.add(symbolsLost, l.names.Lost(), "", "")
 	addIncompleteStacks(&list, l.names)

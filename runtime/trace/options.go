@@ -24,6 +24,8 @@ const NoPointers = -1
 type Options struct {
 	// Parameters are $1, $2, …, for an object that binds them when it is loaded.
 	Parameters []string
+	// Snapshot, if set, is called with the boot time of each snapshot(), after the events before it.
+	Snapshot func(at uint64) error
 	// Named holds values for the script's getopt calls. A name that the script lacks is an error.
 	Named map[string]string
 
@@ -167,6 +169,9 @@ func optionNames(options []object.Option) iter.Seq[string] {
 
 // parseScalar reads the value of a bool or an integer as the u64 that holds it.
 func parseScalar(t object.ValueType, text string) (uint64, error) {
+	if span, err := time.ParseDuration(text); err == nil && span >= 0 && t != object.Bool {
+		return uint64(span), nil
+	}
 	switch t {
 	case object.Bool:
 		on, err := strconv.ParseBool(text)

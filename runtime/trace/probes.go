@@ -53,6 +53,9 @@ type probes struct {
 }
 
 func findProbes(s *settings, childPID int) (*probes, error) {
+	if err := s.findCallees(); err != nil {
+		return nil, err
+	}
 	options := attach.Options{
 		Finder: s.Finder, Config: s.config, Parameters: s.Parameters, Named: s.Named, Unsafe: s.Unsafe, Filter: s.ProbeFilter,
 		PID: s.PID, Child: childPID, Follow: s.Follow, Warn: s.warn, Log: s.Log, Progress: s.Progress,
@@ -68,7 +71,7 @@ func findProbes(s *settings, childPID int) (*probes, error) {
 	for _, planned := range plan.Sites {
 		site := &runSite{Site: planned}
 		for _, program := range site.Programs {
-			site.controls = site.controls || slices.ContainsFunc(program.Records, func(i int) bool { return isControl(s.manifest.Records[i].Action) })
+			site.controls = site.controls || slices.ContainsFunc(program.Records, func(i int) bool { return s.manifest.Records[i].Action.IsControl() })
 		}
 		p.sites, p.inKernel = append(p.sites, site), p.inKernel || !site.own()
 	}

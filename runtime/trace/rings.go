@@ -62,7 +62,7 @@ func (r *rings) source(manifest *object.Manifest, sites []*runSite, array *ebpf.
 		var records int
 		for _, program := range s.Programs {
 			for _, index := range program.Records {
-				if isControl(manifest.Records[index].Action) == control {
+				if manifest.Records[index].Action.IsControl() == control {
 					records++
 				}
 			}

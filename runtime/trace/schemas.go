@@ -9,6 +9,7 @@ import (
 	"github.com/ktrace/ktrace/bpf/object"
 	"github.com/ktrace/ktrace/btf/decode"
 	"github.com/ktrace/ktrace/runtime/event"
+	"github.com/ktrace/ktrace/runtime/internal/calls"
 )
 
 // schemas holds what decodes the records and the maps.
@@ -19,6 +20,30 @@ type schemas struct {
 	// bySite holds, for each site, its records by index. Most are bound when they first arrive.
 	bySite [][]*boundRecord
 	maps   []*event.MapSchema
+	// ends holds the ends of calls that have a site which prints.
+	ends map[callEnd]*runSite
+}
+
+type callEnd struct {
+	call calls.Call
+	edge calls.Edge
+}
+
+// pair tells a schema of the other end of its call.
+func (s *schemas) pair(schema *event.Schema, site *runSite) {
+	if s.ends == nil {
+		s.ends = map[callEnd]*runSite{}
+		for _, other := range s.sites {
+			if slices.ContainsFunc(other.Programs, func(p *object.Program) bool { return len(p.Records) > 0 }) {
+				call, edge := calls.Classify(other.Name)
+				s.ends[callEnd{call, edge}] = other
+			}
+		}
+	}
+	call, _ := calls.Classify(site.Name)
+	exit := s.ends[callEnd{call, calls.Return}]
+	schema.Unpaired = site.Copy && site.Inside || s.ends[callEnd{call, calls.Entry}] == nil || exit == nil
+	schema.NoTailCalls = exit != nil && exit.Exits != nil && !exit.Exits.Shared
 }
 
 // A boundRecord is one statement's record at one site.
@@ -28,6 +53,8 @@ type boundRecord struct {
 	mapFields []int
 	// counted is set if it counts towards Options.Count.
 	counted bool
+	// prints is set if it does nothing else, so that it can be held back.
+	prints bool
 	// captures is set if it has a capture plan.
 	captures bool
 }
@@ -89,9 +116,12 @@ func (s *schemas) bind(number, index int) (*boundRecord, error) {
 	if err != nil {
 		return nil, err
 	}
+	s.pair(schema, site)
+	unseen := []object.Action{object.ClearMap, object.ZeroMap, object.Speculate, object.Commit, object.Discard, object.Snapshot}
 	bound := &boundRecord{
 		schema: schema, captures: schema.Plan.Captures(),
-		counted: !site.once() && schema.Action != object.ClearMap && schema.Action != object.ZeroMap,
+		prints:  slices.Contains([]object.Action{object.Out, object.Printf, object.Print, object.Time, object.Join}, schema.Action),
+		counted: !site.once() && !slices.Contains(unseen, schema.Action),
 	}
 	for i, member := range schema.Plan.Root.Members {
 		if member.Type.Kind == decode.Map {
@@ -101,7 +131,7 @@ func (s *schemas) bind(number, index int) (*boundRecord, error) {
 			bound.mapFields = append(bound.mapFields, i)
 		}
 	}
-	if isControl(schema.Action) && len(bound.mapFields) != 1 {
+	if schema.Action.IsControl() && len(bound.mapFields) != 1 {
 		return nil, fmt.Errorf("the object is damaged: record %d names no map", index)
 	}
 	if missing := index + 1 - len(s.bySite[number]); missing > 0 {

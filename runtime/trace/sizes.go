@@ -57,7 +57,3 @@ func fillNames(sites []*runSite, table *ebpf.MapSpec, nameOf func(*runSite) stri
 		table.Contents = append(table.Contents, ebpf.MapKV{Key: uint32(i), Value: name})
 	}
 }
-
-func isControl(action object.Action) bool {
-	return action == object.PrintMap || action == object.ClearMap || action == object.ZeroMap
-}

@@ -10,10 +10,16 @@ KT_INLINE void *kt_fields(void *ctx)
 	return KT_HOLE(KT_HOLE_NO_RECORD) ? kt_task_pt_regs(kt_get_current_task_btf()) : ctx;
 }
 
-// The record of a system call: its number, then its arguments or its result.
+// kt_arguments is kt_fields for any field but a system call's number and result. At its exit, only the registers have the others.
+KT_INLINE void *kt_arguments(void *ctx)
+{
+	return KT_HOLE(KT_HOLE_NO_RECORD) | KT_HOLE(KT_HOLE_SYSCALL_EXIT) ? kt_task_pt_regs(kt_get_current_task_btf()) : ctx;
+}
+
+// The record of a system call: its number, at its exit its result, and its arguments.
 struct kt_syscall {
 	u64 common;
-	u64 words[7];
+	u64 words[8];
 };
 
 #define KT_SYSCALL_WORD(i) room->words[i] = KT_FIELD(fields, KT_HOLE_REGISTER_0 + i)
@@ -21,9 +27,9 @@ struct kt_syscall {
 // kt_whole_record gives the record's address, and makes one in room if there is none.
 KT_INLINE u64 kt_whole_record(void *ctx, struct kt_syscall *room)
 {
-	void *fields = kt_fields(ctx);
+	void *fields = kt_arguments(ctx);
 
-	if (!KT_HOLE(KT_HOLE_NO_RECORD))
+	if (!KT_HOLE(KT_HOLE_NO_RECORD) && !KT_HOLE(KT_HOLE_SYSCALL_EXIT))
 		return kt_address_of(ctx);
 	KT_SYSCALL_WORD(0);
 	KT_SYSCALL_WORD(1);
@@ -32,5 +38,8 @@ KT_INLINE u64 kt_whole_record(void *ctx, struct kt_syscall *room)
 	KT_SYSCALL_WORD(4);
 	KT_SYSCALL_WORD(5);
 	KT_SYSCALL_WORD(6);
+	KT_SYSCALL_WORD(7);
+	if (!KT_HOLE(KT_HOLE_NO_RECORD))
+		bpf_probe_read_kernel(room->words, 16, kt_address_of(ctx) + 8);
 	return kt_address_of(room);
 }

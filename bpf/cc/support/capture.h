@@ -18,7 +18,7 @@ enum {
 
 enum { KT_OP_END, KT_OP_JUMP, KT_OP_READ, KT_OP_STRING, KT_OP_COUNTED, KT_OP_ARGV, KT_OP_DATA_LOC, KT_OP_REL_LOC, KT_OP_PATH, KT_OP_DENTRY };
 // A peek reads what a struct means. The operations after it only work out where.
-enum { KT_OP_PEEK = KT_OP_DENTRY + 1, KT_OP_ROOT, KT_OP_LOAD, KT_OP_COUNT, KT_OP_MASK, KT_OP_SKIP, KT_OP_SPAN, KT_OP_WHEN, KT_OP_UNLESS };
+enum { KT_OP_PEEK = KT_OP_DENTRY + 1, KT_OP_ROOT, KT_OP_LOAD, KT_OP_COUNT, KT_OP_MASK, KT_OP_SKIP, KT_OP_SPAN, KT_OP_WHEN, KT_OP_UNLESS, KT_OP_TASK, KT_OP_INDEX };
 enum { KT_CHUNK_LAST = KT_CUT + 1 };
 
 struct kt_capture_op {
@@ -89,6 +89,13 @@ KT_GLOBAL int kt_capture_reckon(struct kt_capture_work *work, const struct kt_ca
 		break;
 	case KT_OP_SPAN:
 		work->count = (work->count - work->address) / op->size;
+		break;
+	case KT_OP_TASK:
+		work->address = bpf_get_current_task();
+		break;
+	case KT_OP_INDEX:
+		work->live = work->count < (u32)kt_peek(work->address + op->size);
+		work->address = kt_peek(kt_peek(work->address + op->other) + 8 * work->count);
 		break;
 	default:
 		work->live = (work->count == operand) == (op->code == KT_OP_WHEN);

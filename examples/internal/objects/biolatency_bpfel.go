@@ -155,4 +155,4 @@ func _BiolatencyClose(closers ...io.Closer) error {
 //go:embed biolatency_bpfel.o
 var _BiolatencyBytes []byte
 
-// SHA-256 of the generated C, then the object: 11f2008c66fa8c58e2f00378dff919fada0d4d386156c30f204aba496da47050
+// SHA-256 of the generated C, then the object: 69d4b2d8251e4195fd1d4c5ed9acd8d38c215e2b8fb2347003140f0ab686bd15

@@ -139,4 +139,4 @@ func _DropsClose(closers ...io.Closer) error {
 //go:embed drops_bpfel.o
 var _DropsBytes []byte
 
-// SHA-256 of the generated C, then the object: 94b28f67478869f53550058d3894b355c5003b18f61d3ee4ecc5bb766782f297
+// SHA-256 of the generated C, then the object: f2d06b24ad9973607bbb86fe64a14b73c4f8e1775f8b43beedc6744b36561ae5

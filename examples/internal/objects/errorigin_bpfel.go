@@ -167,4 +167,4 @@ func _ErroriginClose(closers ...io.Closer) error {
 //go:embed errorigin_bpfel.o
 var _ErroriginBytes []byte
 
-// SHA-256 of the generated C, then the object: a0fc030e0ff9bb78272049e14b9fcae387941dd5a7cc206aa1591b50b6904101
+// SHA-256 of the generated C, then the object: 58334325264aeaaa04d6f5f06d4e06fd71ccecfb5687b1686c77ad8f2c7e7537

@@ -151,4 +151,4 @@ func _ExecsClose(closers ...io.Closer) error {
 //go:embed execs_bpfel.o
 var _ExecsBytes []byte
 
-// SHA-256 of the generated C, then the object: d7f1e14603968319d812bb7c8c585945f550afcaf742cbc287e19439f3b3d9a2
+// SHA-256 of the generated C, then the object: ed0fdc3e8df6b857fdb0cb6494964ef6ca1cd4110360956d0960d3c2f4218834

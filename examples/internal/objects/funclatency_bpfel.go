@@ -175,4 +175,4 @@ func _FunclatencyClose(closers ...io.Closer) error {
 //go:embed funclatency_bpfel.o
 var _FunclatencyBytes []byte
 
-// SHA-256 of the generated C, then the object: 1ae90f0acfe2b30d008251fbe8ec7a65133c237e2c734cde8a70d35b4c00eae0
+// SHA-256 of the generated C, then the object: d4d8d2d9e2863d9f4b401ae6d423e01cdccc239b1e04700aa70f203165dda1a3

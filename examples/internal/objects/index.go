@@ -8,6 +8,8 @@ func ELF(name string) []byte {
 	switch name {
 	case "biolatency":
 		return _BiolatencyBytes
+	case "calls":
+		return _CallsBytes
 	case "drops":
 		return _DropsBytes
 	case "errorigin":

@@ -147,4 +147,4 @@ func _OffcpuClose(closers ...io.Closer) error {
 //go:embed offcpu_bpfel.o
 var _OffcpuBytes []byte
 
-// SHA-256 of the generated C, then the object: b9a8089163f29c3f475133d530d699886c244a1bb75f4df8bced4de84f56c622
+// SHA-256 of the generated C, then the object: 327dbf1394493b9f7a057ddb17475f5ee599f357b545ee704839edc02b8d7a96

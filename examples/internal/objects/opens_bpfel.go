@@ -155,4 +155,4 @@ func _OpensClose(closers ...io.Closer) error {
 //go:embed opens_bpfel.o
 var _OpensBytes []byte
 
-// SHA-256 of the generated C, then the object: 5560b083a011c9e67d87de63d9cf0d8cb05a7da4c95c07d9a01f4a177965a43b
+// SHA-256 of the generated C, then the object: d1f91c44bd2c6f9c26644245e7031da17aa6a4e05d47d7197844c6b8b57e2d04

@@ -143,4 +143,4 @@ func _ProfileClose(closers ...io.Closer) error {
 //go:embed profile_bpfel.o
 var _ProfileBytes []byte
 
-// SHA-256 of the generated C, then the object: 604b33e11480e55144a146f26d455ab15aade61e50911922ca616f34c9fee064
+// SHA-256 of the generated C, then the object: 4f47762d71d11395173fefc3d51d3b6129eebc8ba1722a9a0ecd3a3fdb935dcd

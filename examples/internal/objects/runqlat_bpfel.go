@@ -155,4 +155,4 @@ func _RunqlatClose(closers ...io.Closer) error {
 //go:embed runqlat_bpfel.o
 var _RunqlatBytes []byte
 
-// SHA-256 of the generated C, then the object: 6be39b6df8598ea694d2211b41783e9e3da956230c85ca634e4e8eb8efe1409b
+// SHA-256 of the generated C, then the object: b69a101d00262916d70356e15beda48df34fa431b643883d5fdc02652f1d74fc

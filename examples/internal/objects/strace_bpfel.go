@@ -17,11 +17,13 @@ import (
 // Used for safe lookups in a Collection or CollectionSpec.
 const (
 	straceProgKtBegin1         = "kt_begin_1"
-	straceProgKtEnd5           = "kt_end_5"
+	straceProgKtEnd7           = "kt_end_7"
 	straceProgKtOnFork         = "kt_on_fork"
 	straceProgKtRawtracepoint4 = "kt_rawtracepoint_4"
+	straceProgKtRawtracepoint6 = "kt_rawtracepoint_6"
 	straceProgKtTracepoint2    = "kt_tracepoint_2"
 	straceProgKtTracepoint3    = "kt_tracepoint_3"
+	straceProgKtTracepoint5    = "kt_tracepoint_5"
 )
 
 // loadStrace returns the embedded CollectionSpec for strace.
@@ -67,11 +69,13 @@ type straceSpecs struct {
 // It can be passed ebpf.CollectionSpec.Assign.
 type straceProgramSpecs struct {
 	KtBegin1         *ebpf.ProgramSpec `ebpf:"kt_begin_1"`
-	KtEnd5           *ebpf.ProgramSpec `ebpf:"kt_end_5"`
+	KtEnd7           *ebpf.ProgramSpec `ebpf:"kt_end_7"`
 	KtOnFork         *ebpf.ProgramSpec `ebpf:"kt_on_fork"`
 	KtRawtracepoint4 *ebpf.ProgramSpec `ebpf:"kt_rawtracepoint_4"`
+	KtRawtracepoint6 *ebpf.ProgramSpec `ebpf:"kt_rawtracepoint_6"`
 	KtTracepoint2    *ebpf.ProgramSpec `ebpf:"kt_tracepoint_2"`
 	KtTracepoint3    *ebpf.ProgramSpec `ebpf:"kt_tracepoint_3"`
+	KtTracepoint5    *ebpf.ProgramSpec `ebpf:"kt_tracepoint_5"`
 }
 
 // straceMapSpecs contains maps before they are loaded into the kernel.
@@ -123,21 +127,25 @@ type straceVariables struct {
 // It can be passed to loadStraceObjects or ebpf.CollectionSpec.LoadAndAssign.
 type stracePrograms struct {
 	KtBegin1         *ebpf.Program `ebpf:"kt_begin_1"`
-	KtEnd5           *ebpf.Program `ebpf:"kt_end_5"`
+	KtEnd7           *ebpf.Program `ebpf:"kt_end_7"`
 	KtOnFork         *ebpf.Program `ebpf:"kt_on_fork"`
 	KtRawtracepoint4 *ebpf.Program `ebpf:"kt_rawtracepoint_4"`
+	KtRawtracepoint6 *ebpf.Program `ebpf:"kt_rawtracepoint_6"`
 	KtTracepoint2    *ebpf.Program `ebpf:"kt_tracepoint_2"`
 	KtTracepoint3    *ebpf.Program `ebpf:"kt_tracepoint_3"`
+	KtTracepoint5    *ebpf.Program `ebpf:"kt_tracepoint_5"`
 }
 
 func (p *stracePrograms) Close() error {
 	return _StraceClose(
 		p.KtBegin1,
-		p.KtEnd5,
+		p.KtEnd7,
 		p.KtOnFork,
 		p.KtRawtracepoint4,
+		p.KtRawtracepoint6,
 		p.KtTracepoint2,
 		p.KtTracepoint3,
+		p.KtTracepoint5,
 	)
 }
 
@@ -155,4 +163,4 @@ func _StraceClose(closers ...io.Closer) error {
 //go:embed strace_bpfel.o
 var _StraceBytes []byte
 
-// SHA-256 of the generated C, then the object: c8cf7119b57acb1c0cf9541dda8db9449a975ee0c62b50e47255218f01976f2e
+// SHA-256 of the generated C, then the object: 692bef4f73bd5f5945db30a2c39794dd3b3353f12e7f5186f7fb6779b82580c8

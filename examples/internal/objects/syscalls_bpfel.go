@@ -151,4 +151,4 @@ func _SyscallsClose(closers ...io.Closer) error {
 //go:embed syscalls_bpfel.o
 var _SyscallsBytes []byte
 
-// SHA-256 of the generated C, then the object: aa437e56086f68e676928f2900ccbba896b7c763ea3b20bd9cf6314828f195a2
+// SHA-256 of the generated C, then the object: 883a3c709901e7d5bcdfe049f485c3d7544923fb46cd08367c80dca5ad5573a0

@@ -155,4 +155,4 @@ func _TcpClose(closers ...io.Closer) error {
 //go:embed tcp_bpfel.o
 var _TcpBytes []byte
 
-// SHA-256 of the generated C, then the object: 29b66ad3ea3c017d5ef496d9ba89135d3d1542efb950cdc7fb34a4806edaddb1
+// SHA-256 of the generated C, then the object: 01d35fd0492dbc5e08fae1147174c53262103dd41e3e03f161b9b1756275229f

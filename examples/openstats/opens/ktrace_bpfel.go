@@ -143,4 +143,4 @@ func _KtraceClose(closers ...io.Closer) error {
 //go:embed ktrace_bpfel.o
 var _KtraceBytes []byte
 
-// SHA-256 of the generated C, then the object: 849320140d1d42b10d2bcecd0425ee869983579e7f593ecd559ff72813dd70ab
+// SHA-256 of the generated C, then the object: cde4588e11422a2d182fde7bac051db13a46faadf29c5a4efaeaee1bd3d083d2

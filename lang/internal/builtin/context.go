@@ -47,6 +47,12 @@ var context = []Builtin{
 		Example: `uprobe:./server:main.handle { @start[goid] = nsecs }`,
 	},
 	{
+		Name: "task_id", Signatures: sigs("uint64 task_id"), Where: inFunctions,
+		Lower:   func(Call) ir.Expr { return ir.C(ir.Uint64, "user_call.h", "kt_task_id(ctx)").Giving(ir.CurrentThread) },
+		Doc:     "A number for what runs the call: the goroutine in a Go function, and otherwise the thread.",
+		Example: `uprobe:libc:malloc { @[task_id] = count() }`,
+	},
+	{
 		Name: "call_id", Signatures: sigs("uint64 call_id"), Where: inUserFunctions,
 		Lower: func(c Call) ir.Expr {
 			c.Program().PairsCalls = true

@@ -44,10 +44,33 @@ var control = []Builtin{
 		Doc:   "Removes the watchpoints on an address.", Example: `watchpoint:0x10000000:8:w { unwatch(0x10000000) }`,
 	},
 	{
+		Name: "speculate", Signatures: sigs("void speculate()"), Lower: bare(object.Speculate),
+		Doc:     "Holds back what this thread, or goroutine, prints from here on, until its `commit()` or `discard()`. See [calls](calls.md#speculation).",
+		Example: `begin { speculate(); print(1); discard(); speculate(); print(2); commit(); exit() }`, Output: "2\n",
+	},
+	{
+		Name: "commit", Signatures: sigs("void commit()"), Lower: bare(object.Commit),
+		Doc: "Prints what `speculate()` has held back.", Example: `begin { speculate(); print(1); commit(); print(2); exit() }`, Output: "1\n2\n",
+	},
+	{
+		Name: "discard", Signatures: sigs("void discard()"), Lower: bare(object.Discard),
+		Doc: "Drops what `speculate()` has held back.", Example: `begin { speculate(); print(1); discard(); print(2); exit() }`, Output: "2\n",
+	},
+	{
+		Name: "snapshot", Signatures: sigs("void snapshot()"), Lower: bare(object.Snapshot),
+		Doc:     "Has the [flight recorder](recording.md#the-flight-recorder) write the latest events to a file.",
+		Example: `tracepoint:syscalls:sys_exit_fsync /args.ret < 0/ { snapshot() }`,
+	},
+	{
 		Name: "getopt", Signatures: sigs("bool getopt(const string name)", "T getopt(const string name, const T default, const string help = \"\")"), MinArgs: 1, MaxArgs: 3, Lower: getopt,
 		Doc:     "The value of `-- --name=value` on the command line. Its type is the default's: a bool, an integer or a string. `-- --help` lists a script's options.",
 		Example: `begin { print((getopt("depth", 3, "how deep"), getopt("all"))); exit() }`, Output: "(3, false)\n",
 	},
+}
+
+// bare lowers a builtin that only tells user space of itself.
+func bare(action object.Action) func(Call) ir.Expr {
+	return func(c Call) ir.Expr { return emit(c, action, "") }
 }
 
 func exit(c Call) ir.Expr {

@@ -7,6 +7,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/ktrace/ktrace/bpf/object"
+	"github.com/ktrace/ktrace/bpf/probe"
 	"github.com/ktrace/ktrace/lang/internal/ir"
 )
 
@@ -24,6 +25,15 @@ var numberNames = []Builtin{
 		Doc: "The name of one of this CPU's system calls, or `syscall_` and the number. Inside a 32-bit call it goes by those calls' numbers, " +
 			"so name a number in the probe that gets it.",
 		Example: `begin { print(syscall_name(435)); exit() }`, Output: "clone3\n",
+	},
+	{
+		Name: "syscall_number", Signatures: sigs("int32 syscall_number"), Where: inTracepoints, Lower: syscallField(probe.SyscallNumberField, ir.Int32),
+		Doc:     "In a `syscalls` tracepoint, the call's number. Unlike a member of `args`, it can be read where the probes are named at load.",
+		Example: `tracepoint:syscalls:sys_enter_open* { @[syscall_name(syscall_number)] = count() }`,
+	},
+	{
+		Name: "syscall_result", Signatures: sigs("int64 syscall_result"), Where: inTracepoints, Lower: syscallField("ret", ir.Int64),
+		Doc: "Likewise, `args.ret` at a system call's exit.", Example: `tracepoint:syscalls:sys_exit_open* /syscall_result < 0/ { @ = count() }`,
 	},
 	{
 		Name: "in_32bit_call", Signatures: sigs("bool in_32bit_call"), Lower: in32BitCall,
@@ -84,6 +94,14 @@ func strerror(c Call) ir.Expr {
 	return orNumber(number, "Unknown error ", func(index ir.Expr) ir.Expr {
 		return &ir.Lookup{Typed: ir.Typed{T: nameType}, Texts: texts, Index: index}
 	})
+}
+
+var inTracepoints = &Context{"tracepoints", func(t probe.Traits) bool { return t.Shape == probe.Record }}
+
+func syscallField(name string, t *ir.Type) func(Call) ir.Expr {
+	return func(Call) ir.Expr {
+		return ir.Extend(t, ir.C(ir.Uint64, "args_record.h", "KT_FIELD(kt_fields(ctx), {0})", &ir.Hole{Hole: object.Hole{Kind: object.HoleField, Name: name}}))
+	}
 }
 
 func in32BitCall(Call) ir.Expr { return ir.C(ir.BoolType, "compat.h", "kt_in_32bit_call()") }

@@ -40,13 +40,17 @@ func (u *unit) fieldType(value ir.Expr, d detail) (ctype string, size int) {
 	return u.ctype(t, d), t.Storage()
 }
 
-func (u *unit) record(e *ir.Emit) *record {
+func (u *unit) record(e *ir.Emit, inCall bool) *record {
 	if r, done := u.records[e]; done {
 		return r
 	}
 	r := &record{Record: e.Record, index: len(u.manifest.Records), fixed: object.HeaderSize}
 	r.Type = fmt.Sprintf("%s_%d", r.Action, r.index)
 	members, d := "\tstruct kt_header header;\n", detail(r.Action == object.Out)
+	if r.Call = inCall; inCall {
+		members += fmt.Sprintf("\tu64 %s[2];\n", object.CallMember)
+		r.fixed += 16
+	}
 	for i, value := range e.Values {
 		ctype, size := u.fieldType(value, d)
 		members += fmt.Sprintf("\t%s _%d KT_ALIGNED;\n", ctype, i)
@@ -73,6 +77,14 @@ func (u *unit) record(e *ir.Emit) *record {
 	return r
 }
 
+// placesCalls reports whether a record has to say which call it belongs to: only if the script has entries and returns to pair.
+func (g *generator) placesCalls(action object.Action) bool {
+	has := func(returns bool) bool {
+		return slices.ContainsFunc(g.script.Programs, func(p *ir.Program) bool { return p.Kind.Traits().Function && p.Kind.Traits().Returns == returns })
+	}
+	return g.source.Kind.Traits().Function && !action.IsControl() && has(true) && has(false)
+}
+
 // buffer reserves the room to build a record in.
 func (g *generator) buffer(r *record) string {
 	if r.capacity == r.fixed && r.slack == 0 {
@@ -89,12 +101,16 @@ func (g *generator) buffer(r *record) string {
 
 func (g *generator) emit(e *ir.Emit) {
 	g.include("records.h")
-	r := g.record(e)
+	r := g.record(e, g.placesCalls(e.Record.Action))
 	if !slices.Contains(g.entry.Records, r.index) {
 		g.entry.Records = append(g.entry.Records, r.index)
 	}
 	buffer := g.buffer(r)
 	header, length := "&"+buffer+".header", fmt.Sprint(r.fixed)
+	if r.Call {
+		g.include("user_call.h")
+		g.printf("kt_place_call(ctx, %s.%s);", buffer, object.CallMember)
+	}
 	if r.slack > 0 {
 		g.printf("%s.header.length = %s;", buffer, length)
 		length = fmt.Sprintf("kt_at_most(kt_length(%s), %d)", header, r.capacity)
@@ -120,7 +136,7 @@ func (g *generator) emit(e *ir.Emit) {
 		length = fmt.Sprintf("kt_at_most(%s, %d)", used, r.capacity)
 	}
 	rings, lost := object.MapEvents, object.RingFull
-	if r.Action == object.PrintMap || r.Action == object.ClearMap || r.Action == object.ZeroMap {
+	if r.Action.IsControl() {
 		rings, lost = object.MapControl, object.ControlFull
 	}
 	g.declare(rings, func() (string, string) { return rings, "KT_RINGS(" + rings + ");\n" })

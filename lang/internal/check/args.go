@@ -141,7 +141,11 @@ func (c *checker) field(name string, t *ir.Type, declared btf.Type, span diag.Sp
 	typedef, _ := declared.(*btf.Typedef)
 	dynamic := typedef != nil && (typedef.Name == probe.DataLocTypedef || typedef.Name == probe.RelLocTypedef)
 	if t.IsScalar() && !dynamic {
-		return ir.Extend(t, ir.C(ir.Uint64, "args_record.h", "KT_FIELD(kt_fields(ctx), {0})", &ir.Hole{Hole: object.Hole{Kind: object.HoleField, Name: name}}))
+		code := "KT_FIELD(kt_arguments(ctx), {0})"
+		if name == "ret" || name == probe.SyscallNumberField {
+			code = "KT_FIELD(kt_fields(ctx), {0})"
+		}
+		return ir.Extend(t, ir.C(ir.Uint64, "args_record.h", code, &ir.Hole{Hole: object.Hole{Kind: object.HoleField, Name: name}}))
 	}
 	hole := &ir.Hole{Hole: object.Hole{Kind: object.HoleFieldData, Name: name}}
 	load := &ir.Load{

@@ -24,11 +24,13 @@ func (c *checker) name(e *syntax.Name, u use) ir.Expr {
 	if e.Name == "true" || e.Name == "false" {
 		return ir.Truth(e.Name == "true")
 	}
+	if len(c.visibleMacros(e.Name)) == 0 && !builtin.Reserved(e.Name) {
+		if value := c.constant(e.Name, e.Span()); value != nil {
+			return value
+		}
+	}
 	if c.isCallable(e.Name) {
 		return c.call(e, &syntax.Call{Name: e.Name}, u)
-	}
-	if value := c.constant(e.Name, e.Span()); value != nil {
-		return value
 	}
 	c.unknown(e.Name, e.Span(), "name")
 	return nil

@@ -245,6 +245,7 @@ func (p *Probes) report() {
 			used[site] = l.mechanism
 		}
 	}
+	var uncounted []string
 	for _, r := range p.requests {
 		counts := map[string]int{}
 		for _, site := range r.sites {
@@ -262,8 +263,14 @@ func (p *Probes) report() {
 		}
 		if r.pattern.Kind == probe.Kretprobe && counts[byKprobe.name]+counts[byKprobeMulti.name] > 0 &&
 			!p.abilities().countsMissedReturns {
-			p.warn(&diag.Message{Text: r.pattern.Text + ": returns are missed while many calls of one function are under way, " +
-				"and before Linux 6.7 the kernel does not count them"})
+			uncounted = append(uncounted, r.pattern.Text)
 		}
+	}
+	if len(uncounted) > 1 {
+		uncounted[0] += fmt.Sprintf(" and %d more", len(uncounted)-1)
+	}
+	if len(uncounted) > 0 {
+		p.warn(&diag.Message{Text: uncounted[0] + ": returns are missed while many calls of one function are under way, " +
+			"and before Linux 6.7 the kernel does not count them"})
 	}
 }

@@ -4,7 +4,10 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
+	"slices"
 	"strings"
+
+	"github.com/cilium/ebpf/btf"
 
 	"github.com/ktrace/ktrace/bpf/object"
 	"github.com/ktrace/ktrace/bpf/probe"
@@ -20,10 +23,26 @@ func (p *Plan) fit(block *object.Block, site *probe.Site) (_ *probe.Site, progra
 			return site, nil, err
 		}
 	}
+	if p.manifest.Revision == 0 && site.Target == probe.SyscallCategory && strings.HasPrefix(site.Symbol, "sys_exit_") {
+		site = withoutSavedArguments(site)
+	}
 	if program, err = programFor(block, site); err == nil && site.Copy {
 		err = fitsCopy(program, site)
 	}
 	return site, program, err
+}
+
+// withoutSavedArguments leaves a system call's exit only the kernel's own record.
+func withoutSavedArguments(site *probe.Site) *probe.Site {
+	plain := *site
+	return plain.WithSignature(func() (*probe.Signature, error) {
+		signature, err := site.Signature()
+		if err != nil {
+			return nil, err
+		}
+		own := slices.DeleteFunc(slices.Clone(signature.Args.Members), func(m btf.Member) bool { return m.Offset.Bytes() >= probe.SyscallExitSize })
+		return &probe.Signature{Args: &btf.Struct{Size: probe.SyscallExitSize, Members: own}}, nil
+	})
 }
 
 // forRevision0 leaves a site only what an object without steps and exits can use.

@@ -27,6 +27,7 @@ const (
 	holeGoroutine
 	holeReturnAddress
 	holeTooDeep
+	holeSyscallExit
 	holeRegister0 = 16
 
 	// fieldBit marks a hole that stands for the load after it.
@@ -120,7 +121,9 @@ func (f filler) reserved(number int) (filling, error) {
 	case holeUserFlags:
 		return constant(f.userFlags()), nil
 	case holeGoroutine:
-		return f.register(arch.Goroutine)
+		if f.layout != trampoline {
+			return f.register(arch.Goroutine)
+		}
 	case holeReturnAddress:
 		return f.returnAddress()
 	case holeTooDeep:
@@ -129,6 +132,10 @@ func (f filler) reserved(number int) (filling, error) {
 		return constant(f.userBase()), nil
 	case holeAreaRegisters:
 		return constant(f.areaRegisters()), nil
+	case holeSyscallExit:
+		if f.atSyscallExit() {
+			return constant(1), nil
+		}
 	case holeNoRecord:
 		if f.layout == savedRegisters {
 			return constant(1), nil
@@ -138,7 +145,7 @@ func (f filler) reserved(number int) (filling, error) {
 			return readFrom(fromTrampolineResult, 0, 0), nil
 		}
 	}
-	if f.layout == savedRegisters && number >= holeRegister0 {
+	if (f.layout == savedRegisters || f.atSyscallExit()) && number >= holeRegister0 {
 		return f.syscallWord((number-holeRegister0+1)*8, asm.DWord), nil
 	}
 	if f.layout != registers && f.layout != sample {
@@ -308,7 +315,7 @@ func (f filler) field(hole object.Hole) (filling, error) {
 		if !ok {
 			return filling{}, fmt.Errorf("args.%s is %d bytes long, and the script takes it for a number", hole.Name, size)
 		}
-		if f.layout == savedRegisters {
+		if f.layout == savedRegisters || f.atSyscallExit() && offset >= probe.SyscallExitSize {
 			return f.syscallWord(int(offset), width), nil
 		}
 		return filling{offset, width}, nil

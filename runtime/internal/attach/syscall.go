@@ -51,7 +51,7 @@ func (s *Site) syscallNumber() (int, bool) {
 func (s *Site) syscallRegisters() []string {
 	arch := probe.Host()
 	if s.isSyscallExit() {
-		return []string{arch.SyscallRegisters[0], arch.Result}
+		return slices.Concat(arch.SyscallRegisters[:min(len(arch.SyscallRegisters), 1)], []string{arch.Result})
 	}
 	return arch.SyscallRegisters
 }
@@ -157,7 +157,12 @@ func syscallLookup(site *Site, table *ebpf.Map, words int, beyond string) asm.In
 
 // syscallWord locates, among the saved registers, the word at an offset in a system call's record.
 func (f filler) syscallWord(offset int, width asm.Size) filling {
+	if f.atSyscallExit() && offset >= probe.SyscallExitSize {
+		return filling{8 * uint64(probe.Host().SavedArguments[(offset-probe.SyscallExitSize)/8]), width}
+	}
 	names := f.site.syscallRegisters()
 	at, _ := probe.Host().Register(names[min(max(offset/8-1, 0), len(names)-1)])
 	return filling{uint64(at), width}
 }
+
+func (f filler) atSyscallExit() bool { return f.site.isSyscall() && f.site.isSyscallExit() }

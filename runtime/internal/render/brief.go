@@ -129,7 +129,7 @@ func (p *Printer) appendBriefStruct(dst []byte, v decode.Value, sparse bool, nam
 			continue
 		}
 		p.budget = max(budget/2, 1)
-		if text := p.appendPart(nil, &member); used+displayWidth(text) <= budget || used == len(name) && budget >= leastBudget {
+		if text := p.appendPart(nil, &member); used+displayWidth(text) <= budget || (used == len(name) || isTiny(t)) && budget >= leastBudget {
 			shown[i], used = text, used+displayWidth(text)+1
 		} else {
 			partial = true
@@ -141,6 +141,9 @@ func (p *Printer) appendBriefStruct(dst []byte, v decode.Value, sparse bool, nam
 	}
 	return append(append(dst, bytes.Join(shown, []byte(" "))...), '}')
 }
+
+// isTiny holds for a struct such as pollfd, of which every member tells.
+func isTiny(t *decode.Type) bool { return t.Size <= 8 && !t.Partial }
 
 // shortType drops the arguments of a template.
 func shortType(name string) string {

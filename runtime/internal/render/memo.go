@@ -57,6 +57,10 @@ const styledMemoBits = 6
 
 func (p *Printer) appendStyled(dst []byte, v decode.Value) []byte {
 	const golden = 0x9e3779b97f4a7c15
+	if brief := v.Type.Style.Brief; brief != nil && p.budget > 0 {
+		text, _ := brief.Append(dst, v)
+		return p.paint(text, len(dst), colorSymbol)
+	}
 	value := v.Uint()
 	memo := &p.styled[(value+uint64(v.Type.Style.Key))*golden>>(64-styledMemoBits)]
 	if memo.t != v.Type || memo.value != value {

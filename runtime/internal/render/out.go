@@ -203,7 +203,21 @@ func listed(holder decode.Value, name string) (decode.Content, bool) {
 
 func (p *Printer) appendMember(dst []byte, holder decode.Value, name string, v decode.Value, sparse bool) []byte {
 	if items, isList := listed(holder, name); isList && v.Uint() != 0 {
+		if p.budget == 0 && v.Type.Elem == nil && !items.Filled { // the full view keeps the address
+			dst = append(p.appendShown(dst, v, sparse), ' ')
+		}
 		return p.appendContent(dst, v.Type, items)
+	}
+	if p.budget > 0 && holder.Type != nil && holder.Type.HasPeeks() {
+		switch about, known := holder.About(name); {
+		case !known || !isRead(about.State):
+		case about.Value.Type.Kind == decode.Int:
+			v = about.Value
+		default:
+			if meaning, has := p.meaning(about.Value); has {
+				return append(appendWord(append(p.appendShown(dst, v, sparse), '<'), meaning.Data), '>')
+			}
+		}
 	}
 	return p.appendShown(dst, v, sparse)
 }
@@ -259,7 +273,11 @@ func (p *Printer) appendText(dst []byte, t *decode.Type, content decode.Bytes) [
 		return p.paint(appendUnread(dst, content), start, colorQuiet)
 	case decode.Whole, decode.Cut:
 		// A path or a message is worth its whole length, and a buffer is not.
-		if most := max(p.budget, leastBudget); p.budget > 0 && len(content.Data) > most && (t.Kind == decode.Buffer || ordinaryPrefix(content.Data) < most) {
+		most := max(p.budget, leastBudget)
+		if p.budget > 0 && bytes.IndexByte(content.Data, 0) >= 0 { // most of its bytes take four columns
+			most /= 3
+		}
+		if p.budget > 0 && len(content.Data) > most && (t.Kind == decode.Buffer || ordinaryPrefix(content.Data) < most) {
 			content.Data, content.State = content.Data[:most], decode.Cut
 		}
 		dst = p.paint(appendQuoted(dst, content.Data), start, colorText)

@@ -184,6 +184,10 @@ func (p *Printer) appendBesideJSON(dst []byte, holder decode.Value, i int) []byt
 	switch items, isList := listed(holder, name); {
 	case !isList || member.Uint() == 0:
 		return dst
+	case items.Kind == decode.TextContent || !isRead(items.State) && items.Filled:
+		return appendTextJSON(append(AppendJSONString(append(dst, ','), name+"@text"), ':'), member.Type, items.Bytes)
+	case items.Kind == decode.VariantContent:
+		return p.appendTyped(append(AppendJSONString(append(dst, ','), name+"@value"), ':'), items.Value)
 	case dst[len(dst)-1] == '}':
 		return append(p.appendItemsJSON(append(dst[:len(dst)-1], `,"@items":`...), items), '}')
 	default:

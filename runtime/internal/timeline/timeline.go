@@ -6,11 +6,14 @@ package timeline
 import (
 	"bufio"
 	"bytes"
+	"cmp"
 	"encoding/json"
 	"io"
 	"maps"
 	"slices"
 	"strconv"
+
+	"github.com/ktrace/ktrace/runtime/internal/calls"
 )
 
 // These bound the memory spent on entries that never return, and on threads that are gone.
@@ -28,8 +31,9 @@ type Event struct {
 	PID, TID uint32
 	Comm     string
 	Probe    string
-	Call     Call
-	Edge     Edge
+	Track    calls.Track
+	calls.Point
+	Edge calls.Edge
 	// Values is a JSON object.
 	Values []byte
 }
@@ -38,20 +42,16 @@ type Event struct {
 type Writer struct {
 	out       *bufio.Writer
 	started   bool
-	threads   map[uint32]*thread
+	threads   map[uint32]string // their names
+	open      map[calls.Track]calls.Stack[Event]
 	heldBytes int
 	quoted    map[string][]byte // the names of probes and calls
 	line      []byte
 }
 
-type thread struct {
-	comm string
-	open []Event // entries, outermost first
-}
-
 // NewWriter returns a Writer that writes nothing before its first event.
 func NewWriter(out io.Writer) *Writer {
-	return &Writer{out: bufio.NewWriterSize(out, 64<<10), threads: map[uint32]*thread{}, quoted: map[string][]byte{}}
+	return &Writer{out: bufio.NewWriterSize(out, 64<<10), threads: map[uint32]string{}, open: map[calls.Track]calls.Stack[Event]{}, quoted: map[string][]byte{}}
 }
 
 // Empty reports whether no event was added.
@@ -59,21 +59,21 @@ func (w *Writer) Empty() bool { return !w.started }
 
 // Add adds an event, which must not be older than its thread's last. It keeps no reference to Values.
 func (w *Writer) Add(e Event) error {
-	if w.heldBytes > maxHeldBytes || len(w.threads) > maxThreads {
+	if w.heldBytes > maxHeldBytes || len(w.threads)+len(w.open) > maxThreads {
 		w.forgetThreads()
 	}
-	t := w.thread(&e)
-	switch e.Edge {
-	case Entry:
-		if len(t.open) == maxOpenCalls {
-			w.release(t.open[:maxOpenCalls/2])
-			t.open = slices.Delete(t.open, 0, maxOpenCalls/2)
+	w.nameThread(&e)
+	switch open := w.open[e.Track]; {
+	case e.Edge == calls.Entry && !open.Repeats(e.Point):
+		open = w.release(open, open.Alive(e.Point), len(open))
+		if len(open) == maxOpenCalls {
+			open = w.release(open, 0, maxOpenCalls/2)
 		}
 		e.Values = bytes.Clone(e.Values)
-		t.open = append(t.open, e)
+		w.open[e.Track] = append(open, calls.Open[Event]{Point: e.Point, Kept: e})
 		w.heldBytes += entryCost + len(e.Values)
-	case Return:
-		w.leave(t, &e)
+	case e.Edge == calls.Return:
+		w.leave(open, &e)
 	default:
 		w.instant(&e)
 	}
@@ -98,47 +98,44 @@ func (w *Writer) Close(title string, notes []string) error {
 	return w.out.Flush()
 }
 
-func (w *Writer) thread(e *Event) *thread {
-	t, known := w.threads[e.TID]
-	if !known {
-		t = &thread{}
-		w.threads[e.TID] = t
-	}
-	if !known || t.comm != e.Comm {
-		t.comm = e.Comm
+func (w *Writer) nameThread(e *Event) {
+	if comm, known := w.threads[e.TID]; !known || comm != e.Comm {
+		w.threads[e.TID] = e.Comm
 		w.name("thread_name", e)
 		if e.TID == e.PID {
 			w.name("process_name", e)
 		}
 	}
-	return t
 }
 
-// leave pairs a return with the latest entry of its call. Calls entered since then have missed their returns.
-func (w *Writer) leave(t *thread, exit *Event) {
-	for i := len(t.open) - 1; i >= 0; i-- {
-		if entry := &t.open[i]; entry.Call == exit.Call && entry.Time <= exit.Time {
-			w.release(t.open[i+1:])
-			w.slice(entry, exit)
-			w.heldBytes -= entryCost + len(entry.Values)
-			t.open = slices.Delete(t.open, i, len(t.open))
-			return
-		}
+func (w *Writer) leave(open calls.Stack[Event], exit *Event) {
+	i := open.Find(exit.Point)
+	if i < 0 || open[i].Kept.Time > exit.Time {
+		w.instant(exit)
+		return
 	}
-	w.instant(exit)
+	entry := &w.release(open, i+1, len(open))[i].Kept
+	w.slice(entry, exit)
+	w.heldBytes -= entryCost + len(entry.Values)
+	if w.open[exit.Track] = slices.Delete(open[:i+1], i, i+1); i == 0 {
+		delete(w.open, exit.Track)
+	}
 }
 
-func (w *Writer) release(entries []Event) {
-	for i := range entries {
-		w.instant(&entries[i])
-		w.heldBytes -= entryCost + len(entries[i].Values)
+// release makes instants of some entries, and returns the others.
+func (w *Writer) release(open calls.Stack[Event], from, to int) calls.Stack[Event] {
+	for i := from; i < to; i++ {
+		w.instant(&open[i].Kept)
+		w.heldBytes -= entryCost + len(open[i].Kept.Values)
 	}
+	return slices.Delete(open, from, to)
 }
 
 func (w *Writer) forgetThreads() {
-	for _, tid := range slices.Sorted(maps.Keys(w.threads)) {
-		w.release(w.threads[tid].open)
+	for _, open := range slices.SortedFunc(maps.Values(w.open), func(a, b calls.Stack[Event]) int { return cmp.Compare(a[0].Kept.Time, b[0].Kept.Time) }) {
+		w.release(open, 0, len(open))
 	}
+	clear(w.open)
 	clear(w.threads)
 }
 
@@ -153,7 +150,7 @@ func (w *Writer) instant(e *Event) {
 }
 
 func (w *Writer) slice(entry, exit *Event) {
-	line := append(w.begin("X", entry.Call.Name, entry), `,"dur":`...)
+	line := append(w.begin("X", entry.Name, entry), `,"dur":`...)
 	line = appendMicroseconds(line, exit.Time-entry.Time)
 	line = append(append(line, `,"args":{"entry":`...), entry.Values...)
 	line = append(append(line, `,"return":`...), exit.Values...)

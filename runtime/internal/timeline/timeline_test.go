@@ -8,6 +8,8 @@ import (
 
 	"github.com/google/go-cmp/cmp"
 	"pgregory.net/rapid"
+
+	"github.com/ktrace/ktrace/runtime/internal/calls"
 )
 
 type traceEvent struct {
@@ -18,8 +20,8 @@ type traceEvent struct {
 }
 
 func at(ns uint64, tid uint32, probe string) Event {
-	call, edge := Classify(probe)
-	return Event{Time: ns, PID: 1, TID: tid, Comm: "a\"b", Probe: probe, Call: call, Edge: edge, Values: fmt.Appendf(nil, `{"n":%d}`, ns)}
+	call, edge := calls.Classify(probe)
+	return Event{Time: ns, PID: 1, TID: tid, Comm: "a\"b", Probe: probe, Track: calls.Track{TID: tid}, Point: calls.Point{Call: call}, Edge: edge, Values: fmt.Appendf(nil, `{"n":%d}`, ns)}
 }
 
 func write(t rapid.TB, events ...Event) []traceEvent {
@@ -102,7 +104,7 @@ func TestEntriesWithoutReturnsAreNotHoarded(t *testing.T) {
 			t.Fatal(err)
 		}
 	}
-	if open := len(w.threads[1].open); open > maxOpenCalls {
+	if open := len(w.open[calls.Track{TID: 1}]); open > maxOpenCalls {
 		t.Errorf("%d entries are held", open)
 	}
 }

@@ -1,4 +1,4 @@
-package timeline
+package calls
 
 import "strings"
 
@@ -20,6 +20,8 @@ type Call struct {
 	Place string
 }
 
+const inKernel = "kernel"
+
 // tracepointPairs holds the ways in which the kernel names the two ends of something.
 var tracepointPairs = []struct {
 	suffix string
@@ -35,9 +37,9 @@ func Classify(probe string) (Call, Edge) {
 	}
 	switch kind {
 	case "kprobe", "fentry":
-		return Call{name, "kernel"}, Entry
+		return Call{name, inKernel}, Entry
 	case "kretprobe", "fexit":
-		return Call{name, "kernel"}, Return
+		return Call{name, inKernel}, Return
 	case "uprobe":
 		return Call{name, place}, Entry
 	case "uretprobe":
