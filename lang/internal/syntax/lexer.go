@@ -42,9 +42,6 @@ func (l *scriptLexer) more() bool {
 }
 
 func (l *scriptLexer) run() []Token {
-	if strings.HasPrefix(l.rest(), "\ufeff") {
-		l.at += len("\ufeff")
-	}
 	if strings.HasPrefix(l.rest(), "#!") {
 		l.skipLine()
 	}
