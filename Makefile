@@ -9,7 +9,7 @@ APIDIFF := bin/apidiff-$(APIDIFF_VERSION)/apidiff
 DURATIONS := bin/guest-durations.txt
 SUDO := $(if $(filter 0,$(shell id -u)),,sudo)
 
-.PHONY: all bin/ktrace demo setup test test-short lint generate bench sweep programs compare-vmlinux dist clean help
+.PHONY: all bin/ktrace demo setup test test-short lint generate bench sweep programs pythons compare-vmlinux dist clean help
 
 all: bin/ktrace ## build bin/ktrace, a static executable
 
@@ -52,6 +52,9 @@ bench: bin/ktrace ## time ktrace against bpftrace, or PEER=PATH; ROWS picks rows
 
 programs: setup ## load 300 drawn programs in the 6.1 guest
 	KTRACE_PROGRAMS=1 KTRACE_TEST_LOG=1 go test -count=1 -v -timeout 90m ./test -run TestPrograms
+
+pythons: setup ## test mixed stacks on every version of Python; needs micromamba
+	KTRACE_PYTHONS="$$(scripts/get-pythons 3.9 3.10 3.11 3.12 3.13 3.14)" go test -count=1 ./test -run TestHost/stacks_python
 
 sweep: setup ## put out(args) on every tracepoint and 500 functions of the 6.12 guest
 	KTRACE_SWEEP=1 KTRACE_TEST_LOG=1 go test -count=1 -v -timeout 60m ./test -run TestSweep

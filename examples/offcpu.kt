@@ -10,7 +10,7 @@ rawtracepoint:sched_switch
 {
 	$blocked = (uint8)arg0 == 0 && curtask.__state != 0;
 	if ($blocked || getopt("preempted", false, "also count the time after a thread is preempted")) {
-		@left[arg1] = (nsecs, comm, kstack, ustack);
+		@left[arg1] = (nsecs, comm, kstack, getopt("native", false, "leave out Python's own frames") ? ustack : ustack(mixed));
 	}
 }
 

@@ -9,5 +9,5 @@ begin { assert(getopt("hz", 99, "samples a second on each CPU") > 0, "--hz must 
 profile:hz:${hz}
 /curtask.pid != 0 || getopt("idle", false, "also count the CPUs that are idle")/
 {
-	@samples[comm, kstack, ustack] = count();
+	@samples[comm, kstack, getopt("native", false, "leave out Python's own frames") ? ustack : ustack(mixed)] = count();
 }

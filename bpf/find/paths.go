@@ -13,6 +13,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/ktrace/ktrace/bpf/probe"
+	"github.com/ktrace/ktrace/internal/elffile"
 	"github.com/ktrace/ktrace/internal/proc"
 )
 
@@ -202,6 +203,7 @@ func (f *Finder) WithLibraries(programs []string) (paths []string) {
 			}
 			paths = append(paths, at.path)
 			for _, library := range program.file.Libraries() {
+				library = besideProgram(program.file, at.path, library)
 				if !slices.Contains(names, library) && !probe.IsGlob(library) {
 					names = append(names, library)
 				}
@@ -209,6 +211,17 @@ func (f *Finder) WithLibraries(programs []string) (paths []string) {
 		}
 	}
 	return paths
+}
+
+// besideProgram returns the path of a library in a folder that the program names for it, or else the library's name.
+func besideProgram(program *elffile.File, path, library string) string {
+	path, _ = filepath.EvalSymlinks(path) // it has just been opened
+	for _, folder := range program.LibraryFolders(filepath.Dir(path)) {
+		if _, err := os.Stat(filepath.Join(folder, library)); err == nil {
+			return filepath.Join(folder, library)
+		}
+	}
+	return library
 }
 
 // mappedFiles lists the files that a process runs code from. The pid 0 has none.

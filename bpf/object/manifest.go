@@ -92,6 +92,7 @@ const (
 	UsesUserAddresses                        // ustack or usym
 	UsesUserStack
 	UsesBranches
+	UsesInterpreters // ustack(mixed)
 )
 
 // Action says what user space does with a record.

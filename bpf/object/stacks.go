@@ -10,6 +10,7 @@ package object
 //
 // Frames and branches come newest first. The process word tells apart the
 // programs that have run under one pid. A user stack that ends in EndTicket has the ticket after its frames.
+// A mixed one goes on with a word for each of an interpreter's frames, and then one that has their number and their StackEnd.
 const (
 	StackTimeWord    = 0
 	StackInfoWord    = 1
@@ -59,7 +60,10 @@ type StackInfo uint64
 func (i StackInfo) PID() uint32 { return uint32(i) }
 
 // Limit returns the most frames that the script asked for.
-func (i StackInfo) Limit() int { return int(uint16(i >> 32)) }
+func (i StackInfo) Limit() int { return int(i >> 32 & (1<<15 - 1)) }
+
+// Mixed reports whether a user stack ends in an interpreter's frames, which may be none.
+func (i StackInfo) Mixed() bool { return i>>47&1 != 0 }
 
 // Branches returns the number of {from, to} pairs.
 func (i StackInfo) Branches() int { return int(uint8(i >> 48)) }
@@ -72,15 +76,17 @@ type StackEnd uint8
 
 // The ends.
 const (
-	EndUntold     StackEnd = iota // the walk was by frame pointers
-	EndOutermost                  // at the start of the thread
-	EndLimit                      // at the limit on frames
-	EndNoRule                     // at code without a row, where the frame pointer led nowhere
-	EndNotCode                    // at a return address outside executable memory
-	EndUnreadable                 // at a part of the stack that could not be read
-	EndTicket                     // at a file whose table was not loaded; user space has a copy of the rest
-	EndNoTable                    // likewise, but without a copy
-	EndBusy                       // while the process's mappings were being changed
+	EndUntold        StackEnd = iota // the walk was by frame pointers
+	EndOutermost                     // at the start of the thread
+	EndLimit                         // at the limit on frames
+	EndNoRule                        // at code without a row, where the frame pointer led nowhere
+	EndNotCode                       // at a return address outside executable memory
+	EndUnreadable                    // at a part of the stack that could not be read
+	EndTicket                        // at a file whose table was not loaded; user space has a copy of the rest
+	EndNoTable                       // likewise, but without a copy
+	EndBusy                          // while the process's mappings were being changed
+	EndInCopy                        // in a copy that was too short, or at a file that user space could not read
+	EndNoInterpreter                 // some of an interpreter's frames could not be found or named
 )
 
 // StackWords returns the room, in words after the blob's header, that the
@@ -106,6 +112,9 @@ func StackWords(mark Mark, frames int) int {
 		return 0
 	}
 }
+
+// ModeMixed is the Marker.Mode of a user stack with an interpreter's frames. It takes a word more for each frame, and one besides.
+const ModeMixed = "mixed"
 
 // LBRMode says what the CPU's branch records hold during a run.
 type LBRMode uint64

@@ -5,6 +5,9 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"path/filepath"
+	"slices"
+	"strings"
 	"time"
 
 	"github.com/spf13/cobra"
@@ -115,6 +118,20 @@ func describeRun(p *program) recording.Header {
 		header.Sources = append(header.Sources, recording.Source{Name: source.Name, Text: source.Text})
 	}
 	return header
+}
+
+// runOf is what a profile says of a run.
+func runOf(header recording.Header) output.Run {
+	words := slices.Clone(header.Command)
+	for i, word := range words {
+		if i == 0 {
+			words[i] = filepath.Base(word)
+		} else if strings.ContainsAny(word, " \t\n") {
+			words[i] = "'" + strings.Join(strings.Fields(word), " ") + "'"
+		}
+	}
+	host := header.Host
+	return output.Run{Command: strings.Join(words, " "), Host: fmt.Sprintf("%s (Linux %s, %s)", host.Name, host.Kernel, host.Arch), Started: header.Started}
 }
 
 func (f *recordFlags) open(tracer *trace.Tracer, options output.Options, header recording.Header) (_ *recordOutput, _ event.Sink, err error) {

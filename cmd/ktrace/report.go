@@ -7,6 +7,7 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"slices"
 	"time"
 
 	"github.com/spf13/cobra"
@@ -24,15 +25,18 @@ const reportExamples = `  # What the live run would have printed
 
   # A flame graph, and a timeline for Perfetto
   ktrace report cpu.ktr -f flame -o cpu.html
-  ktrace report calls.ktr -f perfetto -o calls.json`
+  ktrace report calls.ktr -f perfetto -o calls.json
+
+  # The functions that have changed most since an earlier profile
+  ktrace report after.ktr --base before.ktr -f top`
 
 type reportFlags struct {
-	print             printFlags
-	header            bool
-	probes, comms     []string
-	pids              []uint
-	since, until      string
-	quiet, noWarnings bool
+	print              printFlags
+	header             bool
+	probes, comms      []string
+	pids               []uint
+	since, until, base string
+	quiet, noWarnings  bool
 }
 
 func newReportCommand() *cobra.Command {
@@ -58,6 +62,7 @@ A TIME is a span since the start (1.5s), a time of day as the report shows it
 	flags.StringArrayVar(&f.comms, "comm", nil, "keep the records of threads whose name matches `PATTERN`; may be repeated")
 	flags.StringVar(&f.since, "since", "", "keep the events from `TIME` on")
 	flags.StringVar(&f.until, "until", "", "keep the events before `TIME`")
+	flags.StringVar(&f.base, "base", "", "with -f flame or top, show how the stacks differ from those in `FILE.ktr`")
 	flags.BoolVarP(&f.quiet, "quiet", "q", false, "leave out status lines")
 	flags.BoolVar(&f.noWarnings, "no-warnings", false, "leave out warnings; losses are still told")
 	return cmd
@@ -148,16 +153,49 @@ func (f *reportFlags) filter(header recording.Header) (filter recording.Filter, 
 	return filter, err
 }
 
+func (f *reportFlags) options(cmd *cobra.Command, reader *recording.Reader) output.Options {
+	return output.Options{
+		Names: reader.Names(), Zone: reader.Header().Zone.Location(), Run: runOf(reader.Header()),
+		Stderr: cmd.ErrOrStderr(), Quiet: f.quiet, NoWarnings: f.noWarnings, Brief: f.print.isBrief(""),
+	}
+}
+
+// readBase applies the filters that mean the same in any run.
+func (f *reportFlags) readBase(cmd *cobra.Command) (*output.Base, error) {
+	if !slices.ContainsFunc(output.Formats(), func(format output.Format) bool { return format.Name == f.print.format && format.Compares }) {
+		return nil, &diag.Message{Text: "the " + f.print.format + " format cannot compare with --base", Hint: "use -f flame or -f top"}
+	}
+	file, err := f.open(f.base)
+	if err != nil {
+		return nil, err
+	}
+	defer file.Close()
+	reader, err := recording.NewReader(file)
+	if err != nil {
+		return nil, fmt.Errorf("%s: %w", f.base, err)
+	}
+	options := f.options(cmd, reader)
+	options.Quiet = true
+	base := output.NewBase(options)
+	if err := cmp.Or(reader.Replay(base, recording.Filter{Probes: f.probes, Comms: f.comms}), base.Close()); err != nil {
+		return nil, fmt.Errorf("%s: %w", f.base, err)
+	}
+	return base, nil
+}
+
 func (f *reportFlags) replay(cmd *cobra.Command, reader *recording.Reader, path string) error {
 	filter, err := f.filter(reader.Header())
 	if err != nil {
 		return err
 	}
 	f.print.warnOfName(cmd, f.noWarnings)
-	sink, err := f.print.newSink(output.Options{
-		Names: reader.Names(), Zone: reader.Header().Zone.Location(),
-		Stderr: cmd.ErrOrStderr(), Quiet: f.quiet, NoWarnings: f.noWarnings, Brief: f.print.isBrief(""),
-	})
+	options := f.options(cmd, reader)
+	if f.base != "" {
+		if options.Base, err = f.readBase(cmd); err != nil {
+			return err
+		}
+	}
+	sink, err := f.print.newSink(options)
 	if err != nil {
 		return err
 	}

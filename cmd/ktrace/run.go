@@ -179,6 +179,7 @@ func (f *runFlags) run(cmd *cobra.Command, p *program, open sinkOpener) (err err
 	defer func() { err = errors.Join(err, tracer.Close()) }()
 
 	messages := output.Options{Names: tracer.Names(), Stderr: cmd.ErrOrStderr(), Quiet: f.quiet, NoWarnings: f.noWarnings, Brief: f.brief}
+	messages.Run = runOf(describeRun(p))
 	if f.dryRun {
 		return reportAttached(tracer, messages)
 	}

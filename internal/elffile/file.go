@@ -11,6 +11,9 @@ import (
 	"debug/elf"
 	"errors"
 	"io"
+	"path/filepath"
+	"slices"
+	"strings"
 	"sync"
 	"sync/atomic"
 
@@ -126,15 +129,26 @@ func (f *File) Offset(address uint64, flags elf.ProgFlag) (uint64, bool) {
 // Read returns up to size of the bytes that are loaded at an address.
 func (f *File) Read(address, size uint64) []byte { return f.headers.bytesAt(address, size) }
 
+// Size returns the file's length.
+func (f *File) Size() uint64 { return f.headers.size }
+
 // Libraries returns the names of the libraries that the file needs.
-func (f *File) Libraries() (names []string) {
+func (f *File) Libraries() []string { return f.dynamicTexts(elf.DT_NEEDED) }
+
+// LibraryFolders returns the folders that the file names for its libraries, given the one that it is in.
+func (f *File) LibraryFolders(origin string) []string {
+	list := strings.Join(f.dynamicTexts(elf.DT_RUNPATH, elf.DT_RPATH), ":")
+	return filepath.SplitList(strings.NewReplacer("$ORIGIN", origin, "${ORIGIN}", origin).Replace(list))
+}
+
+func (f *File) dynamicTexts(tags ...elf.DynTag) (found []string) {
 	entries, texts, _ := f.headers.tableAndStrings(elf.SHT_DYNAMIC) // a damaged table names none
 	for size := 2 * f.headers.wordSize(); len(entries) >= size; entries = entries[size:] {
-		if elf.DynTag(le.Uint32(entries)) == elf.DT_NEEDED {
-			names = append(names, string(cString(texts, le.Uint32(entries[size/2:]))))
+		if slices.Contains(tags, elf.DynTag(le.Uint32(entries))) {
+			found = append(found, string(cString(texts, le.Uint32(entries[size/2:]))))
 		}
 	}
-	return names
+	return found
 }
 
 // MemoryUse returns about how many bytes the tables take that have been read.

@@ -119,6 +119,26 @@ func (f *File) Lookup(name string) (uint64, bool) {
 	return 0, false
 }
 
+// Exports returns what the file offers to other files or, if it is static, all that it defines. It reads
+// no debug file and builds no index, so it is the quick way to tell what a file is. Only the names with a prefix are kept.
+func (f *File) Exports(prefixes ...string) map[string]Symbol {
+	kind := elf.SHT_DYNSYM
+	if f.headers.sectionOfType(kind) == nil {
+		kind = elf.SHT_SYMTAB
+	}
+	exports := map[string]Symbol{}
+	raw, names, _ := f.headers.tableAndStrings(kind) // a damaged table has none
+	for s, rest, ok := f.headers.nextSymbol(raw); ok; s, rest, ok = f.headers.nextSymbol(rest) {
+		const longest = 256
+		start := names[min(int(s.Name), len(names)):]
+		if s.Shndx != 0 && slices.ContainsFunc(prefixes, func(prefix string) bool { return bytes.HasPrefix(start, []byte(prefix)) }) {
+			name := string(cString(start[:min(len(start), longest)], 0))
+			exports[name] = Symbol{Name: name, Start: s.Value, Size: s.Size, Type: elf.ST_TYPE(s.Info)}
+		}
+	}
+	return exports
+}
+
 // symbolTable is an ELF symbol table, sorted by address.
 type symbolTable struct {
 	entries []symbolEntry

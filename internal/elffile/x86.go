@@ -155,3 +155,19 @@ func (f *File) IsIndirect(address uint64) bool {
 		})
 	})
 }
+
+// ColdPart returns the largest part of a function that the compiler has set aside, which in a stripped file has no name.
+// A tail call leads to a function's start, so a function that is entered at several places is such a part.
+func (f *File) ColdPart(function Symbol) (cold Symbol) {
+	exits, _ := f.Exits(function)
+	slices.Sort(exits)
+	entrances, most := map[Symbol]int{}, 2
+	for _, exit := range slices.Compact(exits) {
+		if part, found := f.UnnamedFunction(exit); found && part.Start != function.Start {
+			if entrances[part]++; entrances[part] > most {
+				cold, most = part, entrances[part]
+			}
+		}
+	}
+	return cold
+}

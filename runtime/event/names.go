@@ -104,6 +104,10 @@ type Frame struct {
 	Outermost bool `json:"outermost,omitempty"`
 	// FunctionOffset is where in Object a function without a Symbol starts, or 0 if that is not known.
 	FunctionOffset uint64 `json:"function_offset,omitempty"`
+	// Language is set on code that a runtime interprets or compiles, such as "python". An interpreted frame has no Address.
+	Language string `json:"language,omitempty"`
+	// Glue is set on a native frame that only leads from one interpreted frame to the next.
+	Glue bool `json:"glue,omitempty"`
 }
 
 // Branch is a jump, call or return that the CPU took.

@@ -41,8 +41,20 @@ type Options struct {
 	// Zone is the time zone of text. Nil is the local one.
 	Zone      *time.Location
 	Buffering Buffering
+	// Run is what a profile says of where it comes from. It may be empty.
+	Run Run
+	// Base, once it is closed, is what the formats that can compare do so with.
+	Base *Base
 
 	terminal *os.File
+}
+
+// Run describes a trace.
+type Run struct {
+	// Command is the one that made it, as one would type it.
+	Command string
+	Host    string
+	Started time.Time
 }
 
 // Format is one row of the table of formats.
@@ -51,6 +63,8 @@ type Format struct {
 	Summary string
 	// Binary is set on a format that is no use on a terminal.
 	Binary bool
+	// Compares is set on a format that shows the difference from Options.Base.
+	Compares bool
 
 	open func(io.Writer, Options) event.Sink
 	// printsRemarks is set if warnf and errorf are data in this format.
@@ -64,7 +78,8 @@ func Formats() []Format {
 		{Name: "json", Summary: "one JSON object a line", open: newJSON, printsRemarks: true},
 		{Name: "calls", Summary: "each call with its result, as a tree", open: newCalls},
 		{Name: "folded", Summary: "one line a stack, for flame graph tools", open: newFolded},
-		{Name: "flame", Summary: "a flame graph, as one HTML page", open: newFlame},
+		{Name: "flame", Summary: "a flame graph, as one HTML page", Compares: true, open: newFlame},
+		{Name: "top", Summary: "a table of the functions in stacks", Compares: true, open: newTop},
 		{Name: "pprof", Summary: "a profile for pprof", Binary: true, open: newPprof},
 		{Name: "perfetto", Summary: "a timeline in the Chrome trace format", open: newPerfetto},
 	}

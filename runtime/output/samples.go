@@ -29,6 +29,31 @@ func newPprof(w io.Writer, options Options) event.Sink {
 	return newSamples(w, options, (*profile.Profile).WritePprof)
 }
 
+func newTop(w io.Writer, options Options) event.Sink {
+	const terminalRows = 40
+	return newSamples(w, options, func(p *profile.Profile, w io.Writer) error {
+		if options.terminal != nil {
+			return p.WriteTop(w, terminalRows, options.Width)
+		}
+		return p.WriteTop(w, 0, 0)
+	})
+}
+
+// Base is a sink that keeps the stacks of a run, for another to be compared with.
+type Base struct {
+	event.Sink
+	stacks *profile.Profile
+}
+
+// NewBase returns one that is empty.
+func NewBase(options Options) *Base {
+	if options.Stderr == nil {
+		options.Stderr = io.Discard
+	}
+	kept := newSamples(io.Discard, options, func(*profile.Profile, io.Writer) error { return nil })
+	return &Base{newStatus(kept, options), &kept.total}
+}
+
 var errNoStacks = errors.New("there are no stacks to show: this format needs records with a stack, as from out(kstack, ustack), " +
 	"or a map with a stack in its key and a number above 0 as its value, as from @[kstack, ustack] = count()")
 
@@ -38,6 +63,8 @@ type samples struct {
 	names  event.Names
 	write  func(*profile.Profile, io.Writer) error
 	status event.Sink // for warnings of its own
+	run    Run
+	base   *Base
 	runSummary
 
 	total profile.Profile
@@ -56,7 +83,7 @@ type snapshot struct {
 }
 
 func newSamples(w io.Writer, options Options, write func(*profile.Profile, io.Writer) error) *samples {
-	s := &samples{out: w, names: options.Names, write: write, latest: map[string]snapshot{}, warned: map[string]bool{}}
+	s := &samples{out: w, names: options.Names, write: write, run: options.Run, base: options.Base, latest: map[string]snapshot{}, warned: map[string]bool{}}
 	s.status = newStatus(s, options)
 	return s
 }
@@ -81,8 +108,16 @@ func (s *samples) Close() error {
 	if s.total.Empty() {
 		return errNoStacks
 	}
-	s.total.Title, s.total.Notes = s.title(), s.notes
+	s.total.Title, s.total.Host, s.total.Notes = cmp.Or(render.Printable(s.run.Command), s.subject()), render.Printable(s.run.Host), s.notes
 	s.total.Start, s.total.Duration = s.span()
+	if early := s.total.Start.Sub(s.run.Started); len(s.latest) > 0 && !s.run.Started.IsZero() && early > 0 { // a map counts from the start
+		s.total.Start, s.total.Duration = s.run.Started, s.total.Duration+early
+	}
+	if s.base != nil {
+		if err := s.total.CompareWith(s.base.stacks); err != nil {
+			return err
+		}
+	}
 	return s.write(&s.total, s.out)
 }
 
@@ -100,7 +135,7 @@ func (s *samples) addRecord(r *event.Record) {
 	})
 	if found {
 		s.labels = append(s.labels, profile.Frame{Name: render.Printable(string(r.Comm()))})
-		s.total.Add(profile.Measure{Name: "records", Unit: "count"}, s.stack(), 1)
+		s.total.Add(profile.Measure{Name: "records", Unit: "events"}, s.stack(), 1)
 	}
 }
 
@@ -113,7 +148,7 @@ func (s *samples) addMap(m *event.Map) {
 		s.total.Merge(earlier.stacks)
 	}
 	now := snapshot{generation: m.Generation, stacks: new(profile.Profile)}
-	scope, signed := m.Scope(s.names), m.Schema.IsSigned()
+	scope, signed, unit := m.Scope(s.names), m.Schema.IsSigned(), unitOf(m)
 	for _, row := range m.Rows(s.names) {
 		number, _ := m.Schema.Number(row)
 		weight := int64(event.Divide(number, m.Div, signed))
@@ -125,10 +160,28 @@ func (s *samples) addMap(m *event.Map) {
 		if weight > 0 {
 			s.labels, s.user, s.kernel = s.labels[:0], s.user[:0], s.kernel[:0]
 			s.addKey(scope, m.Schema.Key.Value(row.Key))
-			now.stacks.Add(profile.Measure{Name: name, Unit: "count"}, s.stack(), weight)
+			now.stacks.Add(profile.Measure{Name: name, Unit: unit}, s.stack(), weight)
 		}
 	}
 	s.latest[name] = now
+}
+
+// units holds the last words of maps' names that say what their values are.
+var units = map[string]string{
+	"ns": "nanoseconds", "nsecs": "nanoseconds", "us": "microseconds", "usecs": "microseconds", "ms": "milliseconds", "msecs": "milliseconds",
+	"bytes": "bytes", "samples": "samples",
+}
+
+func unitOf(m *event.Map) string {
+	name := m.Schema.Name
+	switch unit := units[name[strings.LastIndexAny(name, "@_")+1:]]; {
+	case m.Schema.Aggregate == object.Count && unit != "samples":
+		return "events"
+	case unit == "" || m.Div > 1:
+		return "units"
+	default:
+		return unit
+	}
 }
 
 func holdsStack(t *decode.Type) bool {
@@ -156,9 +209,12 @@ func (s *samples) addFrames(scope event.Scope, stack decode.Value) {
 		frames, origin = &s.kernel, profile.Kernel
 	}
 	for _, f := range slices.Backward(withoutTracer(scope.Stack(stack).Frames)) {
+		if f.Glue {
+			continue
+		}
 		frame := profile.Frame{
 			Origin: origin, Name: render.Printable(frameName(&f)), Address: f.Address, Object: render.Printable(f.Object),
-			BuildID: render.Printable(f.BuildID), File: render.Printable(f.File), Line: f.Line, Inlined: f.Inlined,
+			BuildID: render.Printable(f.BuildID), File: render.Printable(f.File), Line: f.Line, Inlined: f.Inlined, Language: render.Printable(f.Language),
 		}
 		if f.Marker != "" {
 			frame.Origin = profile.Label

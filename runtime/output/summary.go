@@ -55,12 +55,16 @@ func (s *runSummary) note(text string) {
 	}
 }
 
-func (s *runSummary) title() string {
+func (s *runSummary) subject() string {
 	subjects := s.subjects
 	if len(subjects) == mostSubjects {
 		subjects = append(slices.Clone(subjects[:mostSubjects-1]), "…")
 	}
-	return fmt.Sprintf("%s at %s", render.Printable(strings.Join(subjects, ", ")), s.clock.Time(s.last).UTC().Format(time.DateTime+" MST"))
+	return render.Printable(strings.Join(subjects, ", "))
+}
+
+func (s *runSummary) title() string {
+	return fmt.Sprintf("%s at %s", s.subject(), s.clock.Time(s.last).UTC().Format(time.DateTime+" MST"))
 }
 
 func (s *runSummary) span() (time.Time, time.Duration) {

@@ -82,19 +82,24 @@ const (
 	frameKernel
 	frameGuessed
 	frameOutermost
+	frameGlue
 )
 
 // The flags of an answer item.
 const answerTimed = 1
 
 func appendFrame(dst []byte, f *event.Frame) []byte {
-	flags := flag(f.Inlined, frameInlined) | flag(f.Kernel, frameKernel) | flag(f.Guessed, frameGuessed) | flag(f.Outermost, frameOutermost)
+	flags := flag(f.Inlined, frameInlined) | flag(f.Kernel, frameKernel) | flag(f.Guessed, frameGuessed) | flag(f.Outermost, frameOutermost) |
+		flag(f.Glue, frameGlue)
 	dst = appendNumbers(dst, f.Address, f.Offset, f.FileOffset, uint64(f.Line), flags)
 	for _, text := range [...]string{f.Symbol, f.Object, f.BuildID, f.File, f.Marker} {
 		dst = appendText(dst, text)
 	}
-	if f.FunctionOffset != 0 {
+	if f.FunctionOffset != 0 || f.Language != "" {
 		dst = appendNumbers(dst, f.FunctionOffset)
+	}
+	if f.Language != "" {
+		dst = appendText(dst, f.Language)
 	}
 	return dst
 }
@@ -104,9 +109,12 @@ func (f *fields) frame() event.Frame {
 	flags := f.number()
 	frame.Inlined, frame.Kernel = flags&frameInlined != 0, flags&frameKernel != 0
 	frame.Symbol, frame.Object, frame.BuildID, frame.File, frame.Marker = f.text(), f.text(), f.text(), f.text(), f.text()
-	frame.Guessed, frame.Outermost = flags&frameGuessed != 0, flags&frameOutermost != 0
+	frame.Guessed, frame.Outermost, frame.Glue = flags&frameGuessed != 0, flags&frameOutermost != 0, flags&frameGlue != 0
 	if len(f.rest) > 0 {
 		frame.FunctionOffset = f.number()
+	}
+	if len(f.rest) > 0 {
+		frame.Language = f.text()
 	}
 	return frame
 }

@@ -1,6 +1,8 @@
 package recording
 
 import (
+	"hash/maphash"
+
 	"github.com/ktrace/ktrace/bpf/object"
 	"github.com/ktrace/ktrace/runtime/event"
 )
@@ -22,6 +24,8 @@ type nameKeeper struct {
 
 	encoded, item []byte
 }
+
+var frameSeed = maphash.MakeSeed()
 
 type keptFrame struct {
 	event.Frame
@@ -75,7 +79,11 @@ func (k *nameKeeper) keep(q question, a answer) {
 }
 
 func (k *nameKeeper) frameNumber(frame *event.Frame) uint64 {
-	kept := k.frames[frame.Address]
+	key := frame.Address
+	if key == 0 { // an interpreter's frame
+		key = maphash.String(frameSeed, frame.Symbol) + uint64(frame.Line)
+	}
+	kept := k.frames[key]
 	for i := range kept {
 		if kept[i].Frame == *frame {
 			return kept[i].number
@@ -83,7 +91,7 @@ func (k *nameKeeper) frameNumber(frame *event.Frame) uint64 {
 	}
 	// Programs can follow each other at one address without end. A frame that is dropped is only written again.
 	const mostAtOneAddress = 32
-	k.frames[frame.Address] = append(kept[max(len(kept)-mostAtOneAddress, 0):], keptFrame{*frame, k.count})
+	k.frames[key] = append(kept[max(len(kept)-mostAtOneAddress, 0):], keptFrame{*frame, k.count})
 	k.item = appendFrame(k.item[:0], frame)
 	k.cost += frameCost + len(k.item)
 	k.put(tagFrame, k.item)

@@ -65,8 +65,8 @@ func (d *delivery) tellClock() error {
 
 // sayPending passes on the warnings that came up while names were looked up.
 func (d *delivery) sayPending() error {
-	for _, text := range d.names.TakeWarnings() {
-		if err := d.sink.Write(&event.Message{Level: event.Warning, Text: text}); err != nil {
+	for _, message := range d.names.TakeMessages() {
+		if err := d.sink.Write(message); err != nil {
 			return err
 		}
 	}

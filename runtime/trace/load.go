@@ -181,8 +181,8 @@ func openNames(s *settings, spec *ebpf.CollectionSpec, target *target, probes *p
 		return nil, errors.Join(err, live.Close())
 	}
 	if s.Warn != nil {
-		for _, text := range live.TakeWarnings() {
-			s.warn(&diag.Message{Text: text})
+		for _, message := range live.TakeMessages() {
+			s.warn(&diag.Message{Text: message.Text})
 		}
 	}
 	return live, nil

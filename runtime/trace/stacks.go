@@ -19,14 +19,20 @@ const (
 	stackUnreadable     object.CounterKind = "stack_unreadable"
 	stackNoTable        object.CounterKind = "stack_no_table"
 	stackBusy           object.CounterKind = "stack_busy"
+	stackInCopy         object.CounterKind = "stack_in_copy"
+	stackNoInterpreter  object.CounterKind = "stack_no_interpreter"
 )
 
 var stackLosses = map[object.StackEnd]object.CounterKind{
 	object.EndUntold: stackNoFramePointer, object.EndNoRule: stackNoRule, object.EndLimit: stackTooDeep, object.EndNotCode: stackNotCode,
 	object.EndUnreadable: stackUnreadable, object.EndNoTable: stackNoTable, object.EndBusy: stackBusy,
+	object.EndInCopy: stackInCopy, object.EndNoInterpreter: stackNoInterpreter,
 }
 
-const incompleteIn = "{n} user stack{s} {were} incomplete, and stopped in {subject}"
+const (
+	incompleteIn  = "{n} user stack{s} {were} incomplete, and stopped in {subject}"
+	loadedAtStart = "the tables of the -c command, and of the processes of -p and --dwarf-pid, are loaded before the trace starts"
+)
 
 var stackWordings = map[object.CounterKind]wording{
 	stackNoFramePointer: {
@@ -41,10 +47,15 @@ var stackWordings = map[object.CounterKind]wording{
 	stackNotCode:    {incompleteIn + ", at a return address that is no code", "the stack is overwritten there, or the file's unwind table is wrong"},
 	stackUnreadable: {incompleteIn + ", at memory that could not be read", "the stack was swapped out, or the file's unwind table is wrong"},
 	stackNoTable: {
-		incompleteIn + ", because an unwind table was not loaded yet, or its file could not be read",
-		"the tables of the -c command, and of the processes of -p and --dwarf-pid, are loaded before the trace starts",
+		incompleteIn + ", because an unwind table was not loaded yet, and there was no room to copy the stack",
+		loadedAtStart,
 	},
-	stackBusy: {incompleteIn + ", while another thread was changing the process's mappings", "nothing is wrong in the frames that are shown"},
+	stackInCopy: {incompleteIn + ", because a file's unwind table could not be read, or the copy of the stack that waited for it ended", loadedAtStart},
+	stackBusy:   {incompleteIn + ", while another thread was changing the process's mappings", "nothing is wrong in the frames that are shown"},
+	stackNoInterpreter: {
+		"{n} user stack{s} lacked some of Python's frames, or their names",
+		"a probe that fires before ktrace has read the interpreter's file cannot find them; -c, -p and --dwarf-pid have it read in advance",
+	},
 }
 
 // addIncompleteStacks names the files at which most stacks have stopped, and adds up the rest.
@@ -56,7 +67,7 @@ func addIncompleteStacks(list *lossList, names *names.Live) {
 		if files++; files > maxFiles {
 			subject = "other files"
 		}
-		if stop.End == object.EndLimit {
+		if stop.End == object.EndLimit || stop.End == object.EndNoInterpreter {
 			subject = ""
 		}
 		list.add(stackLosses[stop.End], count, "", subject)

@@ -115,7 +115,7 @@ KT_GLOBAL int kt_find_table(struct kt_unwinder *u, u64 inode, u32 reports)
 }
 
 // A table is these words, then where each page's rows start, the rows and the rules.
-enum { KT_TABLE_FIRST_PAGE, KT_TABLE_PAGES, KT_TABLE_RULES, KT_TABLE_CODE_OFFSET, KT_TABLE_HEADER };
+enum { KT_TABLE_FIRST_PAGE, KT_TABLE_PAGES, KT_TABLE_RULES, KT_TABLE_CODE_OFFSET, KT_TABLE_INTERPRETER, KT_TABLE_HEADER };
 #define KT_TABLE_WORD(tables, index) (tables)->words[(index) & kt_table_mask]
 
 // kt_find_code fills u->code for an address, or else returns why the walk ends there.

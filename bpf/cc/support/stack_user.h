@@ -125,12 +125,12 @@ KT_STATIC void kt_ustack(void *ctx, struct kt_blob *dst, u32 frames, union kt_st
 	dst->words[1] |= end << KT_END_BIT;
 }
 
-// kt_ustack_depth counts the frames of the deeper of the stack's two sources.
+// kt_ustack_depth counts the frames of the deeper of the stack's two sources, and an interpreter's.
 KT_INLINE u32 kt_ustack_depth(const struct kt_blob *stack)
 {
 	if (stack->length <= KT_USER_HEADER * 8)
 		return 0;
 	u32 calls = (u8)(stack->words[1] >> 48), ticket = stack->words[1] >> KT_END_BIT == KT_END_TICKET;
-	u32 walked = stack->length / 8 - KT_USER_HEADER - 2 * calls - ticket;
+	u32 walked = stack->length / 8 - KT_USER_HEADER - 2 * calls - ticket - !!(stack->words[1] & KT_MIXED);
 	return walked > calls ? walked : calls + 1;
 }

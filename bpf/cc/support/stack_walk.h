@@ -8,7 +8,7 @@
 
 KT_HELPER(180, long, kt_find_vma, void *task, u64 address, void *callback, void *state, u64 flags);
 
-KT_CONSTANT kt_offsetof__vm_area_struct__vm_flags;
+KT_CONSTANT kt_offsetof__vm_area_struct__vm_flags, kt_offsetof__vm_area_struct__vm_file;
 KT_CONSTANT kt_offsetof__return_instance__stack;
 KT_CONSTANT kt_offsetof__return_instance__orig_ret_vaddr;
 KT_CONSTANT kt_offsetof__return_instance__next;
@@ -41,7 +41,7 @@ struct kt_walk {
 		u64 bp, pc;
 	} caller;
 	u32 count;
-	u8 way, broken, executable;
+	u8 way, broken, executable, in_file;
 	u8 caller_kind; // what kt_classify said
 	u8 interrupted; // pc is no return address
 	u8 cautious;    // the frame pointer looks sound, so a way out that changes it is not believed
@@ -83,6 +83,7 @@ static long kt_note_executable(void *task, void *vma, struct kt_walk **state)
 {
 	const u64 vm_exec = 4;
 	(*state)->executable = !!(kt_peek((u64)vma + kt_offsetof__vm_area_struct__vm_flags) & vm_exec);
+	(*state)->in_file = !!kt_peek((u64)vma + kt_offsetof__vm_area_struct__vm_file);
 	return 0;
 }
 
@@ -100,12 +101,14 @@ KT_STATIC u32 kt_inspect_caller(struct kt_walker *walker, u64 question)
 	if (read && kt_ends_in_call(*code))
 		return kt_remember(walker, question, KT_AFTER_CALL);
 	// Goroutines return to code that follows no call. But where a function starts, this is a stray pointer to it.
-	if (read && (!(address & 15) || *code >> 56 == 0xc3))
-		return kt_remember(walker, question, KT_NO_CODE);
+	// That holds only in a file: the JVM's interpreter has its callees return to the aligned start of a stub.
+	bool starts_function = read && (!(address & 15) || *code >> 56 == 0xc3);
 	w->executable = 0;
 	if (kt_find_vma(kt_stack_task(), address, kt_note_executable, walker, 0) == busy)
-		return read ? KT_CODE : KT_MAYBE_CODE;
-	return kt_remember(walker, question, !w->executable ? KT_NO_CODE : read ? KT_CODE : KT_MAYBE_CODE);
+		return starts_function ? KT_NO_CODE : read ? KT_CODE : KT_MAYBE_CODE;
+	if (!w->executable || (starts_function && w->in_file))
+		return kt_remember(walker, question, KT_NO_CODE);
+	return kt_remember(walker, question, read ? KT_CODE : KT_MAYBE_CODE);
 }
 
 // kt_classify says what is at the caller's address.

@@ -167,4 +167,4 @@ func _ErroriginClose(closers ...io.Closer) error {
 //go:embed errorigin_bpfel.o
 var _ErroriginBytes []byte
 
-// SHA-256 of the generated C, then the object: 58334325264aeaaa04d6f5f06d4e06fd71ccecfb5687b1686c77ad8f2c7e7537
+// SHA-256 of the generated C, then the object: 897bab2b7b5d2c42d9327b12678f4611cebc25dacc6ae6bfbb1b7c6a6c85f646

@@ -147,4 +147,4 @@ func _OffcpuClose(closers ...io.Closer) error {
 //go:embed offcpu_bpfel.o
 var _OffcpuBytes []byte
 
-// SHA-256 of the generated C, then the object: 327dbf1394493b9f7a057ddb17475f5ee599f357b545ee704839edc02b8d7a96
+// SHA-256 of the generated C, then the object: bafef056a2bdcf52391bdb28c1349ab5ea12d7a7067abf45e031783d70ee5616

@@ -143,4 +143,4 @@ func _ProfileClose(closers ...io.Closer) error {
 //go:embed profile_bpfel.o
 var _ProfileBytes []byte
 
-// SHA-256 of the generated C, then the object: 4f47762d71d11395173fefc3d51d3b6129eebc8ba1722a9a0ecd3a3fdb935dcd
+// SHA-256 of the generated C, then the object: f2c718940db758fd4f41fd4369e9ec0523f0ff9c40fcc725f4aa881d74bdc743

@@ -15,12 +15,12 @@ var symbols = []Builtin{
 		Example: `profile:hz:99 { @[kstack(perf, 5)] = count() }`,
 	},
 	{
-		Name: "ustack", Signatures: sigs("ustack", "ustack(bpftrace | perf | raw | build_id, const int frames)"), MaxArgs: 2, Lower: ustack,
-		Doc:     "The current thread's own stack, by the program's unwind tables, the CPU's branch records where they work, and frame pointers.",
+		Name: "ustack", Signatures: sigs("ustack", "ustack(bpftrace | perf | raw | build_id | mixed, const int frames)"), MaxArgs: 2, Lower: ustack,
+		Doc:     "The current thread's own stack, by the program's unwind tables, the CPU's branch records where they work, and frame pointers. `mixed` adds [Python's frames](languages.md).",
 		Example: `profile:hz:99 { @[ustack] = count() }`,
 	},
 	{
-		Name: "dw_ustack", Signatures: sigs("dw_ustack", "dw_ustack(bpftrace | perf | raw | build_id, const int frames)"), MaxArgs: 2, Lower: ustack,
+		Name: "dw_ustack", Signatures: sigs("dw_ustack", "dw_ustack(bpftrace | perf | raw | build_id | mixed, const int frames)"), MaxArgs: 2, Lower: ustack,
 		Doc:     "The same as `ustack`, under bpftrace's name for a stack by unwind tables.",
 		Example: `profile:hz:99 { @[dw_ustack(5)] = count() }`,
 	},
@@ -50,7 +50,7 @@ var symbols = []Builtin{
 }
 
 func stackType(c Call, mark object.Mark) *ir.Type {
-	modes := []string{"bpftrace", "perf", "raw", "build_id"}
+	modes := []string{"bpftrace", "perf", "raw", "build_id", object.ModeMixed}
 	t := &ir.Type{Kind: ir.Marked, Mark: mark, Mode: c.Config().StackMode, Size: object.DefaultFrames}
 	if mark == object.MarkKstack {
 		if modes = modes[:3]; t.Mode == "build_id" {
@@ -79,8 +79,13 @@ func kstack(c Call) ir.Expr {
 func ustack(c Call) ir.Expr {
 	t := stackType(c, object.MarkUstack)
 	c.Program().Stacks |= object.UsesUserAddresses | object.UsesUserStack
+	walk := codef(t, "stack_user.h", list(&ir.Work{C: "union kt_stack_work"}), "kt_ustack(ctx, {dst}, %d, {0})", t.Size)
+	if t.Mode == object.ModeMixed {
+		c.Program().Stacks |= object.UsesInterpreters
+		walk = codef(t, "stack_python.h", list(&ir.Work{C: "union kt_mixed_work"}), "kt_mixed_ustack(ctx, {dst}, %d, {0})", t.Size)
+	}
 	// The walk calls too deeply to be inside a loop's callback, and would find the same stack each time.
-	return c.OutsideLoops(codef(t, "stack_user.h", list(&ir.Work{C: "union kt_stack_work"}), "kt_ustack(ctx, {dst}, %d, {0})", t.Size))
+	return c.OutsideLoops(walk)
 }
 
 func branches(c Call) ir.Expr {

@@ -180,6 +180,9 @@ func (t *Type) HasLong() bool { return t.IsLong() || slices.ContainsFunc(t.Field
 
 // Words returns the room in a blob after its header.
 func (t *Type) Words() int {
+	if t.Mode == object.ModeMixed {
+		return object.StackWords(t.Mark, t.Size) + t.Size + 1
+	}
 	if t.IsStack() {
 		return object.StackWords(t.Mark, t.Size)
 	}

@@ -34,6 +34,14 @@ func Unify(a, b *Type) *Type {
 	case Aggregate:
 		return unifyAggregates(a, b)
 	}
+	// A mixed stack can hold a native one.
+	if a.Mark == object.MarkUstack && b.Mark == a.Mark && a.Size == b.Size {
+		if a.Mode == object.ModeMixed {
+			return a
+		} else if b.Mode == object.ModeMixed {
+			return b
+		}
+	}
 	if !Same(a, b) {
 		return nil
 	}

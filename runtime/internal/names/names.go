@@ -19,13 +19,13 @@ type Live struct {
 	system named.System
 
 	mu       sync.Mutex
-	warnings []string
+	messages []*event.Message
 }
 
-// Open starts to follow the code that the run will see. It keeps the warnings itself, in place of options.Warn.
+// Open starts to follow the code that the run will see. It keeps the messages itself, in place of options.Warn and options.Note.
 func Open(options stack.Options) (_ *Live, err error) {
 	l := &Live{}
-	options.Warn = l.Warn
+	options.Warn, options.Note = l.Warn, func(text string) { l.queue(event.Note, text) }
 	if l.Resolver, err = stack.Open(options); err != nil {
 		return nil, err
 	}
@@ -44,19 +44,21 @@ func (l *Live) Username(uid uint32) string { return l.Name(object.MarkUsername, 
 func (l *Live) Cgroup(id uint64, filter string) string { return l.Name(object.MarkCgroup, id, filter) }
 
 // Warn queues a warning, since a lookup comes in the middle of a line of output.
-func (l *Live) Warn(text string) {
+func (l *Live) Warn(text string) { l.queue(event.Warning, text) }
+
+func (l *Live) queue(level event.Level, text string) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	l.warnings = append(l.warnings, text)
+	l.messages = append(l.messages, &event.Message{Level: level, Text: text})
 }
 
-// TakeWarnings returns the warnings since the last call.
-func (l *Live) TakeWarnings() []string {
+// TakeMessages returns the warnings and notes since the last call.
+func (l *Live) TakeMessages() []*event.Message {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	warnings := l.warnings
-	l.warnings = nil
-	return warnings
+	messages := l.messages
+	l.messages = nil
+	return messages
 }
 
 var _ interface {

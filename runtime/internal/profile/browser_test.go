@@ -5,6 +5,7 @@ import (
 	"bytes"
 	"context"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"image/png"
 	"os"
@@ -14,19 +15,12 @@ import (
 	"time"
 )
 
-// TestFlameInABrowser uses the page as a person would. KTRACE_SCREENSHOT names a file for its picture.
+// TestFlameInABrowser uses the page as a person would. KTRACE_SCREENSHOT names a folder for its pictures.
 func TestFlameInABrowser(t *testing.T) {
 	p := example()
 	p.Add(Measure{"@bytes", "count"}, []Frame{{Origin: User, Name: "other"}}, 7)
-	var page bytes.Buffer
-	path := filepath.Join(t.TempDir(), "flame.html")
-	if err := p.WriteFlame(&page); err != nil {
-		t.Fatal(err)
-	}
-	if err := os.WriteFile(path, page.Bytes(), 0o600); err != nil {
-		t.Fatal(err)
-	}
-	b := startBrowser(t, "file://"+path)
+	b := startBrowser(t)
+	b.open(p)
 
 	const boxes = `[...document.querySelectorAll(".box")]`
 	const widths = boxes + `.map(box => box.textContent.slice(0, 9) + "=" + box.style.width).join(" ")`
@@ -39,17 +33,41 @@ func TestFlameInABrowser(t *testing.T) {
 	b.click(`document.getElementById("search")`)
 	b.call("Input.insertText", `{"text": "^(load|vfs)"}`, nil)
 	b.expect(`[...document.querySelectorAll(".match")].map(box => box.textContent).join()`, "load,vfs_read")
-	b.expect(`document.getElementById("matched").textContent`, "Matched 30 (30.00%)")
-	b.screenshot()
+	b.expect(`document.getElementById("matched").textContent`, "Matched 30 events (30.00%)")
+	b.screenshot("flame")
 
 	b.click(box("load"))
 	b.expect(widths, "all=100% app=100% main=100% load=100% helper=100% vfs_read=100%")
-	b.expect(`document.getElementById("details").textContent`, "load: 30 (30.00%) · user, /bin/app")
+	b.expect(`document.getElementById("details").textContent`, "load: 30 events (30.00%) · native, /bin/app")
 	b.click(`document.getElementById("reset")`)
 	b.expect(box("load")+".style.width", "30%")
 
+	view := func(name string) { b.click(fmt.Sprintf(`document.querySelector("[value=%s]")`, name)) }
+	view("inverted")
+	b.expect(widths, "all=100% </script>=60% vfs_read=30% main=10% main=60% helper=30% app=10% app=60% load=30% main=30% app=30%")
+	b.screenshot("inverted")
+
+	const rows = `[...document.querySelectorAll("tbody tr")].map(row => [...row.cells].slice(0, -1).map(cell => cell.textContent.slice(0, 9)).join(" ")).join("|")`
+	b.call("Input.dispatchKeyEvent", `{"type": "keyDown", "key": "Escape"}`, nil)
+	view("table")
+	b.expect(rows, "60 60.00% 60 60.00% </script>|30 30.00% 30 30.00% vfs_read|10 10.00% 100 100.00% main|0 0.00% 30 30.00% helper|0 0.00% 30 30.00% load")
+	b.click(`document.querySelectorAll("th")[2]`)
+	b.expect(rows+`.split("|")[0] + document.images.length`, "10 10.00% 100 100.00% main0")
+	b.screenshot("table")
+	b.click(`document.querySelector("tbody td")`)
+	b.expect(`document.querySelector(".match").textContent`, "main")
+
 	b.evaluate(`const menu = document.getElementById("measure"); menu.selectedIndex = 1; menu.dispatchEvent(new Event("change"))`)
 	b.expect(widths, "all=100% other=100%")
+
+	b.open(changed(t))
+	b.expect(`document.getElementById("run").textContent`, "on here, for 2s from 1970-01-01 00:00:00 UTC")
+	b.expect(`[...document.querySelectorAll(".box.more")].map(box => box.textContent).join()`, "walk,walk")
+	b.evaluate(`const side = document.getElementById("side"); side.selectedIndex = 1; side.dispatchEvent(new Event("change"))`)
+	b.expect(box("load")+`.className + `+box("load")+`.style.width`, "box less30%")
+	b.screenshot("comparison")
+	view("table")
+	b.expect(rows+`.split("|")[0]`, "150 75.00% 0 +75.00 150 75.00% 0 +75.00 walk")
 }
 
 // browser speaks the DevTools protocol to a headless Chromium, over a pair of pipes.
@@ -61,7 +79,7 @@ type browser struct {
 	session  string
 }
 
-func startBrowser(t *testing.T, url string) *browser {
+func startBrowser(t *testing.T) *browser {
 	chromium, err := exec.LookPath("chromium")
 	if err != nil {
 		t.Skip("this test needs chromium on PATH")
@@ -104,11 +122,19 @@ func startBrowser(t *testing.T, url string) *browser {
 	b.call("Target.createTarget", `{"url": "about:blank"}`, &reply)
 	b.call("Target.attachToTarget", fmt.Sprintf(`{"targetId": %q, "flatten": true}`, reply.TargetID), &reply)
 	b.session = reply.SessionID
-	b.call("Page.navigate", fmt.Sprintf(`{"url": %q}`, url), nil)
-	for b.evaluate(`location.protocol + document.readyState`) != "file:complete" {
+	return b
+}
+
+func (b *browser) open(p *Profile) {
+	var page bytes.Buffer
+	path := filepath.Join(b.t.TempDir(), "flame.html")
+	if err := errors.Join(p.WriteFlame(&page), os.WriteFile(path, page.Bytes(), 0o600)); err != nil {
+		b.t.Fatal(err)
+	}
+	b.call("Page.navigate", fmt.Sprintf(`{"url": %q}`, "file://"+path), nil)
+	for b.evaluate(`location.pathname + document.readyState`) != path+"complete" {
 		time.Sleep(20 * time.Millisecond)
 	}
-	return b
 }
 
 func (b *browser) call(method, parameters string, result any) {
@@ -164,13 +190,13 @@ func (b *browser) click(element string) {
 	}
 }
 
-func (b *browser) screenshot() {
+func (b *browser) screenshot(name string) {
 	b.t.Helper()
 	var reply struct{ Data []byte }
 	b.call("Page.captureScreenshot", "{}", &reply)
 	_, err := png.Decode(bytes.NewReader(reply.Data))
 	if path := os.Getenv("KTRACE_SCREENSHOT"); path != "" && err == nil {
-		err = os.WriteFile(path, reply.Data, 0o600)
+		err = os.WriteFile(filepath.Join(path, name+".png"), reply.Data, 0o600)
 	}
 	if err != nil {
 		b.t.Fatal(err)

@@ -11,10 +11,13 @@ import (
 )
 
 // WriteFolded writes one line a stack, as flamegraph.pl and its kin read them.
-// Kernel frames end in _[k]. Where there are several measures, each is a root.
+// Kernel frames end in _[k], and an interpreter's in their file and line. Where there are several measures, each is a root.
 func (p *Profile) WriteFolded(out io.Writer) error {
 	names := make([]string, len(p.frames.values))
 	for i, frame := range p.frames.values {
+		if frame.Language != "" && frame.File != "" {
+			frame.Name = fmt.Sprintf("%s (%s:%d)", frame.Name, frame.File, frame.Line)
+		}
 		names[i] = foldedName(frame.Name)
 		if frame.Origin == Kernel {
 			names[i] += "_[k]"

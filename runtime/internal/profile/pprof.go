@@ -2,6 +2,7 @@ package profile
 
 import (
 	"io"
+	"strings"
 
 	pprof "github.com/google/pprof/profile"
 )
@@ -18,7 +19,11 @@ func (p *Profile) WritePprof(out io.Writer) error {
 		b.TimeNanos = p.Start.UnixNano()
 	}
 	for _, measure := range p.measures.values {
-		b.SampleType = append(b.SampleType, &pprof.ValueType{Type: measure.Name, Unit: measure.Unit})
+		unit := "count"
+		if strings.HasSuffix(measure.Unit, "seconds") || measure.Unit == "bytes" { // the units that pprof scales
+			unit = measure.Unit
+		}
+		b.SampleType = append(b.SampleType, &pprof.ValueType{Type: measure.Name, Unit: unit})
 		b.DefaultSampleType = b.SampleType[0].Type
 	}
 	for _, s := range p.samples {

@@ -1,10 +1,11 @@
 // Package profile adds up weighted call stacks, and writes them as folded
-// stacks, as a flame graph or for pprof. Its memory grows with the number of
+// stacks, as a page with a flame graph, as a table or for pprof. Its memory grows with the number of
 // distinct stacks, not with the number of samples.
 package profile
 
 import (
 	"encoding/binary"
+	"fmt"
 	"time"
 )
 
@@ -32,23 +33,27 @@ type Frame struct {
 	Line    int
 	// Inlined is set when the function's code lies inside the frame before it.
 	Inlined bool
+	// Language is set on an interpreter's frames, which have no Object, and on a JIT's.
+	Language string
 }
 
 // Measure is something that stacks are weighed by, such as one map's values.
 type Measure struct {
 	Name string
+	// Unit is a plural, such as "samples" or "microseconds".
 	Unit string
 }
 
 // Profile holds the total weight of each stack under each measure. The zero value is empty.
 type Profile struct {
-	// Title names the run.
-	Title string
+	// Title says what was traced, and Host where. The host may be empty.
+	Title, Host string
 	// Notes are what a reader must know, such as losses.
 	Notes    []string
 	Start    time.Time
 	Duration time.Duration
 
+	base     *Profile // or nil
 	measures numbering[Measure]
 	frames   numbering[Frame]
 	samples  []sample
@@ -95,6 +100,17 @@ func (p *Profile) Merge(other *Profile) {
 		p.Add(other.measures.values[s.measure], stack, s.weight)
 	}
 }
+
+// circumstances says where, when and for how long.
+func (p *Profile) circumstances() string {
+	text := fmt.Sprintf("for %v from %s", p.Duration.Round(time.Millisecond), p.Start.UTC().Format(time.DateTime+" MST"))
+	if p.Host != "" {
+		return "on " + p.Host + ", " + text
+	}
+	return text
+}
+
+func (p *Profile) describe() string { return p.Title + ", " + p.circumstances() }
 
 // Empty reports whether no stack was added.
 func (p *Profile) Empty() bool { return len(p.samples) == 0 }

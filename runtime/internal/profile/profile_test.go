@@ -5,13 +5,14 @@ import (
 	"fmt"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/google/go-cmp/cmp"
 	pprof "github.com/google/pprof/profile"
 	"pgregory.net/rapid"
 )
 
-var calls = Measure{"@calls", "count"}
+var calls = Measure{"@calls", "events"}
 
 const hostileName = `</script><img src=x onerror="document.title='run'">;{{script}}`
 
@@ -54,6 +55,44 @@ func TestFoldedLineHasOneWeight(t *testing.T) {
 	}
 }
 
+// changed is the example with a recursive function of Python, and without the hostile one.
+func changed(t *testing.T) *Profile {
+	main, walk := Frame{Origin: User, Name: "main", Object: "/bin/app"}, Frame{Origin: User, Name: "walk", File: "/src/tree.py", Language: "python"}
+	p := &Profile{Title: "changed", Host: "here", Start: time.Unix(0, 0), Duration: 2 * time.Second}
+	p.Add(Measure{"@other", "events"}, []Frame{{Name: "app"}, main, walk, walk}, 150)
+	p.Add(Measure{"@other", "events"}, []Frame{{Name: "app"}, main}, 50)
+	if err := p.CompareWith(example()); err != nil {
+		t.Fatal(err)
+	}
+	return p
+}
+
+func TestTop(t *testing.T) {
+	var out strings.Builder
+	if err := changed(t).WriteTop(&out, 4, 70); err != nil {
+		t.Fatal(err)
+	}
+	want := `changed, on here, for 2s from 1970-01-01 00:00:00 UTC
+base: example, for 0s from 0001-01-01 00:00:00 UTC
+
+@other: 200 events, and 100 in the base; a change is in points of the share
+ SELF   SHARE  CHANGE  TOTAL   SHARE  CHANGE  FUNCTION
+  150  75.00%  +75.00    150  75.00%  +75.00  walk (tree.py)
+    0   0.00%  -60.00      0   0.00%  -60.00  </script><img src=x one…
+    0   0.00%  -30.00      0   0.00%  -30.00  vfs_read [kernel]
+   50  25.00%  +15.00    200 100.00%   +0.00  main (app)
+and 2 more, which a pipe or -o gets
+`
+	if diff := cmp.Diff(want, out.String()); diff != "" {
+		t.Error(diff)
+	}
+	var bytes Profile
+	bytes.Add(Measure{"@calls", "bytes"}, []Frame{{Name: "app"}}, 1)
+	if err := bytes.CompareWith(example()); err == nil {
+		t.Error("bytes were compared with events")
+	}
+}
+
 func TestPprof(t *testing.T) {
 	p := example()
 	p.Add(Measure{"@bytes", "count"}, []Frame{{Name: "app"}}, 7)
@@ -90,8 +129,8 @@ func TestPprof(t *testing.T) {
 	}
 }
 
-// The boxes of a flame graph, read back, give the weight of every start of every stack.
-func TestFlameBoxesAddUp(t *testing.T) {
+// The stacks of a page, read back, give the weight of every start of every stack.
+func TestFlameStacksAddUp(t *testing.T) {
 	stacks := rapid.SliceOfN(rapid.StringMatching("[abc]{1,4}"), 1, 20)
 	rapid.Check(t, func(t *rapid.T) {
 		var p Profile
@@ -106,9 +145,14 @@ func TestFlameBoxesAddUp(t *testing.T) {
 			p.Add(calls, frames, weight)
 		}
 		data, got, path := p.flameData(), map[string]int64{}, ""
-		for _, box := range data.Graphs[0].Boxes {
-			path = path[:box[0]] + data.Functions[box[1]].Name
-			got[path] = box[3]
+		for packed := data.Graphs[0].Stacks; len(packed) > 0; packed = packed[2+packed[1]+2:] {
+			path = path[:packed[0]]
+			for _, f := range packed[2:][:packed[1]] {
+				path += data.Functions[f].Name
+			}
+			for i := range path {
+				got[path[:i+1]] += packed[2+packed[1]]
+			}
 		}
 		if diff := cmp.Diff(want, got); diff != "" {
 			t.Fatal(diff)

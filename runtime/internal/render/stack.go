@@ -70,6 +70,8 @@ func (p *Printer) appendLocation(dst []byte, frame *event.Frame) []byte {
 		return appendHex(dst, frame.Address)
 	case frame.Inlined:
 		return appendTraced(p, append(dst, "[inlined] "...), frame.Symbol)
+	case frame.Address == 0 && frame.Language != "":
+		return appendTraced(p, dst, frame.Symbol)
 	}
 	return strconv.AppendUint(append(appendTraced(p, dst, frame.Symbol), '+'), frame.Offset, 10)
 }
@@ -138,6 +140,9 @@ func appendFrameJSON(dst []byte, frame *event.Frame) []byte {
 	if frame.File != "" {
 		dst = AppendJSONString(append(dst, `,"file":`...), frame.File)
 		dst = strconv.AppendInt(append(dst, `,"line":`...), int64(frame.Line), 10)
+	}
+	if frame.Language != "" {
+		dst = AppendJSONString(append(dst, `,"language":`...), frame.Language)
 	}
 	if frame.Inlined {
 		dst = append(dst, `,"inlined":true`...)

@@ -68,7 +68,7 @@ func (s *sideband) applyToProcess(n notice) {
 			FileID: proc.FileID{Device: unix.Mkdev(n.u32(32), n.u32(36)), Inode: n.u64(40), Generation: uint32(n.u64(48))}, Path: n.text(64),
 		}, n.time)
 		if s.mapped != nil && n.u64(40) != 0 {
-			s.mapped(pid, start, n.time)
+			s.mapped(pid, n.text(64), start, n.time)
 		}
 	case unix.PERF_RECORD_COMM:
 		if n.misc&unix.PERF_RECORD_MISC_COMM_EXEC != 0 {

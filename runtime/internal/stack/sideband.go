@@ -36,7 +36,7 @@ type sideband struct {
 	rings   []*ring.Ring
 	pending []notice
 	// mapped, if set, is told of each mapping of a file.
-	mapped func(pid uint32, address, time uint64)
+	mapped func(pid uint32, path string, address, time uint64)
 	// cpus holds the CPU of each ring, and resumed the events of the processes that have run a setuid program.
 	cpus    []int
 	resumed events
@@ -163,7 +163,7 @@ func (s *sideband) resume(pid uint32, time uint64) {
 	s.processes.Restart(pid, time)
 }
 
-func (s *sideband) onMap(mapped func(pid uint32, address, time uint64)) {
+func (s *sideband) onMap(mapped func(pid uint32, path string, address, time uint64)) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.mapped = mapped

@@ -10,7 +10,9 @@ package stack
 import (
 	"errors"
 	"fmt"
+	"slices"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/cilium/ebpf"
@@ -19,6 +21,7 @@ import (
 	"github.com/ktrace/ktrace/btf/ktypes"
 	"github.com/ktrace/ktrace/internal/debuginfod"
 	"github.com/ktrace/ktrace/runtime/event"
+	"github.com/ktrace/ktrace/runtime/internal/python"
 	"github.com/ktrace/ktrace/runtime/internal/symbol"
 	"github.com/ktrace/ktrace/runtime/internal/unwind"
 )
@@ -39,7 +42,7 @@ type Options struct {
 
 	Kernel *ktypes.Kernel
 	// These may be nil, and are called from any goroutine.
-	Warn, Log, Status func(string)
+	Warn, Note, Log, Status func(string)
 }
 
 func say(to func(string), format string, args ...any) {
@@ -52,9 +55,12 @@ func say(to func(string), format string, args ...any) {
 type Resolver struct {
 	kernel    *symbol.Kernel
 	processes *symbol.Processes
-	sideband  *sideband        // nil if the programs capture no address
-	lbr       *lbr             // nil if it is off
-	unwinder  *unwind.Unwinder // likewise
+	sideband  *sideband            // nil if the programs capture no address
+	lbr       *lbr                 // nil if it is off
+	unwinder  *unwind.Unwinder     // likewise
+	python    *python.Interpreters // nil unless there are mixed stacks and an unwinder
+	noted     sync.Map             // the texts of the notes so far
+	advised   atomic.Bool          // whether one was on a JIT
 	options   Options
 	tally     tally
 
@@ -109,19 +115,41 @@ func (r *Resolver) Configure(spec *ebpf.CollectionSpec) error {
 
 // Start takes the maps of the spec that was configured. It calls expected only if there
 // are tables to load, and returns when it has those of the files and processes that it gives.
-func (r *Resolver) Start(created map[string]*ebpf.Map, expected func() (files []string, pids []int)) error {
+func (r *Resolver) Start(created map[string]*ebpf.Map, expected func() (files []string, pids []int)) (err error) {
 	if r.unwinder == nil {
 		return nil
 	}
-	if err := r.unwinder.Start(created, func() { r.sideband.drain() }); err != nil {
+	var interpreter unwind.Interpreter
+	if r.options.Use&object.UsesInterpreters != 0 {
+		if r.python, err = python.Open(created); err != nil {
+			return err
+		}
+		interpreter = r.python
+	}
+	if err := r.unwinder.Start(created, func() { r.sideband.drain() }, interpreter); err != nil {
 		return err
 	}
 	// On a whole machine most files that are mapped never appear in a stack.
-	if r.options.PID != 0 {
-		r.sideband.onMap(r.unwinder.Prefetch)
+	r.sideband.onMap(func(pid uint32, path string, address, time uint64) {
+		if r.options.PID != 0 || r.unwinder.Suspects(path) {
+			r.unwinder.Prefetch(symbol.Place{PID: pid, Address: address}, path, time)
+		}
+	})
+	files, pids := expected()
+	for _, pid := range pids {
+		r.processes.Scan(uint32(pid))
 	}
-	r.unwinder.Preload(expected())
+	r.unwinder.Preload(files, r.processes.Mappings(func(pid uint32, path string) bool {
+		return slices.Contains(pids, int(pid)) || r.unwinder.Suspects(path)
+	}))
 	return nil
+}
+
+// note says a thing once.
+func (r *Resolver) note(text string) {
+	if _, said := r.noted.LoadOrStore(text, true); !said {
+		say(r.options.Note, "%s", text)
+	}
 }
 
 // watchModules reads the kernel's symbols while the run starts, and again when its modules change.
@@ -182,7 +210,7 @@ func (r *Resolver) NeedsPrune() bool {
 
 // Keep saves from the next Prune the process of a user stack or symbol.
 func (r *Resolver) Keep(data []byte) {
-	b := blob(data)
+	b, _, _ := blob(data).cutInterpreted()
 	if b.words() > object.UserStackHeader {
 		r.processes.Keep(b.info().PID(), b.time())
 	}
@@ -214,6 +242,9 @@ func (r *Resolver) Close() (err error) {
 		}
 		if r.unwinder != nil {
 			err = errors.Join(err, r.unwinder.Close())
+		}
+		if r.python != nil {
+			err = errors.Join(err, r.python.Close())
 		}
 		r.processes.Close()
 		go r.kernel.Close() // it may be in the middle of reading kallsyms

@@ -42,7 +42,7 @@ func (t *tally) add(b blob, stack *event.Stack, end object.StackEnd, incomplete 
 	var last string
 	for i := range stack.Frames {
 		frame := &stack.Frames[i]
-		if frame.Marker != "" || frame.Inlined {
+		if frame.Marker != "" || frame.Inlined || frame.Glue {
 			continue
 		}
 		t.frames, last = t.frames+1, frame.Object
@@ -58,7 +58,7 @@ func (t *tally) add(b blob, stack *event.Stack, end object.StackEnd, incomplete 
 		clear(t.counted)
 	}
 	stop := Stop{last, end}
-	if end == object.EndLimit || len(t.stops) >= maxObjects && t.stops[stop] == 0 {
+	if end == object.EndLimit || end == object.EndNoInterpreter || len(t.stops) >= maxObjects && t.stops[stop] == 0 {
 		stop.Object = ""
 	}
 	t.counted[id] = true
@@ -80,12 +80,15 @@ func (r *Resolver) Stops(yield func(Stop, uint64) bool) {
 }
 
 // Unnamed returns the file that has the most frames without a name, and their share
-// of all user frames in percent. The file is "" for code that has none, such as a JIT's.
+// of all user frames in percent. The file is "" for code that has none, such as that of a JIT which no note has dealt with.
 func (r *Resolver) Unnamed() (file string, percent int) {
 	r.tally.mu.Lock()
 	defer r.tally.mu.Unlock()
 	var most uint64
 	for name, count := range r.tally.unnamed {
+		if name == "" && r.advised.Load() {
+			continue
+		}
 		if count > most || count == most && name < file {
 			file, most = name, count
 		}

@@ -19,6 +19,7 @@ const (
 const frameFlags = object.StackExact | object.StackGuessed
 
 func (r *Resolver) userStack(b blob) *event.Stack {
+	b, interpreted, interpretedEnd := b.cutInterpreted()
 	calls, walked := b.split(object.UserStackHeader)
 	end, limit := b.info().End(), b.info().Limit()
 	if end == object.EndTicket {
@@ -50,7 +51,15 @@ func (r *Resolver) userStack(b blob) *event.Stack {
 	default:
 		stack.Frames = append(stack.Frames, event.Frame{Marker: event.MarkerIncomplete})
 	}
-	r.tally.add(b, stack, joined.end, !complete && !cutOnPurpose)
+	r.adviseOnJIT(stack.Frames, &memory)
+	end, isLoss := joined.end, !complete && !cutOnPurpose
+	if b.info().Mixed() {
+		if why := r.mix(stack, &memory, interpreted, interpretedEnd); why != object.EndOutermost && !isLoss {
+			stack.Truncated = true
+			end, isLoss = why, why != object.EndLimit || limit >= object.DefaultFrames
+		}
+	}
+	r.tally.add(b, stack, end, isLoss)
 	return stack
 }
 

@@ -169,3 +169,28 @@ func (m *Memory) locateIn(found *mapping, address uint64) (location, bool) {
 	}
 	return location{}, false
 }
+
+// Place is an address in a process.
+type Place struct {
+	PID     uint32
+	Address uint64
+}
+
+// Mappings returns the starts of the mappings of files that the living processes have, as far as they are wanted.
+func (p *Processes) Mappings(wanted func(pid uint32, path string) bool) (places []Place) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	for pid, s := range p.byPID {
+		for _, m := range s.mappings {
+			if s.until == forever && m.file != nil && wanted(pid, m.file.path) {
+				places = append(places, Place{pid, m.start})
+			}
+		}
+	}
+	return places
+}
+
+// HasFile reports whether the process has mapped a file whose path matches.
+func (m *Memory) HasFile(matches func(path string) bool) bool {
+	return slices.ContainsFunc(m.mappings, func(mapped mapping) bool { return mapped.file != nil && matches(mapped.file.path) })
+}

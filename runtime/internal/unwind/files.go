@@ -1,6 +1,8 @@
 package unwind
 
 import (
+	"crypto/sha256"
+	"encoding/binary"
 	"errors"
 	"strconv"
 
@@ -29,9 +31,10 @@ func (k fileKey) mix(word uint64) fileKey {
 type loader struct {
 	store *store
 	// seed keeps a file's owner from giving it another file's key. Alone, it is the key of the vDSO.
-	seed      fileKey
-	debugDirs []string
-	building  singleflight.Group
+	seed        fileKey
+	debugDirs   []string
+	interpreter Interpreter // or nil
+	building    singleflight.Group
 }
 
 var diskCache = cache.Folder{Name: "unwind", Limit: 256 << 20}
@@ -76,7 +79,12 @@ func (l *loader) build(key fileKey, code symbol.Code) error {
 		return nil
 	}
 	digest := info.Digest()
-	if l.store.share(key, digest) {
+	var interpreter uint32
+	if l.interpreter != nil {
+		interpreter = l.interpreter.Recognize(file)
+	}
+	identity := sha256.Sum256(binary.NativeEndian.AppendUint32(digest[:], interpreter))
+	if l.store.share(key, identity) {
 		return nil
 	}
 	parse := func() ([]byte, error) {
@@ -94,5 +102,7 @@ func (l *loader) build(key fileKey, code symbol.Code) error {
 	if err != nil {
 		return err
 	}
-	return l.store.add(key, digest, tableOf(data))
+	t := tableOf(data)
+	t[tableInterpreter] = interpreter
+	return l.store.add(key, identity, t)
 }

@@ -51,6 +51,8 @@ func (u *Unwinder) readRing() {
 			case u.copies <- data:
 			case <-u.closing:
 			}
+		case u.loader.interpreter != nil:
+			u.loader.interpreter.Take(data)
 		}
 	}
 }
@@ -87,6 +89,9 @@ func (u *Unwinder) finishCopies() {
 			u.catchUp()
 			w.ruleAt = u.rulesFor(&w.stackCopy)
 			frames, end := w.walk()
+			if end == object.EndNoTable {
+				end = object.EndInCopy
+			}
 			u.tickets.finish(w.Ticket, Rest{frames, end}, w.Time)
 			u.loader.store.shared.copyLimit.Add(uint64(len(data)))
 		case <-u.closing:

@@ -20,10 +20,11 @@ import (
 type table []uint32
 
 const (
-	tableFirstPage  = iota
-	tablePages      // how many
-	tableRules      // where they start
-	tableCodeOffset // that of the first segment of code
+	tableFirstPage   = iota
+	tablePages       // how many
+	tableRules       // where they start
+	tableCodeOffset  // that of the first segment of code
+	tableInterpreter // what Interpreter.Recognize says, which the cache does not keep
 	tableHeader
 )
 
@@ -36,7 +37,7 @@ const (
 	// maxTableWords leaves room in the store for other files.
 	maxTableWords = storeWords * 3 / 4
 	// tableFormat is part of each key in the cache. Raise it when the layout or the rows of a file change.
-	tableFormat = "1"
+	tableFormat = "2"
 )
 
 // noRows is the table of a file that has none.

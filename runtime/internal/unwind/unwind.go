@@ -55,15 +55,18 @@ type Unwinder struct {
 	// catchUp tells processes of every change so far.
 	catchUp func()
 
+	// using keeps mapped from being released under a late lookup.
+	using  sync.RWMutex
 	mapped [][]byte
 	ring   *ringbuf.Reader
 	// flushed is signalled once the ring has been read to its end, for the one caller that holds flushing.
 	flushing sync.Mutex
 	flushed  chan struct{}
 
-	tickets    tickets
-	copies     chan []byte
-	prefetches chan func() symbol.Code
+	tickets tickets
+	copies  chan []byte
+	// Each has a worker, so that an interpreter waits for no table.
+	prefetches, announcements chan func()
 	// failures counts, by the probes' key, the copies whose file could not be read.
 	failures map[fileKey]int
 
@@ -108,8 +111,9 @@ func changeTime(kernel *ktypes.Kernel) (seconds, nanoseconds uint32, found bool)
 	return seconds, nanoseconds, found
 }
 
-// Start takes the object's maps once they exist. It calls catchUp before it asks the processes about a time.
-func (u *Unwinder) Start(created map[string]*ebpf.Map, catchUp func()) (err error) {
+// Start takes the object's maps once they exist. It calls catchUp before it asks the processes about a time. The interpreter may be nil.
+func (u *Unwinder) Start(created map[string]*ebpf.Map, catchUp func(), interpreter Interpreter) (err error) {
+	u.loader.interpreter = interpreter
 	for _, name := range []string{mapShared, mapTables} {
 		memory, err := maps.Mmap(created[name])
 		if err != nil {
@@ -126,15 +130,17 @@ func (u *Unwinder) Start(created map[string]*ebpf.Map, catchUp func()) (err erro
 	const maxPrefetches = 1024
 	u.catchUp, u.flushed, u.failures = catchUp, make(chan struct{}), map[fileKey]int{}
 	// The budget keeps copies from filling up, but for those that CPUs make at the same moment.
-	u.copies, u.prefetches = make(chan []byte, copyBudget/smallestCopy), make(chan func() symbol.Code, maxPrefetches)
+	u.copies = make(chan []byte, copyBudget/smallestCopy)
+	u.prefetches, u.announcements = make(chan func(), maxPrefetches), make(chan func(), maxPrefetches)
 	u.workers.Go(u.readRing)
 	u.workers.Go(u.finishCopies)
-	u.workers.Go(u.prefetchTables)
+	u.workers.Go(func() { u.work(u.prefetches) })
+	u.workers.Go(func() { u.work(u.announcements) })
 	return nil
 }
 
-// Preload loads the tables of the vDSO, of some files, and of all that some processes have mapped. A file that cannot be read is passed over.
-func (u *Unwinder) Preload(paths []string, pids []int) {
+// Preload loads the tables of the vDSO, of some files, and of some processes' mappings. A file that cannot be read is passed over.
+func (u *Unwinder) Preload(paths []string, mappings []symbol.Place) {
 	var loading errgroup.Group
 	loading.SetLimit(runtime.GOMAXPROCS(0))
 	load := func(code symbol.Code) {
@@ -150,37 +156,48 @@ func (u *Unwinder) Preload(paths []string, pids []int) {
 			load(symbol.Code{Path: path, File: file})
 		}
 	}
-	for _, pid := range pids {
-		for _, m := range proc.CodeMappings(pid) {
-			if code := u.codeAt(uint32(pid), m.Start, proc.Now()); code.File != nil {
-				load(code)
-			}
+	for _, m := range mappings {
+		if code := u.codeAt(m, proc.Now()); code.File != nil {
+			load(code)
 		}
 	}
 	_ = loading.Wait() // the first stack that needs the table will ask again
+	for _, m := range mappings {
+		if u.loader.interpreter != nil {
+			u.announce(m, proc.Now())
+		}
+	}
 }
 
-func (u *Unwinder) codeAt(pid uint32, address, time uint64) symbol.Code {
-	memory := u.processes.Memory(pid, time, address)
-	code, _ := memory.Code(address)
+func (u *Unwinder) codeAt(at symbol.Place, time uint64) symbol.Code {
+	memory := u.processes.Memory(at.PID, time, at.Address)
+	code, _ := memory.Code(at.Address)
 	return code
 }
 
 // Prefetch starts to load the table of what a process has just mapped. It never waits.
-func (u *Unwinder) Prefetch(pid uint32, address, time uint64) {
-	select {
-	case u.prefetches <- func() symbol.Code { return u.codeAt(pid, address, time) }:
-	default:
+func (u *Unwinder) Prefetch(at symbol.Place, path string, time uint64) {
+	offer := func(queue chan func(), job func()) {
+		select {
+		case queue <- job:
+		default:
+		}
 	}
+	if u.Suspects(path) {
+		offer(u.announcements, func() { u.announce(at, time) })
+	}
+	offer(u.prefetches, func() {
+		if code := u.codeAt(at, time); code.File != nil {
+			_, _ = u.loader.load(code) // as in Preload
+		}
+	})
 }
 
-func (u *Unwinder) prefetchTables() {
+func (u *Unwinder) work(queue chan func()) {
 	for {
 		select {
-		case find := <-u.prefetches:
-			if code := find(); code.File != nil {
-				_, _ = u.loader.load(code) // as in Preload
-			}
+		case job := <-queue:
+			job()
 		case <-u.closing:
 			return
 		}
@@ -194,8 +211,11 @@ func (u *Unwinder) Close() (err error) {
 		err = u.ring.Close()
 	}
 	u.workers.Wait()
+	u.using.Lock()
+	defer u.using.Unlock()
 	for _, memory := range u.mapped {
 		err = errors.Join(err, unix.Munmap(memory))
 	}
+	u.mapped = nil
 	return err
 }

@@ -20,7 +20,7 @@ func TestLayoutsAgreeWithC(t *testing.T) {
 		"KT_CLONE": uint64(cfi.Clone), "KT_PREEMPTED": uint64(cfi.Preempted), "KT_SWITCHED": uint64(cfi.Switched),
 		"KT_NOT_LOADED": notLoaded, "KT_NO_TABLE": noTable, "KT_FILE_BUCKETS": fileBuckets, "KT_FILE_WAYS": fileWays, "KT_TABLE_BITS": positionBits,
 		"KT_TABLE_FIRST_PAGE": tableFirstPage, "KT_TABLE_PAGES": tablePages, "KT_TABLE_RULES": tableRules, "KT_TABLE_CODE_OFFSET": tableCodeOffset,
-		"KT_TABLE_HEADER": tableHeader, "KT_ROW_PAGE_BITS": pageBits, "KT_ROW_RULE_BITS": ruleBits,
+		"KT_TABLE_INTERPRETER": tableInterpreter, "KT_TABLE_HEADER": tableHeader, "KT_ROW_PAGE_BITS": pageBits, "KT_ROW_RULE_BITS": ruleBits,
 		"KT_MAPPING_REPORT": typeMappingReport, "KT_STACK_COPY": typeStackCopy, "sizeof(struct kt_stack_copy) + KT_PIECE": uint64(smallestCopy),
 	}
 	cctest.Struct[cfi.Place](values, "kt_place", "base", "load", "offset")
