@@ -9,7 +9,7 @@ APIDIFF := bin/apidiff-$(APIDIFF_VERSION)/apidiff
 DURATIONS := bin/guest-durations.txt
 SUDO := $(if $(filter 0,$(shell id -u)),,sudo)
 
-.PHONY: all bin/ktrace demo setup test test-short lint generate bench sweep programs pythons compare-vmlinux dist clean help
+.PHONY: all bin/ktrace demo setup test test-short lint generate bench sweep programs pythons kubernetes compare-vmlinux dist clean help
 
 all: bin/ktrace ## build bin/ktrace, a static executable
 
@@ -56,13 +56,17 @@ programs: setup ## load 300 drawn programs in the 6.1 guest
 pythons: setup ## test mixed stacks on every version of Python; needs micromamba
 	KTRACE_PYTHONS="$$(scripts/get-pythons 3.9 3.10 3.11 3.12 3.13 3.14)" go test -count=1 ./test -run TestHost/stacks_python
 
+kubernetes: bin/ktrace ## test ktrace kube on a cluster in the 6.12 guest; needs micromamba
+	@scripts/setup ci
+	test/kubernetes/run
+
 sweep: setup ## put out(args) on every tracepoint and 500 functions of the 6.12 guest
 	KTRACE_SWEEP=1 KTRACE_TEST_LOG=1 go test -count=1 -v -timeout 60m ./test -run TestSweep
 
 compare-vmlinux: setup ## check kernel symbols against Debian's debug vmlinux; downloads 1 GB
 	scripts/compare-vmlinux
 
-dist: ## build the .deb and the tarballs in dist/
+dist: ## build the .deb, the tarballs and the container image in dist/
 	scripts/dist
 
 clean: ## remove what the build made

@@ -37,6 +37,8 @@ type Options struct {
 	Parameters []string
 	// Portable makes an object for other kernels too: parameters and the kernel's enumerators are bound when it is loaded.
 	Portable bool
+	// Watchable makes an object for a run with an Interval or with metrics, which costs its aggregates a little. A portable one always is.
+	Watchable bool
 	// Unsafe allows the builtins that can change the system.
 	Unsafe bool
 	// Finder may be shared with the runtime, so that the kernel's types are read once.
@@ -78,6 +80,7 @@ func Translate(ctx context.Context, script Script, options Options) (*Result, er
 	if err != nil {
 		return nil, err
 	}
+	checked.Manifest.Watchable = options.Watchable || options.Portable
 	c, err := cgen.Generate(checked)
 	if err != nil {
 		return nil, err

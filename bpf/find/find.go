@@ -21,6 +21,8 @@ import (
 type Options struct {
 	// PID is a running process. Programs and libraries are found as it sees them.
 	PID int
+	// Within, if set, gives several processes in place of PID, such as those of some containers. Programs are found as each sees them.
+	Within func() ([]int, error)
 	// Command is the program that will be started, for probes whose path is *.
 	Command string
 	// DebugDirs are further folders for programs' debug files. A relative one counts from the program's.
@@ -38,6 +40,7 @@ type Finder struct {
 	symbols    func() (*kernelSymbols, error)
 	traceable  func() ([]function, error)
 	kernelCode func() (*kernelCode, error)
+	within     func() ([]int, error)
 	matches    memo[probe.Pattern, match]
 	programs   programs
 }
@@ -55,6 +58,7 @@ type match struct {
 func New(options Options) *Finder {
 	f := &Finder{options: options, kernel: ktypes.New(), servers: debuginfod.FromEnvironment(options.Status), symbols: sync.OnceValues(readKernelSymbols)}
 	f.traceable, f.kernelCode = sync.OnceValues(f.readTraceable), sync.OnceValues(f.readKernelCode)
+	f.within = sync.OnceValues(f.processes)
 	return f
 }
 

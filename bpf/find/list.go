@@ -85,7 +85,7 @@ func (f *Finder) search(text string) ([]*probe.Site, error) {
 
 func (f *Finder) listedKinds() (kinds []probe.Kind) {
 	for _, name := range probe.KindNames() {
-		if traits := probe.Kind(name).Traits(); traits.Listed && (!traits.User || f.options.PID != 0) {
+		if traits := probe.Kind(name).Traits(); traits.Listed && (!traits.User || f.options.PID != 0 || f.options.Within != nil) {
 			kinds = append(kinds, probe.Kind(name))
 		}
 	}

@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"cmp"
 	"encoding/binary"
+	"fmt"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -20,14 +21,33 @@ import (
 // A programFile is a file, by the name that the user knows and by the path that opens it here.
 type programFile struct{ shown, path string }
 
+// processes lists those that the script is about. The pid 0 stands for the whole system.
+func (f *Finder) processes() ([]int, error) {
+	if f.options.Within != nil {
+		return f.options.Within()
+	}
+	if f.options.PID != 0 && !proc.Exists(f.options.PID) {
+		return nil, fmt.Errorf("there is no process %d", f.options.PID)
+	}
+	return []int{f.options.PID}, nil
+}
+
 // locate finds the files that a probe's target stands for.
-func (f *Finder) locate(target string) []programFile {
-	root := f.root()
+func (f *Finder) locate(target string) (found []programFile) {
+	pids, _ := f.within() // userSites tells of it
+	for _, pid := range pids {
+		found = append(found, f.locateFor(pid, target)...)
+	}
+	return distinct(found)
+}
+
+func (f *Finder) locateFor(pid int, target string) []programFile {
+	root := rootOf(pid)
 	switch {
 	case target == "*":
-		return f.filesInUse()
+		return f.filesInUse(pid)
 	case !strings.Contains(target, "/"):
-		return f.locateName(root, target)
+		return locateName(pid, root, target)
 	case !filepath.IsAbs(target):
 		root = ""
 	}
@@ -43,7 +63,7 @@ func (f *Finder) locate(target string) []programFile {
 		if !ok && strings.HasPrefix(name, "/proc/") {
 			path, ok = proc.Resolve("", name)
 		}
-		if running, replaced := f.replaced(name); replaced {
+		if running, replaced := replacedIn(pid, name); replaced {
 			path, ok = running, true
 		}
 		if inArchive {
@@ -56,17 +76,17 @@ func (f *Finder) locate(target string) []programFile {
 	return distinct(found)
 }
 
-// replaced returns the path of the file that the script's process runs code from, if that has had a name and has lost it.
-func (f *Finder) replaced(name string) (path string, is bool) {
-	if f.options.PID == 0 {
+// replacedIn returns the path of the file that a process runs code from, if that has had a name and has lost it.
+func replacedIn(pid int, name string) (path string, is bool) {
+	if pid == 0 {
 		return "", false
 	}
 	name, _ = filepath.Abs(name) // without a working folder it is no mapping's
-	if resolved, ok := proc.Resolve(f.root(), name); ok {
+	if resolved, ok := proc.Resolve(rootOf(pid), name); ok {
 		resolved, _ = filepath.EvalSymlinks(resolved)
-		name = cmp.Or(strings.TrimPrefix(resolved, f.root()), name)
+		name = cmp.Or(strings.TrimPrefix(resolved, rootOf(pid)), name)
 	}
-	thread := proc.LiveThread(f.options.PID)
+	thread := proc.LiveThread(pid)
 	for _, m := range proc.CodeMappings(thread) {
 		if mapped, deleted := m.Name(); deleted && mapped == name {
 			return m.Link(thread), true
@@ -76,11 +96,11 @@ func (f *Finder) replaced(name string) (path string, is bool) {
 }
 
 // locateName finds a bare name: among what the process has loaded, as a library, on PATH, or in the working folder.
-func (f *Finder) locateName(root, name string) []programFile {
+func locateName(pid int, root, name string) []programFile {
 	named := func(file string) bool {
 		return probe.Match(name, file) || probe.Match(name+".so*", file) || probe.Match(name+"-?.*so*", file)
 	}
-	found := slices.DeleteFunc(mappedFiles(f.options.PID), func(l programFile) bool { return !named(filepath.Base(l.shown)) })
+	found := slices.DeleteFunc(mappedFiles(pid), func(l programFile) bool { return !named(filepath.Base(l.shown)) })
 	if len(found) > 0 {
 		return found
 	}
@@ -103,7 +123,7 @@ func (f *Finder) locateName(root, name string) []programFile {
 		found = append(found, programFile{name, path})
 	}
 	if len(found) == 0 && !probe.IsGlob(name) && !strings.HasPrefix(name, "lib") {
-		return f.locateName(root, "lib"+name)
+		return locateName(pid, root, "lib"+name)
 	}
 	if !probe.IsGlob(name) {
 		return found[:min(len(found), 1)]
@@ -113,14 +133,22 @@ func (f *Finder) locateName(root, name string) []programFile {
 
 // distinct keeps one name of each file, so that no probe is set twice.
 func distinct(locations []programFile) []programFile {
-	type identity struct{ device, inode uint64 }
+	type identity struct {
+		device, inode uint64
+		changed       unix.Timespec
+	}
 	seen := map[identity]bool{}
 	return slices.DeleteFunc(locations, func(l programFile) bool {
 		var info unix.Stat_t
 		if unix.Stat(l.path, &info) != nil {
 			return false
 		}
-		id := identity{info.Dev, info.Ino}
+		id := identity{info.Dev, info.Ino, info.Ctim}
+		// Each container of an image has a device of its own, and a probe goes into the one file under them.
+		var system unix.Statfs_t
+		if unix.Statfs(l.path, &system) == nil && system.Type == unix.OVERLAYFS_SUPER_MAGIC {
+			id.device, id.inode = 0, uint64(uint32(info.Ino))
+		}
 		known := seen[id]
 		seen[id] = true
 		return known
@@ -171,10 +199,10 @@ func parseLinkerCache(cache []byte) (paths []string) {
 	return paths
 }
 
-// filesInUse lists the code of the process or command that the script is about, or else of every process.
-func (f *Finder) filesInUse() (found []programFile) {
-	if f.options.PID != 0 {
-		return mappedFiles(f.options.PID)
+// filesInUse lists the code of a process or of the script's command, or else of every process.
+func (f *Finder) filesInUse(pid int) (found []programFile) {
+	if pid != 0 {
+		return mappedFiles(pid)
 	}
 	if path, err := exec.LookPath(f.options.Command); err == nil {
 		found = append(found, programFile{path, path})
@@ -242,12 +270,12 @@ func mappedFiles(pid int) (found []programFile) {
 	return distinct(found)
 }
 
-// root returns the prefix that leads to the files of the script's process.
-func (f *Finder) root() string {
-	if f.options.PID == 0 {
+// rootOf returns the prefix that leads to the files of a process.
+func rootOf(pid int) string {
+	if pid == 0 {
 		return ""
 	}
-	return proc.RootPath(proc.LiveThread(f.options.PID))
+	return proc.RootPath(proc.LiveThread(pid))
 }
 
 // Threads returns the ids that a process's threads have in this pid namespace.

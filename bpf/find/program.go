@@ -60,7 +60,7 @@ func (f *Finder) readProgram(path string) (*program, error) {
 		}
 	}
 	root, name := proc.SplitRoot(holder)
-	options := elffile.Options{Path: name, Root: proc.OpenRoot(cmp.Or(root, f.root())), DebugDirs: f.options.DebugDirs}
+	options := elffile.Options{Path: name, Root: proc.OpenRoot(cmp.Or(root, rootOf(f.options.PID))), DebugDirs: f.options.DebugDirs}
 	if f.servers != nil {
 		options.Fetch = func(buildID string) *proc.File { return f.servers.Fetch(buildID, name).Open() }
 	}

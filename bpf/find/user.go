@@ -11,15 +11,14 @@ import (
 	"github.com/ktrace/ktrace/bpf/probe"
 	"github.com/ktrace/ktrace/btf/ktypes"
 	"github.com/ktrace/ktrace/internal/elffile"
-	"github.com/ktrace/ktrace/internal/proc"
 )
 
 // mergedIntoLibc lists the libraries that glibc 2.34 left empty. Scripts still name them.
 var mergedIntoLibc = []string{"libpthread", "librt", "libdl", "libutil", "libanl"}
 
 func (f *Finder) userSites(p probe.Pattern) (all match, err error) {
-	if f.options.PID != 0 && !proc.Exists(f.options.PID) {
-		return all, fmt.Errorf("there is no process %d", f.options.PID)
+	if _, err := f.within(); err != nil {
+		return all, err
 	}
 	locations := f.locate(p.Target)
 	if len(locations) == 0 {

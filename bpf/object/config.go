@@ -19,6 +19,7 @@ type Config struct {
 	MaxMapKeys      int
 	MaxMapBytes     int
 	MaxProbes       int
+	MaxSeries       int
 	MaxPrograms     int
 	MaxCatBytes     int
 	RingPages       int
@@ -61,6 +62,7 @@ func (c *Config) setters() map[string]setter {
 		"max_map_keys":       number(&c.MaxMapKeys, 1, most),
 		"max_map_bytes":      number(&c.MaxMapBytes, 1, 1<<40),
 		"max_probes":         number(&c.MaxProbes, 1, most),
+		"max_series":         number(&c.MaxSeries, 1, most),
 		"max_bpf_progs":      number(&c.MaxPrograms, 1, most),
 		"max_cat_bytes":      number(&c.MaxCatBytes, 0, most),
 		"perf_rb_pages":      number(&c.RingPages, 1, 1<<18),

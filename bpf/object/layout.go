@@ -18,6 +18,9 @@ const (
 	MapProbeNames = "kt_probe_names" // array of inline strings, by site
 	MapFuncNames  = "kt_func_names"  // likewise
 
+	// FollowedBytes is the size of the bitmap of pids in MapFollowed. A set of cgroups follows it.
+	FollowedBytes = 1 << 19
+
 	// ProgramFork is for the raw tracepoint sched_process_fork: it keeps MapFollowed current.
 	ProgramFork = "kt_on_fork"
 
@@ -29,6 +32,7 @@ const (
 	// Constants that the runtime sets, all u64.
 	VarSlots        = "kt_slots"         // scratch frames a CPU, at most 16
 	VarFollow       = "kt_follow"        // 1 if probes see only the processes in MapFollowed
+	VarCgroupFilter = "kt_cgroup_filter" // 1 if they see only the cgroups that MapFollowed wants
 	VarPIDNamespace = "kt_pid_namespace" // the inode of ktrace's pid namespace, or 0 in the first one
 	VarChild        = "kt_child"         // the pid of the -c command, or 0
 	VarCPUs         = "kt_cpus"          // possible CPUs

@@ -41,6 +41,10 @@ type Manifest struct {
 	Types []byte `json:"types,omitempty"`
 	// Unsafe names the builtins in the script that need --unsafe.
 	Unsafe []string `json:"unsafe,omitempty"`
+	// Watchable is set if the aggregates are Windowed, and the histograms have totals.
+	Watchable bool `json:"watchable,omitempty"`
+	// Containers is set if the script names containers or pods.
+	Containers bool `json:"containers,omitempty"`
 }
 
 // Block is one action and its probes, in source order.

@@ -28,6 +28,8 @@ const (
 	// divided by Interval, and the value is as for the aggregate Inner (the last
 	// one, if that is Plain).
 	TSeries Aggregate = "tseries"
+	// Quantiles is a Hist that has a total, and then a Max.
+	Quantiles Aggregate = "quantiles"
 )
 
 // Map describes one of the script's maps.
@@ -62,6 +64,12 @@ type Map struct {
 	// Additive is set on a Plain map that is only added to, so that the values
 	// of keys that turn out to be one can be summed.
 	Additive bool `json:"additive,omitempty"`
+	// Windowed is set on an aggregate that user space may clear too. It is Cleared as well.
+	Windowed bool `json:"windowed,omitempty"`
+	// Scratch is set on a Plain map that the probes read and delete from, and so keep for themselves.
+	Scratch bool `json:"scratch,omitempty"`
+	// KeyTexts holds the source text of each part of the key, where it is first used, with newlines between.
+	KeyTexts string `json:"key_texts,omitempty"`
 
 	Aggregation
 }
@@ -77,6 +85,8 @@ type Aggregation struct {
 	Interval  int64     `json:"interval,omitempty"`
 	Intervals int       `json:"intervals,omitempty"`
 	Inner     Aggregate `json:"inner,omitempty"`
+	// HasTotal is set on a histogram whose buckets are followed by the sum of its values.
+	HasTotal bool `json:"has_total,omitempty"`
 }
 
 // Words returns the length of an aggregate's value in u64s, or 0 for Plain.
@@ -86,13 +96,31 @@ func (a Aggregation) Words() int {
 		return 0
 	case Count:
 		return 1
-	case Hist:
-		return 1 + (65-a.Bits)<<a.Bits
-	case LHist:
-		return int((a.Max-a.Min)/a.Step) + 2
+	case Hist, LHist:
+		if a.HasTotal {
+			return a.BucketWords() + 1
+		}
+		return a.BucketWords()
+	case Quantiles:
+		return a.BucketWords() + 3
 	case TSeries:
 		return 3 * a.Intervals
 	default:
 		return 2
+	}
+}
+
+// QuantileBits is the Bits of Quantiles. A bucket is then at most 1/32 of its least value wide, so its middle is within 1.6% of all in it.
+const QuantileBits = 5
+
+// BucketWords returns the number of a histogram's buckets, and 0 for any other aggregate.
+func (a Aggregation) BucketWords() int {
+	switch a.Aggregate {
+	case Hist, Quantiles:
+		return 1 + (65-a.Bits)<<a.Bits
+	case LHist:
+		return int((a.Max-a.Min)/a.Step) + 2
+	default:
+		return 0
 	}
 }

@@ -2,6 +2,7 @@ package main
 
 import (
 	"io"
+	"slices"
 	"strings"
 
 	"github.com/spf13/cobra"
@@ -26,9 +27,9 @@ func (c *compiled) printIn(cmd *cobra.Command) {
 	var print printFlags
 	usual := newFlagSet()
 	run.register(usual)
-	print.register(usual)
+	print.registerLive(usual)
 	c.serve(cmd, usual, &run, func(p *program) error {
-		if err := print.check(); err != nil {
+		if err := print.checkLive(&run); err != nil {
 			return err
 		}
 		return print.run(cmd, &run, p)
@@ -63,6 +64,9 @@ func newFlagSet() *pflag.FlagSet {
 	return flags
 }
 
+// yieldingFlags lists those whose names a released script may have given to an option, which then keeps it. A new flag belongs here.
+var yieldingFlags = strings.Fields("cgroup container dwarf-pid interval last listen max-size pod top view")
+
 // serve gives cmd the script's options as flags, ahead of the usual ones, and has it call start.
 func (c *compiled) serve(cmd *cobra.Command, usual *pflag.FlagSet, run *runFlags, start func(*program) error) {
 	usual.BoolVar(&c.showSource, "source", false, "print the script and stop")
@@ -71,7 +75,7 @@ func (c *compiled) serve(cmd *cobra.Command, usual *pflag.FlagSet, run *runFlags
 	flags.SortFlags = false
 	for _, option := range c.object.Manifest.Options {
 		// An option that has the name of one of ktrace's flags can still come after "--".
-		if usual.Lookup(option.Name) != nil || option.Name == "help" || option.Name == "version" {
+		if usual.Lookup(option.Name) != nil && !slices.Contains(yieldingFlags, option.Name) || option.Name == "help" || option.Name == "version" {
 			continue
 		}
 		flag := flags.VarPF(&optionFlag{option, named}, option.Name, "", strings.ReplaceAll(option.Help, "`", "'"))

@@ -8,6 +8,7 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
@@ -23,6 +24,7 @@ import (
 // printFlags say how and where events are printed.
 type printFlags struct {
 	format, file, buffering, view string
+	top                           bool
 }
 
 var bufferings = map[string]output.Buffering{"line": output.BufferBatch, "none": output.BufferNone, "full": output.BufferFull}
@@ -39,6 +41,22 @@ func (f *printFlags) register(flags *pflag.FlagSet) {
 	flags.StringVarP(&f.file, "output", "o", "", "write the data to `FILE`, not to standard output")
 	flags.StringVar(&f.view, "view", "", "show structs in the `VIEW` brief or full; the default is brief on a terminal")
 	flags.StringVarP(&f.buffering, "buffering", "B", "line", "buffer the output by `MODE`: none, line or full")
+}
+
+// registerLive adds the flags that only a run of this machine has.
+func (f *printFlags) registerLive(flags *pflag.FlagSet) {
+	f.register(flags)
+	flags.BoolVar(&f.top, "top", false, "redraw the terminal with the largest keys of each --interval, which is 1s unless given")
+}
+
+// checkLive is check, and gives --top its interval.
+func (f *printFlags) checkLive(run *runFlags) error {
+	if f.top && (f.format != "text" || f.file != "" || !term.IsTerminal(unix.Stdout)) {
+		return &diag.Message{Text: "--top draws text on a terminal", Hint: "elsewhere use --interval"}
+	} else if f.top {
+		run.interval = cmp.Or(run.interval, seconds(time.Second))
+	}
+	return f.check()
 }
 
 // check finds the mistakes in these flags before any work is done.
@@ -76,7 +94,7 @@ var formatsByExtension = map[string]string{".html": "flame", ".json": "json", ".
 // run runs a program that prints.
 func (f *printFlags) run(cmd *cobra.Command, run *runFlags, p *program) error {
 	config := p.object.Manifest.Config
-	if !cmd.Flags().Changed("format") && f.view != "full" {
+	if !cmd.Flags().Changed("format") && f.view != "full" && !f.top {
 		if f.file == "" && term.IsTerminal(unix.Stdout) {
 			f.format = cmp.Or(config["terminal_format"], f.format)
 		}
@@ -103,7 +121,7 @@ func (f *printFlags) open(tracer *trace.Tracer, options output.Options) (event.S
 
 // newSink returns a sink that prints as the flags say. Closing it closes the file of -o.
 func (f *printFlags) newSink(options output.Options) (event.Sink, error) {
-	options.Buffering = bufferings[f.buffering]
+	options.Buffering, options.Top = bufferings[f.buffering], f.top
 	if f.file == "" {
 		options.FitTerminal(os.Stdout, os.Getenv)
 		return output.New(f.format, os.Stdout, options)

@@ -34,6 +34,8 @@ type recordFlags struct {
 	print  printFlags // its format is "" unless the events are printed too
 	file   string
 	flight flightFlags
+	// isRelayed is set where whoever reads the recording shows its messages, as they come.
+	isRelayed bool
 }
 
 func newRecordCommand() *cobra.Command {
@@ -130,8 +132,11 @@ func runOf(header recording.Header) output.Run {
 			words[i] = "'" + strings.Join(strings.Fields(word), " ") + "'"
 		}
 	}
-	host := header.Host
-	return output.Run{Command: strings.Join(words, " "), Host: fmt.Sprintf("%s (Linux %s, %s)", host.Name, host.Kernel, host.Arch), Started: header.Started}
+	run := output.Run{Command: strings.Join(words, " "), Host: header.Host.Name, Started: header.Started}
+	if header.Host.Kernel != "" {
+		run.Host += fmt.Sprintf(" (Linux %s, %s)", header.Host.Kernel, header.Host.Arch)
+	}
+	return run
 }
 
 func (f *recordFlags) open(tracer *trace.Tracer, options output.Options, header recording.Header) (_ *recordOutput, _ event.Sink, err error) {
@@ -142,7 +147,9 @@ func (f *recordFlags) open(tracer *trace.Tracer, options output.Options, header 
 	} else if out.file, err = recording.Create(f.file); err != nil {
 		return nil, nil, err
 	}
-	options.Stderr = out.status
+	if options.Stderr = out.status; f.isRelayed {
+		options.Stderr = nil
+	}
 	var printer event.Sink
 	if printsToo {
 		printer, err = f.print.newSink(options)

@@ -7,12 +7,14 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"path/filepath"
 	"slices"
 	"time"
 
 	"github.com/spf13/cobra"
 
 	"github.com/ktrace/ktrace/bpf/diag"
+	"github.com/ktrace/ktrace/runtime/event"
 	"github.com/ktrace/ktrace/runtime/output"
 	"github.com/ktrace/ktrace/runtime/recording"
 )
@@ -31,21 +33,23 @@ const reportExamples = `  # What the live run would have printed
   ktrace report after.ktr --base before.ktr -f top`
 
 type reportFlags struct {
-	print              printFlags
-	header             bool
-	probes, comms      []string
-	pids               []uint
-	since, until, base string
-	quiet, noWarnings  bool
+	print                printFlags
+	header               bool
+	probes, comms, nodes []string
+	merge                bool
+	pids                 []uint
+	since, until, base   string
+	quiet, noWarnings    bool
 }
 
 func newReportCommand() *cobra.Command {
 	var f reportFlags
 	cmd := &cobra.Command{
-		Use:   "report [flags] (FILE.ktr | -)",
+		Use:   "report [flags] (FILE.ktr... | -)",
 		Short: "Print a recording, or make a flame graph, profile or timeline of it",
 		Long: `Print what "ktrace record" recorded. This needs no root, no clang, and neither
-the kernel nor the programs that were traced.
+the kernel nor the programs that were traced. Several recordings are printed as
+one, in order of time, each line with its machine.
 
 A TIME is a span since the start (1.5s), a time of day as the report shows it
 (10:42:07.3), or a date and time (2026-01-05T10:42:07Z).`,
@@ -60,6 +64,8 @@ A TIME is a span since the start (1.5s), a time of day as the report shows it
 	flags.UintSliceVarP(&f.pids, "pid", "p", nil, "keep the records of the processes `PID[,PID]`")
 	flags.Lookup("pid").DefValue = ""
 	flags.StringArrayVar(&f.comms, "comm", nil, "keep the records of threads whose name matches `PATTERN`; may be repeated")
+	flags.StringArrayVar(&f.nodes, "node", nil, "keep the events of machines that match `PATTERN`; may be repeated")
+	flags.BoolVar(&f.merge, "merge", false, "add up the machines' maps and stacks")
 	flags.StringVar(&f.since, "since", "", "keep the events from `TIME` on")
 	flags.StringVar(&f.until, "until", "", "keep the events before `TIME`")
 	flags.StringVar(&f.base, "base", "", "with -f flame or top, show how the stacks differ from those in `FILE.ktr`")
@@ -69,11 +75,14 @@ A TIME is a span since the start (1.5s), a time of day as the report shows it
 }
 
 func (f *reportFlags) execute(cmd *cobra.Command, args []string) error {
-	if len(args) != 1 {
-		return &diag.Message{Text: "report takes one recording", Hint: `make one with "ktrace record -o trace.ktr …"`}
+	if len(args) == 0 {
+		return &diag.Message{Text: "report takes a recording", Hint: `make one with "ktrace record -o trace.ktr …"`}
 	}
 	if err := f.print.check(); err != nil {
 		return err
+	}
+	if len(args) > 1 {
+		return f.replayFleet(cmd, args)
 	}
 	file, err := f.open(args[0])
 	if err != nil {
@@ -90,7 +99,13 @@ func (f *reportFlags) execute(cmd *cobra.Command, args []string) error {
 	case f.header:
 		err = f.describe(cmd, reader, args[0])
 	default:
-		err = f.replay(cmd, reader, args[0])
+		err = f.replay(cmd, reader.Header(), reader.Names(), func(sink event.Sink, filter recording.Filter) error {
+			err := reader.Replay(sink, filter)
+			if errors.Is(err, recording.ErrDamaged) {
+				return fmt.Errorf("%s: %w; the output ends there", args[0], err)
+			}
+			return err
+		})
 	}
 	return cmp.Or(cmd.Context().Err(), err)
 }
@@ -131,7 +146,7 @@ func (f *reportFlags) describe(cmd *cobra.Command, reader *recording.Reader, pat
 }
 
 func (f *reportFlags) filter(header recording.Header) (filter recording.Filter, err error) {
-	filter = recording.Filter{Probes: f.probes, Comms: f.comms}
+	filter = recording.Filter{Probes: f.probes, Comms: f.comms, Nodes: f.nodes}
 	for _, pid := range f.pids {
 		if pid != uint(uint32(pid)) {
 			return filter, fmt.Errorf("there is no process %d", pid)
@@ -153,9 +168,9 @@ func (f *reportFlags) filter(header recording.Header) (filter recording.Filter, 
 	return filter, err
 }
 
-func (f *reportFlags) options(cmd *cobra.Command, reader *recording.Reader) output.Options {
+func (f *reportFlags) options(cmd *cobra.Command, header recording.Header, names event.Names) output.Options {
 	return output.Options{
-		Names: reader.Names(), Zone: reader.Header().Zone.Location(), Run: runOf(reader.Header()),
+		Names: names, Zone: header.Zone.Location(), Run: runOf(header), Merge: f.merge,
 		Stderr: cmd.ErrOrStderr(), Quiet: f.quiet, NoWarnings: f.noWarnings, Brief: f.print.isBrief(""),
 	}
 }
@@ -174,7 +189,7 @@ func (f *reportFlags) readBase(cmd *cobra.Command) (*output.Base, error) {
 	if err != nil {
 		return nil, fmt.Errorf("%s: %w", f.base, err)
 	}
-	options := f.options(cmd, reader)
+	options := f.options(cmd, reader.Header(), reader.Names())
 	options.Quiet = true
 	base := output.NewBase(options)
 	if err := cmp.Or(reader.Replay(base, recording.Filter{Probes: f.probes, Comms: f.comms}), base.Close()); err != nil {
@@ -183,25 +198,27 @@ func (f *reportFlags) readBase(cmd *cobra.Command) (*output.Base, error) {
 	return base, nil
 }
 
-func (f *reportFlags) replay(cmd *cobra.Command, reader *recording.Reader, path string) error {
-	filter, err := f.filter(reader.Header())
+// replay gives events a sink that prints as the flags say, or that makes one recording of them.
+func (f *reportFlags) replay(cmd *cobra.Command, header recording.Header, names event.Names, events func(event.Sink, recording.Filter) error) error {
+	filter, err := f.filter(header)
 	if err != nil {
 		return err
 	}
 	f.print.warnOfName(cmd, f.noWarnings)
-	options := f.options(cmd, reader)
+	options := f.options(cmd, header, names)
 	if f.base != "" {
 		if options.Base, err = f.readBase(cmd); err != nil {
 			return err
 		}
 	}
-	sink, err := f.print.newSink(options)
+	var sink event.Sink
+	if cmd.Flags().NArg() > 1 && filepath.Ext(f.print.file) == recordingExtension && !cmd.Flags().Changed("format") {
+		sink, err = newRecordingSink(f.print.file, header, options)
+	} else {
+		sink, err = f.print.newSink(options)
+	}
 	if err != nil {
 		return err
 	}
-	err = reader.Replay(sink, filter)
-	if errors.Is(err, recording.ErrDamaged) {
-		err = fmt.Errorf("%s: %w; the output ends there", path, err)
-	}
-	return cmp.Or(err, sink.Close())
+	return cmp.Or(events(sink, filter), sink.Close())
 }

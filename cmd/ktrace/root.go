@@ -45,8 +45,12 @@ func subcommands(args []string) []*cobra.Command {
 	if slices.Contains(args, "record") && !slices.Contains(args, "-e") {
 		record.AddCommand(newToolCommand(args, (*compiled).recordIn))
 	}
+	kube := newKubeCommand()
+	if slices.Contains(args, "kube") && !slices.Contains(args, "-e") {
+		kube.AddCommand(newToolCommand(args, (*compiled).kubeIn))
+	}
 	return []*cobra.Command{
-		record, newReportCommand(), newToolCommand(args, (*compiled).printOrRecordIn),
+		record, newReportCommand(), newToolCommand(args, (*compiled).printOrRecordIn), kube, newNodeCommand(),
 		newBuildCommand(), newGenCommand(), newCompletionCommand(), newManCommand(),
 	}
 }
@@ -78,7 +82,7 @@ func newRootCommand(args []string) *cobra.Command {
 	flags.SortFlags = false
 	f.script.register(flags)
 	f.run.register(flags)
-	f.print.register(flags)
+	f.print.registerLive(flags)
 	flags.BoolVarP(&f.list, "list", "l", false, "list the probes that match a pattern, or those of a script; with -v, their arguments too")
 	flags.BoolVar(&f.info, "info", false, "say what this kernel, CPU and clang allow")
 	flags.BoolP("version", "V", false, "print the version")
@@ -109,7 +113,7 @@ func (f *rootFlags) execute(cmd *cobra.Command, args []string) error {
 		cmd.SetOut(cmd.ErrOrStderr())
 		return errors.Join(cmd.Help(), exitStatus(1))
 	}
-	if err := f.print.check(); err != nil {
+	if err := f.print.checkLive(&f.run); err != nil {
 		return err
 	}
 	p, err := f.script.compile(cmd, args, &f.run)

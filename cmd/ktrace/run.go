@@ -7,6 +7,7 @@ import (
 	"os"
 	"path/filepath"
 	"regexp"
+	"slices"
 	"strconv"
 	"time"
 
@@ -39,18 +40,21 @@ type sinkOpener func(tracer *trace.Tracer, options output.Options) (event.Sink, 
 
 // runFlags are the flags of everything that traces.
 type runFlags struct {
-	command     string
-	pid         int
-	follow      bool
-	duration    seconds
-	count       uint64
-	depth       int
-	stacks      string
-	unwindPIDs  []int
-	vmlinux     string
-	debugDirs   []string
-	noFeatures  []string
-	probeFilter string
+	command                   string
+	pids                      []int
+	cgroups, containers, pods []string
+	interval                  seconds
+	listen                    string
+	follow                    bool
+	duration                  seconds
+	count                     uint64
+	depth                     int
+	stacks                    string
+	unwindPIDs                []int
+	vmlinux                   string
+	debugDirs                 []string
+	noFeatures                []string
+	probeFilter               string
 
 	unsafe, dryRun, missingKeys bool
 	quiet, verbose, noWarnings  bool
@@ -61,8 +65,13 @@ type runFlags struct {
 
 func (f *runFlags) register(flags *pflag.FlagSet) {
 	flags.StringVarP(&f.command, "command", "c", "", "run `COMMAND` once every probe is live, and stop when it exits")
-	flags.IntVarP(&f.pid, "pid", "p", 0, "trace only the process `PID`, and stop when it exits")
+	flags.IntSliceVarP(&f.pids, "pid", "p", nil, "trace only the processes `PID[,PID]`, and stop when they have exited")
 	flags.BoolVar(&f.follow, "follow", false, "trace only the -c command or -p process, and its descendants")
+	flags.StringArrayVar(&f.cgroups, "cgroup", nil, "trace only in the cgroups that match `PATH`; may be repeated")
+	flags.StringArrayVar(&f.containers, "container", nil, "trace only in the containers or services that match `NAME`; may be repeated")
+	flags.StringArrayVar(&f.pods, "pod", nil, "trace only in the pods that match `NAMESPACE/NAME`; may be repeated")
+	flags.Var(&f.interval, "interval", "print and clear the aggregates every `TIME`")
+	flags.StringVar(&f.listen, "listen", "", "serve the maps to Prometheus on `[HOST:]PORT`; the host is 127.0.0.1 unless given")
 	flags.Var(&f.duration, "duration", "stop after `TIME`, such as 10s or 500ms")
 	flags.Uint64Var(&f.count, "count", 0, "stop after `N` records")
 	flags.IntVar(&f.depth, "depth", 1, "let out() follow `N` levels of pointers")
@@ -84,7 +93,23 @@ func (f *runFlags) register(flags *pflag.FlagSet) {
 
 func (f *runFlags) newFinder() *find.Finder {
 	command, _ := splitCommand(f.command) // traceOptions reports a mistake in it
-	return (&trace.Options{PID: f.pid, Command: command, DebugDirs: f.allDebugDirs(), Status: f.status}).NewFinder()
+	options := trace.Options{Command: command, DebugDirs: f.allDebugDirs(), Status: f.status}
+	f.setTargets(&options)
+	return options.NewFinder()
+}
+
+func (f *runFlags) setTargets(options *trace.Options) {
+	options.Cgroups, options.Containers, options.Pods = f.cgroups, f.containers, f.pods
+	if pids := slices.Compact(slices.Sorted(slices.Values(f.pids))); len(pids) == 1 {
+		options.PID = pids[0]
+	} else {
+		options.PIDs = pids
+	}
+}
+
+// hasTarget reports whether the flags choose some running processes.
+func (f *runFlags) hasTarget() bool {
+	return len(f.pids)+len(f.cgroups)+len(f.containers)+len(f.pods) > 0
 }
 
 func (f *runFlags) allDebugDirs() (dirs []string) {
@@ -109,7 +134,7 @@ func (f *runFlags) warn(cmd *cobra.Command, warning *diag.Message) {
 func (f *runFlags) traceOptions(cmd *cobra.Command, p *program) (options trace.Options, err error) {
 	options = trace.Options{
 		Parameters: p.parameters, Named: p.named, Finder: p.finder, Getenv: os.Getenv,
-		PID: f.pid, Follow: f.follow, Duration: time.Duration(f.duration), Count: f.count,
+		Interval: time.Duration(f.interval), Listen: f.listen, Follow: f.follow, Duration: time.Duration(f.duration), Count: f.count,
 		Depth: f.depth, Brief: f.brief, Snapshot: f.snapshot, Stacks: f.stacks, UnwindPIDs: f.unwindPIDs, Status: f.status, Vmlinux: cmp.Or(f.vmlinux, os.Getenv("BPFTRACE_VMLINUX")), DebugDirs: f.allDebugDirs(),
 		Unsafe: f.unsafe, MissingKeys: f.missingKeys, PrintMapsOn: unix.SIGUSR1,
 		Warn: func(warning *diag.Message) { f.warn(cmd, warning) },
@@ -119,6 +144,7 @@ func (f *runFlags) traceOptions(cmd *cobra.Command, p *program) (options trace.O
 			}
 		},
 	}
+	f.setTargets(&options)
 	if options.Mechanism, err = mechanismWithout(f.noFeatures); err != nil {
 		return options, err
 	}
@@ -131,8 +157,8 @@ func (f *runFlags) traceOptions(cmd *cobra.Command, p *program) (options trace.O
 	switch {
 	case f.depth < 0:
 		return options, fmt.Errorf("--depth must be from 0 to %d", decode.MaxDepth)
-	case given("pid") && f.pid <= 0:
-		return options, fmt.Errorf("there is no process %d", f.pid)
+	case len(f.pids) > 0 && slices.Min(f.pids) <= 0:
+		return options, fmt.Errorf("there is no process %d", slices.Min(f.pids))
 	case given("count") && f.count == 0:
 		return options, errors.New("--count must be at least 1")
 	case f.depth == 0:
@@ -182,6 +208,9 @@ func (f *runFlags) run(cmd *cobra.Command, p *program, open sinkOpener) (err err
 	messages.Run = runOf(describeRun(p))
 	if f.dryRun {
 		return reportAttached(tracer, messages)
+	}
+	if address := tracer.MetricsAddress(); address != "" {
+		f.status("Serving metrics at http://" + address + "/metrics")
 	}
 	sink, err := open(tracer, messages)
 	if err != nil {

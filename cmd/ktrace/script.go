@@ -89,6 +89,7 @@ func (f *scriptFlags) compile(cmd *cobra.Command, args []string, run *runFlags) 
 	}
 	options := f.options()
 	options.Parameters, options.Finder = p.parameters, p.finder
+	options.Watchable = run.interval != 0 || run.listen != ""
 	options.Unsafe = run.unsafe || p.wantsHelp()
 
 	build := lang.Compile

@@ -47,7 +47,7 @@ func newToolCommand(args []string, serve func(*compiled, *cobra.Command)) *cobra
 	// Cobra needs these to tell a tool's name from the value of a flag before it.
 	flags := parent.Flags()
 	new(runFlags).register(flags)
-	new(printFlags).register(flags)
+	new(printFlags).registerLive(flags)
 	flags.Bool("source", false, "")
 	flags.VisitAll(func(flag *pflag.Flag) { flag.Hidden = true })
 
@@ -117,13 +117,13 @@ func setUpTool(cmd *cobra.Command, tool examples.Tool, serve func(*compiled, *co
 	cmd.Long = strings.TrimSpace(tool.Name + ": " + tool.Summary + "\n\n" + tool.Notes)
 	cmd.Example, cmd.ValidArgsFunction = tool.Examples, completeOperands(operands)
 	serve(&compiled{object: compiledTool, prepare: func(a *arguments, run *runFlags) error {
-		if takesCommand && run.command == "" && run.pid == 0 {
+		if takesCommand && run.command == "" && !run.hasTarget() {
 			for _, word := range a.parameters {
 				run.command += "'" + strings.ReplaceAll(word, "'", `'\''`) + "' "
 			}
 			a.parameters = nil
 		}
-		if tool.NeedsTarget && run.pid == 0 {
+		if tool.NeedsTarget && !run.hasTarget() {
 			if run.command == "" && !run.dryRun {
 				return &diag.Message{Text: tool.Name + " needs a command (-c) or a process (-p)", Hint: firstExample(tool)}
 			}

@@ -7,6 +7,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/ktrace/ktrace/internal/container"
 	"github.com/ktrace/ktrace/internal/proc"
 )
 
@@ -26,7 +27,7 @@ func cached[Value any](read func() map[uint64]Value) func(number uint64) Value {
 	}
 }
 
-func users() lookup {
+func users(*System) lookup {
 	get := cached(readUsers)
 	return func(uid uint64, _ string) string { return get(uid) }
 }
@@ -45,7 +46,7 @@ func readUsers() map[uint64]string {
 }
 
 // cgroupPaths gives "hierarchy:path" for each hierarchy that matches the filter and has the id, with commas between.
-func cgroupPaths() lookup {
+func cgroupPaths(*System) lookup {
 	get := cached(proc.Cgroups)
 	return func(id uint64, filter string) string {
 		var names []string
@@ -55,5 +56,19 @@ func cgroupPaths() lookup {
 			}
 		}
 		return strings.Join(names, ",")
+	}
+}
+
+// byCgroup keeps a cgroup that was never seen apart from one that is in no container.
+func byCgroup(part func(container.Names) string) func(*System) lookup {
+	return func(s *System) lookup {
+		return func(id uint64, _ string) string {
+			if s.Containers != nil {
+				if names, known := s.Containers.Names(id); known {
+					return part(names)
+				}
+			}
+			return "[cgroup " + strconv.FormatUint(id, 10) + "]"
+		}
 	}
 }

@@ -8,6 +8,8 @@ package named
 import (
 	"slices"
 	"sync"
+
+	"github.com/ktrace/ktrace/internal/container"
 )
 
 // Kind is one row of the table.
@@ -17,7 +19,10 @@ type Kind struct {
 	// HasText is set if the script gives each value a text, such as a filter, for its lookup.
 	HasText bool
 
-	newLookup func() lookup
+	// OfContainers is set if the number is a cgroup, which System.Containers must have seen before it went.
+	OfContainers bool
+
+	newLookup func(*System) lookup
 }
 
 // A lookup returns "" for a number that has no name. It is never called twice at once.
@@ -27,6 +32,8 @@ type lookup func(number uint64, text string) string
 var Kinds = []Kind{
 	{Mark: "username", newLookup: users},
 	{Mark: "cgroup", HasText: true, newLookup: cgroupPaths},
+	{Mark: "container", OfContainers: true, newLookup: byCgroup(func(names container.Names) string { return names.Container })},
+	{Mark: "pod", OfContainers: true, newLookup: byCgroup(func(names container.Names) string { return names.Pod })},
 }
 
 // KindOf returns the row of a mark.
@@ -40,6 +47,9 @@ func KindOf[Mark ~string](mark Mark) (kind Kind, found bool) {
 
 // System names numbers by asking the running system. The zero value is ready, and safe for concurrent use.
 type System struct {
+	// Containers is set before the first lookup, in a run that names any.
+	Containers *container.Tracker
+
 	mu      sync.Mutex
 	lookups map[string]lookup
 }
@@ -51,7 +61,7 @@ func (s *System) Name(mark string, number uint64, text string) string {
 	if s.lookups == nil {
 		s.lookups = map[string]lookup{}
 		for _, kind := range Kinds {
-			s.lookups[kind.Mark] = kind.newLookup()
+			s.lookups[kind.Mark] = kind.newLookup(s)
 		}
 	}
 	if name := s.lookups[mark]; name != nil {

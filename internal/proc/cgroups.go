@@ -70,3 +70,12 @@ func CgroupID(folder string) (uint64, error) {
 	}
 	return stat.Ino, nil
 }
+
+// FolderID returns the inode number of a folder, which for a cgroup is its id.
+func FolderID(folder string) (id uint64, isFolder bool) {
+	var stat unix.Stat_t
+	if unix.Stat(folder, &stat) != nil || stat.Mode&unix.S_IFMT != unix.S_IFDIR {
+		return 0, false
+	}
+	return stat.Ino, true
+}

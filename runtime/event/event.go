@@ -76,12 +76,14 @@ type Output struct {
 }
 
 // Clock ties boot time to the calendar. One comes before the first record, and
-// another whenever the system's clock has been set.
+// another whenever the system's clock has been set. In a stream from several machines, one comes whenever the machine changes.
 type Clock struct {
 	// Boot is the Unix time in nanoseconds at which boot time was 0.
 	Boot int64 `json:"boot"`
 	// TAI is TAI less boot time, in nanoseconds.
 	TAI int64 `json:"tai"`
+	// Node names the machine of the events that follow. It is empty in the stream of a single run.
+	Node string `json:"node,omitempty"`
 }
 
 // Time returns the moment that lies nsecs after boot.
@@ -100,6 +102,8 @@ const (
 	Note    Level = "note"
 	Warning Level = "warning"
 	Error   Level = "error"
+	// Relayed is a line of another process's standard error, which has its own level.
+	Relayed Level = "relayed"
 )
 
 // Message is something that ktrace itself has to say during a run.

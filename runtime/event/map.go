@@ -19,6 +19,8 @@ type Map struct {
 	Top, Div uint64
 	// Final is set on the maps that are printed because the run is over.
 	Final bool
+	// Window is set on those that are printed and cleared at the end of an interval, even if they are empty.
+	Window bool
 	// Entries are as the kernel has them: in any order, and a key may be there
 	// once for each CPU. Rows puts that right.
 	Entries []Entry
@@ -49,8 +51,8 @@ func (s *MapSchema) Number(e Entry) (n uint64, ok bool) {
 			return 0, false
 		}
 		return s.Value.Value(e.Value).Uint(), true
-	case object.Hist, object.LHist:
-		for i := range len(e.Value) / 8 {
+	case object.Hist, object.LHist, object.Quantiles:
+		for i := range s.BucketWords() {
 			n += e.Word(i)
 		}
 		return n, true
@@ -65,7 +67,7 @@ func (s *MapSchema) IsSigned() bool {
 	switch s.Aggregate {
 	case object.Plain:
 		return s.Value.Root.Signed
-	case object.Count, object.Hist, object.LHist:
+	case object.Count, object.Hist, object.LHist, object.Quantiles:
 		return false
 	}
 	return s.Signed
@@ -114,7 +116,7 @@ type Bucket struct {
 
 // Buckets appends a histogram's buckets, from the first that has a count to the last.
 func (s *MapSchema) Buckets(dst []Bucket, e Entry) []Bucket {
-	first, last := 0, min(s.Words(), len(e.Value)/8)-1
+	first, last := 0, min(s.BucketWords(), len(e.Value)/8)-1
 	for first <= last && e.Word(first) == 0 {
 		first++
 	}
@@ -122,20 +124,21 @@ func (s *MapSchema) Buckets(dst []Bucket, e Entry) []Bucket {
 		last--
 	}
 	for i := first; i <= last; i++ {
-		bucket := s.bucket(i)
+		bucket := s.Bucket(i)
 		bucket.Count = e.Word(i)
 		dst = append(dst, bucket)
 	}
 	return dst
 }
 
-func (s *MapSchema) bucket(i int) Bucket {
+// Bucket returns the bounds of a histogram's bucket, by its word in the value.
+func (s *MapSchema) Bucket(i int) Bucket {
 	if s.Aggregate == object.LHist {
 		low := s.Min + int64(i-1)*s.Step
 		if i == 0 {
 			return Bucket{Below: true, High: uint64(s.Min - 1)}
 		}
-		return Bucket{Low: uint64(low), High: uint64(low + s.Step - 1), Above: i == s.Words()-1}
+		return Bucket{Low: uint64(low), High: uint64(low + s.Step - 1), Above: i == s.BucketWords()-1}
 	}
 	if i == 0 {
 		return Bucket{Below: true, High: ^uint64(0)}

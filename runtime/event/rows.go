@@ -55,7 +55,7 @@ func (m *Map) merged(names Names) []Entry {
 		if s.Sharded && !s.Cleared && bytes.Count(entry.Value, []byte{0}) == len(entry.Value) {
 			continue
 		}
-		identity = scope.appendIdentity(identity[:0], s.Key.Value(entry.Key))
+		identity = scope.appendIdentity(identity[:0], s.Key.Value(entry.Key), false)
 		if !adds { // which value came last is not known, so only equal ones merge
 			identity = append(identity, entry.Value...)
 		}
@@ -71,13 +71,13 @@ func (m *Map) merged(names Names) []Entry {
 		if !owned[i] {
 			rows[i].Value, owned[i] = bytes.Clone(rows[i].Value), true
 		}
-		s.combine(rows[i], entry)
+		s.Combine(rows[i], entry)
 	}
 	return rows
 }
 
-// combine adds the value of from to that of into.
-func (s *MapSchema) combine(into, from Entry) {
+// Combine adds the value of from to that of into.
+func (s *MapSchema) Combine(into, from Entry) {
 	put := func(i int, word uint64) { binary.LittleEndian.PutUint64(into.Value[8*i:], word) }
 	pair := func(aggregate object.Aggregate, i int) {
 		put(i, into.Word(i)+from.Word(i))
@@ -102,6 +102,11 @@ func (s *MapSchema) combine(into, from Entry) {
 		}
 	case (s.Aggregate == object.Min || s.Aggregate == object.Max) && words >= 2:
 		pair(s.Aggregate, 0)
+	case s.Aggregate == object.Quantiles && words == s.Words():
+		for i := range words - 2 {
+			put(i, into.Word(i)+from.Word(i))
+		}
+		pair(object.Max, words-2)
 	default:
 		for i := range words {
 			put(i, into.Word(i)+from.Word(i))
@@ -109,12 +114,12 @@ func (s *MapSchema) combine(into, from Entry) {
 	}
 }
 
-// appendIdentity appends bytes that are equal for keys that mean the same.
-func (s Scope) appendIdentity(dst []byte, v decode.Value) []byte {
+// appendIdentity appends bytes that are equal for keys that mean the same, on one machine or on any.
+func (s Scope) appendIdentity(dst []byte, v decode.Value, anywhere bool) []byte {
 	switch v.Type.Kind {
 	case decode.Tuple, decode.Struct:
 		for i := range v.Type.Members {
-			dst = s.appendIdentity(dst, v.Member(i))
+			dst = s.appendIdentity(dst, v.Member(i), anywhere)
 		}
 		return dst
 	case decode.Stack:
@@ -140,6 +145,11 @@ func (s Scope) appendIdentity(dst []byte, v decode.Value) []byte {
 		frame := s.Symbol(v)
 		frame.Offset, frame.File, frame.Line = 0, "", 0
 		return appendFrameIdentity(dst, &frame)
+	case decode.Named, decode.Cgroup, decode.Username:
+		// A pod has many cgroups.
+		if name := NameOf(s.Names, v.Type.Mark, v.Uint(), v.Type.Text); v.Type.Kind == decode.Named || anywhere && name != "" {
+			return append(append(append(dst, 0xff), name...), 0)
+		}
 	}
 	content := v.Bytes()
 	dst = binary.AppendUvarint(append(dst, byte(content.State)), content.Address+uint64(content.Digest))

@@ -114,7 +114,7 @@ func checkAggregation(a object.Aggregation) error {
 	switch a.Aggregate {
 	case object.Plain, object.Count, object.Sum, object.Avg, object.Stats, object.Min, object.Max:
 		valid = true
-	case object.Hist:
+	case object.Hist, object.Quantiles:
 		valid = a.Bits >= 0 && a.Bits <= mostBits
 	case object.LHist:
 		valid = a.Step > 0 && a.Max >= a.Min && a.Max-a.Min >= 0 && (a.Max-a.Min)/a.Step <= mostBuckets

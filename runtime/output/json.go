@@ -28,6 +28,7 @@ func newJSON(w io.Writer, options Options) event.Sink {
 
 // Write implements event.Sink.
 func (s *jsonSink) Write(e event.Event) error {
+	start := len(s.data)
 	switch e := e.(type) {
 	case *event.Record:
 		s.writeRecord(e)
@@ -46,8 +47,15 @@ func (s *jsonSink) Write(e event.Event) error {
 	case *event.Clock:
 		s.printer.Clock = *e
 	}
+	if node := s.printer.Clock.Node; node != "" && len(s.data) > start {
+		s.data = s.data[:len(s.data)-len("}\n")]
+		s.text("node", node)
+		s.close()
+	}
 	return s.added()
 }
+
+func (s *jsonSink) renderer() *render.Printer { return &s.printer }
 
 func (s *jsonSink) open(kind string) {
 	s.data = append(append(append(s.data, `{"type": "`...), kind...), '"')

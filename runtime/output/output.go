@@ -3,6 +3,7 @@
 package output
 
 import (
+	"errors"
 	"fmt"
 	"io"
 	"os"
@@ -41,6 +42,10 @@ type Options struct {
 	// Zone is the time zone of text. Nil is the local one.
 	Zone      *time.Location
 	Buffering Buffering
+	// Top makes text redraw the terminal with the largest keys of each window. It needs FitTerminal.
+	Top bool
+	// Merge adds up the maps and the stacks of a stream's nodes, which are otherwise shown apart.
+	Merge bool
 	// Run is what a profile says of where it comes from. It may be empty.
 	Run Run
 	// Base, once it is closed, is what the formats that can compare do so with.
@@ -69,6 +74,8 @@ type Format struct {
 	open func(io.Writer, Options) event.Sink
 	// printsRemarks is set if warnf and errorf are data in this format.
 	printsRemarks bool
+	// isForOneNode is set if it cannot show several machines.
+	isForOneNode bool
 }
 
 // Formats lists the formats.
@@ -76,12 +83,12 @@ func Formats() []Format {
 	return []Format{
 		{Name: "text", Summary: "for people", open: newText},
 		{Name: "json", Summary: "one JSON object a line", open: newJSON, printsRemarks: true},
-		{Name: "calls", Summary: "each call with its result, as a tree", open: newCalls},
+		{Name: "calls", Summary: "each call with its result, as a tree", open: newCalls, isForOneNode: true},
 		{Name: "folded", Summary: "one line a stack, for flame graph tools", open: newFolded},
 		{Name: "flame", Summary: "a flame graph, as one HTML page", Compares: true, open: newFlame},
 		{Name: "top", Summary: "a table of the functions in stacks", Compares: true, open: newTop},
 		{Name: "pprof", Summary: "a profile for pprof", Binary: true, open: newPprof},
-		{Name: "perfetto", Summary: "a timeline in the Chrome trace format", open: newPerfetto},
+		{Name: "perfetto", Summary: "a timeline in the Chrome trace format", open: newPerfetto, isForOneNode: true},
 	}
 }
 
@@ -98,11 +105,27 @@ func New(format string, w io.Writer, options Options) (event.Sink, error) {
 	var names []string
 	for _, f := range Formats() {
 		if f.Name == format {
-			sink := newStatus(f.open(w, options), options)
-			sink.remarksAreData = f.printsRemarks
-			return sink, nil
+			return f.newSink(w, options)
 		}
 		names = append(names, f.Name)
 	}
 	return nil, fmt.Errorf("there is no output format %q: use one of %s", format, strings.Join(names, ", "))
+}
+
+func (f Format) newSink(w io.Writer, options Options) (event.Sink, error) {
+	if options.Top && (f.Name != "text" || options.terminal == nil) {
+		return nil, errors.New("--top draws text on a terminal: elsewhere use --interval")
+	} else if options.Top {
+		f.open = newScreen
+	}
+	sink := f.open(w, options)
+	if printer, printsMaps := sink.(mapPrinter); printsMaps && options.Merge {
+		sink = newMerger(printer, options)
+	}
+	if f.isForOneNode {
+		sink = &oneNode{Sink: sink, format: f.Name}
+	}
+	status := newStatus(sink, options)
+	status.remarksAreData = f.printsRemarks
+	return status, nil
 }

@@ -65,10 +65,11 @@ type samples struct {
 	status event.Sink // for warnings of its own
 	run    Run
 	base   *Base
+	merges bool
 	runSummary
 
 	total profile.Profile
-	// latest holds each map's newest snapshot. One of the same generation
+	// latest holds each map's newest snapshot, on each node. One of the same generation
 	// includes it, and so replaces it; one of another generation adds to it.
 	latest map[string]snapshot
 	warned map[string]bool
@@ -83,7 +84,7 @@ type snapshot struct {
 }
 
 func newSamples(w io.Writer, options Options, write func(*profile.Profile, io.Writer) error) *samples {
-	s := &samples{out: w, names: options.Names, write: write, run: options.Run, base: options.Base, latest: map[string]snapshot{}, warned: map[string]bool{}}
+	s := &samples{out: w, names: options.Names, write: write, run: options.Run, base: options.Base, merges: options.Merge, latest: map[string]snapshot{}, warned: map[string]bool{}}
 	s.status = newStatus(s, options)
 	return s
 }
@@ -121,12 +122,20 @@ func (s *samples) Close() error {
 	return s.write(&s.total, s.out)
 }
 
+// beginStack makes the node the root, if the nodes are kept apart.
+func (s *samples) beginStack() {
+	s.labels, s.user, s.kernel = s.labels[:0], s.user[:0], s.kernel[:0]
+	if s.clock.Node != "" && !s.merges {
+		s.labels = append(s.labels, profile.Frame{Name: render.Printable(s.clock.Node)})
+	}
+}
+
 func (s *samples) addRecord(r *event.Record) {
 	for _, m := range r.Maps {
 		s.addMap(m)
 	}
 	scope, found := r.Scope(s.names), false
-	s.labels, s.user, s.kernel = s.labels[:0], s.user[:0], s.kernel[:0]
+	s.beginStack()
 	r.Fields().Walk(func(v decode.Value) {
 		if v.Type.Kind == decode.Stack {
 			s.addFrames(scope, v)
@@ -144,7 +153,8 @@ func (s *samples) addMap(m *event.Map) {
 		return
 	}
 	name := render.Printable(m.Schema.Name)
-	if earlier, ok := s.latest[name]; ok && earlier.generation != m.Generation {
+	id := name + " " + s.clock.Node
+	if earlier, ok := s.latest[id]; ok && earlier.generation != m.Generation {
 		s.total.Merge(earlier.stacks)
 	}
 	now := snapshot{generation: m.Generation, stacks: new(profile.Profile)}
@@ -158,12 +168,15 @@ func (s *samples) addMap(m *event.Map) {
 			_ = s.status.Write(&event.Message{Level: event.Warning, Text: name + " has values below 0 or above 2^63, which a profile cannot show; their stacks are left out"})
 		}
 		if weight > 0 {
-			s.labels, s.user, s.kernel = s.labels[:0], s.user[:0], s.kernel[:0]
+			s.beginStack()
 			s.addKey(scope, m.Schema.Key.Value(row.Key))
 			now.stacks.Add(profile.Measure{Name: name, Unit: unit}, s.stack(), weight)
 		}
 	}
-	s.latest[name] = now
+	if s.latest[id] = now; m.Final { // no later one replaces it
+		s.total.Merge(now.stacks)
+		s.latest[id] = snapshot{stacks: new(profile.Profile)}
+	}
 }
 
 // units holds the last words of maps' names that say what their values are.

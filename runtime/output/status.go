@@ -33,6 +33,9 @@ func newStatus(next event.Sink, options Options) *statusSink {
 // Write implements event.Sink.
 func (s *statusSink) Write(e event.Event) error {
 	if line := s.describe(e); line != nil {
+		if node := s.printer.Clock.Node; node != "" {
+			line = prefixLines(line, 0, render.Printable(node)+" ")
+		}
 		// Data that came first is shown first. A standard error that fails leaves no way to say so.
 		err := s.Flush()
 		_, _ = s.options.Stderr.Write(line)
@@ -62,6 +65,9 @@ func (s *statusSink) describe(e event.Event) []byte {
 	case *event.Message:
 		if e.Level == event.Note && s.options.Quiet || e.Level == event.Warning && s.options.NoWarnings {
 			return nil
+		}
+		if e.Level == event.Relayed {
+			return append(render.AppendEscaped(nil, e.Text), '\n')
 		}
 		return diagnostic(e.Place, e.Level, e.Text, e.Hint)
 	case *event.Loss:

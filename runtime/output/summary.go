@@ -14,7 +14,7 @@ import (
 // file travels without standard error, so it carries the losses itself.
 type runSummary struct {
 	clock       event.Clock
-	first, last uint64
+	first, last time.Time
 	// subjects holds the first few probes and maps.
 	subjects []string
 	notes    []string
@@ -40,16 +40,22 @@ func (s *runSummary) observe(e event.Event) {
 }
 
 func (s *runSummary) include(subject string, at uint64) {
-	if len(s.subjects) == 0 {
-		s.first = at
+	moment := s.clock.Time(at)
+	if len(s.subjects) == 0 || moment.Before(s.first) {
+		s.first = moment
 	}
-	s.first, s.last = min(s.first, at), max(s.last, at)
+	if moment.After(s.last) {
+		s.last = moment
+	}
 	if len(s.subjects) < mostSubjects && !slices.Contains(s.subjects, subject) {
 		s.subjects = append(s.subjects, subject)
 	}
 }
 
 func (s *runSummary) note(text string) {
+	if s.clock.Node != "" {
+		text = s.clock.Node + ": " + text
+	}
 	if text = render.Printable(text); len(s.notes) < mostNotes && !slices.Contains(s.notes, text) {
 		s.notes = append(s.notes, text)
 	}
@@ -64,9 +70,9 @@ func (s *runSummary) subject() string {
 }
 
 func (s *runSummary) title() string {
-	return fmt.Sprintf("%s at %s", s.subject(), s.clock.Time(s.last).UTC().Format(time.DateTime+" MST"))
+	return fmt.Sprintf("%s at %s", s.subject(), s.last.UTC().Format(time.DateTime+" MST"))
 }
 
 func (s *runSummary) span() (time.Time, time.Duration) {
-	return s.clock.Time(s.first), time.Duration(s.last - s.first)
+	return s.first, s.last.Sub(s.first)
 }

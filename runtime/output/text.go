@@ -16,6 +16,13 @@ type textSink struct {
 	printer  render.Printer
 	ending   bool // the maps at exit have begun
 	terminal *os.File
+	// window is the last whose time has been printed.
+	window windowID
+}
+
+type windowID struct {
+	node string
+	end  uint64
 }
 
 func newText(w io.Writer, options Options) event.Sink { return newTextSink(w, options) }
@@ -30,6 +37,7 @@ func newTextSink(w io.Writer, options Options) *textSink {
 
 // Write implements event.Sink.
 func (s *textSink) Write(e event.Event) error {
+	start := len(s.data)
 	switch e := e.(type) {
 	case *event.Record:
 		switch e.Schema.Action {
@@ -47,18 +55,31 @@ func (s *textSink) Write(e event.Event) error {
 	case *event.Clock:
 		s.printer.Clock = *e
 	}
+	if node := s.printer.Clock.Node; node != "" {
+		s.data = prefixLines(s.data, start, render.Printable(node)+" ")
+	}
 	return s.added()
 }
+
+func (s *textSink) renderer() *render.Printer { return &s.printer }
 
 // Flush implements event.Sink.
 func (s *textSink) Flush() error {
 	if s.terminal != nil {
-		s.printer.Width = cmp.Or(terminalWidth(s.terminal), s.printer.Width)
+		width, _ := terminalSize(s.terminal)
+		s.printer.Width = cmp.Or(width, s.printer.Width)
 	}
 	return s.buffer.Flush()
 }
 
 func (s *textSink) writeMap(m *event.Map) {
+	if id := (windowID{s.printer.Clock.Node, m.Time}); m.Window && id != s.window {
+		if s.written || len(s.data) > 0 {
+			s.data = append(s.data, '\n')
+		}
+		s.window, s.ending = id, s.ending || m.Final
+		s.data = append(s.printer.Clock.Time(m.Time).In(s.printer.Zone).AppendFormat(s.data, "15:04:05.000"), '\n')
+	}
 	start := len(s.data)
 	// A blank line sets the last maps apart from what came before, such as ^C.
 	if m.Final && !s.ending && (s.written || start > 0 || s.printer.Width > 0) {

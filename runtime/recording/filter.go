@@ -1,6 +1,7 @@
 package recording
 
 import (
+	"cmp"
 	"regexp"
 	"slices"
 	"strings"
@@ -11,19 +12,26 @@ import (
 
 // Filter selects events. Each field that is set must be met, by any one of its
 // values. Maps and the output of commands belong to no probe or process, so only
-// the time range applies to them; messages and losses always pass.
+// the time range applies to them; messages and losses pass whatever is of their node.
 type Filter struct {
 	// Probes and Comms may hold the wildcards * and ?. A probe's pattern may
 	// leave out leading parts, so "vfs_*" selects "kprobe:vfs_read".
 	Probes, Comms []string
 	PIDs          []uint32
+	// Nodes are patterns too, for the machines of a fleet.
+	Nodes []string
 	// The range includes Since, and ends before Until.
 	Since, Until time.Time
 }
 
 // Selector returns a function that must see every event of one stream in order,
 // and says which of them pass.
-func (f Filter) Selector() func(event.Event) bool {
+func (f Filter) Selector() func(event.Event) bool { return f.selector("") }
+
+// selector takes the node of a stream that names none.
+func (f Filter) selector(node string) func(event.Event) bool {
+	nodes := wildcards("^", f.Nodes)
+	onNode := len(f.Nodes) == 0 || nodes.MatchString(node)
 	probes, comms := wildcards("(^|:)", f.Probes), wildcards("^", f.Comms)
 	probeMatches := map[*event.Schema]bool{}
 	var clock event.Clock
@@ -40,9 +48,13 @@ func (f Filter) Selector() func(event.Event) bool {
 		return matches
 	}
 	return func(e event.Event) bool {
+		if changed, isClock := e.(*event.Clock); isClock {
+			clock, onNode = *changed, len(f.Nodes) == 0 || nodes.MatchString(cmp.Or(changed.Node, node))
+		}
+		if !onNode {
+			return false
+		}
 		switch e := e.(type) {
-		case *event.Clock:
-			clock = *e
 		case *event.Map:
 			latest = e.Time
 			return inRange()

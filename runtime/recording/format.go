@@ -55,6 +55,7 @@ const (
 const (
 	mapFinal    = 1 << iota
 	mapInRecord // the map is a value of the next record
+	mapWindow
 )
 
 func appendNumbers(dst []byte, numbers ...uint64) []byte {

@@ -208,7 +208,7 @@ func (r *Reader) takeMap(item []byte) (event.Event, error) {
 		return nil, errNoSchema
 	}
 	m := &event.Map{
-		Schema: r.mapSchemas[schema], Final: flags&mapFinal != 0, Entries: r.entries,
+		Schema: r.mapSchemas[schema], Final: flags&mapFinal != 0, Window: flags&mapWindow != 0, Entries: r.entries,
 		Time: f.number(), Generation: uint32(f.number()), Top: f.number(), Div: f.number(),
 	}
 	r.entries = nil

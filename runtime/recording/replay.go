@@ -13,43 +13,73 @@ import (
 // Replay writes to sink the events that pass the filter, and does not close it.
 // That a recording was cut short is no error, but a last event that says so.
 func (r *Reader) Replay(sink event.Sink, filter Filter) error {
-	passes := filter.Selector()
-	bySource := len(filter.Probes)+len(filter.PIDs)+len(filter.Comms) > 0
-	var records, kept uint64
-	var unfiltered bool
-	e, err := r.Next()
-	for ; err == nil; e, err = r.Next() {
+	for replay := r.newReplay(filter, r.header.Host.Name); ; {
+		e, err := replay.next()
+		if errors.Is(err, io.EOF) {
+			return nil
+		}
+		if err == nil {
+			err = sink.Write(e)
+		}
+		if err != nil {
+			return err
+		}
+	}
+}
+
+// replay gives the events that pass a filter, and then what there is to say of the recording and the filter.
+type replay struct {
+	reader        *Reader
+	passes        func(event.Event) bool
+	bySource      bool
+	records, kept uint64
+	unfiltered    bool
+
+	ended    bool
+	cutShort error
+	remarks  []*event.Message
+}
+
+func (r *Reader) newReplay(filter Filter, node string) *replay {
+	return &replay{reader: r, passes: filter.selector(node), bySource: len(filter.Probes)+len(filter.PIDs)+len(filter.Comms) > 0}
+}
+
+func (p *replay) next() (event.Event, error) {
+	for !p.ended {
+		e, err := p.reader.Next()
+		if errors.Is(err, ErrCutShort) || errors.Is(err, io.EOF) {
+			p.end(err)
+			break
+		} else if err != nil {
+			return nil, err
+		}
 		_, isRecord := e.(*event.Record)
-		records += flag(isRecord, 1)
-		if !passes(e) {
-			continue
-		}
-		kept += flag(isRecord, 1)
-		if _, isMap := e.(*event.Map); isMap && bySource {
-			unfiltered = true
-		}
-		if err := sink.Write(e); err != nil {
-			return err
+		if p.records += flag(isRecord, 1); p.passes(e) {
+			_, isMap := e.(*event.Map)
+			p.kept, p.unfiltered = p.kept+flag(isRecord, 1), p.unfiltered || isMap && p.bySource
+			return e, nil
 		}
 	}
-	var remarks []*event.Message
-	if unfiltered {
-		remarks = append(remarks, &event.Message{Level: event.Warning, Text: "maps are shown whole, since only records have a probe, a pid and a comm to filter by"})
-	}
-	if kept == 0 && records > 0 {
-		remarks = append(remarks, &event.Message{Level: event.Warning, Text: fmt.Sprintf("the filters leave out every record, of %d", records)})
-	}
-	if errors.Is(err, ErrCutShort) {
-		remarks = append(remarks, r.cutShort(err))
-	} else if !errors.Is(err, io.EOF) {
-		return err
-	}
-	for _, remark := range remarks {
-		if err := sink.Write(remark); err != nil {
-			return err
+	for len(p.remarks) > 0 {
+		remark := p.remarks[0]
+		if p.remarks = p.remarks[1:]; p.passes(remark) {
+			return remark, nil
 		}
 	}
-	return nil
+	return nil, io.EOF
+}
+
+func (p *replay) end(why error) {
+	p.ended = true
+	if p.unfiltered {
+		p.remarks = append(p.remarks, &event.Message{Level: event.Warning, Text: "maps are shown whole, since only records have a probe, a pid and a comm to filter by"})
+	}
+	if p.kept == 0 && p.records > 0 {
+		p.remarks = append(p.remarks, &event.Message{Level: event.Warning, Text: fmt.Sprintf("the filters leave out every record, of %d", p.records)})
+	}
+	if errors.Is(why, ErrCutShort) {
+		p.cutShort, p.remarks = why, append(p.remarks, p.reader.cutShort(why))
+	}
 }
 
 func (r *Reader) cutShort(cause error) *event.Message {

@@ -176,7 +176,7 @@ func (w *Writer) putMap(m *event.Map, flags uint64) {
 			w.item = w.item[:0]
 		}
 	}
-	w.item = appendNumbers(w.item, number, flags|flag(m.Final, mapFinal), m.Time, uint64(m.Generation), m.Top, m.Div)
+	w.item = appendNumbers(w.item, number, flags|flag(m.Final, mapFinal)|flag(m.Window, mapWindow), m.Time, uint64(m.Generation), m.Top, m.Div)
 	w.put(tagMap, w.item)
 }
 

@@ -44,8 +44,11 @@ func (s *settings) setConstants(spec *ebpf.CollectionSpec, slots, childPID int) 
 		object.VarChild:     uint64(childPID),
 		object.VarSeed:      rand.Uint64(),
 	}
-	if s.Follow || s.PID != 0 {
+	if s.Follow || s.hasProcesses() {
 		constants[object.VarFollow] = 1
+	}
+	if !s.selector().IsEmpty() {
+		constants[object.VarCgroupFilter] = 1
 	}
 	var err error
 	if constants[object.VarPIDNamespace], err = host.PIDNamespace(); err != nil {

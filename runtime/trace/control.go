@@ -36,6 +36,8 @@ type controller struct {
 	abandoned chan struct{}
 	// signals is for the self probes, and mapsWanted for Options.PrintMapsOn.
 	signals, mapsWanted chan os.Signal
+	// windows holds the one that has ended and is not printed yet.
+	windows chan window
 	// live is set if the probes were turned on.
 	live bool
 	// targetEnded is set if the command or process had ended when the run stopped.
@@ -127,7 +129,7 @@ func (c *controller) trace() {
 		c.fire(s)
 	}
 	recurring := slices.ContainsFunc(c.probes.sites, func(s *runSite) bool { return !s.once() && s.Kind != probe.Iter })
-	if !recurring && c.target.pid == 0 && c.options.Duration == 0 {
+	if !recurring && c.target.exited == nil && c.options.Duration == 0 {
 		return
 	}
 
@@ -137,6 +139,9 @@ func (c *controller) trace() {
 	background.Go(func() { c.snapshots.readAhead(c.stop.raised) })
 	if schedule := c.schedule(); len(schedule) > 0 {
 		background.Go(func() { runTimers(schedule, c.stop.raised) })
+	}
+	if c.options.Interval > 0 {
+		background.Go(c.endWindows)
 	}
 	var deadline <-chan time.Time
 	if c.options.Duration > 0 {

@@ -9,6 +9,7 @@ import (
 	"github.com/ktrace/ktrace/btf/decode"
 	"github.com/ktrace/ktrace/runtime/event"
 	"github.com/ktrace/ktrace/runtime/internal/calls"
+	"github.com/ktrace/ktrace/runtime/internal/metrics"
 	"github.com/ktrace/ktrace/runtime/internal/names"
 	"github.com/ktrace/ktrace/runtime/internal/ring"
 )
@@ -26,6 +27,7 @@ type delivery struct {
 	losses    *losses
 	unwatch   func(address uint64) error
 	stop      *stopSignal
+	metrics   *metrics.Exporter // or nil
 
 	sink  event.Sink
 	clock event.Clock
@@ -150,9 +152,9 @@ func (d *delivery) control(record *event.Record, mapField int) error {
 	fields, p := record.Fields(), printOf(record, mapField)
 	switch record.Schema.Action {
 	case object.ClearMap:
-		return d.maps.store.Clear(p.index, p.generation)
+		return d.retire(p.index, p.generation, d.maps.store.Clear)
 	case object.ZeroMap:
-		return d.maps.store.Zero(p.index, p.generation)
+		return d.retire(p.index, p.generation, d.maps.store.Zero)
 	}
 	snapshot, err := d.snapshots.take(p)
 	if err != nil {

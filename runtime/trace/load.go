@@ -14,6 +14,7 @@ import (
 
 	"github.com/ktrace/ktrace/bpf/diag"
 	"github.com/ktrace/ktrace/bpf/object"
+	"github.com/ktrace/ktrace/internal/container"
 	"github.com/ktrace/ktrace/runtime/internal/host"
 	"github.com/ktrace/ktrace/runtime/internal/names"
 	"github.com/ktrace/ktrace/runtime/internal/stack"
@@ -75,6 +76,10 @@ func (t *Tracer) load(ctx context.Context, obj *object.Object, s *settings) erro
 	if err := s.checkAssumptions(); err != nil {
 		return err
 	}
+	containers, err := openContainers(s, &t.closers)
+	if err != nil {
+		return err
+	}
 	if t.probes, err = findProbes(s, target.childPID()); err != nil {
 		return err
 	}
@@ -92,7 +97,7 @@ func (t *Tracer) load(ctx context.Context, obj *object.Object, s *settings) erro
 	if err := s.setConstants(spec, slots, target.childPID()); err != nil {
 		return err
 	}
-	if t.names, err = openNames(s, spec, target, t.probes, schemas); err != nil {
+	if t.names, err = openNames(s, spec, target, t.probes, schemas, containers); err != nil {
 		return err
 	}
 	t.closers.add(t.names)
@@ -133,13 +138,20 @@ func (t *Tracer) load(ctx context.Context, obj *object.Object, s *settings) erro
 	t.losses = &losses{
 		manifest: s.manifest, missingKeys: s.MissingKeys, probes: t.probes, maps: t.maps, snapshots: snapshots, reader: rings.Reader, names: t.names,
 	}
+	if err := t.losses.cgroups.watch(s, containers, t.maps.created[object.MapFollowed], t.names.Warn, &t.closers); err != nil {
+		return err
+	}
+	exporter, err := t.serveMetrics(s)
+	if err != nil {
+		return err
+	}
 	t.controller = &controller{
 		options: &s.Options, target: target, probes: t.probes, globals: globals, fence: &t.maps.fence, rings: rings, snapshots: snapshots,
-		stop: t.stop, abandoned: make(chan struct{}),
+		stop: t.stop, abandoned: make(chan struct{}), windows: make(chan window, 1),
 	}
 	t.delivery = &delivery{
 		packets: packets, settings: s, reader: rings.Reader, schemas: schemas, maps: t.maps, snapshots: snapshots, names: t.names, losses: t.losses,
-		upkeep: nameUpkeep{names: t.names, reader: rings.Reader, maps: t.maps}, unwatch: t.probes.attached.Unwatch, stop: t.stop,
+		upkeep: nameUpkeep{names: t.names, reader: rings.Reader, maps: t.maps}, unwatch: t.probes.attached.Unwatch, stop: t.stop, metrics: exporter,
 	}
 	return target.markFollowed(&s.Options, t.maps.created[object.MapFollowed])
 }
@@ -161,7 +173,7 @@ func privateSpec(shared *ebpf.CollectionSpec) *ebpf.CollectionSpec {
 	return &spec
 }
 
-func openNames(s *settings, spec *ebpf.CollectionSpec, target *target, probes *probes, schemas *schemas) (*names.Live, error) {
+func openNames(s *settings, spec *ebpf.CollectionSpec, target *target, probes *probes, schemas *schemas, containers *container.Tracker) (*names.Live, error) {
 	options := stack.Options{
 		Use: probes.stackUse(), Mode: s.Stacks, Vmlinux: s.Vmlinux, DebugDirs: s.DebugDirs,
 		Demangle: s.config.Demangle, DebugInfo: s.config.ShowDebugInfo, Kernel: s.Finder.Kernel(), Log: s.Log, Status: s.Status,
@@ -173,7 +185,7 @@ func openNames(s *settings, spec *ebpf.CollectionSpec, target *target, probes *p
 	if s.Follow || s.PID != 0 || onlyCommand {
 		options.PID = target.pid
 	}
-	live, err := names.Open(options)
+	live, err := names.Open(options, containers)
 	if err != nil {
 		return nil, err
 	}

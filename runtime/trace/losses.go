@@ -24,6 +24,8 @@ const (
 	cpuUnsampled    object.CounterKind = "cpu_unsampled"
 	speculationFull object.CounterKind = "speculation_full"
 	symbolsLost     object.CounterKind = "symbols_lost"
+	cgroupEarly     object.CounterKind = "cgroup_early"
+	cgroupUnplaced  object.CounterKind = "cgroup_unplaced"
 )
 
 // A wording describes one kind of loss. In text, {n} is the count, {s} and
@@ -97,6 +99,11 @@ var wordings = map[object.CounterKind]wording{
 		"start the trace again after a suspend, or after CPUs are added",
 	},
 	speculationFull: {"{n} record{s} {were} dropped, because speculate() had no room for them", "print less between speculate() and commit()"},
+	cgroupEarly: {
+		"{n} firing{s} in new containers {were} missed, in the moment before ktrace had read their names",
+		"that is usually the runtime's own setup; --cgroup with a cgroup around them misses none",
+	},
+	cgroupUnplaced: {"{n} matching cgroup{s} {were} not traced, because too many match", "choose a cgroup around them with --cgroup"},
 	symbolsLost: {
 		"{n} notice{s} of new code {were} lost, so some addresses may lack names or have stale ones",
 		"trace fewer processes, with -p or --follow",
@@ -113,6 +120,7 @@ type losses struct {
 	snapshots *snapshots
 	reader    *ring.Reader
 	names     *names.Live
+	cgroups   cgroupFilter
 
 	// Delivery keeps these. late counts the records that came after a later one.
 	faults       faults
@@ -126,11 +134,7 @@ func (l *losses) list() []*event.Loss {
 		if counter.Kind == object.MissingKey && !l.missingKeys {
 			continue
 		}
-		var place string
-		if counter.Span != nil {
-			place = l.manifest.Sources.Place(*counter.Span).String()
-		}
-		list.add(counter.Kind, l.maps.globals.counters[i].Load(), place, counter.Subject)
+		list.add(counter.Kind, l.maps.globals.counters[i].Load(), l.placeOf(counter), counter.Subject)
 	}
 	for i, m := range l.manifest.Maps {
 		list.add(object.MapFull, l.maps.store.Uncarried(i), "", m.Name)
@@ -147,12 +151,36 @@ func (l *losses) list() []*event.Loss {
 	}
 	list.add(speculationFull, l.speculations.dropped.Load(), "", "")
 	list.add(outOfOrder, l.late.Load(), "", "")
+	list.add(cgroupEarly, l.cgroups.early.Load(), "", "")
+	list.add(cgroupUnplaced, l.cgroups.unplaced.Load(), "", "")
 	list.add(symbolsLost, l.names.Lost(), "", "")
 	addIncompleteStacks(&list, l.names)
 	for _, loss := range list {
 		l.word(loss)
 	}
 	return list
+}
+
+// counters is list, with a count of 0 for each of the script's counters that has none yet.
+func (l *losses) counters() []*event.Loss {
+	list := l.list()
+	for _, counter := range l.manifest.Counters {
+		zero := event.Loss{Kind: string(counter.Kind), Place: l.placeOf(counter), Subject: counter.Subject}
+		isSame := func(loss *event.Loss) bool {
+			return loss.Kind == zero.Kind && loss.Place == zero.Place && loss.Subject == zero.Subject
+		}
+		if (counter.Kind != object.MissingKey || l.missingKeys) && !slices.ContainsFunc(list, isSame) {
+			list = append(list, &zero)
+		}
+	}
+	return list
+}
+
+func (l *losses) placeOf(counter object.Counter) string {
+	if counter.Span == nil {
+		return ""
+	}
+	return l.manifest.Sources.Place(*counter.Span).String()
 }
 
 type lossList []*event.Loss

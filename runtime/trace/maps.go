@@ -6,6 +6,8 @@ import (
 	"fmt"
 	"math"
 	"runtime"
+	"slices"
+	"strings"
 
 	"github.com/KimMachineGun/automemlimit/memlimit"
 	"github.com/cilium/ebpf"
@@ -95,6 +97,16 @@ func createMaps(s *settings, spec *ebpf.CollectionSpec, schemas []*event.MapSche
 	}
 	opened.add(m.store)
 	return m, nil
+}
+
+// byName returns the maps' indexes in the order in which they are printed.
+func (m *scriptMaps) byName() []int {
+	order := make([]int, len(m.declared))
+	for i := range order {
+		order[i] = i
+	}
+	slices.SortFunc(order, func(a, b int) int { return strings.Compare(m.declared[a].Name, m.declared[b].Name) })
+	return order
 }
 
 func (m *scriptMaps) current(index int) (*event.Map, error) {

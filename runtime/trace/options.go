@@ -33,8 +33,18 @@ type Options struct {
 	Command []string
 	// PID limits the probes to one process, whose exit ends the run.
 	PID int
+	// PIDs is PID for several processes. The run ends when all have.
+	PIDs []int
 	// Follow limits the probes to Command or PID, and its descendants.
 	Follow bool
+	// Cgroups, Containers and Pods hold globs that limit the probes, also to what starts later.
+	// Each list that is not empty must be met. A pod is "namespace/name".
+	Cgroups, Containers, Pods []string
+
+	// Interval, unless it is 0, is how often the aggregates are sent and cleared. Listen is the
+	// "host:port" on which the maps are served as Prometheus's metrics. Both need an object that is Watchable.
+	Interval time.Duration
+	Listen   string
 
 	// Duration and Count end the run after a time, or after so many records from probes other than begin and end.
 	Duration time.Duration
@@ -77,20 +87,36 @@ type Options struct {
 	Live func()
 }
 
-// NewFinder returns a finder that looks for programs as the Command or PID sees them.
+// NewFinder returns a finder that looks for programs as the Command, the processes or the containers see them.
 func (o *Options) NewFinder() *find.Finder {
 	options := find.Options{PID: o.PID, DebugDirs: o.DebugDirs, Status: o.Status}
 	if len(o.Command) > 0 {
 		options.Command = o.Command[0]
 	}
+	if pids := slices.Clone(o.PIDs); len(pids) > 0 {
+		options.Within = func() ([]int, error) { return pids, nil }
+	} else if selector := o.selector(); !selector.IsEmpty() && o.PID == 0 && len(o.Command) == 0 {
+		options.Within = func() ([]int, error) { return processesIn(selector) }
+	}
 	return find.New(options)
 }
 
+// hasProcesses reports whether the run is about some that are running already.
+func (o *Options) hasProcesses() bool { return o.PID != 0 || len(o.PIDs) > 0 }
+
 func (o *Options) check(manifest *object.Manifest) error {
 	switch {
-	case len(o.Command) > 0 && o.PID != 0:
+	case len(o.Command) > 0 && o.hasProcesses():
 		return errors.New("a run takes a command (-c) or a process (-p), not both")
-	case o.Follow && len(o.Command) == 0 && o.PID == 0:
+	case o.PID != 0 && len(o.PIDs) > 0:
+		return errors.New("a run takes PID or PIDs, not both")
+	case o.Interval < 0:
+		return errors.New("--interval must not be negative")
+	case (o.Interval != 0 || o.Listen != "") && !manifest.Watchable:
+		return errors.New("the script was not compiled for --interval or --listen: compile it again")
+	case o.Interval != 0 && !slices.ContainsFunc(manifest.Maps, func(m object.Map) bool { return m.Windowed }):
+		return errors.New("--interval prints and clears aggregates, such as @[comm] = count(), and the script has none")
+	case o.Follow && len(o.Command) == 0 && !o.hasProcesses():
 		return errors.New("--follow needs a command (-c) or a process (-p) to follow")
 	case o.Depth < NoPointers || o.Depth > decode.MaxDepth:
 		return fmt.Errorf("--depth must be from 0 to %d", decode.MaxDepth)

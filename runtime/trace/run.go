@@ -1,15 +1,15 @@
 package trace
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"iter"
-	"slices"
-	"strings"
 
 	"golang.org/x/sys/unix"
 
+	"github.com/ktrace/ktrace/internal/proc"
 	"github.com/ktrace/ktrace/runtime/event"
 	"github.com/ktrace/ktrace/runtime/internal/child"
 )
@@ -40,7 +40,9 @@ func (t *Tracer) Run(ctx context.Context, sink event.Sink) error {
 	// blocks holds up neither the timers nor the stop.
 	finished := make(chan error)
 	go func() { finished <- c.run() }()
-	var mapsDue <-chan struct{}
+	var mapsDue, windowDue <-chan struct{}
+	var ended []window // the one that waits for windowDue
+	windows := c.windows
 	for {
 		var err error
 		select {
@@ -50,7 +52,18 @@ func (t *Tracer) Run(ctx context.Context, sink event.Sink) error {
 			mapsDue = d.reader.Sync() // after the events so far
 		case <-mapsDue:
 			mapsDue, err = nil, d.printMaps(false)
+		case w := <-windows:
+			ended, windows, windowDue = []window{w}, nil, d.reader.Sync()
+		case <-windowDue:
+			err = d.printWindow(ended[0])
+			ended, windows, windowDue = nil, c.windows, nil
 		case err := <-finished:
+			if len(c.windows) > 0 {
+				ended = append(ended, <-c.windows)
+			}
+			for _, w := range ended {
+				err = cmp.Or(err, d.printWindow(w))
+			}
 			if err != nil {
 				return errors.Join(err, sink.Flush())
 			}
@@ -104,7 +117,7 @@ func (d *delivery) announce(probes int) error {
 
 // finish sends what follows the last record. ended is the command, if it ended by itself.
 func (d *delivery) finish(ended *child.Child) error {
-	if d.config.PrintMapsOnExit {
+	if d.config.PrintMapsOnExit || d.Interval > 0 {
 		if err := d.printMaps(true); err != nil {
 			return err
 		}
@@ -132,17 +145,15 @@ func (d *delivery) finish(ended *child.Child) error {
 
 // printMaps sends every map that is not empty, in the order of their names.
 func (d *delivery) printMaps(final bool) error {
-	order := make([]int, len(d.manifest.Maps))
-	for i := range order {
-		order[i] = i
-	}
-	slices.SortFunc(order, func(a, b int) int { return strings.Compare(d.manifest.Maps[a].Name, d.manifest.Maps[b].Name) })
-	for _, index := range order {
+	now := proc.Now()
+	for _, index := range d.maps.byName() {
 		snapshot, err := d.maps.current(index)
 		if err != nil {
 			return err
 		}
-		if snapshot.Final = final; len(snapshot.Entries) > 0 {
+		// The last window ends with the run.
+		snapshot.Time, snapshot.Final, snapshot.Window = now, final, final && d.Interval > 0 && snapshot.Schema.Windowed
+		if len(snapshot.Entries) > 0 && (!final || snapshot.Window || d.config.PrintMapsOnExit) {
 			if err := d.sink.Write(snapshot); err != nil {
 				return err
 			}

@@ -99,7 +99,7 @@ func expectedCode(s *settings, sites []*runSite) (files []string, pids []int) {
 			programs = append(programs, site.Target)
 		}
 	}
-	if pids = slices.Clone(s.UnwindPIDs); s.PID != 0 {
+	if pids = slices.Concat(s.UnwindPIDs, s.PIDs); s.PID != 0 {
 		pids = append(pids, s.PID)
 	}
 	return s.Finder.WithLibraries(programs), pids

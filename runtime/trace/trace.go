@@ -36,6 +36,7 @@ type Tracer struct {
 	controller *controller
 	delivery   *delivery
 
+	address string // of the metrics
 	started atomic.Bool
 	stop    *stopSignal
 	closers closers

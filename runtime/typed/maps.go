@@ -83,6 +83,8 @@ func aggregate(s *event.MapSchema, row event.Entry) any {
 	switch {
 	case s.Aggregate == object.Hist || s.Aggregate == object.LHist:
 		return s.Buckets(nil, row)
+	case s.Aggregate == object.Quantiles:
+		return s.Quantiles(row)
 	case s.Aggregate == object.TSeries:
 		return s.Points(row)
 	case s.Aggregate == object.Stats && s.IsSigned():

@@ -2,10 +2,22 @@
 
 #define KT_PID_LIMIT (1 << 22)
 
-KT_CONSTANT kt_follow;
+KT_CONSTANT kt_follow, kt_cgroup_filter;
+
+KT_HELPER(123, u64, kt_ancestor_cgroup, int level);
+
+// The cgroups that a run is about, each with all that lies inside it. Ids only rise, so one above decided is
+// new, and user space has yet to read its name. What fires in it meanwhile is counted, in case it is chosen.
+enum { KT_CGROUP_BUCKET_BITS = 10, KT_CGROUP_WAYS = 4, KT_NEW_CGROUPS = 1024, KT_CGROUP_LEVELS = 32 };
+struct kt_cgroup_set {
+	u64 chosen[1 << KT_CGROUP_BUCKET_BITS][KT_CGROUP_WAYS];
+	u64 decided;
+	u64 early[KT_NEW_CGROUPS];
+};
 
 struct kt_pid_set {
 	u64 words[KT_PID_LIMIT / 64];
+	struct kt_cgroup_set cgroups;
 };
 KT_MAP(kt_followed, KT_ARRAY, u32, struct kt_pid_set, 1, KT_MMAPABLE);
 
@@ -22,10 +34,34 @@ KT_INLINE bool kt_is_followed(u32 pid)
 	return word && *word >> pid % 64 & 1;
 }
 
+// kt_in_chosen_cgroup is global so that the verifier checks what follows it once, and not for each way out.
+KT_GLOBAL int kt_in_chosen_cgroup(void)
+{
+	u32 zero = 0;
+	struct kt_pid_set *set = bpf_map_lookup_elem(&kt_followed, &zero);
+	if (!kt_cgroup_filter || !set)
+		return 0;
+	volatile struct kt_cgroup_set *cgroups = &set->cgroups;
+	u64 own = 0, decided = cgroups->decided;
+#pragma nounroll
+	for (int level = 0; level < KT_CGROUP_LEVELS; level++) {
+		u64 id = kt_ancestor_cgroup(level);
+		if (!id)
+			break;
+		volatile u64 *bucket = cgroups->chosen[id * 0x9e3779b97f4a7c15ULL >> (64 - KT_CGROUP_BUCKET_BITS)];
+		if (bucket[0] == id || bucket[1] == id || bucket[2] == id || bucket[3] == id)
+			return 1;
+		own = id;
+	}
+	if (own > decided)
+		__sync_fetch_and_add(&cgroups->early[own % KT_NEW_CGROUPS], 1);
+	return 0;
+}
+
 // kt_wanted says whether a probe that the kernel fired should run.
 KT_INLINE bool kt_wanted(void)
 {
-	return kt_state == KT_LIVE && (!kt_follow || kt_is_followed(kt_pid()));
+	return kt_state == KT_LIVE && (!kt_follow || kt_is_followed(kt_pid())) && (!kt_cgroup_filter || kt_in_chosen_cgroup());
 }
 
 // A new process takes its parent's bit, so a pid that is used again needs no clearing at exit.

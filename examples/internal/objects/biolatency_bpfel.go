@@ -155,4 +155,4 @@ func _BiolatencyClose(closers ...io.Closer) error {
 //go:embed biolatency_bpfel.o
 var _BiolatencyBytes []byte
 
-// SHA-256 of the generated C, then the object: 69d4b2d8251e4195fd1d4c5ed9acd8d38c215e2b8fb2347003140f0ab686bd15
+// SHA-256 of the generated C, then the object: f2b17a33339ef03349d1959db45684ece04b04f6fc2a12a101bc3cc4949c2b4d

@@ -191,4 +191,4 @@ func _CallsClose(closers ...io.Closer) error {
 //go:embed calls_bpfel.o
 var _CallsBytes []byte
 
-// SHA-256 of the generated C, then the object: f1b963a23a75941ebd352e4385a270da0d5c33bd453006191180941c120efed4
+// SHA-256 of the generated C, then the object: 8afd16c0e504704145ec2944f651b668b8024cc4461b5d09529793065c9ef8f3

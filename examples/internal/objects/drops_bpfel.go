@@ -139,4 +139,4 @@ func _DropsClose(closers ...io.Closer) error {
 //go:embed drops_bpfel.o
 var _DropsBytes []byte
 
-// SHA-256 of the generated C, then the object: f2d06b24ad9973607bbb86fe64a14b73c4f8e1775f8b43beedc6744b36561ae5
+// SHA-256 of the generated C, then the object: 1ede6d87b012e2b5bb61eca6bceeb2b9ce3ad055c7849cf2e13525b34da2866c

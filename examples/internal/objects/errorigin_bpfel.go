@@ -167,4 +167,4 @@ func _ErroriginClose(closers ...io.Closer) error {
 //go:embed errorigin_bpfel.o
 var _ErroriginBytes []byte
 
-// SHA-256 of the generated C, then the object: 897bab2b7b5d2c42d9327b12678f4611cebc25dacc6ae6bfbb1b7c6a6c85f646
+// SHA-256 of the generated C, then the object: 8786f4d95aab0cb6e91a16bcd706f76406d3b897d829274357f48e98e4a93bd5

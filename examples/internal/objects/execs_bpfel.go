@@ -151,4 +151,4 @@ func _ExecsClose(closers ...io.Closer) error {
 //go:embed execs_bpfel.o
 var _ExecsBytes []byte
 
-// SHA-256 of the generated C, then the object: ed0fdc3e8df6b857fdb0cb6494964ef6ca1cd4110360956d0960d3c2f4218834
+// SHA-256 of the generated C, then the object: d3fa01b42c78d7aed04cedaf1ff22c4cf90cebed7d4d55e7a09365720522efcc

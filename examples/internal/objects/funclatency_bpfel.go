@@ -175,4 +175,4 @@ func _FunclatencyClose(closers ...io.Closer) error {
 //go:embed funclatency_bpfel.o
 var _FunclatencyBytes []byte
 
-// SHA-256 of the generated C, then the object: d4d8d2d9e2863d9f4b401ae6d423e01cdccc239b1e04700aa70f203165dda1a3
+// SHA-256 of the generated C, then the object: b9a092403c1b5d53b0ca09a1deb157c824368ff881e673224c09aaa66ef4ce49

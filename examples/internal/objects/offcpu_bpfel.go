@@ -147,4 +147,4 @@ func _OffcpuClose(closers ...io.Closer) error {
 //go:embed offcpu_bpfel.o
 var _OffcpuBytes []byte
 
-// SHA-256 of the generated C, then the object: bafef056a2bdcf52391bdb28c1349ab5ea12d7a7067abf45e031783d70ee5616
+// SHA-256 of the generated C, then the object: e2f5a9d54a120d4167db3a238d31442f2906753dfbc33a51d64bbcaadd8a942d

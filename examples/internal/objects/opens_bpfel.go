@@ -155,4 +155,4 @@ func _OpensClose(closers ...io.Closer) error {
 //go:embed opens_bpfel.o
 var _OpensBytes []byte
 
-// SHA-256 of the generated C, then the object: d1f91c44bd2c6f9c26644245e7031da17aa6a4e05d47d7197844c6b8b57e2d04
+// SHA-256 of the generated C, then the object: b524df00240310197dea2409f05b8aede50143404f1d1178237ec99dd50b5b62

@@ -143,4 +143,4 @@ func _ProfileClose(closers ...io.Closer) error {
 //go:embed profile_bpfel.o
 var _ProfileBytes []byte
 
-// SHA-256 of the generated C, then the object: f2c718940db758fd4f41fd4369e9ec0523f0ff9c40fcc725f4aa881d74bdc743
+// SHA-256 of the generated C, then the object: ea95603f4e63e1eee669d03cc514a81ddea8f81b2a4f6d12b5babffc5ef91e71

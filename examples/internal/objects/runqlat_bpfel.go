@@ -155,4 +155,4 @@ func _RunqlatClose(closers ...io.Closer) error {
 //go:embed runqlat_bpfel.o
 var _RunqlatBytes []byte
 
-// SHA-256 of the generated C, then the object: b69a101d00262916d70356e15beda48df34fa431b643883d5fdc02652f1d74fc
+// SHA-256 of the generated C, then the object: 211ba1d96639973781c9da4a721d0a0880a03f9a6869348243f5761a33b43893

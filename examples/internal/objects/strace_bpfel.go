@@ -163,4 +163,4 @@ func _StraceClose(closers ...io.Closer) error {
 //go:embed strace_bpfel.o
 var _StraceBytes []byte
 
-// SHA-256 of the generated C, then the object: 692bef4f73bd5f5945db30a2c39794dd3b3353f12e7f5186f7fb6779b82580c8
+// SHA-256 of the generated C, then the object: 211de719ca91e327fe818c8b2b303653a644cf5f1c4c3586ee693a9f3502ca80

@@ -151,4 +151,4 @@ func _SyscallsClose(closers ...io.Closer) error {
 //go:embed syscalls_bpfel.o
 var _SyscallsBytes []byte
 
-// SHA-256 of the generated C, then the object: 883a3c709901e7d5bcdfe049f485c3d7544923fb46cd08367c80dca5ad5573a0
+// SHA-256 of the generated C, then the object: 7677dc1c5c73d10be3820e950618137b0e4b6b1d9bb89f366c0eef61944f9cd4

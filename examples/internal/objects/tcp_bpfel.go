@@ -155,4 +155,4 @@ func _TcpClose(closers ...io.Closer) error {
 //go:embed tcp_bpfel.o
 var _TcpBytes []byte
 
-// SHA-256 of the generated C, then the object: 01d35fd0492dbc5e08fae1147174c53262103dd41e3e03f161b9b1756275229f
+// SHA-256 of the generated C, then the object: cbda65cd7164e5f120eb999578f960fbd9301d26e82a3ee198de96e432644900

@@ -143,4 +143,4 @@ func _KtraceClose(closers ...io.Closer) error {
 //go:embed ktrace_bpfel.o
 var _KtraceBytes []byte
 
-// SHA-256 of the generated C, then the object: cde4588e11422a2d182fde7bac051db13a46faadf29c5a4efaeaee1bd3d083d2
+// SHA-256 of the generated C, then the object: 772642a4fdb88f05e44a654767d1bc88c16395dd93f7bf944ad56dd0f381111f

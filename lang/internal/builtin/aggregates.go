@@ -52,6 +52,15 @@ var aggregates = []Builtin{
 		Output:  "@:\n[20, 30)               1 |@@@@@@@@@@@@@@@@@@@@@@@@@@@@@@@@@@@@@@@@@@@@@@@@@@@@|\n",
 	},
 	{
+		Name: "quantiles", Signatures: sigs("@map = quantiles(int64 n)"), MinArgs: 1, MaxArgs: 1,
+		Lower: func(c Call) ir.Expr {
+			return sampleOf(object.Aggregation{Aggregate: object.Quantiles, Bits: object.QuantileBits, HasTotal: true}, integer(c, 0))
+		},
+		Doc:     "Gives p50, p90, p99 and p99.9 [to within 1.6%](watching.md#quantiles), and the count and the maximum exactly.",
+		Example: `begin { for ($i : 0..50) { @ = quantiles($i + 1) } exit() }`,
+		Output:  "@: { .count = 50, .p50 = 25, .p90 = 45, .p99 = 50, .p99.9 = 50, .max = 50 }\n",
+	},
+	{
 		Name: "tseries", Signatures: sigs("@map = tseries(int64 n, const int interval_ns, const int intervals, const string how = \"\")"), MinArgs: 3, MaxArgs: 4, Lower: tseries,
 		Doc:     "Keeps a value for each of the last intervals, up to 1,000 of them: the last one given, or their `avg`, `max`, `min` or `sum`.",
 		Example: `interval:10ms { @ = tseries(rand % 10, 100ms, 20, "max") }`,

@@ -79,6 +79,15 @@ var tasks = []Builtin{
 		Doc: "The id of the current thread's version 2 cgroup.", Example: `profile:hz:99 { @[cgroup] = count() }`,
 	},
 	{
+		Name: "container", Signatures: sigs("container"), Lower: byCgroup("container"),
+		Doc:     "The name of the current thread's [container](containers.md) or systemd service, which is looked up when it is printed. It is empty outside any.",
+		Example: `profile:hz:99 { @[container] = count() }`,
+	},
+	{
+		Name: "pod", Signatures: sigs("pod"), Lower: byCgroup("pod"),
+		Doc: "The current thread's Kubernetes pod as `namespace/name`, in the same way.", Example: `profile:hz:99 { @[pod, container] = count() }`,
+	},
+	{
 		Name: "cgroupid", Signatures: sigs("uint64 cgroupid(const string path)"), MinArgs: 1, MaxArgs: 1, Lower: bound(object.BindCgroup),
 		Doc:     "The id of the version 2 cgroup at a path, which is looked up at the start.",
 		Example: `profile:hz:99 /cgroup == cgroupid("/sys/fs/cgroup/system.slice")/ { @ = count() }`,
@@ -125,6 +134,10 @@ func bound(kind object.BindingKind) func(Call) ir.Expr {
 // nameOf makes a number print as its name. The mark is that of a row in internal/named.
 func nameOf(mark object.Mark, number ir.Expr, text string) ir.Expr {
 	return &ir.Convert{Typed: ir.Typed{T: &ir.Type{Kind: ir.Marked, Mark: mark, Text: text}}, X: number}
+}
+
+func byCgroup(mark object.Mark) func(Call) ir.Expr {
+	return func(Call) ir.Expr { return nameOf(mark, ir.C(ir.Uint64, "helpers.h", "kt_cgroup_id()"), "") }
 }
 
 func cgroupPath(c Call) ir.Expr {

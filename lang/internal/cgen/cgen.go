@@ -80,6 +80,7 @@ func draft(script *ir.Script, known lessons) (u *unit, learnt lessons) {
 		if needed := m.neededGuard(); needed != unguarded {
 			learnt.guards[source] = needed
 		}
+		u.manifest.Maps[m.index].Scratch = m.entry.Aggregate == object.Plain && m.Read && slices.Contains(m.uses.verbs, verbDelete)
 	}
 	return u, learnt
 }

@@ -33,6 +33,9 @@ func (u *unit) declareMap(source *ir.Map) {
 		Declared: source.Entries > 0, Walked: source.Walked, Cleared: source.Cleared,
 		Additive: source.Added && !source.Assigned, Aggregation: source.Value.Aggregation,
 	}
+	if u.manifest.Watchable {
+		m.makeWatchable()
+	}
 	m.digested = m.Key != nil && (m.Key.HasLong() || m.Key.Storage() > mostDirectKey)
 	if m.Value.Kind == ir.Aggregate {
 		m.entry.Signed = m.Value.Elem.Signed && !m.Value.Elem.Flexible
@@ -61,12 +64,19 @@ func (u *unit) declareMap(source *ir.Map) {
 		m.Name, m.entry.Symbol, key, value, kind, keyType, max(m.Entries, 1), flags))
 }
 
-func (m *bpfMap) isArray() bool { return m.entry.Sharded && !m.Cleared }
+// makeWatchable lets user space clear an aggregate, and gives a histogram its sum. A time series has windows of its own.
+func (m *bpfMap) makeWatchable() {
+	e := &m.entry
+	e.Windowed = e.Aggregate != object.Plain && e.Aggregate != object.TSeries || e.Additive && !m.Read
+	e.Cleared, e.HasTotal, e.KeyTexts = e.Cleared || e.Windowed, e.BucketWords() > 0, strings.Join(m.KeyTexts, "\n")
+}
+
+func (m *bpfMap) isArray() bool { return m.entry.Sharded && !m.entry.Cleared }
 
 // keyMembers leaves no gaps, since the kernel compares every byte.
 func (u *unit) keyMembers(m *bpfMap) string {
 	members := ""
-	if m.Cleared || m.Key == nil && !m.entry.Sharded {
+	if m.entry.Cleared || m.Key == nil && !m.entry.Sharded {
 		members = "\tu32 generation;\n"
 	}
 	switch {
@@ -74,7 +84,7 @@ func (u *unit) keyMembers(m *bpfMap) string {
 		return members + "\tu32 cpu;\n"
 	case m.Key == nil:
 		return members
-	case m.Cleared:
+	case m.entry.Cleared:
 		members += "\tu32 pad;\n"
 	}
 	if m.digested {
@@ -191,12 +201,12 @@ func (g *generator) completeKey(m *bpfMap) {
 	switch {
 	case m.entry.Sharded:
 		g.printf("key->cpu = bpf_get_smp_processor_id();")
-	case m.Key == nil && !m.Cleared:
+	case m.Key == nil && !m.entry.Cleared:
 		g.printf("key->generation = 0;")
-	case m.Key != nil && m.Cleared:
+	case m.Key != nil && m.entry.Cleared:
 		g.printf("key->pad = 0;")
 	}
-	if m.Cleared {
+	if m.entry.Cleared {
 		g.printf("key->generation = %s;", m.generation())
 	}
 }

@@ -149,10 +149,8 @@ func (g *generator) aggregate(m *bpfMap, aggregate object.Aggregate, value, samp
 		g.printf("kt_add(%s, 1);", value)
 	case object.Min, object.Max:
 		g.printf("kt_raise(%s, %s, %d);", value, m.rank(aggregate, sample), m.counters)
-	case object.Hist:
-		g.printf("kt_hist(%s, %d, %s, %d);", value, a.Words(), sample, a.Bits)
-	case object.LHist:
-		g.printf("kt_lhist(%s, %d, %s, %s, %s, %s);", value, a.Words(), sample, number(uint64(a.Min)), number(uint64(a.Max)), number(uint64(a.Step)))
+	case object.Hist, object.LHist, object.Quantiles:
+		g.histogram(m, value, sample)
 	case object.TSeries:
 		g.printf("u64 *interval = kt_interval(%s, %d, %s);", value, a.Intervals, number(uint64(a.Interval)))
 		g.aggregate(m, a.Inner, "interval", sample)
@@ -161,6 +159,22 @@ func (g *generator) aggregate(m *bpfMap, aggregate object.Aggregate, value, samp
 		g.printf("kt_add(%s, 1);", value)
 	default:
 		g.printf("kt_sum(%s, %s, %d, %d);", value, sample, bit(m.entry.Signed), g.counter(object.Overflow, &m.Span, m.Name))
+	}
+}
+
+func (g *generator) histogram(m *bpfMap, value, sample string) {
+	a := m.entry.Aggregation
+	buckets := a.BucketWords()
+	if a.Aggregate == object.LHist {
+		g.printf("kt_lhist(%s, %d, %s, %s, %s, %s);", value, buckets, sample, number(uint64(a.Min)), number(uint64(a.Max)), number(uint64(a.Step)))
+	} else {
+		g.printf("kt_hist(%s, %d, %s, %d);", value, buckets, sample, a.Bits)
+	}
+	if a.HasTotal {
+		g.printf("kt_add(&%s[%d], %s);", value, buckets, sample)
+	}
+	if a.Aggregate == object.Quantiles {
+		g.aggregate(m, object.Max, fmt.Sprintf("&%s[%d]", value, buckets+1), sample)
 	}
 }
 
@@ -185,7 +199,7 @@ func (g *generator) mapLen(m *bpfMap) string {
 	name := m.entry.Symbol + "_count"
 	g.declare("function "+name, func() (string, string) {
 		current := "1"
-		if m.Cleared {
+		if m.entry.Cleared {
 			current = "key->generation == " + m.generation()
 		}
 		return name, fmt.Sprintf("static long %s(%s, u64 *count)\n{\n\t*count += %s;\n\treturn 0;\n}\n", name, m.callbackParameters(), current)
@@ -212,7 +226,7 @@ func (g *generator) mapLoop(e *ir.Loop) {
 		}
 	}
 	body := g.callback(m.callbackParameters(), func() {
-		if m.Cleared {
+		if m.entry.Cleared {
 			g.printf("if (key->generation != %s)", m.generation())
 			g.printf("\treturn KT_CONTINUE;")
 		}

@@ -6,6 +6,7 @@ import (
 	"strings"
 
 	"github.com/ktrace/ktrace/bpf/object"
+	"github.com/ktrace/ktrace/internal/named"
 	"github.com/ktrace/ktrace/lang/internal/ir"
 )
 
@@ -93,6 +94,9 @@ func (u *unit) markedType(t *ir.Type) string {
 		return u.typedef(marker, fmt.Sprintf("u8 %%s[%d]", t.Size))
 	case t.Mark.HasText():
 		marker.Number = u.text(t.Text)
+	}
+	if kind, _ := named.KindOf(t.Mark); kind.OfContainers {
+		u.manifest.Containers = true
 	}
 	return u.typedef(marker, "u64 %s")
 }

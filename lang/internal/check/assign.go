@@ -135,6 +135,9 @@ func (c *checker) update(target syntax.Expr, op string, operand func() ir.Expr, 
 func (c *checker) step(e *syntax.Step, u use) ir.Expr {
 	block, before, after := c.update(e.X, e.Op, func() ir.Expr { return ir.Literal(1) }, e.Span())
 	if u == used {
+		if target, isMap := e.X.(*syntax.Map); isMap {
+			c.mapOf(target).Read = true
+		}
 		if block.Result = after; e.Postfix {
 			block.Result = before
 		}

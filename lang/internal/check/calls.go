@@ -122,8 +122,13 @@ func (k *call) Label(i int) string {
 	if labels := k.syntax.Labels; labels != nil && labels[i] != "" {
 		return labels[i]
 	}
-	span := k.c.at(k.given(i).expr.Span())
-	return strings.Join(strings.Fields(k.c.Sources[span.Source].Text[span.Start:span.End]), " ")
+	return k.c.sourceText(k.given(i).expr)
+}
+
+// sourceText returns an expression as it is written, on one line.
+func (c *checker) sourceText(e syntax.Expr) string {
+	span := c.at(e.Span())
+	return strings.Join(strings.Fields(c.Sources[span.Source].Text[span.Start:span.End]), " ")
 }
 
 func (k *call) Parameter(i int) (ir.Expr, bool) {

@@ -76,6 +76,15 @@ func (c *checker) key(m *mapState, e syntax.Expr, span diag.Span) ir.Expr {
 	if e == nil {
 		return nil
 	}
+	if m.KeyTexts == nil {
+		parts := []syntax.Expr{e}
+		if tuple, isTuple := e.(*syntax.Tuple); isTuple {
+			parts = tuple.Elems
+		}
+		for _, part := range parts {
+			m.KeyTexts = append(m.KeyTexts, c.sourceText(part))
+		}
+	}
 	key := c.keyOf(c.value(e), e.Span())
 	if !c.widen(&m.Key, storable(key.Type())) {
 		c.fail(e.Span(), "", "the keys of %s are %s, not %s", m.Name, m.Key, key.Type())
@@ -161,7 +170,6 @@ func (c *checker) updateMap(target *syntax.Map, op string, operand func() ir.Exp
 		c.fail(span, "", "%s cannot be applied to %s, which holds %s", op, m.Name, m.Value)
 	}
 	key := c.key(m, target.Key, target.Span())
-	m.Read = true
 	if op != "+" && op != "-" && op != "&" && op != "|" && op != "^" || m.Value.Kind != ir.Int || y.Type().Kind == ir.Pointer {
 		if key != nil {
 			key = c.hidden(block, "key", key)

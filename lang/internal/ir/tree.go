@@ -52,6 +52,8 @@ type Map struct {
 	Span diag.Span
 	// Key is nil if the map has no keys.
 	Key, Value *Type
+	// KeyTexts holds the source text of each part of the key.
+	KeyTexts []string
 	// Entries is the declared size, or 0.
 	Entries int
 	LRU     bool

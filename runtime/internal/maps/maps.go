@@ -89,6 +89,24 @@ func (s *Store) Read(index int, generation uint32, time uint64) ([]event.Entry, 
 	return entries, nil
 }
 
+// ReadAll returns the entries of every generation that has not been cleared or zeroed yet.
+func (s *Store) ReadAll(index int) ([]event.Entry, error) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	t := s.tables[index]
+	elements, err := t.read(s.fence.live.Load())
+	if err != nil {
+		return nil, fmt.Errorf("read %s: %w", t.Name, err)
+	}
+	for _, old := range t.old {
+		elements = append(elements, old...)
+	}
+	for i, e := range elements {
+		elements[i] = t.entry(e)
+	}
+	return elements, nil
+}
+
 // Overflows returns how often the CPUs' totals of a map, each of which fitted, have been read and did not fit together.
 func (s *Store) Overflows(index int) uint64 {
 	s.mu.Lock()

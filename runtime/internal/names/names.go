@@ -8,6 +8,7 @@ import (
 	"sync"
 
 	"github.com/ktrace/ktrace/bpf/object"
+	"github.com/ktrace/ktrace/internal/container"
 	"github.com/ktrace/ktrace/internal/named"
 	"github.com/ktrace/ktrace/runtime/event"
 	"github.com/ktrace/ktrace/runtime/internal/stack"
@@ -23,8 +24,8 @@ type Live struct {
 }
 
 // Open starts to follow the code that the run will see. It keeps the messages itself, in place of options.Warn and options.Note.
-func Open(options stack.Options) (_ *Live, err error) {
-	l := &Live{}
+func Open(options stack.Options, containers *container.Tracker) (_ *Live, err error) {
+	l := &Live{system: named.System{Containers: containers}}
 	options.Warn, options.Note = l.Warn, func(text string) { l.queue(event.Note, text) }
 	if l.Resolver, err = stack.Open(options); err != nil {
 		return nil, err

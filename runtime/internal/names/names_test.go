@@ -13,7 +13,7 @@ import (
 
 // Unguarded, the first lookups write the same maps at once, which ends the process.
 func TestLookupsFromManyGoroutines(t *testing.T) {
-	live, err := Open(stack.Options{})
+	live, err := Open(stack.Options{}, nil)
 	if err != nil {
 		t.Fatal(err)
 	}

@@ -61,7 +61,7 @@ func (p *Printer) tabulate(m *event.Map, separator string) *table {
 		number, isNumber := s.Number(row)
 		t.cells[i], t.numeric = cell{start, len(text), number}, isNumber
 	}
-	t.text, t.numeric = text, t.numeric && !isChart(s) && s.Aggregate != object.Stats
+	t.text, t.numeric = text, t.numeric && !isChart(s) && s.Aggregate != object.Stats && s.Aggregate != object.Quantiles
 	if p.lossy {
 		t.numberRepeats()
 	}
@@ -128,6 +128,8 @@ func (p *Printer) AppendMap(dst []byte, m *event.Map) []byte {
 			dst = p.appendHistogram(append(dst, ":\n"...), m, *row)
 		case s.Aggregate == object.Stats:
 			dst = appendStats(dst, m, *row, [...]string{": { .count = ", ", .average = ", ", .total = ", " }"})
+		case s.Aggregate == object.Quantiles:
+			dst = append(appendQuantiles(append(dst, ": { "...), m, *row, ".", " = ", "<0"), " }"...)
 		default:
 			dst = p.appendPlain(append(dst, ": "...), s.Value.Value(row.Value))
 		}
@@ -149,6 +151,22 @@ func appendStats(dst []byte, m *event.Map, row event.Entry, words [4]string) []b
 	return append(dst, words[3]...)
 }
 
+// appendQuantiles puts each name between two texts.
+func appendQuantiles(dst []byte, m *event.Map, row event.Entry, before, after, negative string) []byte {
+	q := m.Schema.Quantiles(row)
+	name := func(name string) []byte { return append(append(append(dst, before...), name...), after...) }
+	dst = append(appendNumber(name("count"), q.Count, false), ", "...)
+	for i, value := range []int64{q.P50, q.P90, q.P99, q.P999} {
+		if dst = name([...]string{"p50", "p90", "p99", "p99.9"}[i]); value < 0 {
+			dst = append(dst, negative...)
+		} else {
+			dst = appendNumber(dst, event.Divide(uint64(value), m.Div, false), false)
+		}
+		dst = append(dst, ", "...)
+	}
+	return appendNumber(name("max"), event.Divide(q.Max, m.Div, m.Schema.Signed), m.Schema.Signed)
+}
+
 // AppendMapJSON appends a map as a line of bpftrace's JSON. An empty map has
 // none. The printer's Escaping has to be Unicode.
 func (p *Printer) AppendMapJSON(dst []byte, m *event.Map) []byte {
@@ -164,11 +182,13 @@ func (p *Printer) AppendMapJSON(dst []byte, m *event.Map) []byte {
 		kind = "stats"
 	case object.TSeries:
 		kind = "tseries"
+	case object.Quantiles:
+		kind = "quantiles"
 	}
 	dst = append(append(append(dst, `{"type": "`...), kind...), `", "data": {`...)
 	dst = append(AppendJSONString(dst, s.Name), ": "...)
 	if !s.Keyed {
-		return append(p.appendMapValueJSON(dst, m, t.rows[t.order[0]]), "}}\n"...)
+		return p.endMapJSON(append(p.appendMapValueJSON(dst, m, t.rows[t.order[0]]), '}'), m, t)
 	}
 	dst = append(slices.Grow(dst, len(t.text)+len(t.rows)*len(`"": 1000, `)), '{')
 	for n, i := range t.order {
@@ -178,7 +198,44 @@ func (p *Printer) AppendMapJSON(dst []byte, m *event.Map) []byte {
 			dst = p.appendMapValueJSON(dst, m, t.rows[i])
 		}
 	}
-	return append(dst, "}}}\n"...)
+	return p.endMapJSON(append(dst, "}}"...), m, t)
+}
+
+// endMapJSON adds what bpftrace's JSON lacks, to the maps that bpftrace could not have printed.
+func (p *Printer) endMapJSON(dst []byte, m *event.Map, t *table) []byte {
+	if !m.Window && p.Clock.Node == "" && !p.Merged {
+		return append(dst, "}\n"...)
+	}
+	dst = append(p.Clock.Time(m.Time).UTC().AppendFormat(append(dst, `, "time": "`...), "2006-01-02T15:04:05.000000000Z"), '"')
+	if !m.Schema.Keyed {
+		return append(dst, "}\n"...)
+	}
+	dst = append(dst, `, "keys": {`...)
+	for n, i := range t.order {
+		dst = append(AppendJSONText(appendAfterFirst(dst, n, ", "), t.key(i)), ": ["...)
+		for j, part := range KeyParts(m.Schema.Key.Value(t.rows[i].Key)) {
+			dst = p.appendPlainJSON(appendAfterFirst(dst, j, ", "), part)
+		}
+		dst = append(dst, ']')
+	}
+	return append(dst, "}}\n"...)
+}
+
+// HasParts reports whether a key is a tuple or a record.
+func HasParts(key *decode.Type) bool {
+	return key.Kind == decode.Tuple || key.Kind == decode.Struct && key.Name == ""
+}
+
+// KeyParts returns the members of a key that HasParts, and otherwise the key.
+func KeyParts(key decode.Value) []decode.Value {
+	if !HasParts(key.Type) {
+		return []decode.Value{key}
+	}
+	parts := make([]decode.Value, len(key.Type.Members))
+	for i := range parts {
+		parts[i] = key.Member(i)
+	}
+	return parts
 }
 
 func (p *Printer) appendMapValueJSON(dst []byte, m *event.Map, row event.Entry) []byte {
@@ -199,8 +256,31 @@ func (p *Printer) appendMapValueJSON(dst []byte, m *event.Map, row event.Entry) 
 		return p.appendHistogramJSON(dst, m, row)
 	case s.Aggregate == object.Stats:
 		return appendStats(dst, m, row, [...]string{`{"count": `, `, "average": `, `, "total": `, "}"})
+	case s.Aggregate == object.Quantiles:
+		return append(appendQuantiles(append(dst, '{'), m, row, `"`, `": `, "null"), '}')
 	case isNumber:
 		return appendScaled(dst, m, n)
 	}
 	return p.appendPlainJSON(dst, s.Value.Value(row.Value))
+}
+
+// Largest returns a line for each of a map's largest keys, the largest first, and how many keys it has.
+func (p *Printer) Largest(m *event.Map, most int) (values, keys []string, count int) {
+	s, t := m.Schema, p.tabulate(m, ", ")
+	for _, i := range slices.Backward(t.order[max(len(t.order)-most, 0):]) {
+		var value []byte
+		switch s.Aggregate {
+		case object.Quantiles:
+			value = appendQuantiles(nil, m, t.rows[i], "", "=", "<0")
+		case object.Stats:
+			value = appendStats(nil, m, t.rows[i], [...]string{"count=", ", average=", ", total=", ""})
+		default:
+			value = appendScaled(nil, m, t.cells[i].number)
+		}
+		// A stack's frames go on one line, the innermost first.
+		key := bytes.ReplaceAll(bytes.ReplaceAll(t.key(i), []byte("\n"+frameIndent), []byte(" < ")), []byte("\n"), nil)
+		key = bytes.ReplaceAll(bytes.TrimPrefix(key, []byte(" < ")), []byte(",  < "), []byte(", "))
+		values, keys = append(values, string(value)), append(keys, string(bytes.ReplaceAll(key, []byte("\t"), []byte(" "))))
+	}
+	return values, keys, len(t.order)
 }

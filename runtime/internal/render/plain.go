@@ -119,7 +119,7 @@ func (p *Printer) appendNamed(dst []byte, v decode.Value) []byte {
 	case decode.Time:
 		return appendStrftime(dst, t.Text, p.moment(v))
 	case decode.Cgroup, decode.Username, decode.Named:
-		if name := event.NameOf(p.Names, t.Mark, v.Uint(), t.Text); name != "" || t.Kind == decode.Cgroup {
+		if name := event.NameOf(p.Names, t.Mark, v.Uint(), t.Text); name != "" || t.Kind != decode.Username {
 			return appendTraced(p, dst, name)
 		}
 	case decode.Void:

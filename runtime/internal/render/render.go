@@ -28,6 +28,8 @@ type Printer struct {
 	Color bool
 	// Brief shows of each struct only its meaning, or its most telling members.
 	Brief bool
+	// Merged is set if maps may be the sum of several machines'.
+	Merged bool
 
 	// These belong to the event in hand.
 	scope   event.Scope
@@ -126,4 +128,10 @@ func (p *Printer) AppendFields(dst []byte, r *event.Record) []byte {
 func Label(dst []byte, scope event.Scope, v decode.Value) []byte {
 	p := Printer{Names: scope.Names, scope: scope, wording: &event.Wording{Trailer: cutMark}}
 	return p.appendPlain(dst, v)
+}
+
+// Exact returns a value as text from which it can be recovered, and that is valid UTF-8.
+func Exact(scope event.Scope, clock event.Clock, v decode.Value) string {
+	p := Printer{Names: scope.Names, Clock: clock, Escaping: Unicode, scope: scope, wording: &event.Wording{Trailer: cutMark}}
+	return string(p.appendPlain(nil, v))
 }

@@ -1,0 +1,86 @@
+package metrics
+
+import (
+	"encoding/binary"
+	"fmt"
+	"strings"
+	"testing"
+
+	"github.com/cilium/ebpf/btf"
+
+	"github.com/ktrace/ktrace/bpf/object"
+	"github.com/ktrace/ktrace/btf/decode"
+	"github.com/ktrace/ktrace/runtime/event"
+)
+
+func words(values ...uint64) (data []byte) {
+	for _, value := range values {
+		data = binary.LittleEndian.AppendUint64(data, value)
+	}
+	return data
+}
+
+// sums serves a map of sums by a number, which holds whatever entries does.
+func sums(t testing.TB, keyText string, entries *[]event.Entry) *Exporter {
+	key, err := decode.PlanOf(&btf.Int{Name: "u64", Size: 8})
+	if err != nil {
+		t.Fatal(err)
+	}
+	m := object.Map{Name: "@m", Keyed: true, KeyTexts: keyText, Aggregation: object.Aggregation{Aggregate: object.Sum, Signed: true}}
+	e, err := New(Source{
+		Maps: []*event.MapSchema{{Map: m, Key: key}}, Read: func(int, bool) ([]event.Entry, error) { return *entries, nil },
+		Losses: func() []*event.Loss { return nil }, Clock: func() event.Clock { return event.Clock{} }, MaxSeries: 1 << 20,
+	})
+	if err != nil {
+		t.Fatal(err)
+	}
+	return e
+}
+
+func TestACounterGoesOnFromWhereItWouldHaveFallen(t *testing.T) {
+	var entries []event.Entry
+	e := sums(t, "$theKey", &entries)
+	for _, step := range []struct {
+		why          string
+		value        []byte
+		total, falls int
+	}{
+		{"first", words(1, 10), 10, 0}, {"a negative value", words(2, 4), 10, 1}, {"more", words(3, 9), 15, 1},
+		{"a delete", nil, 15, 2}, {"still deleted", nil, 15, 2}, {"the key again", words(1, 2), 17, 2},
+	} {
+		if entries = nil; step.value != nil {
+			entries = []event.Entry{{Key: words(7), Value: step.value}}
+		}
+		text, err := e.Scrape()
+		for _, want := range []string{fmt.Sprintf(`ktrace_m_total{the_key="7"} %d`, step.total), fmt.Sprintf(`%s{map="@m"} %d`, fallsName, step.falls)} {
+			if err != nil || !strings.Contains(string(text), want+"\n") {
+				t.Errorf("after %s there is no %s in\n%s%v", step.why, want, text, err)
+			}
+		}
+	}
+}
+
+func TestLabelNames(t *testing.T) {
+	for text, want := range map[string]string{"comm": "comm", "args->fd": "args_fd", "le": "le_0", "5": "key", `"é"`: "key", "__x": "x", "": "key"} {
+		if got := sums(t, text, nil).families[0].labels[0]; got != want {
+			t.Errorf("%s is called %s, not %s", text, got, want)
+		}
+	}
+}
+
+func BenchmarkScrape(b *testing.B) {
+	for _, series := range []uint64{10_000, 100_000} {
+		var entries []event.Entry
+		for i := range series {
+			entries = append(entries, event.Entry{Key: words(i), Value: words(1, i)})
+		}
+		e := sums(b, "pid", &entries)
+		b.Run(fmt.Sprint(series), func(b *testing.B) {
+			for b.Loop() {
+				if _, err := e.Scrape(); err != nil {
+					b.Fatal(err)
+				}
+			}
+		})
+	}
+}
