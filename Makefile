@@ -9,7 +9,7 @@ APIDIFF := bin/apidiff-$(APIDIFF_VERSION)/apidiff
 DURATIONS := bin/guest-durations.txt
 SUDO := $(if $(filter 0,$(shell id -u)),,sudo)
 
-.PHONY: all bin/ktrace demo setup test test-short lint generate bench sweep programs pythons kubernetes compare-vmlinux dist clean help
+.PHONY: all bin/ktrace demo setup test test-everywhere test-short lint generate bench sweep programs pythons kubernetes compare-vmlinux dist clean help
 
 all: bin/ktrace ## build bin/ktrace, a static executable
 
@@ -25,6 +25,9 @@ setup: ## install the packages that the tests need
 test: setup ## run every test, in the QEMU guests too
 	@mkdir -p bin && : >$(DURATIONS)
 	KTRACE_TEST_DURATIONS="$(CURDIR)/$(DURATIONS)" go test -count=1 -timeout 60m $(TESTFLAGS) ./...
+
+test-everywhere: ## run every guest test in the arm64 and the newest guest too
+	KTRACE_EVERYWHERE=1 $(MAKE) test
 
 test-short: setup ## run the tests that need no guest
 	go test -count=1 -short $(TESTFLAGS) ./...

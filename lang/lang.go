@@ -18,6 +18,7 @@ import (
 	"github.com/ktrace/ktrace/bpf/find"
 	"github.com/ktrace/ktrace/bpf/object"
 	"github.com/ktrace/ktrace/bpf/probe"
+	"github.com/ktrace/ktrace/lang/internal/builtin"
 	"github.com/ktrace/ktrace/lang/internal/cgen"
 	"github.com/ktrace/ktrace/lang/internal/check"
 	"github.com/ktrace/ktrace/lang/internal/syntax"
@@ -37,6 +38,8 @@ type Options struct {
 	Parameters []string
 	// Portable makes an object for other kernels too: parameters and the kernel's enumerators are bound when it is loaded.
 	Portable bool
+	// Foreign, with Portable, makes it for another kind of CPU too.
+	Foreign bool
 	// Watchable makes an object for a run with an Interval or with metrics, which costs its aggregates a little. A portable one always is.
 	Watchable bool
 	// Unsafe allows the builtins that can change the system.
@@ -75,7 +78,7 @@ func Translate(ctx context.Context, script Script, options Options) (*Result, er
 	}
 	checked, warnings, err := check.Script(check.Input{
 		Sources: l.sources, Files: l.files, Prelude: prelude, Definitions: l.Set, Finder: options.Finder,
-		Getenv: options.Getenv, Parameters: options.Parameters, Portable: options.Portable, Unsafe: options.Unsafe,
+		Getenv: options.Getenv, Parameters: options.Parameters, Portable: options.Portable, Foreign: options.Foreign, Unsafe: options.Unsafe,
 	})
 	if err != nil {
 		return nil, err
@@ -149,4 +152,14 @@ func Probes(script Script) ([]string, error) {
 		}
 	}
 	return patterns, nil
+}
+
+// Format returns a script in the usual layout. It reads no other file.
+func Format(script Script) (string, error) {
+	sources := diag.Sources{{Name: script.Name, Text: plainText(script.Text)}}
+	text, err := syntax.Format(sources[0].Text, predefined, builtin.Reserved)
+	if mistake, ok := errors.AsType[*syntax.Error](err); ok {
+		return "", diag.List{sources.Errorf(mistake.Span, "%s", mistake.Text).WithHint(mistake.Hint)}
+	}
+	return text, err
 }

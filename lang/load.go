@@ -38,10 +38,12 @@ var prelude = sync.OnceValue(func() *syntax.File {
 	return file
 })
 
+func predefined() syntax.Defines { return syntax.Defines{"BPFTRACE_HAVE_BTF": " 1", "KTRACE": " 1"} }
+
 func load(ctx context.Context, script Script, options Options) (*loader, error) {
 	l := &loader{
 		sources: diag.Sources{{Name: script.Name, Text: plainText(script.Text)}},
-		defines: syntax.Defines{"BPFTRACE_HAVE_BTF": " 1", "KTRACE": " 1"}, imported: map[string]bool{},
+		defines: predefined(), imported: map[string]bool{},
 	}
 	var includeDirs []string
 	for _, dir := range options.IncludeDirs {
@@ -52,6 +54,7 @@ func load(ctx context.Context, script Script, options Options) (*loader, error) 
 		includeDirs = append(includeDirs, path)
 	}
 	l.Set = cdefs.New(ctx, &l.sources, options.Finder.Kernel(), includeDirs)
+	l.Foreign = options.Foreign
 	if path, err := trust.Source(script.Name); err == nil {
 		l.imported[path] = true
 	}

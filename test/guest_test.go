@@ -8,6 +8,7 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
+	"runtime"
 	"slices"
 	"strings"
 	"testing"
@@ -20,30 +21,37 @@ import (
 
 const durationsVariable = "KTRACE_TEST_DURATIONS"
 
-// TestGuest runs the guests' scripts, and every package's TestKernel functions, on each kernel.
+// TestGuest runs in each guest its scripts and, in the usual ones, every package's TestKernel functions.
 func TestGuest(t *testing.T) {
 	if testing.Short() {
 		t.Skip("-short leaves out the guests")
 	}
-	self, err := os.Executable()
-	must(t, err)
-	for _, kernel := range guest.Kernels() {
+	for _, kernel := range guest.Names() {
 		t.Run(kernel, func(t *testing.T) {
 			t.Parallel() // a guest mostly keeps one of its CPUs busy
 			machine := &lazyGuest{kernel: kernel}
 			defer machine.close()
+			self, err := os.Executable()
+			if arch := guest.Arch(kernel); arch != runtime.GOARCH {
+				self = filepath.Join(runDir, "scripts-"+arch)
+				_, err = goCommand(arch, "test", "-c", "-vet=off", "-o", self, "./test")
+			}
+			must(t, err)
 			for _, path := range scriptsFor(t, kernel) {
 				t.Run(strings.TrimSuffix(filepath.Base(path), ".txtar"), func(t *testing.T) {
 					defer logDuration(t, time.Now())
 					machine.runTests(t, self, ".", "^TestHost$", scriptVariable+"="+path)
 				})
 			}
+			if !slices.Contains(usualGuests(), kernel) {
+				return
+			}
 			for _, dir := range kernelTestPackages(t) {
 				t.Run("go_"+strings.ReplaceAll(dir, "/", "_"), func(t *testing.T) {
 					defer logDuration(t, time.Now())
 					// A guest remembers which files were missing, so each gets a new name.
 					binary := filepath.Join(runDir, filepath.Base(t.Name())+kernel)
-					_, err := goCommand("test", "-c", "-vet=off", "-o", binary, "./"+dir)
+					_, err := goCommand(guest.Arch(kernel), "test", "-c", "-vet=off", "-o", binary, "./"+dir)
 					must(t, err)
 					machine.runTests(t, binary, filepath.Join("..", dir), "^TestKernel")
 				})
@@ -78,7 +86,7 @@ func (l *lazyGuest) get(t *testing.T) *guest.Guest {
 		clang, _, err := cc.Clang(t.Context())
 		must(t, err)
 		l.booted, l.broken = guest.Boot(t.Context(), guest.Config{
-			Kernel: l.kernel, Helper: filepath.Join(binDir(t), "guest"), Clang: clang, OneThread: l.oneThread,
+			Name: l.kernel, Helper: filepath.Join(binDirFor(t, guest.Arch(l.kernel)), "guest"), Clang: clang, OneThread: l.oneThread,
 		})
 		if errors.Is(l.broken, guest.ErrStaleBreakpoint) && !l.oneThread {
 			t.Log("booting again, since", guest.ErrStaleBreakpoint)
@@ -115,7 +123,7 @@ func (l *lazyGuest) runTests(t *testing.T, binary, dir, pattern string, env ...s
 	request := relay.Request{
 		Args: []string{binary, "-test.v", "-test.run", pattern},
 		Dir:  dir,
-		Env:  append(env, binVariable+"="+binDir(t), "CI="+os.Getenv("CI"), "KTRACE_LBR_DATA="+os.Getenv("KTRACE_LBR_DATA")),
+		Env:  append(env, binVariable+"="+binDirFor(t, guest.Arch(l.kernel)), "KTRACE_HOST_BIN="+binDir(t), "CI="+os.Getenv("CI"), "KTRACE_LBR_DATA="+os.Getenv("KTRACE_LBR_DATA")),
 	}
 	reply, err := l.run(t, request)
 	if errors.Is(err, guest.ErrStaleBreakpoint) {

@@ -1,6 +1,7 @@
 package test
 
 import (
+	"runtime"
 	"slices"
 	"strings"
 	"testing"
@@ -17,7 +18,7 @@ func TestImportRules(t *testing.T) {
 		// The ground floor.
 		"internal": {"lang", "runtime", "bpf", "btf", "cmd", "examples"},
 	}
-	listing, err := goCommand("list", "-f", `{{.ImportPath}} {{join .Deps " "}}`, "./...")
+	listing, err := goCommand(runtime.GOARCH, "list", "-f", `{{.ImportPath}} {{join .Deps " "}}`, "./...")
 	must(t, err)
 	checked := map[string]bool{}
 	for line := range strings.Lines(strings.ReplaceAll(string(listing), module, "./")) {

@@ -6,6 +6,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"runtime"
 	"sync"
 	"syscall"
 	"testing"
@@ -36,9 +37,9 @@ func TestMain(m *testing.M) {
 func inGuest() bool { return os.Getenv(guest.Variable) != "" }
 
 // goCommand runs the go tool at the root of the module.
-func goCommand(args ...string) ([]byte, error) {
+func goCommand(arch string, args ...string) ([]byte, error) {
 	cmd := exec.Command("go", args...)
-	cmd.Dir, cmd.Env = "..", append(os.Environ(), "CGO_ENABLED=0")
+	cmd.Dir, cmd.Env = "..", append(os.Environ(), "CGO_ENABLED=0", "GOARCH="+arch)
 	output, err := cmd.CombinedOutput()
 	if err != nil {
 		err = fmt.Errorf("go %v: %w\n%s", args, err, output)
@@ -46,26 +47,35 @@ func goCommand(args ...string) ([]byte, error) {
 	return output, err
 }
 
-var buildPrograms = sync.OnceValues(func() (string, error) {
+var builds = map[string]func() (string, error){
+	"amd64": sync.OnceValues(func() (string, error) { return buildPrograms("amd64") }),
+	"arm64": sync.OnceValues(func() (string, error) { return buildPrograms("arm64") }),
+}
+
+func buildPrograms(arch string) (string, error) {
 	if inGuest() {
 		return os.Getenv(binVariable), nil
 	}
-	dir := filepath.Join(runDir, "bin")
+	dir := filepath.Join(runDir, arch)
 	packages := []string{"./test/cmd/guest", "./cmd/ktrace"}
 	given := os.Getenv("KTRACE_BINARY")
-	if given != "" {
+	if arch != runtime.GOARCH {
+		given = ""
+	} else if given != "" {
 		packages = packages[:1]
 	}
-	if _, err := goCommand(append([]string{"build", "-buildvcs=false", "-o", dir + "/"}, packages...)...); err != nil || given == "" {
+	if _, err := goCommand(arch, append([]string{"build", "-buildvcs=false", "-o", dir + "/"}, packages...)...); err != nil || given == "" {
 		return dir, err
 	}
 	return dir, os.Symlink(given, filepath.Join(dir, "ktrace"))
-})
+}
 
 // binDir returns the folder that holds ktrace, built from this checkout, and the guests' helper.
-func binDir(t *testing.T) string {
+func binDir(t *testing.T) string { return binDirFor(t, runtime.GOARCH) }
+
+func binDirFor(t *testing.T, arch string) string {
 	t.Helper()
-	dir, err := buildPrograms()
+	dir, err := builds[arch]()
 	must(t, err)
 	return dir
 }

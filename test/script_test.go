@@ -6,6 +6,7 @@ import (
 	"os"
 	"path/filepath"
 	"regexp"
+	"runtime"
 	"slices"
 	"strings"
 	"testing"
@@ -44,7 +45,7 @@ func TestHost(t *testing.T) {
 		env.Setenv("ROOT", root)
 		env.Setenv("WORKLOADS", filepath.Join(root, "test/testdata/workloads"))
 		env.Setenv("XDG_CACHE_HOME", filepath.Join(runDir, "cache"))
-		for _, name := range []string{guest.Variable, "KTRACE_CLANG", "KTRACE_HOST_CLANG", "KTRACE_LBR_DATA", "KTRACE_PYTHONS", "CI"} {
+		for _, name := range []string{guest.Variable, "KTRACE_CLANG", "KTRACE_HOST_CLANG", "KTRACE_LBR_DATA", "KTRACE_PYTHONS", "KTRACE_HOST_BIN", "CI"} {
 			if value := os.Getenv(name); value != "" {
 				env.Setenv(name, value)
 			}
@@ -54,7 +55,7 @@ func TestHost(t *testing.T) {
 	testscript.Run(t, params)
 }
 
-// scriptsFor lists the scripts that run at a place: host, or a guest's kernel series.
+// scriptsFor lists the scripts that run at a place: host, or a guest's name.
 func scriptsFor(t *testing.T, place string) []string {
 	paths, err := filepath.Glob("testdata/script/*.txtar")
 	must(t, err)
@@ -65,6 +66,14 @@ func scriptsFor(t *testing.T, place string) []string {
 		}
 		return !slices.Contains(places, place)
 	})
+}
+
+// usualGuests lists those that "guest" stands for. The others run only the scripts that name them, unless KTRACE_EVERYWHERE is set.
+func usualGuests() []string {
+	if os.Getenv("KTRACE_EVERYWHERE") != "" {
+		return slices.DeleteFunc(guest.Names(), func(name string) bool { return name == "5.10" }) // which ktrace refuses
+	}
+	return guest.Names()[:2]
 }
 
 var whereLine = regexp.MustCompile(`(?m)^# where: (.*)$`)
@@ -82,16 +91,16 @@ func placesOf(path string) ([]string, error) {
 	for place := range strings.FieldsSeq(cmp.Or(where, "guest")) {
 		switch {
 		case place == "guest":
-			places = append(places, guest.Kernels()...)
+			places = append(places, usualGuests()...)
 		case place == host && os.Geteuid() != 0:
-			places = append(places, guest.Kernels()[0])
-		case place == host || slices.Contains(guest.Kernels(), place):
+			places = append(places, guest.Names()[0])
+		case place == host || slices.Contains(guest.Names(), place):
 			places = append(places, place)
 		default:
-			return nil, fmt.Errorf("%s: %q is not host, guest or one of %v", path, place, guest.Kernels())
+			return nil, fmt.Errorf("%s: %q is not host, guest or one of %v", path, place, guest.Names())
 		}
 	}
-	return places, nil
+	return slices.Compact(slices.Sorted(slices.Values(places))), nil
 }
 
 func condition(name string) (bool, error) {
@@ -103,6 +112,8 @@ func condition(name string) (bool, error) {
 		return inGuest(), nil
 	case host:
 		return !inGuest(), nil
+	case "amd64", "arm64":
+		return runtime.GOARCH == name, nil
 	case "kprobes":
 		_, err := os.Stat("/sys/bus/event_source/devices/kprobe")
 		return err == nil, nil

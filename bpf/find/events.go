@@ -104,7 +104,7 @@ func (f *Finder) iterators(p probe.Pattern) (found match, err error) {
 	known := f.kernel.Iterators()
 	for _, name := range known {
 		if probe.Match(p.Name, name) {
-			site := &probe.Site{Name: "iter:" + name, Kind: p.Kind, Symbol: name}
+			site := &probe.Site{Name: "iter:" + name, Kind: p.Kind, Symbol: name, Target: p.Target}
 			site.WithSignature(func() (*probe.Signature, error) { return f.kernel.IteratorSignature(name) })
 			found.sites = append(found.sites, site)
 		}

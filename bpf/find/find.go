@@ -27,6 +27,8 @@ type Options struct {
 	Command string
 	// DebugDirs are further folders for programs' debug files. A relative one counts from the program's.
 	DebugDirs []string
+	// TraceableFunctions, if set, is a file that stands for the kernel's available_filter_functions.
+	TraceableFunctions string
 	// Status, if set, is given a line now and then while a debug file is fetched from DEBUGINFOD_URLS.
 	Status func(line string)
 }
@@ -112,7 +114,7 @@ func (f *Finder) searchFor(kind probe.Kind) func(probe.Pattern) (match, error) {
 		return counters
 	case probe.Uprobe, probe.Uretprobe, probe.USDT:
 		return f.userSites
-	case probe.Begin, probe.End, probe.Interval, probe.Self, probe.Profile, probe.Watchpoint:
+	case probe.Begin, probe.End, probe.Test, probe.Bench, probe.Interval, probe.Self, probe.Profile, probe.Watchpoint:
 		return asWritten
 	}
 	return nil

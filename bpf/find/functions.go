@@ -177,17 +177,21 @@ func (f *Finder) kernelAddress(p probe.Pattern) (match, error) {
 
 // readTraceable lists the functions that the kernel lets tracers into, each as often as it has functions of that name.
 func (f *Finder) readTraceable() ([]function, error) {
-	dir, err := f.kernel.Tracefs()
-	if err != nil {
-		return nil, err
+	path := f.options.TraceableFunctions
+	if path == "" {
+		dir, err := f.kernel.Tracefs()
+		if err != nil {
+			return nil, err
+		}
+		path = filepath.Join(dir, "available_filter_functions")
 	}
-	text, err := os.ReadFile(filepath.Join(dir, "available_filter_functions"))
+	text, err := os.ReadFile(path)
 	if err != nil {
 		return nil, err
 	}
 	var functions []function
-	for line := range strings.Lines(string(text)) {
-		if !strings.HasPrefix(line, "__ftrace_invalid_address__") {
+	for line := range strings.Lines(strings.TrimPrefix(string(text), "\ufeff")) {
+		if line = strings.TrimSpace(line); line != "" && !strings.HasPrefix(line, "__ftrace_invalid_address__") {
 			functions = append(functions, functionIn(kallsyms.SplitModule(line)))
 		}
 	}
@@ -209,7 +213,9 @@ func (f *Finder) matchFunctions(p probe.Pattern) (found match, err error) {
 	}
 	// Where the kernel keeps its list to itself, BTF's will do for compiling and listing.
 	candidates, err := f.traceable()
-	if err != nil {
+	if err != nil && f.options.TraceableFunctions != "" {
+		return match{}, fmt.Errorf("--traceable-functions: %w", err)
+	} else if err != nil {
 		if candidates, err = described, f.kernel.Check(); err != nil {
 			return match{}, err
 		}

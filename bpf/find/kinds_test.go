@@ -12,6 +12,9 @@ func TestEveryKindHasASearch(t *testing.T) {
 		if f.searchFor(probe.Kind(name)) == nil {
 			t.Errorf("searchFor does not list %s", name)
 		}
+		if name == string(probe.Test) || name == string(probe.Bench) {
+			continue // the script makes their names up
+		}
 		// Whatever form the kind has, a name that nothing has is found nowhere.
 		for _, rest := range []string{":no_such_name", ":no_such_place:no_such_name", ":libc:no_such_name"} {
 			if pattern, err := probe.Parse(name + rest); err == nil {

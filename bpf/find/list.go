@@ -64,6 +64,8 @@ func (f *Finder) search(text string) ([]*probe.Site, error) {
 	case !known && !probe.IsGlob(kindName) && rest != "":
 		_, err := probe.Parse(text)
 		return nil, err
+	case !known && strings.Contains(rest, "/"): // only a program has a path
+		return f.searchProgram(kindName, rest)
 	case !known:
 		return f.searchNames(text, f.listedKinds())
 	case kind.Traits().Forms != nil && (rest == "" || probe.IsGlob(rest)):
@@ -80,7 +82,36 @@ func (f *Finder) search(text string) ([]*probe.Site, error) {
 	if err != nil {
 		return nil, err
 	}
-	return f.Sites(pattern)
+	sites, err := f.Sites(pattern)
+	if probe.IsGlob(pattern.Name) && (kind == probe.Software || kind == probe.Hardware) {
+		sites = append(slices.Clip(sites), aliasesOf(pattern)...)
+	}
+	return sites, err
+}
+
+// aliasesOf lists the counters that match by their short names, which a script's wildcard would count twice.
+func aliasesOf(p probe.Pattern) (sites []*probe.Site) {
+	for _, counter := range probe.Counters(p.Kind) {
+		if counter.Alias != "" && probe.Match(p.Name, counter.Alias) {
+			sites = append(sites, &probe.Site{Name: fmt.Sprintf("%s:%s:", p.Kind, counter.Alias), Kind: p.Kind, Symbol: counter.Name})
+		}
+	}
+	return sites
+}
+
+func (f *Finder) searchProgram(kindGlob, rest string) (found []*probe.Site, err error) {
+	failure := error(&MissingError{Reason: fmt.Sprintf("no kind of probe in programs matches %q", kindGlob)})
+	for _, kind := range []probe.Kind{probe.USDT, probe.Uprobe} {
+		if probe.Match(kindGlob, string(kind)) {
+			var sites []*probe.Site
+			sites, failure = f.search(string(kind) + ":" + rest)
+			found = append(found, sites...)
+		}
+	}
+	if len(found) == 0 {
+		return nil, failure
+	}
+	return found, nil
 }
 
 func (f *Finder) listedKinds() (kinds []probe.Kind) {

@@ -168,7 +168,8 @@ func libraries(root string, named func(string) bool) (paths []string) {
 	if len(paths) > 0 {
 		return paths
 	}
-	for _, dir := range []string{"/lib/*-linux-*", "/usr/lib/*-linux-*", "/lib64", "/usr/lib64", "/lib", "/usr/lib", "/usr/local/lib"} {
+	own := map[string]string{"amd64": "x86_64", "arm64": "aarch64"}[probe.Host().Name] + "-linux-*"
+	for _, dir := range []string{"/lib/" + own, "/usr/lib/" + own, "/lib64", "/usr/lib64", "/lib", "/usr/lib", "/usr/local/lib"} {
 		files, _ := filepath.Glob(root + dir + "/lib*.so*")
 		slices.Reverse(files) // libc.so.6 before libc.so, which is a linker script
 		for _, file := range files {

@@ -122,7 +122,7 @@ func locateAtEntry(scope *utypes.Scope, function elffile.Symbol, usual []locatio
 	// unsettled is set for a value that exists, but not yet where the DWARF says.
 	unsettled := func(at location.Location) bool {
 		register := soleRegister(at)
-		return at.InFrame && at.Lacking != "" || !at.Listed && register != "" && !slices.Contains(probe.Host().Arguments, register)
+		return at.InFrame && at.Lacking != "" || !at.Listed && isBehindAnother(at, scope.Params) || !at.Listed && register != "" && !slices.Contains(probe.Host().Arguments, register)
 	}
 	agrees := true
 	for i, param := range scope.Params {
@@ -146,6 +146,20 @@ func locateAtEntry(scope *utypes.Scope, function elffile.Symbol, usual []locatio
 			*at = location.Nowhere("the function has not stored it yet, and the compiler may have changed how it is passed")
 		}
 	}
+}
+
+// isBehindAnother reports whether a value is said to be where a register points that still holds another parameter.
+// gcc says so on arm64 of a struct whose address comes on the stack, and is loaded later.
+func isBehindAnother(at location.Location, params []location.Variable) bool {
+	if len(at.Pieces) != 1 || !at.Pieces[0].InMemory {
+		return false
+	}
+	base, _, direct := at.Pieces[0].Steps.Split()
+	return direct && slices.ContainsFunc(params, func(other location.Variable) bool {
+		return slices.ContainsFunc(other.Location.Pieces, func(p location.Piece) bool {
+			return !p.InMemory && len(p.Steps) == 1 && p.Steps[0].Register == base
+		})
+	})
 }
 
 // isUnoptimised reports whether each parameter has one place in the frame.

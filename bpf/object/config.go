@@ -34,6 +34,10 @@ type Config struct {
 	// CalleesOf names, with commas between, the options whose functions the option CalleesOption starts from.
 	CalleesOf string
 
+	// These are for bpftrace's own workings. A script can read them back, and they have no effect.
+	LazySymbols  bool
+	OnStackLimit int
+
 	// Unstable holds error, warn or enable for each unstable_ variable that is set.
 	Unstable map[string]string
 }
@@ -51,10 +55,7 @@ type setter func(value string) error
 
 func (c *Config) setters() map[string]setter {
 	const most = 1 << 30
-	// bpftrace's variables for its own workings are checked, and have no effect.
 	var unusedText string
-	var unusedNumber int
-	var unusedFlag bool
 	setters := map[string]setter{
 		"max_strlen":         number(&c.MaxStrlen, 1, LongestString),
 		"stack_mode":         choice(&c.StackMode, "bpftrace", "perf", "raw", "build_id"),
@@ -79,8 +80,8 @@ func (c *Config) setters() map[string]setter {
 		"cpp_demangle":       flag(&c.Demangle),
 		"show_debug_info":    flag(&c.ShowDebugInfo),
 		"cache_user_symbols": choice(&unusedText, "PER_PROGRAM", "PER_PID", "NONE", "0", "1"),
-		"lazy_symbolication": flag(&unusedFlag),
-		"on_stack_limit":     number(&unusedNumber, 0, most),
+		"lazy_symbolication": flag(&c.LazySymbols),
+		"on_stack_limit":     number(&c.OnStackLimit, 0, most),
 	}
 	for _, feature := range []string{"tseries", "dw_ustack", "map_decl", "macro", "import", "import_statement", "addr", "typeinfo"} {
 		setters["unstable_"+feature] = func(value string) error {
@@ -112,7 +113,7 @@ var formerNames = map[string]string{"strlen": "max_strlen", "map_keys_max": "max
 func ResolveConfig(script map[string]string, getenv func(string) string) (Config, error) {
 	config := Config{
 		MaxStrlen: 1024, StackMode: "bpftrace", License: "Dual BSD/GPL", MaxCatBytes: 10240, Mechanism: "auto",
-		TruncTrailer: "..", PrintMapsOnExit: true, Demangle: true, ShowDebugInfo: true, Unstable: map[string]string{},
+		LazySymbols: true, OnStackLimit: 32, TruncTrailer: "..", PrintMapsOnExit: true, Demangle: true, ShowDebugInfo: true, Unstable: map[string]string{},
 	}
 	setters := config.setters()
 	for _, name := range slices.Sorted(maps.Keys(script)) {

@@ -24,6 +24,7 @@ func TestLayoutsAgreeWithC(t *testing.T) {
 
 		"KT_IN_USER_ENTRY": ContextUserEntry, "KT_IN_USER_CODE": ContextUserCode, "KT_IN_RETURN": ContextReturn,
 		"KT_IN_TRAMPOLINE": ContextTrampoline, "KT_IN_SAMPLE": ContextSample, "KT_IN_HARDWARE": ContextHardware, "KT_IN_RAW": ContextRaw,
+		"KT_CALLER_IN_LINK": ContextCallerInLink,
 
 		cctest.Offset("kt_area", "stack"): probe.AreaStackStart, "sizeof(struct kt_area)": probe.AreaSize,
 

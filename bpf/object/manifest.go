@@ -215,6 +215,7 @@ const (
 	BindOption       BindingKind = "option"        // the option
 	BindParameter    BindingKind = "parameter"     // its number; "#" gives their count
 	BindEnumerator   BindingKind = "enumerator"    // the kernel's enumerator
+	BindMacro        BindingKind = "macro"         // one of the kernel's that differ between machines
 	BindKernelSymbol BindingKind = "kernel_symbol" // the symbol, for its address
 	BindCgroup       BindingKind = "cgroup"        // the path, for its id
 	BindAddressStart BindingKind = "address_start" // an option, for the first 8 bytes of the IPv6 form of its address

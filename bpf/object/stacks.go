@@ -49,6 +49,9 @@ const ContextSwitch = 1 << 9
 // ContextAtExit is the Context flag of a return probe that is on a return instruction, which has yet to run.
 const ContextAtExit = 1 << 10
 
+// ContextCallerInLink is the Context flag of a kprobe at an entry on arm64, where only the link register has the caller.
+const ContextCallerInLink = 1 << 11
+
 // OnlyInCommand is the member of a StackUse which says that the program's
 // predicate holds only in the -c command, so that no other process needs names.
 const OnlyInCommand StackUse = 1 << 8

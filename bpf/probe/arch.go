@@ -27,8 +27,11 @@ type Arch struct {
 	SyscallPrefix string
 	// SyscallRegisters holds a system call's number and then its arguments. It is nil where the kernel saves the number elsewhere.
 	SyscallRegisters []string
-	// SavedArguments says where the saved registers still have a system call's arguments at its exit, in words.
+	// SavedNumber and SavedArguments say where the saved registers have a system call's number and arguments until its exit, in words.
+	SavedNumber    int
 	SavedArguments []int
+	// TagBits counts the top bits of a user's pointer that the CPU ignores.
+	TagBits int
 
 	// Goroutine is the register in which Go keeps the running one, and Link that of the return address, if the CPU has one.
 	Goroutine, Link string
@@ -55,7 +58,7 @@ var AMD64 = &Arch{
 	Registers: strings.Fields("r15 r14 r13 r12 bp bx r11 r10 r9 r8 ax cx dx si di orig_ax ip cs flags sp ss"),
 	Aliases: map[string]string{
 		"rax": "ax", "rbx": "bx", "rcx": "cx", "rdx": "dx", "rsi": "si", "rdi": "di", "rbp": "bp", "rsp": "sp",
-		"rip": "ip", "orig_rax": "orig_ax", "eflags": "flags",
+		"rip": "ip", "pc": "ip", "orig_rax": "orig_ax", "eflags": "flags",
 	},
 	Arguments:   strings.Fields("di si dx cx r8 r9"),
 	GoArguments: strings.Fields("ax bx cx di si r8 r9 r10 r11"),
@@ -63,6 +66,7 @@ var AMD64 = &Arch{
 	ReturnAddressSize: 8,
 	SyscallPrefix:     "__x64_",
 	SyscallRegisters:  strings.Fields("orig_ax di si dx r10 r8 r9"),
+	SavedNumber:       15,
 	SavedArguments:    []int{14, 13, 12, 7, 9, 8},
 	Goroutine:         "r14", secondResult: "dx", goFloats: 15,
 	classify: classifySystemV,
@@ -78,7 +82,9 @@ var ARM64 = &Arch{
 	GoArguments: numbered("x", 16),
 	Result:      "x0", StackPointer: "sp", InstructionPointer: "pc",
 	SyscallPrefix:  "__arm64_",
-	SavedArguments: []int{34, 1, 2, 3, 4, 5}, // orig_x0 follows pstate
+	SavedNumber:    35,
+	SavedArguments: []int{34, 1, 2, 3, 4, 5}, // orig_x0 and syscallno follow pstate
+	TagBits:        8,
 	Goroutine:      "x28", Link: "x30", secondResult: "x1", goFloats: 16,
 	classify: classifyAAPCS,
 	syscalls: arm64Syscalls,

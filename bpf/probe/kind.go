@@ -33,7 +33,12 @@ const (
 	Hardware      Kind = "hardware"
 	Watchpoint    Kind = "watchpoint"
 	Iter          Kind = "iter"
+	Test          Kind = "test"
+	Bench         Kind = "bench"
 )
+
+// BenchRounds is how often a bench probe's program runs its action.
+const BenchRounds = 1000
 
 // Shape is what a probe's context holds. The compiler switches on it, never on the kind.
 type Shape int
@@ -78,6 +83,8 @@ const timerUsage = ":1s, :ms:100 or :hz:99"
 var kinds = map[Kind]Traits{
 	Begin: {Aliases: []string{"BEGIN"}, parse: parseBare},
 	End:   {Aliases: []string{"END"}, parse: parseBare},
+	Test:  {usage: ":name", parse: parseNamed},
+	Bench: {usage: ":name", parse: parseNamed},
 	Interval: {
 		Aliases: []string{"i"},
 		Listed:  true, Forms: timerForms, usage: timerUsage, parse: parseTimer,
@@ -139,7 +146,7 @@ var kinds = map[Kind]Traits{
 	},
 	Iter: {
 		Aliases: []string{"it"}, Shape: Cursor,
-		Listed: true, usage: ":task, :task_file or :task_vma", parse: parseIter,
+		Listed: true, usage: ":task, :task_file or :task_vma, and then perhaps :pin", parse: parseIter,
 	},
 }
 

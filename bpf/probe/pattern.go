@@ -17,7 +17,7 @@ type Pattern struct {
 	Kind Kind
 	// Text is the pattern with its kind spelled in full.
 	Text string
-	// Target is a kernel module, a tracepoint's category or a program's path.
+	// Target is a kernel module, a tracepoint's category, a program's path, or where an iterator is pinned.
 	Target string
 	// Provider is a USDT probe's namespace, or the id of a BPF program.
 	Provider string
@@ -57,9 +57,9 @@ type parser struct {
 // errForm stands for a pattern whose parts are too few or too many.
 var errForm = errors.New("wrong form")
 
-// Parse takes a pattern apart. Double quotes protect colons and plus signs in a part.
+// Parse takes a pattern apart. Double quotes protect colons and plus signs in a part, and a backslash protects a quote.
 func Parse(text string) (Pattern, error) {
-	if strings.Count(text, `"`)%2 != 0 {
+	if (strings.Count(text, `"`)-strings.Count(text, `\"`))%2 != 0 {
 		return Pattern{}, errors.New("a quote in the probe's name is not closed")
 	}
 	parts := Split(text, ':')
@@ -85,7 +85,7 @@ func Parse(text string) (Pattern, error) {
 
 func unknownKind(name string) error {
 	switch name {
-	case "test", "bench", "asyncwatchpoint", "aw":
+	case "asyncwatchpoint", "aw":
 		return fmt.Errorf("%s probes are not supported", name)
 	}
 	return unknown("kind of probe", name, KindNames())
@@ -104,7 +104,7 @@ func Split(text string, separator byte) []string {
 	var parts []string
 	start, quoted := 0, false
 	for i := range len(text) {
-		if text[i] == '"' {
+		if text[i] == '"' && (i == 0 || text[i-1] != '\\') {
 			quoted = !quoted
 		} else if text[i] == separator && !quoted {
 			parts = append(parts, text[start:i])
@@ -114,12 +114,12 @@ func Split(text string, separator byte) []string {
 	return append(parts, text[start:])
 }
 
-func unquote(part string) string { return strings.ReplaceAll(part, `"`, "") }
+var unquote = strings.NewReplacer(`\"`, `"`, `"`, "").Replace
 
 // Quote returns a name in the form that Parse reads as one part.
 func Quote(name string) string {
-	if strings.ContainsAny(name, ":+,(){}<> ") {
-		return `"` + name + `"`
+	if strings.ContainsAny(name, ":+,(){}<> \"") {
+		return `"` + strings.ReplaceAll(name, `"`, `\"`) + `"`
 	}
 	return name
 }
@@ -260,7 +260,20 @@ func anyIfEmpty(target string) string {
 
 func parseIter(p *parser, parts []string) error {
 	if len(parts) == 2 {
-		return errors.New("pinning an iterator is not supported: its output needs a running ktrace")
+		parts = []string{parts[1], parts[0]}
+	}
+	if err := parseInModule(p, parts); err != nil {
+		return err
+	}
+	if len(parts) == 2 && (p.Target == "" || p.Wildcard()) {
+		return errors.New("a pinned iterator is one iterator and one file")
+	}
+	return nil
+}
+
+func parseNamed(p *parser, parts []string) error {
+	if len(parts) != 1 {
+		return errForm
 	}
 	return parseInModule(p, parts)
 }

@@ -9,7 +9,7 @@ type Site struct {
 	Kind Kind
 	// Func is the function that the site is in, if any.
 	Func string
-	// Target is a kernel module, a tracepoint's category or the path of a program's file.
+	// Target is a kernel module, a tracepoint's category, the path of a program's file, or where an iterator is pinned.
 	Target string
 	// Symbol is what the kernel knows the site by: a function, an event or an iterator.
 	Symbol string

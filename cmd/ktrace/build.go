@@ -1,11 +1,14 @@
 package main
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"io/fs"
 	"os"
+	"os/exec"
 	"path/filepath"
+	"runtime"
 
 	"github.com/spf13/cobra"
 
@@ -29,6 +32,8 @@ const buildExamples = `  ktrace build opens.kt -o opens
 type portableFlags struct {
 	script scriptFlags
 	unsafe bool
+	// foreign is set if the script is for another kind of CPU.
+	foreign bool
 }
 
 func (f *portableFlags) register(cmd *cobra.Command) {
@@ -49,7 +54,7 @@ func (f *portableFlags) compile(cmd *cobra.Command, args []string, finder *find.
 		return nil, &diag.Message{Text: fmt.Sprintf("there is no use for %q here", a.parameters[0]), Hint: "a script's parameters and options are given when it runs"}
 	}
 	options := f.script.options()
-	options.Portable, options.Unsafe, options.Finder = true, f.unsafe, finder
+	options.Portable, options.Foreign, options.Unsafe, options.Finder = true, f.foreign, f.unsafe, finder
 	build := lang.Compile
 	if f.script.emitC {
 		build = lang.Translate
@@ -70,7 +75,7 @@ func (f *portableFlags) compile(cmd *cobra.Command, args []string, finder *find.
 
 type buildFlags struct {
 	portableFlags
-	file string
+	file, arch, base string
 }
 
 func newBuildCommand() *cobra.Command {
@@ -84,6 +89,8 @@ func newBuildCommand() *cobra.Command {
 	}
 	cmd.Flags().SortFlags = false
 	cmd.Flags().StringVarP(&f.file, "output", "o", "", "write the executable to `EXE`")
+	cmd.Flags().StringVar(&f.arch, "arch", runtime.GOARCH, "build for the `CPU` amd64 or arm64")
+	cmd.Flags().StringVar(&f.base, "ktrace", "", "take that CPU's ktrace from `FILE`, not from ktrace-CPU on the PATH")
 	f.register(cmd)
 	return cmd
 }
@@ -95,11 +102,15 @@ func (f *buildFlags) execute(cmd *cobra.Command, args []string) error {
 	if len(args) > 0 && sameFile(args[0], f.file) {
 		return &diag.Message{Text: f.file + " is the script itself", Hint: "give -o another name"}
 	}
+	f.arch = cmp.Or(map[string]string{"x86_64": "amd64", "aarch64": "arm64"}[f.arch], f.arch)
+	if f.foreign = f.arch != runtime.GOARCH; f.arch != "amd64" && f.arch != "arm64" {
+		return fmt.Errorf("--arch is amd64 or arm64, not %q", f.arch)
+	}
 	result, err := f.compile(cmd, args, find.New(find.Options{}))
 	if result == nil {
 		return err
 	}
-	executable, err := bundle.Self()
+	executable, err := f.executable()
 	if err != nil {
 		return err
 	}
@@ -119,6 +130,21 @@ func (f *buildFlags) execute(cmd *cobra.Command, args []string) error {
 		return fmt.Errorf("cannot write %s: %w", f.file, err)
 	}
 	return nil
+}
+
+// executable returns the ktrace that the script is to be attached to.
+func (f *buildFlags) executable() ([]byte, error) {
+	if !f.foreign && f.base == "" {
+		return bundle.Self()
+	}
+	path := f.base
+	if path == "" {
+		var err error
+		if path, err = exec.LookPath("ktrace-" + f.arch); err != nil {
+			return nil, &diag.Message{Text: "building for " + f.arch + " needs that CPU's ktrace", Hint: "name it with --ktrace, or put it on the PATH as ktrace-" + f.arch}
+		}
+	}
+	return bundle.Sibling(path, f.arch)
 }
 
 func sameFile(a, b string) bool {

@@ -65,7 +65,7 @@ func newFlagSet() *pflag.FlagSet {
 }
 
 // yieldingFlags lists those whose names a released script may have given to an option, which then keeps it. A new flag belongs here.
-var yieldingFlags = strings.Fields("cgroup container dwarf-pid interval last listen max-size pod top view")
+var yieldingFlags = strings.Fields("cgroup container dwarf-pid interval last listen max-size pod top traceable-functions view")
 
 // serve gives cmd the script's options as flags, ahead of the usual ones, and has it call start.
 func (c *compiled) serve(cmd *cobra.Command, usual *pflag.FlagSet, run *runFlags, start func(*program) error) {

@@ -12,6 +12,7 @@ import (
 	"github.com/spf13/pflag"
 
 	"github.com/ktrace/ktrace/bpf/diag"
+	"github.com/ktrace/ktrace/bpf/probe"
 	"github.com/ktrace/ktrace/cmd/internal/bundle"
 )
 
@@ -60,6 +61,7 @@ type rootFlags struct {
 	run        runFlags
 	print      printFlags
 	list, info bool
+	mode       modeFlags
 }
 
 // newRootCommand returns the command that parses args.
@@ -80,10 +82,12 @@ func newRootCommand(args []string) *cobra.Command {
 	root.SetVersionTemplate("ktrace {{.Version}}\n")
 	flags := root.Flags()
 	flags.SortFlags = false
+	flags.SetNormalizeFunc(ownFlagName)
 	f.script.register(flags)
 	f.run.register(flags)
 	f.print.registerLive(flags)
 	flags.BoolVarP(&f.list, "list", "l", false, "list the probes that match a pattern, or those of a script; with -v, their arguments too")
+	f.mode.register(flags)
 	flags.BoolVar(&f.info, "info", false, "say what this kernel, CPU and clang allow")
 	flags.BoolP("version", "V", false, "print the version")
 
@@ -104,7 +108,12 @@ func givesScript(arg string) bool {
 }
 
 func (f *rootFlags) execute(cmd *cobra.Command, args []string) error {
+	mode, err := f.mode.chosen()
 	switch {
+	case err != nil:
+		return err
+	case mode == formatMode:
+		return f.script.format(cmd, args, f.print.file)
 	case f.info:
 		return printInfo(cmd.Context(), cmd.OutOrStdout(), &f.run)
 	case f.list:
@@ -119,6 +128,9 @@ func (f *rootFlags) execute(cmd *cobra.Command, args []string) error {
 	p, err := f.script.compile(cmd, args, &f.run)
 	if p == nil {
 		return err
+	}
+	if mode != "" {
+		return runTrials(cmd, probe.Kind(mode), &f.run, &f.print, p)
 	}
 	return f.print.run(cmd, &f.run, p)
 }

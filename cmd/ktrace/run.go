@@ -54,13 +54,14 @@ type runFlags struct {
 	vmlinux                   string
 	debugDirs                 []string
 	noFeatures                []string
-	probeFilter               string
+	probeFilter, traceable    string
 
 	unsafe, dryRun, missingKeys bool
 	quiet, verbose, noWarnings  bool
 	// These are no flags of their own: see printFlags and recordFlags.
 	brief    bool
 	snapshot func(at uint64) error
+	trials   *trials
 }
 
 func (f *runFlags) register(flags *pflag.FlagSet) {
@@ -81,6 +82,7 @@ func (f *runFlags) register(flags *pflag.FlagSet) {
 	flags.StringArrayVar(&f.debugDirs, "debuginfo", nil, "also look for programs' debug files in `DIR[:DIR]`")
 	flags.StringVar(&f.probeFilter, "probe-filter", "", "attach only begin, end and the probes whose names match `REGEX`")
 	flags.StringSliceVar(&f.noFeatures, "no-feature", nil, "attach one by one, without `FEATURE`: kprobe_multi or uprobe_multi")
+	flags.StringVar(&f.traceable, "traceable-functions", "", "take the kernel functions that can be probed from `FILE`, not from the kernel's list")
 	flags.Bool("usdt-file-activation", false, "has no effect: the kernel raises USDT semaphores in every process")
 	_ = flags.MarkHidden("usdt-file-activation") // it was defined just now
 	flags.BoolVar(&f.unsafe, "unsafe", false, "allow system(), signal() and override()")
@@ -93,7 +95,7 @@ func (f *runFlags) register(flags *pflag.FlagSet) {
 
 func (f *runFlags) newFinder() *find.Finder {
 	command, _ := splitCommand(f.command) // traceOptions reports a mistake in it
-	options := trace.Options{Command: command, DebugDirs: f.allDebugDirs(), Status: f.status}
+	options := trace.Options{Command: command, DebugDirs: f.allDebugDirs(), Status: f.status, TraceableFunctions: f.traceable}
 	f.setTargets(&options)
 	return options.NewFinder()
 }
@@ -136,7 +138,7 @@ func (f *runFlags) traceOptions(cmd *cobra.Command, p *program) (options trace.O
 		Parameters: p.parameters, Named: p.named, Finder: p.finder, Getenv: os.Getenv,
 		Interval: time.Duration(f.interval), Listen: f.listen, Follow: f.follow, Duration: time.Duration(f.duration), Count: f.count,
 		Depth: f.depth, Brief: f.brief, Snapshot: f.snapshot, Stacks: f.stacks, UnwindPIDs: f.unwindPIDs, Status: f.status, Vmlinux: cmp.Or(f.vmlinux, os.Getenv("BPFTRACE_VMLINUX")), DebugDirs: f.allDebugDirs(),
-		Unsafe: f.unsafe, MissingKeys: f.missingKeys, PrintMapsOn: unix.SIGUSR1,
+		TraceableFunctions: f.traceable, Unsafe: f.unsafe, MissingKeys: f.missingKeys, PrintMapsOn: unix.SIGUSR1,
 		Warn: func(warning *diag.Message) { f.warn(cmd, warning) },
 		Live: func() {
 			if err := tellSystemdReady(); err != nil {
@@ -145,6 +147,9 @@ func (f *runFlags) traceOptions(cmd *cobra.Command, p *program) (options trace.O
 		},
 	}
 	f.setTargets(&options)
+	if f.trials != nil {
+		options.Trials, options.Tried = f.trials.kind, f.trials.report
+	}
 	if options.Mechanism, err = mechanismWithout(f.noFeatures); err != nil {
 		return options, err
 	}

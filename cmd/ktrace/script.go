@@ -113,3 +113,24 @@ func (f *scriptFlags) compile(cmd *cobra.Command, args []string, run *runFlags) 
 	p.object = result.Object
 	return p, nil
 }
+
+// format prints the script in the usual layout, into a file if one is named.
+func (f *scriptFlags) format(cmd *cobra.Command, args []string, file string) error {
+	a := splitArguments(cmd, args)
+	script, err := f.read(cmd, &a)
+	if err != nil {
+		return err
+	}
+	if len(a.parameters) > 0 {
+		return fmt.Errorf("--fmt takes one script, and has no use for %q", a.parameters[0])
+	}
+	text, err := lang.Format(script)
+	if err != nil {
+		return err
+	}
+	if file != "" {
+		return os.WriteFile(file, []byte(text), 0o666)
+	}
+	_, err = io.WriteString(cmd.OutOrStdout(), text)
+	return err
+}

@@ -146,10 +146,13 @@ func (f *File) AfterStackCheck(start uint64) uint64 {
 	const reach, guardOffset = 48, 16
 	code := f.headers.bytesAt(start, reach)
 	if f.Machine() == elf.EM_AARCH64 {
-		const loadGuard, branchIfLowerOrSame = 0xf9400b90, 0x54000009
+		const loadGuard, branchIfLowerOrSame, immediateToX27 = 0xf9400b90, 0x54000009, 0x1000001b
 		for at := uint64(4); uint32At(code, 0) == loadGuard && at < reach; at += 4 {
 			if uint32At(code, at)&0xff00001f == branchIfLowerOrSame {
-				return start + at + 4
+				// A preempted goroutine starts again at an instruction that sets the assembler's own register.
+				for at += 4; uint32At(code, at)&0x1c00001f == immediateToX27; at += 4 {
+				}
+				return start + at
 			}
 		}
 		return start

@@ -18,14 +18,14 @@ func (u *UnwindInfo) derive(start, size uint64, rule cfi.Rule) {
 
 // deriveStubs covers the PLT, for which lld writes no rows, nor any linker on arm64.
 func (u *UnwindInfo) deriveStubs() {
-	const slot, largestPLT, arm64Header = 16, 4 << 20, 32
+	const slot, largestPLT = 16, 4 << 20
 	for _, name := range []string{".plt", ".iplt", ".plt.sec", ".plt.got"} {
 		s := u.file.headers.section(name)
 		switch {
 		case s == nil || s.Size > largestPLT:
-		case u.arch == cfi.ARM64 && name == ".plt" && s.Size > arm64Header:
-			u.derive(s.Addr+arm64Header, s.Size-arm64Header, u.arch.Frameless(0))
-		case u.arch == cfi.ARM64 || name != ".plt":
+		case u.arch == cfi.ARM64:
+			u.deriveARM64Stubs(s.Addr, s.Size)
+		case name != ".plt":
 			u.derive(s.Addr, s.Size, u.arch.Frameless(0))
 		case !u.file.hasRowsFrom(s.Addr):
 			for i, code := range slices.Collect(slices.Chunk(u.file.headers.content(name, largestPLT), slot)) {
@@ -33,6 +33,18 @@ func (u *UnwindInfo) deriveStubs() {
 			}
 		}
 	}
+}
+
+// deriveARM64Stubs knows that only the header, which leads to the dynamic linker, uses the stack.
+func (u *UnwindInfo) deriveARM64Stubs(start, size uint64) {
+	const header, push = 32, "\xf0\x7b\xbf\xa9" // stp x16, x30, [sp, #-16]!
+	if at := bytes.Index(u.file.headers.bytesAt(start, 8), []byte(push)); at >= 0 && size >= header {
+		pushed := uint64(at + len(push))
+		u.derive(start, pushed, u.arch.Frameless(0))
+		u.derive(start+pushed, header-pushed, u.arch.Frameless(16))
+		start, size = start+header, size-header
+	}
+	u.derive(start, size, u.arch.Frameless(0))
 }
 
 func (u *UnwindInfo) deriveSlot(address uint64, code []byte) {
@@ -93,6 +105,29 @@ func (u *UnwindInfo) addCloneGaps(b *cfi.Builder) {
 			b.Range(start, end, rule)
 		}
 	}
+}
+
+// markClones is addCloneGaps for arm64, where the rows go on through the call, and are wrong in the new thread until it branches.
+func (u *UnwindInfo) markClones(rows []cfi.Row, rules []cfi.Rule) ([]cfi.Row, []cfi.Rule) {
+	const reach, untilBranch, call = 48, 8, "\x01\x00\x00\xd4" // svc #0
+	for i := len(rows) - 1; i > 0 && len(rules) < cfi.MaxRules; i-- {
+		if rules[rows[i].Rule].Kind != cfi.Outermost {
+			continue
+		}
+		from := rows[i].Address - min(reach, rows[i].Address)
+		at := bytes.LastIndex(u.file.headers.bytesAt(from, reach), []byte(call))
+		start := from + uint64(at+len(call))
+		j := i - 1
+		for j > 0 && rows[j].Address >= start {
+			j--
+		}
+		if rule := rules[rows[j].Rule]; at >= 0 && at%4 == 0 && rule.Kind == cfi.Call && rows[j].Address < start && start+untilBranch < rows[j+1].Address {
+			rule.Kind = cfi.Clone
+			rows = slices.Insert(rows, j+1, cfi.Row{Address: start, Rule: uint32(len(rules))}, cfi.Row{Address: start + untilBranch, Rule: rows[j].Rule})
+			rules, i = append(rules, rule), j+1
+		}
+	}
+	return rows, rules
 }
 
 // deriveStartFiles covers _init, _fini and GCC's functions that run with the constructors.

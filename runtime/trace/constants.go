@@ -15,6 +15,7 @@ import (
 	"github.com/ktrace/ktrace/bpf/diag"
 	"github.com/ktrace/ktrace/bpf/object"
 	"github.com/ktrace/ktrace/bpf/probe"
+	"github.com/ktrace/ktrace/internal/machine"
 	"github.com/ktrace/ktrace/internal/proc"
 	"github.com/ktrace/ktrace/runtime/internal/host"
 )
@@ -155,6 +156,11 @@ func (s *settings) bind(binding object.Binding, variable *ebpf.VariableSpec) err
 		var found bool
 		if _, number, found = s.Finder.Kernel().Enumerator(binding.Name); !found {
 			err = fmt.Errorf("this kernel has no enumerator %s", binding.Name)
+		}
+	case object.BindMacro:
+		value, known := machine.Constant(binding.Name, s.Finder.Kernel())
+		if number = uint64(value); !known {
+			err = fmt.Errorf("this kernel has no %s", binding.Name)
 		}
 	case object.BindKernelSymbol:
 		number, err = s.Finder.KernelSymbol(binding.Name)

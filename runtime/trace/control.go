@@ -125,6 +125,10 @@ func (c *controller) listen() (stop func()) {
 
 // trace returns when the run is to stop.
 func (c *controller) trace() {
+	if c.options.Trials != "" {
+		c.runTrials()
+		return
+	}
 	for _, s := range c.probes.ofKind(probe.Iter) {
 		c.fire(s)
 	}

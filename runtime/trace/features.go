@@ -2,6 +2,7 @@ package trace
 
 import (
 	"github.com/ktrace/ktrace/bpf/find"
+	"github.com/ktrace/ktrace/internal/machine"
 	"github.com/ktrace/ktrace/runtime/internal/attach"
 	"github.com/ktrace/ktrace/runtime/internal/host"
 	"github.com/ktrace/ktrace/runtime/internal/stack"
@@ -25,6 +26,11 @@ func Features(finder *find.Finder) []Feature {
 	features := []Feature{{Name: "privileges", Missing: unprivileged}, {Name: "BTF", Missing: kernel.Check()}}
 	tried := func(name, detail string, missing error) {
 		features = append(features, Feature{Name: name, Detail: detail, Missing: missing, Untested: missing != nil && unprivileged != nil})
+	}
+	if unprivileged == nil || machine.IsFrom(5, 17) {
+		tried("BPF helpers", "", host.CheckKernel())
+	} else {
+		tried("BPF helpers", "", unprivileged)
 	}
 	tracefs, err := kernel.Tracefs()
 	tried("tracepoints", tracefs, err)

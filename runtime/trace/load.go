@@ -42,7 +42,11 @@ func resolveSettings(manifest *object.Manifest, options Options) (s *settings, e
 		return nil, err
 	}
 	s.config.Mechanism = cmp.Or(options.Mechanism, s.config.Mechanism)
+	s.config.PrintMapsOnExit = s.config.PrintMapsOnExit && options.Trials == ""
 	if err := host.CheckPrivileges(); err != nil {
+		return nil, err
+	}
+	if err := host.CheckKernel(); err != nil {
 		return nil, err
 	}
 	if s.cpus, err = ebpf.PossibleCPU(); err != nil {

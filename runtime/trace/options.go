@@ -14,6 +14,7 @@ import (
 	"github.com/ktrace/ktrace/bpf/diag"
 	"github.com/ktrace/ktrace/bpf/find"
 	"github.com/ktrace/ktrace/bpf/object"
+	"github.com/ktrace/ktrace/bpf/probe"
 	"github.com/ktrace/ktrace/btf/decode"
 )
 
@@ -63,6 +64,11 @@ type Options struct {
 	DebugDirs []string
 	// ProbeFilter, if set, leaves out the probes whose names it does not match, but for begin and end.
 	ProbeFilter *regexp.Regexp
+	// Trials is test or bench to run those probes, between begin and end, and no others. Tried takes each result, after that probe's events.
+	Trials probe.Kind
+	Tried  func(Trial)
+	// TraceableFunctions, if set, is a file that stands for the kernel's available_filter_functions.
+	TraceableFunctions string
 	// Mechanism, if set, overrides the config variable of that name.
 	Mechanism string
 	// Unsafe allows system, signal and override.
@@ -89,7 +95,7 @@ type Options struct {
 
 // NewFinder returns a finder that looks for programs as the Command, the processes or the containers see them.
 func (o *Options) NewFinder() *find.Finder {
-	options := find.Options{PID: o.PID, DebugDirs: o.DebugDirs, Status: o.Status}
+	options := find.Options{PID: o.PID, DebugDirs: o.DebugDirs, Status: o.Status, TraceableFunctions: o.TraceableFunctions}
 	if len(o.Command) > 0 {
 		options.Command = o.Command[0]
 	}
@@ -110,6 +116,8 @@ func (o *Options) check(manifest *object.Manifest) error {
 		return errors.New("a run takes a command (-c) or a process (-p), not both")
 	case o.PID != 0 && len(o.PIDs) > 0:
 		return errors.New("a run takes PID or PIDs, not both")
+	case o.Trials != "" && (o.Trials != probe.Test && o.Trials != probe.Bench || o.Tried == nil):
+		return errors.New("a run's Trials are test or bench, and need Tried")
 	case o.Interval < 0:
 		return errors.New("--interval must not be negative")
 	case (o.Interval != 0 || o.Listen != "") && !manifest.Watchable:

@@ -29,7 +29,9 @@ type runSite struct {
 // own reports whether ktrace fires the site, and not the kernel.
 func (s *runSite) own() bool { return s.Kind.Traits().Shape == probe.None || s.Kind == probe.Iter }
 
-func (s *runSite) once() bool { return s.Kind == probe.Begin || s.Kind == probe.End }
+func (s *runSite) once() bool {
+	return s.Kind == probe.Begin || s.Kind == probe.End || s.Kind == probe.Test || s.Kind == probe.Bench
+}
 
 // bursts reports whether ktrace fires the site, and that can send any number of records.
 func (s *runSite) bursts() bool {
@@ -58,7 +60,7 @@ func findProbes(s *settings, childPID int) (*probes, error) {
 	}
 	options := attach.Options{
 		Finder: s.Finder, Config: s.config, Parameters: s.Parameters, Named: s.Named, Unsafe: s.Unsafe, Filter: s.ProbeFilter,
-		PID: s.PID, Child: childPID, Follow: s.Follow, Warn: s.warn, Log: s.Log, Progress: s.Progress,
+		PID: s.PID, Child: childPID, Follow: s.Follow, Warn: s.warn, Log: s.Log, Progress: s.Progress, Status: s.Status, Trials: s.Trials,
 	}
 	if len(s.Command) > 0 {
 		options.Command = s.Command[0]

@@ -38,14 +38,6 @@ enum { KT_HAS_ARGUMENT_STEPS = 1, KT_HAS_VALUE_STEPS = 2, KT_HAS_GOROUTINE = 4 }
 		kt_field;                                               \
 	})
 
-// kt_address_of turns a pointer into a number, on which the verifier allows any arithmetic.
-KT_INLINE u64 kt_address_of(const void *pointer)
-{
-	u64 address = (u64)pointer;
-	asm volatile("%0 = -%0\n%0 = -%0" : "+r"(address));
-	return address;
-}
-
 // kt_extend widens a value whose top bits are unused.
 KT_INLINE u64 kt_extend(u64 value, u8 unused, bool is_signed)
 {

@@ -45,6 +45,7 @@ KT_HELPER(114, long, bpf_probe_read_user_str, void *dst, u32 size, u64 address);
 KT_HELPER(115, long, bpf_probe_read_kernel_str, void *dst, u32 size, u64 address);
 KT_HELPER(125, u64, bpf_ktime_get_boot_ns, void);
 KT_HELPER(181, long, bpf_loop, u32 times, void *callback, void *state, u64 flags);
+KT_HELPER(173, u64, kt_get_func_ip, void *ctx);
 KT_HELPER(175, void *, kt_task_pt_regs, void *task);
 #define KT_MOST_ITERATIONS (1 << 23)
 
@@ -66,7 +67,7 @@ enum {
 	KT_IN_HARDWARE = 32,
 	KT_AT_EXIT = 1 << 10,
 };
-enum { KT_HOLE_CONTEXT = 1 };
+enum { KT_HOLE_CONTEXT = 1, KT_HOLE_TAG_BITS = 15 };
 #define KT_CONTEXT KT_HOLE(KT_HOLE_CONTEXT)
 
 // KT_PIN keeps clang from using another copy of x, so that a bounds check on x
@@ -104,15 +105,31 @@ struct kt_blob {
 };
 enum { KT_WHOLE, KT_FAULT, KT_CUT };
 
-// The kernel's half of the address space is the upper one on x86-64 and arm64.
+// kt_address_of turns a pointer into a number, on which the verifier allows any arithmetic.
+KT_INLINE u64 kt_address_of(const void *pointer)
+{
+	u64 address = (u64)pointer;
+	asm volatile("%0 = -%0\n%0 = -%0" : "+r"(address));
+	return address;
+}
+
+// The kernel's half of the address space is the upper one on x86-64 and arm64. There a pointer's top byte may be a tag.
 KT_INLINE bool kt_in_kernel(u64 address)
 {
-	return (s64)address < 0;
+	u64 tag = KT_HOLE(KT_HOLE_TAG_BITS);
+	return tag ? (s64)(kt_address_of((void *)address) << tag) < 0 : (s64)address < 0;
+}
+
+// kt_untagged is for a user's address, which the kernel reads with its tag only if the process has asked for that.
+KT_INLINE u64 kt_untagged(u64 address)
+{
+	u64 tag = KT_HOLE(KT_HOLE_TAG_BITS);
+	return tag ? kt_address_of((void *)address) & ~0ULL >> tag : address;
 }
 
 KT_INLINE long kt_read(void *dst, u32 size, u64 address)
 {
-	return kt_in_kernel(address) ? bpf_probe_read_kernel(dst, size, address) : bpf_probe_read_user(dst, size, address);
+	return kt_in_kernel(address) ? bpf_probe_read_kernel(dst, size, address) : bpf_probe_read_user(dst, size, kt_untagged(address));
 }
 
 // kt_read_text gives the bytes written, with the NUL, or an error.
@@ -121,7 +138,7 @@ KT_INLINE long kt_read_text(void *dst, u32 size, u64 address)
 	if (kt_in_kernel(address))
 		return bpf_probe_read_kernel_str(dst, size, address);
 	// Before 6.15 an empty string counts as no bytes.
-	return bpf_probe_read_user_str(dst, size, address) ?: 1;
+	return bpf_probe_read_user_str(dst, size, kt_untagged(address)) ?: 1;
 }
 
 // kt_peek reads a word of the kernel's own, and gives 0 if it cannot.

@@ -7,7 +7,7 @@ KT_HELPER(67, long, kt_get_stack, void *ctx, void *dst, u32 size, u64 flags);
 enum { KT_KERNEL_HEADER = 2, KT_USER_HEADER = 3, KT_END_BIT = 56, KT_GUESSED_BIT = 62 };
 #define KT_EXACT (1ULL << 63)
 #define KT_MIXED (1ULL << 47)
-enum { KT_IN_RAW = 1 << 8, KT_IN_SWITCH = 1 << 9 };
+enum { KT_IN_RAW = 1 << 8, KT_IN_SWITCH = 1 << 9, KT_CALLER_IN_LINK = 1 << 11 };
 
 // kt_only gives the element of an array that has one.
 KT_INLINE void *kt_only(void *array)

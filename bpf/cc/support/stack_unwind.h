@@ -59,6 +59,9 @@ KT_GLOBAL int kt_apply_rule(struct kt_unwinder *u)
 		return KT_END_NO_RULE;
 	if (rule->pc.load && bpf_probe_read_user(&next[3], 8, next[3]))
 		return KT_END_UNREADABLE;
+	// A process starts with 0 in its link register, and its table says so only an instruction later.
+	if (KT_ARM64 && !rule->pc.load && !next[3])
+		return KT_END_OUTERMOST;
 	next[4] = kt_recover(u, &rule->sp, KT_SP & 3, &next[0]);
 	next[4] |= kt_recover(u, &rule->fp, KT_FP & 3, &next[1]);
 	next[4] |= kt_recover(u, &rule->bx, KT_BX & 3, &next[2]);

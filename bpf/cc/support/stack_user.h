@@ -33,14 +33,15 @@ KT_INLINE bool kt_is_32_bit(void *regs)
 // kt_walk_in_kernel leaves the walk by frame pointers to the kernel, for 32-bit programs and for arm64.
 KT_INLINE u64 kt_walk_in_kernel(void *ctx, void *regs, u64 *frames, u32 limit)
 {
-	const u64 user_stack = 1 << 8, link_register = 30 * 8;
-	bool insert = KT_ARM64 && limit > 1 && KT_AT_ENTRY;
+	const u64 user_stack = 1 << 8, link_register = 30 * 8, unsigned_bits = (1ULL << 48) - 1;
+	// The kernel ignores the link register, which alone has the caller of a function that has saved nothing yet.
+	bool insert = KT_ARM64 && limit > 1 && !kt_is_32_bit(regs);
 	long size = insert ? kt_get_stack(ctx, frames + 1, (limit - 1) * 8, user_stack) : kt_get_stack(ctx, frames, limit * 8, user_stack);
 	if (size <= 0)
 		return 0;
 	if (insert) {
 		frames[0] = frames[1];
-		frames[1] = kt_peek((u64)regs + link_register);
+		frames[1] = (kt_peek((u64)regs + link_register) & unsigned_bits) | (u64)!KT_AT_ENTRY << KT_GUESSED_BIT;
 	}
 	return (u64)size / 8 + insert;
 }

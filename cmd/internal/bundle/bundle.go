@@ -8,12 +8,14 @@ package bundle
 import (
 	"bytes"
 	"crypto/sha256"
+	"debug/buildinfo"
 	"debug/elf"
 	"encoding/binary"
 	"errors"
 	"fmt"
 	"io"
 	"os"
+	"runtime/debug"
 	"slices"
 )
 
@@ -40,6 +42,24 @@ func Self() ([]byte, error) {
 		return nil, fmt.Errorf("cannot read ktrace's own executable: %w", err)
 	}
 	return executable, nil
+}
+
+// Sibling returns the executable at a path, if it is this same program built for arch.
+func Sibling(path, arch string) ([]byte, error) {
+	theirs, err := buildinfo.ReadFile(path)
+	if err != nil {
+		return nil, err
+	}
+	own, _ := debug.ReadBuildInfo() // a module always has it
+	switch {
+	case theirs.Path != own.Path:
+		return nil, fmt.Errorf("%s is not ktrace", path)
+	case !slices.Contains(theirs.Settings, debug.BuildSetting{Key: "GOARCH", Value: arch}):
+		return nil, fmt.Errorf("%s is not for %s", path, arch)
+	case theirs.Main.Version != own.Main.Version:
+		return nil, fmt.Errorf("%s is version %s, and this ktrace is %s: they must be the same", path, theirs.Main.Version, own.Main.Version)
+	}
+	return os.ReadFile(path)
 }
 
 // IsStatic reports whether an executable runs without a dynamic loader.

@@ -155,4 +155,4 @@ func _BiolatencyClose(closers ...io.Closer) error {
 //go:embed biolatency_bpfel.o
 var _BiolatencyBytes []byte
 
-// SHA-256 of the generated C, then the object: f2b17a33339ef03349d1959db45684ece04b04f6fc2a12a101bc3cc4949c2b4d
+// SHA-256 of the generated C, then the object: 448be20382d3a8298e43e52f5143e51705a43349f8175516c093c2a183caa5b9

@@ -191,4 +191,4 @@ func _CallsClose(closers ...io.Closer) error {
 //go:embed calls_bpfel.o
 var _CallsBytes []byte
 
-// SHA-256 of the generated C, then the object: 8afd16c0e504704145ec2944f651b668b8024cc4461b5d09529793065c9ef8f3
+// SHA-256 of the generated C, then the object: fc27bff806a309cfa6598e002190298b0df493e91090b8c747980cfef9fedfc0

@@ -139,4 +139,4 @@ func _DropsClose(closers ...io.Closer) error {
 //go:embed drops_bpfel.o
 var _DropsBytes []byte
 
-// SHA-256 of the generated C, then the object: 1ede6d87b012e2b5bb61eca6bceeb2b9ce3ad055c7849cf2e13525b34da2866c
+// SHA-256 of the generated C, then the object: b745ec41d55cfc0f4b071aa80d1ce96128b047918c5629a9048c4fdfc2271bb4

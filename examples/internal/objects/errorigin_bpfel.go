@@ -167,4 +167,4 @@ func _ErroriginClose(closers ...io.Closer) error {
 //go:embed errorigin_bpfel.o
 var _ErroriginBytes []byte
 
-// SHA-256 of the generated C, then the object: 8786f4d95aab0cb6e91a16bcd706f76406d3b897d829274357f48e98e4a93bd5
+// SHA-256 of the generated C, then the object: cd9588c8b795eccc407f2c3f7af0d522e9e8344a35201f7ae8c28872b490114e

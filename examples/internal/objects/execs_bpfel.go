@@ -151,4 +151,4 @@ func _ExecsClose(closers ...io.Closer) error {
 //go:embed execs_bpfel.o
 var _ExecsBytes []byte
 
-// SHA-256 of the generated C, then the object: d3fa01b42c78d7aed04cedaf1ff22c4cf90cebed7d4d55e7a09365720522efcc
+// SHA-256 of the generated C, then the object: cd1bd0f920adf772d0e7464833eb3d6ba3f938db4207af239cc704bebfb355e0

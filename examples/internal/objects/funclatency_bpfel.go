@@ -175,4 +175,4 @@ func _FunclatencyClose(closers ...io.Closer) error {
 //go:embed funclatency_bpfel.o
 var _FunclatencyBytes []byte
 
-// SHA-256 of the generated C, then the object: b9a092403c1b5d53b0ca09a1deb157c824368ff881e673224c09aaa66ef4ce49
+// SHA-256 of the generated C, then the object: f0067593f9325c32a499165b389874e4ca8c2446b19f5be32df3e2bf48a98844

@@ -147,4 +147,4 @@ func _OffcpuClose(closers ...io.Closer) error {
 //go:embed offcpu_bpfel.o
 var _OffcpuBytes []byte
 
-// SHA-256 of the generated C, then the object: e2f5a9d54a120d4167db3a238d31442f2906753dfbc33a51d64bbcaadd8a942d
+// SHA-256 of the generated C, then the object: fd704e55ff4f5386b8df6e36c04e36eea2a81baa183c89a279b6d6953eee05fb

@@ -155,4 +155,4 @@ func _OpensClose(closers ...io.Closer) error {
 //go:embed opens_bpfel.o
 var _OpensBytes []byte
 
-// SHA-256 of the generated C, then the object: b524df00240310197dea2409f05b8aede50143404f1d1178237ec99dd50b5b62
+// SHA-256 of the generated C, then the object: de3f8c59ec41de6bed00d866603bea436a999e03c3ec987b05cc9a2ac65f0cfa

@@ -143,4 +143,4 @@ func _ProfileClose(closers ...io.Closer) error {
 //go:embed profile_bpfel.o
 var _ProfileBytes []byte
 
-// SHA-256 of the generated C, then the object: ea95603f4e63e1eee669d03cc514a81ddea8f81b2a4f6d12b5babffc5ef91e71
+// SHA-256 of the generated C, then the object: eed4cfa29f19cfa9d3006f5b661d3047f871936aa6b5435698ac1b37eed34374

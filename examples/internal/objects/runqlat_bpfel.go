@@ -155,4 +155,4 @@ func _RunqlatClose(closers ...io.Closer) error {
 //go:embed runqlat_bpfel.o
 var _RunqlatBytes []byte
 
-// SHA-256 of the generated C, then the object: 211ba1d96639973781c9da4a721d0a0880a03f9a6869348243f5761a33b43893
+// SHA-256 of the generated C, then the object: f9abd88c197b533b89bff0ea2780ae01ff33fb38754962cd0dc8b67e0fd33056

@@ -163,4 +163,4 @@ func _StraceClose(closers ...io.Closer) error {
 //go:embed strace_bpfel.o
 var _StraceBytes []byte
 
-// SHA-256 of the generated C, then the object: 211de719ca91e327fe818c8b2b303653a644cf5f1c4c3586ee693a9f3502ca80
+// SHA-256 of the generated C, then the object: eba4009f1d444373d954cc3a72320bfa50ed0cd973036e49d143ac7d52582a10

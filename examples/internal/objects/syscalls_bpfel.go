@@ -151,4 +151,4 @@ func _SyscallsClose(closers ...io.Closer) error {
 //go:embed syscalls_bpfel.o
 var _SyscallsBytes []byte
 
-// SHA-256 of the generated C, then the object: 7677dc1c5c73d10be3820e950618137b0e4b6b1d9bb89f366c0eef61944f9cd4
+// SHA-256 of the generated C, then the object: 280c9aba9a6781c6043dcdb7586dce1e38bbac5285e723084a6761cb190bfcb7

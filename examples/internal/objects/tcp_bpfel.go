@@ -155,4 +155,4 @@ func _TcpClose(closers ...io.Closer) error {
 //go:embed tcp_bpfel.o
 var _TcpBytes []byte
 
-// SHA-256 of the generated C, then the object: cbda65cd7164e5f120eb999578f960fbd9301d26e82a3ee198de96e432644900
+// SHA-256 of the generated C, then the object: 99a1a4966ee90bbd3e8afb043eea3f6cfaca57794246852cf5c0a5797bd1340c

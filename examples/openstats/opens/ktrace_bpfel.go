@@ -143,4 +143,4 @@ func _KtraceClose(closers ...io.Closer) error {
 //go:embed ktrace_bpfel.o
 var _KtraceBytes []byte
 
-// SHA-256 of the generated C, then the object: 772642a4fdb88f05e44a654767d1bc88c16395dd93f7bf944ad56dd0f381111f
+// SHA-256 of the generated C, then the object: a238ce87ded8715e5daa149187837cc12d367f3c0d7ae83a7dc66b790b7bca30

@@ -20,7 +20,6 @@ var (
 	inUserFunctions = &Context{"uprobes and uretprobes", func(t probe.Traits) bool { return t.Function && t.User }}
 	inUprobes       = &Context{"uprobes", func(t probe.Traits) bool { return t.Function && t.User && !t.Returns }}
 	onReturn        = &Context{"kretprobes, uretprobes and fexit", func(t probe.Traits) bool { return t.Returns }}
-	outsideSamples  = &Context{"every probe but perf events, which have reg()", func(t probe.Traits) bool { return t.Shape != probe.Sample }}
 	withRegisters   = &Context{"kprobes, uprobes, their return probes, USDT probes and perf events", hasRegisters}
 )
 
@@ -63,8 +62,8 @@ var context = []Builtin{
 		Example: `uprobe:libc:malloc { @start[call_id] = nsecs } uretprobe:libc:malloc { @ = hist(nsecs - @start[call_id]); delete(@start, call_id) }`,
 	},
 	{
-		Name: "ctx", Signatures: sigs("ctx.name", "ctx"), Where: outsideSamples, Lower: rawContext,
-		Doc: "In an iterator, the object that it has reached. In a kprobe or uprobe, the `struct pt_regs *`. Elsewhere, the address of the probe's raw context.", Example: `iter:task { print(ctx.task.pid) }`,
+		Name: "ctx", Signatures: sigs("ctx.name", "ctx"), Lower: rawContext,
+		Doc: "In an iterator, the object that it has reached. In a kprobe or uprobe, the `struct pt_regs *`. In a perf event, the `struct bpf_perf_event_data *`. Elsewhere, the address of the probe's raw context.", Example: `iter:task { print(ctx.task.pid) }`,
 	},
 	{
 		Name: "argN", Signatures: sigs("uint64 arg0, arg1, ..."), Where: withNumberedArguments, Lower: numberedArgument,
@@ -86,11 +85,12 @@ var context = []Builtin{
 		Doc: "A register, such as `ip`, `sp` or `ax`.", Example: `uprobe:libc:malloc { print(usym(reg("ip"))) }`,
 	},
 	{
-		Name: "func", Signatures: sigs("string func"), Where: inFunctions, Lower: siteName(object.MapFuncNames),
-		Doc: "The name of the probed function, in return probes too.", Example: `uprobe:libc:mall* { @[func] = count() }`,
+		Name: "func", Signatures: sigs("string func"), Where: inFunctions, Lower: functionName,
+		Doc:     "The name of the probed function, in return probes too. It can share a map or a variable with a `ksym`, or in a uprobe with a `usym`.",
+		Example: `uprobe:libc:mall* { @[func] = count() }`,
 	},
 	{
-		Name: "probe", Signatures: sigs("string probe"), Lower: siteName(object.MapProbeNames),
+		Name: "probe", Signatures: sigs("string probe"), Lower: func(c Call) ir.Expr { return siteName(c, object.MapProbeNames) },
 		Doc: "The full name of the probe that fired.", Example: `begin { print(probe); exit() }`, Output: "begin\n",
 	},
 	{
@@ -109,7 +109,7 @@ var context = []Builtin{
 	},
 	{
 		Name: "usermode", Signatures: sigs("uint8 usermode"), Lower: userMode,
-		Doc: "1 if the probe fired in a program's own code, else 0.", Example: `profile:hz:99 { @[usermode] = count() }`,
+		Doc: "1 if the probe fired in a program's own code, as `begin` and `end` do in ktrace's, else 0.", Example: `profile:hz:99 { @[usermode] = count() }`,
 	},
 }
 
@@ -122,6 +122,9 @@ func rawContext(c Call) ir.Expr {
 	switch traits(c).Shape {
 	case probe.Cursor:
 		return arguments(c)
+	case probe.Sample:
+		t := ir.PointerTo(c.KernelType("struct", "bpf_perf_event_data"))
+		return c.Early("sample", codef(t, "sample.h", list(&ir.Work{C: "struct kt_sample"}), "kt_copy_sample(ctx, {0})"))
 	case probe.Record:
 		c.Program().Registers = true
 	case probe.Registers, probe.Operands:
@@ -232,12 +235,29 @@ func register(c Call) ir.Expr {
 	return ir.Argument(object.Hole{Kind: object.HoleRegister, Name: name})
 }
 
-func siteName(table string) func(Call) ir.Expr {
-	return func(c Call) ir.Expr {
-		t := ir.StringOf(c.NameSize())
-		site := ir.C(ir.Uint32, "args.h", "kt_site(ctx)")
-		return codef(t, "helpers.h", list(&ir.Names{Map: table, Element: t}, site), "kt_name({dst}, %d, {0}, {1})", t.Words())
+func siteName(c Call, table string) *ir.Call {
+	t := ir.StringOf(c.NameSize())
+	site := ir.C(ir.Uint32, "args.h", "kt_site(ctx)")
+	return codef(t, "helpers.h", list(&ir.Names{Map: table, Element: t}, site), "kt_name({dst}, %d, {0}, {1})", t.Words())
+}
+
+func functionName(c Call) ir.Expr {
+	name, kind := siteName(c, object.MapFuncNames), traits(c)
+	here := func() ir.Expr {
+		c.Program().Registers = true
+		return ir.Argument(object.Hole{Kind: object.HoleRegister, Name: "ip"})
 	}
+	switch {
+	case !kind.User && (kind.Returns || kind.Shape == probe.Typed):
+		name.Symbol = func() ir.Expr { return kernelSymbol(c, ir.C(ir.Uint64, "args.h", "kt_get_func_ip(ctx)")) }
+	case !kind.User: // the kernel does not tell it inside a function
+		name.Symbol = func() ir.Expr {
+			return kernelSymbol(c, ir.C(ir.Uint64, "args.h", "(kt_get_func_ip(ctx) ?: {0})", here()))
+		}
+	case !kind.Returns:
+		name.Symbol = func() ir.Expr { return userSymbol(c, here()) }
+	}
+	return name
 }
 
 func probeType(c Call) ir.Expr {
@@ -249,7 +269,7 @@ func probeType(c Call) ir.Expr {
 
 func userMode(c Call) ir.Expr {
 	if traits(c).Shape != probe.Sample {
-		return ir.As(ir.Uint8, ir.Truth(traits(c).User))
+		return ir.As(ir.Uint8, ir.Truth(traits(c).User || traits(c).Shape == probe.None && c.Program().Kind != probe.Interval))
 	}
 	return ir.C(ir.Uint8, "", "!kt_in_kernel({0})", ir.Argument(object.Hole{Kind: object.HoleRegister, Name: "ip"}))
 }

@@ -10,8 +10,12 @@ import (
 	"github.com/ktrace/ktrace/lang/internal/ir"
 )
 
-// A conversion's groups are its flags, width and precision, and then its letters.
-var conversion = regexp.MustCompile(`%([-+ #0]*[0-9]{0,6}(?:\.[0-9]{0,6})?)(?:hh|h|ll|l|j|z|t)?(rx|rh|gr|(?s:.)|$)`)
+// A conversion's groups are its flags, width and precision, and then its letters. Any other % is text.
+var conversion = regexp.MustCompile(`%%|%([-+ #0']*[0-9]*(?:\.[0-9]*)?)[hlLqjzt]*(rx|rh|gr|[diuoxXpcsrfFeEgG])`)
+
+var wellFormed = regexp.MustCompile(`^%[-+ #0]*[0-9]{0,6}(?:\.[0-9]{0,6})?(?:hh|h|ll|l|j|z|t)?(?:rx|rh|gr|[diuoxXpcsr])$`)
+
+const conversionsHint = "the conversions are %d %i %u %o %x %X %c %p %s %r %rx %rh %gr, and %% is a percent sign"
 
 // formatValues checks the arguments after a format against its conversions.
 func formatValues(c Call, format string) []ir.Expr {
@@ -21,17 +25,17 @@ func formatValues(c Call, format string) []ir.Expr {
 		if written == "%%" {
 			continue
 		}
-		if !strings.Contains(" d i u o x X c p s r rx rh gr ", " "+letters+" ") || strings.TrimSpace(letters) == "" {
-			c.Fail(0, "the conversions are %d %i %u %o %x %X %c %p %s %r %rx %rh %gr, and %% is a percent sign", "bad conversion %q in this format", written)
+		if !wellFormed.MatchString(written) {
+			c.Fail(0, conversionsHint, "bad conversion %q in this format", written)
 		}
 		i := len(values) + 1
 		if i == c.Len() {
-			c.Fail(0, "", "no value is given for %s, conversion %d of this format", written, i)
+			c.Fail(0, "%% is a percent sign", "no value is given for %s, conversion %d of this format", written, i)
 		}
 		values = append(values, formatValue(c, i, written, letters))
 	}
 	if extra := len(values) + 1; extra < c.Len() {
-		c.Fail(extra, "", "the format has no conversion for this value")
+		c.Fail(extra, conversionsHint, "the format has no conversion for this value")
 	}
 	return values
 }

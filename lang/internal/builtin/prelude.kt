@@ -93,6 +93,14 @@ macro find(@map, key, $result) {
 macro strcontains(haystack, needle) { strstr(haystack, needle) >= 0 }
 
 /// Strings and memory
+/// usage: T *container_of(void *pointer, T, member)
+/// The struct that a pointer to one of its members lies in.
+/// example: begin { $task = container_of(curtask.sibling.next.prev, struct task_struct, sibling); print($task == curtask); exit() }
+macro container_of(pointer, container_type, container_member) {
+	(typeof(container_type) *)((uint64)pointer - offsetof(container_type, container_member))
+}
+
+/// Strings and memory
 /// usage: T *uptr(T *pointer)
 /// Gives its argument, as `kptr` does.
 /// example: tracepoint:syscalls:sys_enter_openat { print(str(uptr(args.filename))) }

@@ -37,6 +37,12 @@ var printing = []Builtin{
 		Example: `begin { errorf("%d is odd", 3); exit() }`,
 	},
 	{
+		Name: "debugf", Signatures: sigs("void debugf(const string format, ...)"), MinArgs: 1, MaxArgs: Many, Lower: debugf,
+		Doc: "Has the kernel print into its own trace buffer, `/sys/kernel/tracing/trace`, which it announces in its log. " +
+			"It takes up to 12 numbers and strings, cuts a line at 1,024 bytes, and escapes nothing.",
+		Example: `kprobe:vfs_open { debugf("opened by %s", comm) }`,
+	},
+	{
 		Name: "cat", Signatures: sigs("void cat(const string format, ...)"), MinArgs: 1, MaxArgs: Many, Lower: formatted(object.Cat),
 		Doc:     "Prints the file whose name the format gives, up to `max_cat_bytes`.",
 		Example: `begin { cat("/proc/sys/kernel/%s", "ostype"); exit() }`, Output: "Linux\n",
@@ -54,6 +60,9 @@ var printing = []Builtin{
 }
 
 func emit(c Call, action object.Action, format string, values ...ir.Expr) *ir.Emit {
+	if c.Program().Pinned {
+		c.Fail(Whole, "", "a pinned iterator runs without ktrace, so it can only printf")
+	}
 	fields := make([]object.Field, len(values))
 	for i, value := range values {
 		if from, ok := value.(*ir.From); ok {
@@ -128,6 +137,9 @@ func formatted(action object.Action) func(Call) ir.Expr {
 	return func(c Call) ir.Expr {
 		format := literal(c, 0)
 		values := formatValues(c, format)
+		if c.Program().Pinned && action == object.Printf {
+			return kernelPrintf(c, "KT_SEQ_PRINTF", format, values)
+		}
 		for i, value := range values {
 			values[i] = printable(c, value, false)
 		}

@@ -1,7 +1,9 @@
 package builtin
 
 import (
+	"fmt"
 	"math"
+	"math/bits"
 	"strings"
 
 	"github.com/ktrace/ktrace/bpf/object"
@@ -35,6 +37,10 @@ var stringFunctions = []Builtin{
 	{
 		Name: "strstr", Signatures: sigs("int64 strstr(string haystack, string needle)"), MinArgs: 2, MaxArgs: 2, Lower: strstr,
 		Doc: "Where `needle` first stands in `haystack`, or -1.", Example: `begin { $s = "aab"; print(strstr($s, "ab")); exit() }`, Output: "1\n",
+	},
+	{
+		Name: "str_concat", Signatures: sigs("string str_concat(string a, string b)"), MinArgs: 2, MaxArgs: 2, Lower: concatenate,
+		Doc: "One string and then the other. A result longer than `max_strlen` allows is cut and marked.", Example: `begin { $s = "a"; print(str_concat($s, "bc")); exit() }`, Output: "abc\n",
 	},
 	{
 		Name: "default_str_length", Signatures: sigs("const int default_str_length"),
@@ -160,6 +166,18 @@ func bothKnown(a, b ir.Expr) (x, y string, known bool) {
 		return "", "", false
 	}
 	return ka.CString(), kb.CString(), true
+}
+
+func concatenate(c Call) ir.Expr {
+	a, b := text(c, 0), text(c, 1)
+	if x, y, known := bothKnown(a, b); known && len(x+y) < object.LongestString {
+		return ir.Text(x + y)
+	}
+	// As max_strlen does, the limit keeps a loop that appends from growing a variable's type for ever, and doubling gets there soon.
+	first, second := a.Type().Size, b.Type().Size
+	t := ir.StringOf(min(1<<bits.Len(uint(first+second-2)), max(first, second, c.Config().MaxStrlen)))
+	room := &ir.Work{C: fmt.Sprintf("struct { char text[%d]; }", (first+second+7)&^7)}
+	return codef(t, "concat.h", list(a, b, room), "kt_concat({dst}, %d, %d, {0}, %d, {1}, %d, {2})", t.Words(), t.Size-1, first, second)
 }
 
 func strncmp(c Call) ir.Expr {

@@ -94,14 +94,17 @@ func branches(c Call) ir.Expr {
 	return c.Early("branches", ir.C(&ir.Type{Kind: ir.Marked, Mark: object.MarkBranches}, "stack_branches.h", "kt_branches(ctx, {dst})"))
 }
 
-func ksym(c Call) ir.Expr {
+func ksym(c Call) ir.Expr { return kernelSymbol(c, address(c, 0)) }
+func usym(c Call) ir.Expr { return userSymbol(c, address(c, 0)) }
+
+func kernelSymbol(c Call, at ir.Expr) ir.Expr {
 	c.Program().Stacks |= object.UsesKernelAddresses
-	return &ir.Convert{Typed: ir.Typed{T: &ir.Type{Kind: ir.Marked, Mark: object.MarkKsym}}, X: address(c, 0)}
+	return &ir.Convert{Typed: ir.Typed{T: &ir.Type{Kind: ir.Marked, Mark: object.MarkKsym}}, X: at}
 }
 
-func usym(c Call) ir.Expr {
+func userSymbol(c Call, at ir.Expr) ir.Expr {
 	c.Program().Stacks |= object.UsesUserAddresses
-	return ir.C(&ir.Type{Kind: ir.Marked, Mark: object.MarkUsym}, "stack_usym.h", "kt_usym({dst}, {0})", address(c, 0))
+	return ir.C(&ir.Type{Kind: ir.Marked, Mark: object.MarkUsym}, "stack_usym.h", "kt_usym({dst}, {0})", at)
 }
 
 func uaddr(c Call) ir.Expr {

@@ -81,11 +81,11 @@ var tasks = []Builtin{
 	{
 		Name: "container", Signatures: sigs("container"), Lower: byCgroup("container"),
 		Doc:     "The name of the current thread's [container](containers.md) or systemd service, which is looked up when it is printed. It is empty outside any.",
-		Example: `profile:hz:99 { @[container] = count() }`,
+		Example: `begin { print(container); exit() }`,
 	},
 	{
 		Name: "pod", Signatures: sigs("pod"), Lower: byCgroup("pod"),
-		Doc: "The current thread's Kubernetes pod as `namespace/name`, in the same way.", Example: `profile:hz:99 { @[pod, container] = count() }`,
+		Doc: "The current thread's Kubernetes pod as `namespace/name`, in the same way.", Example: `begin { @[pod, container] = count(); exit() }`,
 	},
 	{
 		Name: "cgroupid", Signatures: sigs("uint64 cgroupid(const string path)"), MinArgs: 1, MaxArgs: 1, Lower: bound(object.BindCgroup),

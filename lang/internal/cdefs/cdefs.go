@@ -26,6 +26,9 @@ import (
 
 // Set collects a script's C as it is parsed.
 type Set struct {
+	// Foreign is set if the script is for another kind of CPU.
+	Foreign bool
+
 	ctx         context.Context
 	sources     *diag.Sources
 	kernel      object.Types
@@ -81,6 +84,9 @@ func (s *Set) Include(line diag.Span) (string, error) {
 	}
 	if match[2] != "" {
 		return s.OwnHeader(match[2], line)
+	}
+	if s.Foreign {
+		return "", errors.New("this machine's headers are not for the other CPU: define what the script needs of this one")
 	}
 	return s.header(match[0], line)
 }
@@ -218,6 +224,11 @@ func (s *Set) Macro(name string, use diag.Span) syntax.Expr {
 		return nil
 	}
 	return e
+}
+
+// HasOwnMacro reports whether a header that is not the kernel's defines a name.
+func (s *Set) HasOwnMacro(name string) bool {
+	return strings.Contains(s.headerMacros, "#define "+name+" ")
 }
 
 func (s *Set) kernelHeaderMacros() string {

@@ -7,6 +7,8 @@ import (
 	"sync"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/ktrace/ktrace/internal/machine"
 )
 
 // isKernelHeader goes by the top folders of the kernel's include tree. The C library has a net/ too.
@@ -18,11 +20,7 @@ func isKernelHeader(path string) bool {
 }
 
 func kernelFunctionMacros() string {
-	var name unix.Utsname
-	var major, minor, patch int
-	if unix.Uname(&name) == nil {
-		_, _ = fmt.Sscanf(unix.ByteSliceToString(name.Release[:]), "%d.%d.%d", &major, &minor, &patch) // a missing part is 0
-	}
+	version := machine.Version()
 	return fmt.Sprintf(`#define LINUX_VERSION_CODE %d
 #define KERNEL_VERSION(a, b, c) (((a) << 16) + ((b) << 8) + ((c) > 255 ? 255 : (c)))
 #define MAJOR(dev) ((dev) >> 20)
@@ -32,7 +30,7 @@ func kernelFunctionMacros() string {
 #define S_ISDIR(mode) (((mode) & S_IFMT) == S_IFDIR)
 #define S_ISLNK(mode) (((mode) & S_IFMT) == S_IFLNK)
 #define S_ISSOCK(mode) (((mode) & S_IFMT) == S_IFSOCK)
-`, major<<16+minor<<8+min(patch, 255))
+`, version[0]<<16+version[1]<<8+min(version[2], 255))
 }
 
 // Constant returns one of the kernel's common constants that are macros, and so not in its BTF.
@@ -43,7 +41,7 @@ func Constant(name string) (int64, bool) {
 
 var constants = sync.OnceValue(func() map[string]int64 {
 	table := map[string]int64{
-		"NULL": 0, "PAGE_SIZE": int64(unix.Getpagesize()), "PATH_MAX": unix.PathMax, "NAME_MAX": unix.NAME_MAX, "TASK_COMM_LEN": 16, "IFNAMSIZ": unix.IFNAMSIZ,
+		"NULL": 0, "PATH_MAX": unix.PathMax, "NAME_MAX": unix.NAME_MAX, "TASK_COMM_LEN": 16, "IFNAMSIZ": unix.IFNAMSIZ,
 		"MSEC_PER_SEC": 1e3, "USEC_PER_SEC": 1e6, "NSEC_PER_SEC": 1e9, "USEC_PER_MSEC": 1e3, "NSEC_PER_USEC": 1e3, "NSEC_PER_MSEC": 1e6,
 		"MAX_ERRNO": 4095, "EWOULDBLOCK": int64(unix.EWOULDBLOCK), "EOPNOTSUPP": int64(unix.EOPNOTSUPP), "ENOTSUP": int64(unix.ENOTSUP), "EDEADLOCK": int64(unix.EDEADLOCK),
 		"ERESTARTSYS": 512, "ERESTARTNOINTR": 513, "ERESTARTNOHAND": 514, "ENOIOCTLCMD": 515, "ERESTART_RESTARTBLOCK": 516, "EPROBE_DEFER": 517, "ENOTSUPP": 524, "EIOCBQUEUED": 529,
@@ -63,11 +61,14 @@ var constants = sync.OnceValue(func() map[string]int64 {
 
 		"O_RDONLY": unix.O_RDONLY, "O_WRONLY": unix.O_WRONLY, "O_RDWR": unix.O_RDWR, "O_ACCMODE": unix.O_ACCMODE, "O_CREAT": unix.O_CREAT, "O_EXCL": unix.O_EXCL,
 		"O_NOCTTY": unix.O_NOCTTY, "O_TRUNC": unix.O_TRUNC, "O_APPEND": unix.O_APPEND, "O_NONBLOCK": unix.O_NONBLOCK, "O_DSYNC": unix.O_DSYNC, "O_SYNC": unix.O_SYNC,
-		"O_DIRECT": unix.O_DIRECT, "O_DIRECTORY": unix.O_DIRECTORY, "O_NOFOLLOW": unix.O_NOFOLLOW, "O_NOATIME": unix.O_NOATIME, "O_CLOEXEC": unix.O_CLOEXEC,
-		"O_PATH": unix.O_PATH, "O_TMPFILE": unix.O_TMPFILE, "AT_FDCWD": unix.AT_FDCWD, "AT_EMPTY_PATH": unix.AT_EMPTY_PATH, "AT_SYMLINK_NOFOLLOW": unix.AT_SYMLINK_NOFOLLOW,
+		"O_NOATIME": unix.O_NOATIME, "O_CLOEXEC": unix.O_CLOEXEC,
+		"O_PATH": unix.O_PATH, "AT_FDCWD": unix.AT_FDCWD, "AT_EMPTY_PATH": unix.AT_EMPTY_PATH, "AT_SYMLINK_NOFOLLOW": unix.AT_SYMLINK_NOFOLLOW,
 		"AT_REMOVEDIR": unix.AT_REMOVEDIR, "SEEK_SET": unix.SEEK_SET, "SEEK_CUR": unix.SEEK_CUR, "SEEK_END": unix.SEEK_END,
 		"S_IFMT": unix.S_IFMT, "S_IFREG": unix.S_IFREG, "S_IFDIR": unix.S_IFDIR, "S_IFLNK": unix.S_IFLNK, "S_IFCHR": unix.S_IFCHR, "S_IFBLK": unix.S_IFBLK,
 		"S_IFIFO": unix.S_IFIFO, "S_IFSOCK": unix.S_IFSOCK, "S_ISUID": unix.S_ISUID, "S_ISGID": unix.S_ISGID,
+
+		"DT_UNKNOWN": unix.DT_UNKNOWN, "DT_FIFO": unix.DT_FIFO, "DT_CHR": unix.DT_CHR, "DT_DIR": unix.DT_DIR, "DT_BLK": unix.DT_BLK,
+		"DT_REG": unix.DT_REG, "DT_LNK": unix.DT_LNK, "DT_SOCK": unix.DT_SOCK, "DT_WHT": unix.DT_WHT,
 
 		"PROT_NONE": unix.PROT_NONE, "PROT_READ": unix.PROT_READ, "PROT_WRITE": unix.PROT_WRITE, "PROT_EXEC": unix.PROT_EXEC,
 		"MAP_SHARED": unix.MAP_SHARED, "MAP_PRIVATE": unix.MAP_PRIVATE, "MAP_FIXED": unix.MAP_FIXED, "MAP_ANONYMOUS": unix.MAP_ANONYMOUS,

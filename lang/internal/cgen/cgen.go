@@ -38,14 +38,15 @@ type unit struct {
 	serials      map[string]int
 	lessons      lessons
 
-	foreign  foreignTypes
-	stubs    []*stub
-	counters map[counterKey]int
-	records  map[*ir.Emit]*record
-	maps     map[*ir.Map]*bpfMap
-	captures int
-	zeros    int
-	errors   diag.List
+	foreign     foreignTypes
+	stubs       []*stub
+	counters    map[counterKey]int
+	firstOnLine map[counterKey]*diag.Span
+	records     map[*ir.Emit]*record
+	maps        map[*ir.Map]*bpfMap
+	captures    int
+	zeros       int
+	errors      diag.List
 }
 
 // line is a line of C, and the line of the script that it is for, if any.
@@ -64,7 +65,7 @@ type lessons struct {
 func draft(script *ir.Script, known lessons) (u *unit, learnt lessons) {
 	u = &unit{
 		script: script, manifest: script.Manifest, lines: indexLines(script.Manifest.Sources), headers: []string{"base.h"},
-		declared: map[string]string{}, serials: map[string]int{}, counters: map[counterKey]int{},
+		declared: map[string]string{}, serials: map[string]int{}, counters: map[counterKey]int{}, firstOnLine: map[counterKey]*diag.Span{},
 		records: map[*ir.Emit]*record{}, maps: map[*ir.Map]*bpfMap{}, lessons: known,
 	}
 	learnt = lessons{map[*ir.Map]guard{}, map[*ir.Program]bool{}}

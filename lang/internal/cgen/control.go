@@ -47,9 +47,7 @@ func (g *generator) effect(e ir.Expr) {
 func (g *generator) at(e *ir.At, write func()) {
 	outer := g.origin
 	g.origin = g.lines.origin(e.Span)
-	if g.origin != outer || g.loopDepth == 0 && g.indent == 1 {
-		g.printf("// %s", g.excerpt(e.Span))
-	}
+	g.printf("// %s", g.excerpt(e.Span))
 	write()
 	g.origin = outer
 }

@@ -197,7 +197,7 @@ func (g *generator) entryPoint(body string) {
 		g.include("follow.h")
 	}
 	switch {
-	case g.source.Kind == probe.Begin || g.source.Kind == probe.End:
+	case g.source.Kind == probe.Begin || g.source.Kind == probe.End || g.source.Pinned:
 	case !inTask || g.source.AnyTask:
 		g.printf("if (kt_state != KT_LIVE)")
 		g.printf("\t%s", done)

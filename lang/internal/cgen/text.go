@@ -112,15 +112,21 @@ func (u *unit) excerpt(span diag.Span) string {
 type counterKey struct {
 	kind    object.CounterKind
 	origin  origin
+	start   int
 	subject string
 }
 
-// counter returns the number of a counter. Places on one line share theirs.
+// counter returns the number of a counter. Each place has its own, so that the layout of a script does not change its C,
+// but those on one line are told as the first of them.
 func (u *unit) counter(kind object.CounterKind, span *diag.Span, subject string) int {
 	u.include("counters.h")
 	key := counterKey{kind: kind, subject: subject}
 	if span != nil {
-		key.origin = u.lines.origin(*span)
+		key.origin, key.start = u.lines.origin(*span), -1
+		if u.firstOnLine[key] == nil {
+			u.firstOnLine[key] = span
+		}
+		span, key.start = u.firstOnLine[key], span.Start
 	}
 	n, exists := u.counters[key]
 	if !exists {

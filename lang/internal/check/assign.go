@@ -84,7 +84,7 @@ func (c *checker) set(v *varState, value ir.Expr, span diag.Span) ir.Expr {
 	c.writes++
 	if v.fixed {
 		value = c.fit(value, v.Type, v.Name, span)
-	} else if !c.widen(&v.Type, value.Type()) {
+	} else if value = c.asSymbol(&v.Type, value); !c.widen(&v.Type, value.Type()) {
 		c.fail(span, "", "%s holds %s, so it cannot take %s", v.Name, v.Type, value.Type())
 	}
 	return &ir.Assign{Var: &v.Var, Value: value}

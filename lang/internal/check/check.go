@@ -44,7 +44,9 @@ type Input struct {
 	Parameters  []string
 	// Portable leaves parameters and the kernel's enumerators to be bound at load.
 	Portable bool
-	Unsafe   bool
+	// Foreign does the same with what differs between kinds of CPU.
+	Foreign bool
+	Unsafe  bool
 }
 
 type checker struct {

@@ -120,13 +120,20 @@ func (c *checker) declareBlock(action *syntax.Action) {
 		}
 		g := b.group(kind)
 		if strings.Contains(text, "${") || c.Portable && strings.Contains(text, "$") {
-			g.open = true
+			if g.open = true; kind == probe.Iter && strings.Count(text, ":") > 1 {
+				g.pinned = true
+			}
 			continue
 		}
 		for _, expanded := range probe.Expand(text, c.Parameters, nil) {
 			pattern, err := probe.Parse(expanded)
 			if err != nil {
 				c.fail(span, "", "%v", err)
+			}
+			if kind == probe.Iter && pattern.Target != "" {
+				if g.pinned = true; len(action.Probes) > 1 {
+					c.fail(span, "", "a pinned iterator needs a block of its own")
+				}
 			}
 			g.patterns = append(g.patterns, placedPattern{pattern, span})
 		}
@@ -142,8 +149,6 @@ func (c *checker) probeKind(text string, span diag.Span) probe.Kind {
 	kind, known := probe.LookupKind(name)
 	switch {
 	case known:
-	case name == "test" || name == "bench":
-		c.fail(span, "use a begin block", "%s: probes are not supported", name)
 	case name == "asyncwatchpoint" || name == "aw":
 		c.fail(span, "use watchpoint:ADDRESS:LENGTH:MODE", "%s: probes are not supported", name)
 	default:

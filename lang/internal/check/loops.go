@@ -116,6 +116,15 @@ func (c *checker) whileLoop(s *syntax.While) ir.Expr {
 	})}
 }
 
+// repeated runs an action many times over, so that running the program costs little beside it.
+func (c *checker) repeated(rounds int64, action *syntax.Block) ir.Expr {
+	return c.withInvariants(func() ir.Expr {
+		to := ir.Literal(rounds)
+		body := c.loopBody(action.Span(), func() ir.Expr { return c.expr(action, discarded) })
+		return &ir.Loop{Span: action.Span(), Var: &ir.Var{Name: "round", Type: to.T}, From: ir.Literal(0), To: to, Body: body}
+	})
+}
+
 // Past mostCopiedNodes an unroll becomes a loop if it can, since clang would take seconds over the copies.
 const mostCopiedNodes = 500
 

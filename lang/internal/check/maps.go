@@ -85,7 +85,7 @@ func (c *checker) key(m *mapState, e syntax.Expr, span diag.Span) ir.Expr {
 			m.KeyTexts = append(m.KeyTexts, c.sourceText(part))
 		}
 	}
-	key := c.keyOf(c.value(e), e.Span())
+	key := c.asSymbol(&m.Key, c.keyOf(c.value(e), e.Span()))
 	if !c.widen(&m.Key, storable(key.Type())) {
 		c.fail(e.Span(), "", "the keys of %s are %s, not %s", m.Name, m.Key, key.Type())
 	}
@@ -150,7 +150,7 @@ func (c *checker) assignMap(target *syntax.Map, e syntax.Expr) ir.Expr {
 		}
 		return c.hold(c.requireValue(x, e), e)
 	})
-	m.Assigned = true
+	m.Assigned, value = true, c.asSymbol(&m.Value, value)
 	c.widenValue(m, value.Type(), e.Span())
 	return &ir.MapSet{Map: &m.Map, Key: c.key(m, target.Key, target.Span()), Value: value}
 }

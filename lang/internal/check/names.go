@@ -11,6 +11,7 @@ import (
 
 	"github.com/ktrace/ktrace/bpf/diag"
 	"github.com/ktrace/ktrace/bpf/object"
+	"github.com/ktrace/ktrace/internal/machine"
 	"github.com/ktrace/ktrace/lang/internal/builtin"
 	"github.com/ktrace/ktrace/lang/internal/cdefs"
 	"github.com/ktrace/ktrace/lang/internal/ir"
@@ -65,13 +66,37 @@ func (c *checker) constant(name string, span diag.Span) ir.Expr {
 	if value, ok := cdefs.Constant(name); ok {
 		return ir.Literal(value)
 	}
+	// Scripts have always had these as constants, and one kind of CPU has one value for each.
+	if name == "PAGE_SIZE" || strings.HasPrefix(name, "O_") {
+		if value := c.machineConstant(name, c.Foreign, span); value != nil {
+			return value
+		}
+	}
 	if enum, value, ok := c.Finder.Kernel().Enumerator(name); ok {
 		return c.enumerator(name, enum, value, span)
 	}
+	// The copies of the kernel's headers for user space have an HZ of their own.
+	if value := c.machineConstant(name, c.Portable, span); value != nil && !c.Definitions.HasOwnMacro(name) {
+		return value
+	}
 	if e := c.Definitions.Macro(name, c.at(span)); e != nil {
+		if c.Foreign && !c.Definitions.HasOwnMacro(name) {
+			c.fail(span, "#define it in the script", "%s comes from this machine's headers, and may be another number on the other CPU", name)
+		}
 		return c.value(e)
 	}
 	return nil
+}
+
+func (c *checker) machineConstant(name string, atLoad bool, span diag.Span) ir.Expr {
+	value, known := machine.Constant(name, c.Finder.Kernel())
+	switch {
+	case !known:
+		return nil
+	case atLoad:
+		return &ir.Bound{Typed: typed(ir.Int64), Binding: object.Binding{Kind: object.BindMacro, Name: name, Type: object.Int, Span: c.at(span)}}
+	}
+	return ir.Literal(value)
 }
 
 func (c *checker) enumerator(name string, enum *btf.Enum, value uint64, span diag.Span) ir.Expr {

@@ -26,6 +26,8 @@ type group struct {
 	patterns []placedPattern
 	// open is set when some of the probes are named only at load.
 	open bool
+	// pinned is set for an iterator that outlives ktrace.
+	pinned bool
 	// sites is filled only if the action depends on them, since finding them takes time.
 	sites   []placedSite
 	found   bool
@@ -77,7 +79,7 @@ func (c *checker) group(b *block, g *group) {
 	var leftOut diag.List
 	programs := len(c.programs)
 	for first := true; first || len(remaining) > 0; first = false {
-		in := &instance{Program: ir.Program{Block: b.index, Kind: g.kind}, block: b, group: g}
+		in := &instance{Program: ir.Program{Block: b.index, Kind: g.kind, Pinned: g.pinned}, block: b, group: g}
 		if !first {
 			in.site = &remaining[0]
 		}
@@ -129,7 +131,13 @@ func (c *checker) program(in *instance) {
 	if predicate := in.block.Predicate; predicate != nil {
 		c.attempt(func() { condition = &ir.At{X: c.condition(predicate), Span: predicate.Span()} })
 	}
-	c.attempt(func() { in.Body = c.expr(in.block.Body, discarded) })
+	c.attempt(func() {
+		if in.Kind == probe.Bench {
+			in.Body = c.repeated(probe.BenchRounds, in.block.Body)
+		} else {
+			in.Body = c.expr(in.block.Body, discarded)
+		}
+	})
 	if condition != nil {
 		in.Body = &ir.If{Typed: ir.Typed{T: ir.VoidType}, Condition: condition, Then: in.Body}
 		if in.Stacks&object.UsesUserAddresses != 0 && ir.HoldsOnlyInCommand(condition) {

@@ -5,6 +5,7 @@ import (
 	"slices"
 
 	"github.com/ktrace/ktrace/bpf/diag"
+	"github.com/ktrace/ktrace/bpf/object"
 	"github.com/ktrace/ktrace/bpf/probe"
 	"github.com/ktrace/ktrace/lang/internal/ir"
 	"github.com/ktrace/ktrace/lang/internal/syntax"
@@ -142,4 +143,19 @@ func (c *checker) widen(held **ir.Type, t *ir.Type) bool {
 		*held, c.changed = t, true
 	}
 	return t != nil
+}
+
+// asSymbol lets func, which is a string, share a place with a ksym or a usym. It returns the value to store there.
+func (c *checker) asSymbol(held **ir.Type, x ir.Expr) ir.Expr {
+	isSymbol := func(t *ir.Type) bool {
+		return t.Kind == ir.Marked && (t.Mark == object.MarkKsym || t.Mark == object.MarkUsym)
+	}
+	switch call, isCall := x.(*ir.Call); {
+	case *held == nil:
+	case isCall && call.Symbol != nil && isSymbol(*held):
+		return call.Symbol()
+	case (*held).Kind == ir.String && isSymbol(x.Type()):
+		*held, c.changed = x.Type(), true // the next pass refuses any other string
+	}
+	return x
 }

@@ -4,6 +4,7 @@ import (
 	"slices"
 
 	"github.com/ktrace/ktrace/bpf/diag"
+	"github.com/ktrace/ktrace/bpf/probe"
 	"github.com/ktrace/ktrace/lang/internal/ir"
 	"github.com/ktrace/ktrace/lang/internal/syntax"
 )
@@ -85,6 +86,9 @@ func (c *checker) jump(s *syntax.Jump) ir.Expr {
 			c.fail(span, "", "%s is outside any for or while loop", keyword)
 		}
 	}
+	if c.instance.Kind == probe.Bench && (keyword == "return" || c.loops == 1) {
+		c.fail(span, "", "a bench probe runs to its end, so it cannot %s here", keyword)
+	}
 	jump := &ir.Jump{Keyword: keyword}
 	if s.Value == nil {
 		return jump
@@ -92,6 +96,9 @@ func (c *checker) jump(s *syntax.Jump) ir.Expr {
 	value := c.value(s.Value)
 	if keyword != "return" || !value.Type().IsNumber() {
 		c.fail(s.Value.Span(), "", "%s takes no such value", keyword)
+	}
+	if c.instance.Kind == probe.Test { // which fails unless it returns 0
+		value = ir.C(ir.VoidType, "", "kt_exit({0} != 0)", value)
 	}
 	return &ir.Block{Typed: typed(ir.NeverType), Statements: []ir.Expr{value, jump}}
 }

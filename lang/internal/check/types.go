@@ -2,6 +2,7 @@ package check
 
 import (
 	"regexp"
+	"slices"
 	"strconv"
 	"strings"
 
@@ -87,6 +88,9 @@ func (c *checker) baseType(written *syntax.Type) *ir.Type {
 	if t := basicType(written.Name); t != nil {
 		return t
 	}
+	if given, isParameter := c.scope.frame.exprs[written.Name]; isParameter && c.findType("typedef", written.Name) == nil {
+		return within(c, given, func() *ir.Type { return c.typeOfExpression(given.expr) })
+	}
 	return c.namedType("typedef", written.Name, written.Span())
 }
 
@@ -103,6 +107,10 @@ func (c *checker) typeOfExpression(e syntax.Expr) *ir.Type {
 			if t := c.findType("typedef", name.Name); t != nil {
 				return t
 			}
+		}
+	case *syntax.TypeQuery:
+		if name.Op == "typeof" {
+			return within(c, given, func() *ir.Type { return c.typeOf(name.Type) })
 		}
 	case *syntax.Map:
 		// A whole map with keys stands for its keys.
@@ -123,6 +131,8 @@ func (c *checker) typeQuery(e *syntax.TypeQuery) ir.Expr {
 	switch e.Op {
 	case "offsetof":
 		return c.offsetof(t, e.Path, e.Span())
+	case "typeof":
+		c.fail(e.Span(), "a macro can use it in typeof, sizeof, offsetof and casts", "this is a type, and a value is needed")
 	case "typeinfo":
 		return typeInfo(t)
 	}
@@ -136,7 +146,7 @@ func (c *checker) typeQuery(e *syntax.TypeQuery) ir.Expr {
 func (c *checker) offsetof(t *ir.Type, path []string, span diag.Span) ir.Expr {
 	var offset ir.Expr = ir.Number(ir.Uint64, 0)
 	for _, name := range path {
-		member, memberType, root := c.findMember(t, name, span)
+		member, memberType, root := c.findMember(t, c.memberName(t, name), span)
 		if member.BitfieldSize > 0 {
 			c.fail(span, "", "the bitfield %s has no offset in bytes", name)
 		}
@@ -149,6 +159,15 @@ func (c *checker) offsetof(t *ir.Type, path []string, span diag.Span) ir.Expr {
 		offset, t = ir.Operate("+", offset, step, c.at(span)), memberType
 	}
 	return offset
+}
+
+// memberName looks through a macro's parameter, unless the type has a member of that very name.
+func (c *checker) memberName(t *ir.Type, name string) string {
+	given, isName := c.resolve(&syntax.Name{Name: name}).expr.(*syntax.Name)
+	if !isName || t.Kind == ir.Struct && slices.ContainsFunc(object.Members(t.C.Type), func(m btf.Member) bool { return m.Name == name }) {
+		return name
+	}
+	return given.Name
 }
 
 func typeInfo(t *ir.Type) ir.Expr {

@@ -31,8 +31,10 @@ type Program struct {
 	Stacks     object.StackUse
 	// AnyTask is set if the program runs whatever process is being followed.
 	AnyTask bool
-	Loops   bool
-	Vars    int
+	// Pinned is set for an iterator that outlives ktrace, and so prints through the kernel.
+	Pinned bool
+	Loops  bool
+	Vars   int
 	// Prologue, if set, is a call without arguments that comes before all else, even for a task that is not traced.
 	Prologue *Call
 	// Early runs before the predicate, which is part of Body.
@@ -159,6 +161,8 @@ type (
 		Scratch bool
 		// Gives is what the result is known to be.
 		Gives Fact
+		// Symbol, if set, gives the same name as a ksym or a usym, for a map or a variable that holds those.
+		Symbol func() Expr
 	}
 )
 

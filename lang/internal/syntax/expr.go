@@ -201,7 +201,7 @@ func (p *parser) list(closer string) (items []Expr, labels []string, sawComma bo
 			label = p.name().Value
 			p.tokens.Next()
 		}
-		items, labels = append(items, p.expression()), append(labels, label)
+		items, labels = append(items, p.item()), append(labels, label)
 		if !p.accept(",") {
 			p.expect(closer)
 			break
@@ -266,7 +266,7 @@ func (p *parser) named(name Token) Expr {
 		return p.typeQuery(name)
 	case "import":
 		fail(SpanOf(name), "move it to the top of the script", "import is not supported inside a block")
-	case "else", "let", "for", "while", "unroll", "return", "break", "continue", "macro", "config", "struct", "union", "enum", "typeof":
+	case "else", "let", "for", "while", "unroll", "return", "break", "continue", "macro", "struct", "union", "enum", "typeof":
 		fail(SpanOf(name), "", "expected an expression, found the keyword %s", name.Value)
 	}
 	if p.at("!") && p.ahead(1).Value == "(" {

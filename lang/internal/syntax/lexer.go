@@ -119,6 +119,9 @@ func (l *scriptLexer) code(done func(read []Token) bool) (ended bool) {
 		last := open[len(open)-1]
 		fail(SpanOf(last), "", "this %s is never closed", last.Value)
 	}
+	if l.asWritten {
+		return ended
+	}
 	expanded := l.expand(l.tokens[start:])
 	l.tokens = l.tokens[:start]
 	l.emit(expanded...)

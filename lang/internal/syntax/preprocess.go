@@ -38,6 +38,8 @@ type preprocessor struct {
 	defines    Defines
 	conditions []condition
 	expanded   int
+	// asWritten leaves macros unexpanded.
+	asWritten bool
 }
 
 // condition is an #if that is open.

@@ -102,7 +102,7 @@ type (
 		Statements []*Statement
 		Result     Expr
 	}
-	// TypeQuery is sizeof, offsetof or typeinfo. Path is offsetof's members.
+	// TypeQuery is sizeof, offsetof or typeinfo, or typeof for a type that is a macro's argument. Path is offsetof's members.
 	TypeQuery struct {
 		node
 		Op   string

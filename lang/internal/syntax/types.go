@@ -133,3 +133,12 @@ func (p *parser) typeQuery(keyword Token) Expr {
 	query.span = p.from(keyword)
 	return query
 }
+
+// item reads an item of a list, which may be a type for a macro.
+func (p *parser) item() Expr {
+	if !slices.ContainsFunc([]string{"typeof", "struct", "union", "enum"}, p.at) {
+		return p.expression()
+	}
+	t := p.typeName()
+	return &TypeQuery{node: t.node, Op: "typeof", Type: t}
+}

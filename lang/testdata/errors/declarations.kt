@@ -48,11 +48,20 @@ macro f() { $outer }
 //^ `$outer` is not defined here
 begin { $outer = 1; print(f()) }
 
-test:one { }
-//^ `test` not supported
+bench:one { return }
+//^ `return` runs to its end
 
-bench:one { }
-//^ `bench` not supported
+iter:task:pin { print(1) }
+//^ `print` can only printf
+
+iter:task:pin { printf("%.3s", ctx.task.comm) }
+//^ `"%.3s"` the kernel prints this
+
+begin { print(struct task_struct) }
+//^ `struct` this is a type
+
+begin { @m = ksym(0); @m = "text" }
+//^ `"text"` cannot take
 
 fn f(): void { }
 //^ `fn` functions are not supported

@@ -4,7 +4,6 @@ import (
 	"bytes"
 	"cmp"
 	"errors"
-	"fmt"
 	"os"
 	"slices"
 	"strings"
@@ -16,6 +15,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/ktrace/ktrace/btf/ktypes"
+	"github.com/ktrace/ktrace/internal/machine"
 )
 
 // abilities is what a kernel can do. Its BTF tells, which is much quicker than trying.
@@ -37,34 +37,21 @@ type abilities struct {
 func readAbilities(kernel *ktypes.Kernel) abilities {
 	var a abilities
 	if _, has := kernel.Size("bpf_kprobe_multi_link"); !has {
-		a.kprobeMulti = errors.New("this kernel has no kprobe.multi, which needs Linux 5.18 and CONFIG_FPROBE=y")
+		a.kprobeMulti = errors.New("this kernel has no kprobe.multi, which needs Linux 5.18 (6.14 on arm64) and CONFIG_FPROBE=y")
 	}
 	if _, a.uprobesKnowFunction = kernel.Size("bpf_uprobe_multi_link"); !a.uprobesKnowFunction {
 		a.uprobeMulti = errors.New("this kernel has no uprobe.multi, which needs Linux 6.6")
 	}
 	_, a.returnsKeepStack = kernel.Offset("fprobe", "rethook")
 	_, a.countsMissedReturns = kernel.Offset("bpf_link_info", "perf_event", "kprobe", "missed")
-	a.multiSeesThreads, a.trampolinesKeepWords = kernelIsFrom(6, 10), kernelIsFrom(6, 6)
+	a.multiSeesThreads, a.trampolinesKeepWords = machine.IsFrom(6, 10), machine.IsFrom(6, 6)
 	return a
-}
-
-var uname = sync.OnceValue(func() (name unix.Utsname) {
-	_ = unix.Uname(&name) // it fails only for a bad address
-	return name
-})
-
-// kernelIsFrom reports whether the kernel has this version or a later one. An odd release counts as old.
-func kernelIsFrom(major, minor int) bool {
-	var version [2]int
-	release := uname().Release
-	_, _ = fmt.Sscanf(unix.ByteSliceToString(release[:]), "%d.%d", &version[0], &version[1])
-	return slices.Compare(version[:], []int{major, minor}) >= 0
 }
 
 // rawTracepointsYield reports whether a raw tracepoint's program may be preempted, as it can
 // be from Linux 7.0. The kernel then skips it for the next task on that CPU.
 var rawTracepointsYield = sync.OnceValue(func() bool {
-	if build := uname().Version; !kernelIsFrom(7, 0) || !bytes.Contains(build[:], []byte("PREEMPT")) {
+	if build := machine.Uname().Version; !machine.IsFrom(7, 0) || !bytes.Contains(build[:], []byte("PREEMPT")) {
 		return false
 	}
 	options, _ := os.ReadFile("/proc/cmdline") // without it, assume the worst

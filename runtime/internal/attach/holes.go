@@ -28,6 +28,7 @@ const (
 	holeReturnAddress
 	holeTooDeep
 	holeSyscallExit
+	holeTagBits
 	holeRegister0 = 16
 
 	// fieldBit marks a hole that stands for the load after it.
@@ -114,6 +115,8 @@ func (f filler) reserved(number int) (filling, error) {
 	switch number {
 	case object.HoleContext:
 		return constant(f.context()), nil
+	case holeTagBits:
+		return constant(uint64(arch.TagBits)), nil
 	case holeSite:
 		return constant(fromCookie), nil
 	case holeReturnAddressSize:
@@ -166,15 +169,16 @@ func (f filler) reserved(number int) (filling, error) {
 func (f filler) context() (flags uint64) {
 	traits := f.site.Kind.Traits()
 	for flag, applies := range map[uint64]bool{
-		object.ContextUserEntry:  f.site.Kind == probe.Uprobe && !f.site.Inside,
-		object.ContextUserCode:   traits.User,
-		object.ContextReturn:     traits.Returns,
-		object.ContextTrampoline: f.layout == trampoline,
-		object.ContextSample:     f.layout == sample,
-		object.ContextRaw:        f.layout == row || f.layout == savedRegisters || f.layout == noContext,
-		object.ContextSwitch:     !traits.User && isInSwitch(f.site.Func),
-		object.ContextAtExit:     f.atExit(),
-		object.ContextHardware:   f.site.Kind == probe.Hardware,
+		object.ContextUserEntry:    f.site.Kind == probe.Uprobe && !f.site.Inside,
+		object.ContextUserCode:     traits.User,
+		object.ContextReturn:       traits.Returns,
+		object.ContextTrampoline:   f.layout == trampoline,
+		object.ContextSample:       f.layout == sample,
+		object.ContextRaw:          f.layout == row || f.layout == savedRegisters || f.layout == noContext,
+		object.ContextSwitch:       !traits.User && isInSwitch(f.site.Func),
+		object.ContextCallerInLink: probe.Host().Link != "" && f.site.Kind == probe.Kprobe && !f.site.Inside && f.layout == registers,
+		object.ContextAtExit:       f.atExit(),
+		object.ContextHardware:     f.site.Kind == probe.Hardware,
 	} {
 		if applies {
 			flags |= flag

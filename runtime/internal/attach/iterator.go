@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"path/filepath"
 
 	"github.com/cilium/ebpf"
 	"github.com/cilium/ebpf/link"
@@ -21,12 +22,15 @@ var byIterator = &mechanism{
 	},
 }
 
-// Iterate runs an iter site's program on each of its objects, on the calling thread.
+// Iterate runs an iter site's program on each of its objects, on the calling thread. A site that names a pin is left there for others to run.
 func (p *Probes) Iterate(site *Site) error {
 	for _, h := range p.holdsOf(site) {
 		iterator, ok := h.link.(*link.Iter)
 		if !ok {
 			continue
+		}
+		if site.Target != "" {
+			return p.pin(iterator, site.Target)
 		}
 		walk, err := iterator.Open()
 		if err != nil {
@@ -39,6 +43,19 @@ func (p *Probes) Iterate(site *Site) error {
 		if err := errors.Join(err, walk.Close()); err != nil {
 			return fmt.Errorf("%s: %w", site.Name, err)
 		}
+	}
+	return nil
+}
+
+func (p *Probes) pin(iterator *link.Iter, path string) error {
+	if !filepath.IsAbs(path) {
+		path = filepath.Join("/sys/fs/bpf", path)
+	}
+	if err := iterator.Pin(path); err != nil {
+		return fmt.Errorf("cannot pin it at %s, which must be a new name in a bpf file system: %w", path, err)
+	}
+	if p.options.Status != nil {
+		p.options.Status("Program pinned to " + path)
 	}
 	return nil
 }

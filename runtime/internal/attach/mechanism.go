@@ -64,6 +64,8 @@ var choosers = map[probe.Kind]chooser{
 	probe.Begin:         always(byKtrace),
 	probe.End:           always(byKtrace),
 	probe.Interval:      always(byKtrace),
+	probe.Test:          always(byKtrace),
+	probe.Bench:         always(byKtrace),
 	probe.Self:          always(byKtrace),
 	probe.Kprobe:        (*Probes).kprobeMechanisms,
 	probe.Kretprobe:     (*Probes).kprobeMechanisms,

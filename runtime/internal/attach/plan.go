@@ -29,6 +29,8 @@ type Options struct {
 	Unsafe     bool
 	// Filter, if set, leaves out the sites whose names it does not match, but for begin and end.
 	Filter *regexp.Regexp
+	// Trials is test or bench to have those probes in place of the usual ones.
+	Trials probe.Kind
 	// PID is the process of -p, and Child that of -c. Follow takes in their descendants.
 	PID, Child int
 	Follow     bool
@@ -40,6 +42,8 @@ type Options struct {
 	Warn     func(*diag.Message)
 	Log      func(line string)
 	Progress func(done, total int)
+	// Status, if set, is told where an iterator is pinned.
+	Status func(line string)
 }
 
 // Site is a place with the programs that run there, in source order.
@@ -96,6 +100,7 @@ type place struct {
 // NewPlan finds the sites of a script. It changes nothing in the kernel. Its errors are a diag.List.
 func NewPlan(manifest *object.Manifest, options Options) (*Plan, error) {
 	p := &Plan{manifest: manifest, options: options, byPlace: map[place]*Site{}}
+	var skipped probe.Kind
 	for block := range manifest.Blocks {
 		for _, written := range manifest.Blocks[block].Probes {
 			for _, text := range probe.Expand(written.Pattern, options.Parameters, options.Named) {
@@ -106,6 +111,10 @@ func NewPlan(manifest *object.Manifest, options Options) (*Plan, error) {
 				if err != nil {
 					return nil, diag.List{manifest.Sources.Errorf(written.Span, "%s: %v", text, err)}
 				}
+				if !options.runs(pattern.Kind) {
+					skipped = pattern.Kind
+					continue
+				}
 				r := &request{pattern: pattern, span: written.Span, block: block}
 				r.failure = p.expand(r)
 				p.requests = append(p.requests, r)
@@ -114,6 +123,12 @@ func NewPlan(manifest *object.Manifest, options Options) (*Plan, error) {
 	}
 	if err := p.judge(); err != nil {
 		return nil, err
+	}
+	if options.Trials != "" && !slices.ContainsFunc(p.requests, func(r *request) bool { return r.pattern.Kind == options.Trials }) {
+		return nil, diag.List{&diag.Message{Text: fmt.Sprintf("the script has no %s probes", options.Trials)}}
+	}
+	if len(p.requests) == 0 && skipped != "" {
+		return nil, diag.List{&diag.Message{Text: fmt.Sprintf("the script has only %s probes", skipped), Hint: "run them with --" + string(skipped)}}
 	}
 	if options.Filter != nil && !slices.ContainsFunc(p.Sites, func(site *Site) bool { return !isBeginOrEnd(site.Kind) }) {
 		return nil, diag.List{&diag.Message{Text: fmt.Sprintf("none of the script's probes matches the filter %q", options.Filter)}}
@@ -140,6 +155,13 @@ func isForOtherKind(manifest *object.Manifest, written, expanded string) bool {
 		return false
 	}
 	return find.NamesProgram(expanded[len(kindName)+1:]) != kind.Traits().User
+}
+
+func (o *Options) runs(kind probe.Kind) bool {
+	if o.Trials != "" {
+		return kind == o.Trials || isBeginOrEnd(kind)
+	}
+	return kind != probe.Test && kind != probe.Bench
 }
 
 func isBeginOrEnd(kind probe.Kind) bool { return kind == probe.Begin || kind == probe.End }

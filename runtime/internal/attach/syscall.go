@@ -47,21 +47,12 @@ func (s *Site) syscallNumber() (int, bool) {
 	return probe.SyscallOfEvent(strings.TrimPrefix(strings.TrimPrefix(s.Symbol, "sys_enter_"), "sys_exit_"))
 }
 
-// syscallRegisters names the registers that hold the words of a site's record, after the common one.
-func (s *Site) syscallRegisters() []string {
-	arch := probe.Host()
-	if s.isSyscallExit() {
-		return slices.Concat(arch.SyscallRegisters[:min(len(arch.SyscallRegisters), 1)], []string{arch.Result})
-	}
-	return arch.SyscallRegisters
-}
-
 // rawSyscallMechanism returns nil where a site is to have its own tracepoint.
 func (p *Probes) rawSyscallMechanism(site *Site) *mechanism {
 	_, known := site.syscallNumber()
 	few := p.syscallPeers()[site.syscallGroup()] <= fewSyscalls && p.options.Config.Mechanism != "multi"
 	switch {
-	case few || !known || probe.Host().SyscallRegisters == nil:
+	case few || !known:
 		return nil
 	case site.isSyscallExit():
 		return bySyscallExit
@@ -92,11 +83,13 @@ const syscallSite = "kt_syscall_site"
 
 // filterSyscalls makes a program run for its sites' calls alone, and tells it its site as a cookie would.
 func filterSyscalls(p *Probes, sites []*Site, blocks asm.Instructions) (asm.Instructions, io.Closer, error) {
-	const (
-		present  = 1 << 63
-		isCompat = 0x2 // x86's TS_COMPAT: the number is one of the 32-bit table
-	)
-	status, ok := p.options.Finder.Kernel().Offset("task_struct", "thread_info", "status")
+	const present = 1 << 63
+	// A 32-bit call has a number of another table. x86 tells by TS_COMPAT, and arm64 by TIF_32BIT.
+	member, isCompat := "status", int32(1<<1)
+	if probe.Host() == probe.ARM64 {
+		member, isCompat = "flags", 1<<22
+	}
+	status, ok := p.options.Finder.Kernel().Offset("task_struct", "thread_info", member)
 	if !ok {
 		return nil, nil, errors.New("the kernel's BTF does not tell how to know a 32-bit call")
 	}
@@ -138,12 +131,11 @@ func syscallLookup(site *Site, table *ebpf.Map, words int, beyond string) asm.In
 	const numberInContext = 8
 	number := asm.Instructions{asm.LoadMem(asm.R1, asm.R6, numberInContext, asm.Word)}
 	if site.isSyscallExit() {
-		offset, _ := probe.Host().Register(site.syscallRegisters()[0])
 		number = asm.Instructions{
 			asm.FnGetCurrentTaskBtf.Call(),
 			asm.Mov.Reg(asm.R1, asm.R0),
 			asm.FnTaskPtRegs.Call(),
-			asm.LoadMem(asm.R1, asm.R0, int16(offset), asm.Word),
+			asm.LoadMem(asm.R1, asm.R0, int16(8*probe.Host().SavedNumber), asm.Word),
 		}
 	}
 	return append(number,
@@ -157,12 +149,18 @@ func syscallLookup(site *Site, table *ebpf.Map, words int, beyond string) asm.In
 
 // syscallWord locates, among the saved registers, the word at an offset in a system call's record.
 func (f filler) syscallWord(offset int, width asm.Size) filling {
-	if f.atSyscallExit() && offset >= probe.SyscallExitSize {
-		return filling{8 * uint64(probe.Host().SavedArguments[(offset-probe.SyscallExitSize)/8]), width}
+	arch := probe.Host()
+	words := []int{arch.SavedNumber} // after the common word
+	if f.atSyscallExit() {
+		result, _ := arch.Register(arch.Result)
+		words = append(words, result/8)
 	}
-	names := f.site.syscallRegisters()
-	at, _ := probe.Host().Register(names[min(max(offset/8-1, 0), len(names)-1)])
-	return filling{uint64(at), width}
+	words = append(words, arch.SavedArguments...)
+	word := words[min(max(offset/8-1, 0), len(words)-1)]
+	if word == arch.SavedNumber && arch == probe.ARM64 && width == asm.DWord {
+		width = asm.Word // that is all of it
+	}
+	return filling{8 * uint64(word), width}
 }
 
 func (f filler) atSyscallExit() bool { return f.site.isSyscall() && f.site.isSyscallExit() }

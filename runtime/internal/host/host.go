@@ -1,4 +1,4 @@
-// Package host answers questions about ktrace's own process: its privileges and its namespaces.
+// Package host answers questions about ktrace's own process: its privileges, its namespaces, and whether the kernel will do.
 package host
 
 import (

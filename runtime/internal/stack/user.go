@@ -2,6 +2,7 @@ package stack
 
 import (
 	"path"
+	"runtime"
 	"slices"
 	"strings"
 
@@ -33,7 +34,7 @@ func (r *Resolver) userStack(b blob) *event.Stack {
 	memory := r.processes.Memory(b.info().PID(), b.time(), walked[0])
 	var joined chain
 	if end == object.EndUntold {
-		joined = splice(&memory, calls, walked, b.time()&object.StackBroken != 0)
+		joined = splice(&memory, calls, judgeLinkRegister(&memory, walked), b.time()&object.StackBroken != 0)
 	} else {
 		joined = spliceTables(&memory, calls, walked, end)
 	}
@@ -61,6 +62,18 @@ func (r *Resolver) userStack(b blob) *event.Stack {
 	}
 	r.tally.add(b, stack, end, isLoss)
 	return stack
+}
+
+// judgeLinkRegister drops the frame that a walk by frame pointers on arm64 takes from the link register, unless it can be a leaf's caller.
+func judgeLinkRegister(memory *symbol.Memory, walked []uint64) []uint64 {
+	if runtime.GOARCH != "arm64" || len(walked) < 2 || walked[1]&object.StackGuessed == 0 {
+		return walked
+	}
+	link := walked[1] &^ frameFlags
+	if len(walked) > 2 && walked[2] == link || !memory.MayBeCode(link) || memory.Leads(link-1, walked[0]) {
+		return slices.Concat(walked[:1], walked[2:])
+	}
+	return walked
 }
 
 // redeem replaces the ticket at the end of a walk by the frames that it stands for.

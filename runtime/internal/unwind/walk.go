@@ -126,6 +126,9 @@ func (w *walker) apply(rule cfi.Rule) (end object.StackEnd) {
 	if end != goesOn {
 		return end
 	}
+	if w.arch == cfi.ARM64 && !rule.PC.Load && pc == 0 {
+		return object.EndOutermost
+	}
 	var registers [cfi.CFA]uint64
 	var known uint64
 	for i, place := range []cfi.Place{rule.SP, rule.FP, rule.BX} {

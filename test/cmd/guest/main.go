@@ -9,7 +9,9 @@ import (
 	"flag"
 	"fmt"
 	"os"
+	"os/exec"
 	"os/signal"
+	"runtime"
 	"strings"
 	"time"
 
@@ -22,7 +24,7 @@ func main() {
 	guest.Play()
 
 	var config guest.Config
-	flag.StringVar(&config.Kernel, "k", guest.Kernels()[0], "the kernel `series`: "+strings.Join(guest.Kernels(), " or "))
+	flag.StringVar(&config.Name, "k", guest.Names()[0], "the guest's `name`: "+strings.Join(guest.Names(), ", "))
 	flag.IntVar(&config.CPUs, "cpus", 2, "the `number` of CPUs")
 	timeout := flag.Duration("t", 5*time.Minute, "how long the command may take")
 	flag.Parse()
@@ -44,6 +46,15 @@ func run(config guest.Config, command string, timeout time.Duration) (reply rela
 	defer stop()
 	if config.Helper, err = os.Executable(); err != nil {
 		return reply, err
+	}
+	if arch := guest.Arch(config.Name); arch != "" && arch != runtime.GOARCH {
+		config.Helper += "-" + arch
+		defer os.Remove(config.Helper)
+		build := exec.CommandContext(ctx, "go", "build", "-buildvcs=false", "-o", config.Helper, "github.com/ktrace/ktrace/test/cmd/guest")
+		build.Env, build.Stderr = append(os.Environ(), "CGO_ENABLED=0", "GOARCH="+arch), os.Stderr
+		if err := build.Run(); err != nil {
+			return reply, err
+		}
 	}
 	config.Clang, _, _ = cc.Clang(ctx) // not every command needs one
 	dir, err := os.Getwd()

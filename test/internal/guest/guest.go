@@ -23,10 +23,7 @@ import (
 	"github.com/ktrace/ktrace/test/internal/relay"
 )
 
-// Kernels lists the kernel series that can be booted, newest first.
-func Kernels() []string { return []string{"6.12", "6.1"} }
-
-// Variable is set inside a guest, to its kernel series.
+// Variable is set inside a guest, to its name.
 const Variable = "KTRACE_GUEST"
 
 // The folder that both sides can write to, and what it holds.
@@ -46,9 +43,10 @@ var ErrStaleBreakpoint = errors.New("the guest panicked or locked up, as it does
 
 // Config describes a guest.
 type Config struct {
-	Kernel string
-	CPUs   int
-	// Helper is the path of the test/cmd/guest executable.
+	// Name is one of Names.
+	Name string
+	CPUs int
+	// Helper is the path of the test/cmd/guest executable, built for the guest.
 	Helper string
 	// Clang is the host's compiler, to which ktrace in the guest hands its work. It may be empty.
 	Clang string
@@ -68,9 +66,13 @@ type Guest struct {
 // Boot starts a guest, after downloading its kernel if this is the first time.
 func Boot(ctx context.Context, config Config) (_ *Guest, err error) {
 	if runtime.GOARCH != "amd64" {
-		return nil, errors.New("guests run this machine's programs on an x86-64 kernel, so they need an x86-64 host")
+		return nil, errors.New("most guests run this machine's programs on an x86-64 kernel, so they need an x86-64 host")
 	}
-	kernel, err := fetchKernel(ctx, config.Kernel)
+	m, err := machineNamed(config.Name)
+	if err != nil {
+		return nil, err
+	}
+	kernel, err := m.fetch(ctx)
 	if err != nil {
 		return nil, err
 	}
@@ -84,11 +86,13 @@ func Boot(ctx context.Context, config Config) (_ *Guest, err error) {
 			g.Close()
 		}
 	}()
-	g.env = []string{Variable + "=" + config.Kernel, "PATH=" + os.Getenv("PATH"), "HOME=/root", "LANG=C.UTF-8", "TMPDIR=" + scratchMount, "XDG_CACHE_HOME=" + scratchMount + "/cache"}
+	g.env = []string{Variable + "=" + config.Name, "PATH=" + os.Getenv("PATH"), "HOME=/root", "LANG=C.UTF-8", "TMPDIR=" + scratchMount, "XDG_CACHE_HOME=" + scratchMount + "/cache"}
 	if config.Clang != "" {
 		g.env = append(g.env, "KTRACE_CLANG="+filepath.Join(g.dir, clangLink), hostClangVariable+"="+config.Clang)
 	}
+	cross, err := m.crossTools(filepath.Join(g.dir, "cross"))
 	if err := errors.Join(
+		err,
 		os.MkdirAll(g.shared(toGuest), 0o700),
 		os.MkdirAll(g.shared(toHost), 0o700),
 		os.Symlink(config.Helper, filepath.Join(g.dir, clangLink)),
@@ -96,13 +100,13 @@ func Boot(ctx context.Context, config Config) (_ *Guest, err error) {
 	); err != nil {
 		return nil, err
 	}
-	g.workers.Go(func() { g.stop(g.emulate(config, kernel)) })
-	g.workers.Go(func() { g.stop(relay.Serve(g.alive, g.shared(toHost))) })
+	g.workers.Go(func() { g.stop(g.emulate(config, m, kernel)) })
+	g.workers.Go(func() { g.stop(relay.Serve(g.alive, g.shared(toHost), cross...)) })
 
 	ctx, cancel := context.WithTimeout(ctx, bootTimeout)
 	defer cancel()
 	if _, err := g.Run(ctx, relay.Request{Args: []string{"/bin/true"}}); err != nil {
-		return nil, fmt.Errorf("booting %s: %w", config.Kernel, err)
+		return nil, fmt.Errorf("booting %s: %w", config.Name, err)
 	}
 	return g, nil
 }
@@ -110,21 +114,27 @@ func Boot(ctx context.Context, config Config) (_ *Guest, err error) {
 func (g *Guest) shared(name string) string { return filepath.Join(g.dir, "shared", name) }
 
 // emulate runs QEMU, and says why it ended.
-func (g *Guest) emulate(config Config, kernel string) error {
+func (g *Guest) emulate(config Config, m machine, kernel string) error {
 	const share = "local,security_model=none,multidevs=remap,"
 	emulator, onLockup := "tcg", "softlockup_panic=1"
 	if config.OneThread {
 		emulator, onLockup = "tcg,thread=single", ""
 	}
-	qemu := exec.CommandContext(g.alive, "qemu-system-x86_64",
-		"-accel", cmp.Or(os.Getenv("KTRACE_ACCEL"), emulator), "-cpu", "max,la57=off",
+	command, console := m.emulator()
+	if m.arch == runtime.GOARCH {
+		emulator = cmp.Or(os.Getenv("KTRACE_ACCEL"), emulator)
+	} else {
+		command = append(command, "-virtfs", share+"mount_tag=userland,readonly=on,path="+filepath.Join(kernel, "root"))
+	}
+	command = append(command, "-accel", emulator,
 		"-smp", strconv.Itoa(cmp.Or(config.CPUs, 2)), "-m", "3G",
 		"-nodefaults", "-nic", "none", "-display", "none", "-no-reboot", "-serial", "file:"+filepath.Join(g.dir, "console"),
 		"-kernel", filepath.Join(kernel, "vmlinuz"), "-initrd", filepath.Join(g.dir, "initramfs"),
 		// The kernel passes settings that it does not know to init, as its environment.
-		"-append", fmt.Sprintf("console=ttyS0 quiet panic=-1 mitigations=off no_timer_check cryptomgr.notests %s %s=%q", onLockup, modulesVariable, filepath.Join(kernel, "lib/modules")),
+		"-append", fmt.Sprintf("console=%s quiet panic=-1 mitigations=off no_timer_check cryptomgr.notests %s %s=%q", console, onLockup, modulesVariable, filepath.Join(kernel, "lib/modules")),
 		"-virtfs", share+"mount_tag=host,readonly=on,path=/",
 		"-virtfs", share+"mount_tag=shared,path="+g.shared(""))
+	qemu := exec.CommandContext(g.alive, command[0], command[1:]...)
 	// The signal comes when the starting thread ends, so that thread is kept.
 	runtime.LockOSThread()
 	defer runtime.UnlockOSThread()

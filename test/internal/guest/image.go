@@ -8,32 +8,29 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
-	"slices"
 
 	"golang.org/x/sys/unix"
 )
 
-//go:embed fetch-kernel.sh
+//go:embed fetch.sh
 var fetchScript string
 
 // bootModules is the folder, beside a kernel and in the initramfs, of the modules that init loads.
 const bootModules = "boot-modules"
 
-// fetchKernel returns the folder that fetch-kernel.sh has filled for a series.
-func fetchKernel(ctx context.Context, series string) (string, error) {
-	if !slices.Contains(Kernels(), series) {
-		return "", fmt.Errorf("there is no guest kernel %q; there are %v", series, Kernels())
-	}
+// fetch returns the folder that fetch.sh has filled.
+func (m machine) fetch(ctx context.Context) (string, error) {
 	cache, err := os.UserCacheDir()
 	if err != nil {
 		return "", err
 	}
-	dir := filepath.Join(cache, "ktrace-kernels", series)
+	dir := filepath.Join(cache, "ktrace-kernels", m.name)
 	if _, err := os.Stat(dir); err == nil {
 		return dir, nil
 	}
-	if output, err := exec.CommandContext(ctx, "bash", "-c", fetchScript, "fetch-kernel", series, dir).CombinedOutput(); err != nil {
-		return "", fmt.Errorf("fetching Debian's %s kernel: %w\n%s", series, err, output)
+	args := append([]string{"-c", fetchScript, "fetch", m.suites, m.arch, m.series, dir}, m.userland()...)
+	if output, err := exec.CommandContext(ctx, "bash", args...).CombinedOutput(); err != nil {
+		return "", fmt.Errorf("fetching the guest %s from Debian: %w\n%s", m.name, err, output)
 	}
 	return dir, nil
 }

@@ -8,6 +8,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"runtime"
 	"slices"
 	"strings"
 
@@ -118,11 +119,15 @@ func mountAll(mounts ...mount) error {
 
 // switchRoot makes the host's files the root, under a layer in memory that takes all changes.
 func switchRoot() error {
+	mounts, layers := []mount{{"host", "/host", "9p", virtio + ",cache=loose"}, {"changes", "/changes", "tmpfs", ""}}, "/host"
+	if runtime.GOARCH != "amd64" {
+		mounts, layers = append(mounts, mount{"userland", "/userland", "9p", virtio + ",cache=loose"}), "/userland:/host"
+	}
 	return errors.Join(
-		mountAll(mount{"host", "/host", "9p", virtio + ",cache=loose"}, mount{"changes", "/changes", "tmpfs", ""}),
+		mountAll(mounts...),
 		os.Mkdir("/changes/upper", 0o755),
 		os.Mkdir("/changes/work", 0o755),
-		mountAll(mount{"root", "/new", "overlay", "lowerdir=/host,upperdir=/changes/upper,workdir=/changes/work"}),
+		mountAll(mount{"root", "/new", "overlay", "lowerdir=" + layers + ",upperdir=/changes/upper,workdir=/changes/work"}),
 		unix.Chdir("/new"),
 		unix.Mount(".", "/", "", unix.MS_MOVE, ""),
 		unix.Chroot("."),

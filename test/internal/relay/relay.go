@@ -14,6 +14,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"slices"
 	"time"
 )
 
@@ -59,8 +60,8 @@ func Call(ctx context.Context, mailbox string, request Request) (Reply, error) {
 }
 
 // Serve runs the requests in mailbox, one at a time, until ctx ends. It makes no
-// system call while a command runs, so a system-wide trace does not see it.
-func Serve(ctx context.Context, mailbox string) error {
+// system call while a command runs, so a system-wide trace does not see it. A wrapper goes before each command.
+func Serve(ctx context.Context, mailbox string, wrapper ...string) error {
 	for pause(ctx) == nil {
 		paths, err := filepath.Glob(filepath.Join(mailbox, "*"+requestSuffix))
 		if err != nil {
@@ -71,6 +72,7 @@ func Serve(ctx context.Context, mailbox string) error {
 			if err := collect(path, &request); err != nil {
 				return err
 			}
+			request.Args = slices.Concat(wrapper, request.Args)
 			reply, err := Run(ctx, request)
 			if err != nil {
 				reply = Reply{Stderr: fmt.Appendln(nil, err), Status: 127}

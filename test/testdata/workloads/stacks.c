@@ -73,14 +73,19 @@ SEPARATE void plugins(void)
 
 SEPARATE void jitted(void)
 {
+#ifdef __aarch64__
+	const unsigned code[] = {0xa9bf7bfd, 0x910003fd, 0xd63f0000, 0xa8c17bfd, 0xd65f03c0}; // the same as below
+#else
 	const char code[] = "\x55\x48\x89\xe5\xff\xd7\x5d\xc3"; // push %rbp; mov %rsp,%rbp; call *%rdi; pop %rbp; ret
+#endif
 	void *memory = mmap(0, 4096, PROT_READ | PROT_WRITE | PROT_EXEC, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
 	char path[64];
 	sprintf(path, "/tmp/perf-%d.map", getpid());
 	FILE *map = fopen(path, "w"), *list = fopen("perf-maps", "a");
-	fprintf(map, "%lx 8 JS:made at run time\n", (long)memory), fclose(map);
+	fprintf(map, "%lx %zx JS:made at run time\n", (long)memory, sizeof code), fclose(map);
 	fprintf(list, "%s\n", path), fclose(list);
-	((void (*)(void (*)(void)))memcpy(memory, code, 8))(checkpoint);
+	__builtin___clear_cache(memcpy(memory, code, sizeof code), (char *)memory + sizeof code);
+	((void (*)(void (*)(void)))memory)(checkpoint);
 }
 
 int main(int argc, char **argv)

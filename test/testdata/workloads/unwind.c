@@ -19,7 +19,7 @@
 
 static volatile long sink;
 static char text[4096], *end;
-extern const char after_getppid[];
+extern const char after_getppid[] __attribute__((visibility("hidden")));
 
 static _Unwind_Reason_Code add_frame(struct _Unwind_Context *frame, void *unused)
 {
