@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"crypto/sha256"
 	"encoding/binary"
+	"path"
 
 	"github.com/ktrace/ktrace/bpf/object"
 	"github.com/ktrace/ktrace/btf/decode"
@@ -129,7 +130,7 @@ func (s Scope) appendIdentity(dst []byte, v decode.Value, anywhere bool) []byte 
 			if v.Type.Mode == "raw" {
 				dst = binary.AppendUvarint(dst, stack.Frames[i].Address)
 			} else {
-				dst = appendFrameIdentity(dst, &stack.Frames[i])
+				dst = appendFrameIdentity(dst, &stack.Frames[i], anywhere)
 			}
 		}
 		return dst
@@ -137,14 +138,14 @@ func (s Scope) appendIdentity(dst []byte, v decode.Value, anywhere bool) []byte 
 		branches := s.Branches(v)
 		dst = binary.AppendUvarint(dst, uint64(len(branches)))
 		for i := range branches {
-			dst = appendFrameIdentity(appendFrameIdentity(dst, &branches[i].From), &branches[i].To)
+			dst = appendFrameIdentity(appendFrameIdentity(dst, &branches[i].From, anywhere), &branches[i].To, anywhere)
 		}
 		return dst
 	case decode.Ksym, decode.Usym:
 		// A symbol is printed without its offset.
 		frame := s.Symbol(v)
 		frame.Offset, frame.File, frame.Line = 0, "", 0
-		return appendFrameIdentity(dst, &frame)
+		return appendFrameIdentity(dst, &frame, anywhere)
 	case decode.Named, decode.Cgroup, decode.Username:
 		// A pod has many cgroups.
 		if name := NameOf(s.Names, v.Type.Mark, v.Uint(), v.Type.Text); v.Type.Kind == decode.Named || anywhere && name != "" {
@@ -156,7 +157,7 @@ func (s Scope) appendIdentity(dst []byte, v decode.Value, anywhere bool) []byte 
 	return append(binary.AppendUvarint(dst, uint64(len(content.Data))), content.Data...)
 }
 
-func appendFrameIdentity(dst []byte, f *Frame) []byte {
+func appendFrameIdentity(dst []byte, f *Frame, anywhere bool) []byte {
 	place := f.Offset
 	switch {
 	case f.Marker != "":
@@ -167,8 +168,12 @@ func appendFrameIdentity(dst []byte, f *Frame) []byte {
 	default:
 		place = f.Address
 	}
+	file := f.Object
+	if anywhere { // machines keep one program in different folders
+		file = path.Base(file)
+	}
 	// Static functions of one name differ in their source.
-	for _, text := range [...]string{f.Marker, f.Symbol, f.Object, f.File} {
+	for _, text := range [...]string{f.Marker, f.Symbol, file, f.File} {
 		dst = append(append(dst, text...), 0)
 	}
 	if f.Guessed {

@@ -19,7 +19,7 @@ var compileTime = []Builtin{
 	{
 		Name: "config", Signatures: sigs("const record config"), Lower: configRecord,
 		Doc:     "The config variables, as they are when the script is compiled. A limit that ktrace chooses at run time is 0.",
-		Example: `config = { max_strlen = 80 } begin { print((config.max_strlen, config.stack_mode)); exit() }`, Output: "(80, bpftrace)\n",
+		Example: `begin { print((config.max_strlen, config.stack_mode)); exit() }`, Output: "(1024, bpftrace)\n",
 	},
 	{
 		Name: "is_literal", Signatures: sigs("const bool is_literal(value)"), MinArgs: 1, MaxArgs: 1,

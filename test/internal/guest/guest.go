@@ -117,7 +117,8 @@ func (g *Guest) shared(name string) string { return filepath.Join(g.dir, "shared
 func (g *Guest) emulate(config Config, m machine, kernel string) error {
 	const share = "local,security_model=none,multidevs=remap,"
 	emulator, onLockup := "tcg", "softlockup_panic=1"
-	if config.OneThread {
+	// arm64 patches its code without breakpoints, so there a stale translation shows only as a tracepoint that does not fire.
+	if config.OneThread || m.arch == "arm64" {
 		emulator, onLockup = "tcg,thread=single", ""
 	}
 	command, console := m.emulator()
