@@ -4,7 +4,7 @@ import (
 	"bufio"
 	"bytes"
 	"cmp"
-	_ "embed" // for the workload
+	"embed"
 	"fmt"
 	"os"
 	"os/exec"
@@ -16,8 +16,8 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-//go:embed testdata/workload.c
-var workloadSource string
+//go:embed testdata
+var sources embed.FS
 
 type tracer struct {
 	name, path string
@@ -47,10 +47,20 @@ func newBench(dir, ktrace string, peers []string) (*bench, error) {
 	if err != nil {
 		return nil, err
 	}
-	build := exec.Command(clang, "-O1", "-fno-omit-frame-pointer", "-fno-optimize-sibling-calls", "-x", "c", "-o", b.file("workload"), "-")
-	build.Stdin = strings.NewReader(workloadSource)
-	_, err = execute(build, false)
-	return b, err
+	if err := os.CopyFS(dir, sources); err != nil {
+		return nil, err
+	}
+	workload := []string{"-O1", "-fno-optimize-sibling-calls", b.file("testdata/workload.c")}
+	for output, args := range map[string][]string{
+		"workload":  append(workload, "-fno-omit-frame-pointer"),
+		"frameless": append(workload, "-fomit-frame-pointer"),
+		"floor.o":   {"-O2", "-g", "-target", "bpf", "-mcpu=v3", "-c", b.file("testdata/floor.c")},
+	} {
+		if _, err := execute(exec.Command(clang, append(args, "-o", b.file(output))...), false); err != nil {
+			return nil, err
+		}
+	}
+	return b, nil
 }
 
 // mountTracefs does for the peers what ktrace does for itself.
@@ -85,10 +95,19 @@ func (b *bench) environment() []string {
 type load struct {
 	mode                  string
 	calls, kinds, seconds int
+	// frameless picks the build without frame pointers.
+	frameless bool
 }
 
 func (b *bench) workloadArgs(l load) []string {
-	return []string{b.file("workload"), l.mode, strconv.Itoa(l.calls), strconv.Itoa(max(l.kinds, 1)), strconv.Itoa(cmp.Or(l.seconds, 100)), b.file("result")}
+	if l.mode == "python" {
+		return []string{python, b.file("testdata/busy.py"), strconv.Itoa(l.calls), b.file("result")}
+	}
+	program := "workload"
+	if l.frameless {
+		program = "frameless"
+	}
+	return []string{b.file(program), l.mode, strconv.Itoa(l.calls), strconv.Itoa(max(l.kinds, 1)), strconv.Itoa(cmp.Or(l.seconds, 100)), b.file("result")}
 }
 
 // job is one run of a tracer.

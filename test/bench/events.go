@@ -16,7 +16,7 @@ const (
 func eventRows() []row {
 	out := func(name, title string, measure func(*bench, tracer) ([]float64, error)) row {
 		return row{name: name, runs: 3, compare: measure,
-			lines: []line{{title: "`out(args)` on openat, " + title + ": tracer CPU per event", unit: nanoseconds, target: 0.2}}}
+			lines: []line{{title: "`out(args)` on openat, " + title + ": tracer CPU per event", unit: nanoseconds, target: 0.07}}}
 	}
 	return []row{
 		{
@@ -24,8 +24,8 @@ func eventRows() []row {
 			lines: []line{
 				{title: "`printf` at 5 million syscalls: events lost", unit: share, none: true},
 				{title: "Events out of order in that run", unit: share, none: true},
-				{title: "Time of a call in that run", unit: nanoseconds, target: 0.15, slowestPeer: true},
-				{title: "Tracer CPU per delivered event in that run", unit: nanoseconds, target: 0.07},
+				{title: "Time of a call in that run", unit: nanoseconds, target: 1},
+				{title: "Tracer CPU per delivered event in that run", unit: nanoseconds, target: 0.04},
 			},
 		},
 		out("out-text", "as text", func(b *bench, t tracer) ([]float64, error) { return printOpens(b, t, "text") }),

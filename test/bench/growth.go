@@ -9,13 +9,11 @@ import (
 )
 
 func growthRows() []row {
-	growth := func(name, title string, memoryTarget float64, run func(*bench, int) (usage, error)) row {
+	growth := func(name, title string, memory line, run func(*bench, int) (usage, error)) row {
+		memory.title, memory.unit = title+": memory", megabytes
 		return row{
 			name: "growth-" + name, runs: 3,
-			lines: []line{
-				{title: title + ": CPU", unit: nanoseconds, target: 11},
-				{title: title + ": memory", unit: megabytes, target: memoryTarget},
-			},
+			lines: []line{{title: title + ": CPU", unit: nanoseconds, target: 11}, memory},
 			grow: func(b *bench, scale int) ([]float64, error) {
 				u, err := run(b, scale)
 				return []float64{u.cpu, u.memory}, err
@@ -23,17 +21,24 @@ func growthRows() []row {
 		}
 	}
 	return []row{
-		growth("probes", "1,000 uprobes", 11, growProbes),
-		growth("keys", "250,000 keys", 11, func(b *bench, scale int) (usage, error) {
+		growth("probes", "1,000 uprobes", line{target: 11}, growProbes),
+		growth("keys", "250,000 keys", line{target: 11}, func(b *bench, scale int) (usage, error) {
 			o, err := printKeys(b, b.ktrace, 25_000*scale, b.watched)
 			return o.usage, err
 		}),
-		growth("stacks", "100,000 stacks", 11, func(b *bench, scale int) (usage, error) {
+		growth("stacks", "100,000 stacks", line{limit: 150e6}, func(b *bench, scale int) (usage, error) {
 			o, err := printStacks(b, b.ktrace, 10_000*scale, b.watched)
 			return o.usage, err
 		}),
-		growth("script", "A script of 1,000 lines, with clang", 11, growScript),
-		growth("report", "Reporting 10 million records", 1.2, growReport),
+		growth("script", "A script of 1,000 lines, with clang", line{target: 11}, growScript),
+		growth("report", "Reporting 10 million records", line{target: 1.2}, growReport),
+		{
+			name: "growth-scrape", runs: 3, grow: growScrape,
+			lines: []line{
+				{title: "A scrape of 10,000 series: wall time", unit: nanoseconds, target: 11},
+				{title: "Events lost meanwhile", unit: share, none: true},
+			},
+		},
 	}
 }
 

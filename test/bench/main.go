@@ -24,7 +24,7 @@ func run() error {
 	ktrace := flag.String("ktrace", "bin/ktrace", "the ktrace to measure")
 	peers := flag.String("peer", "", "the bpftrace binaries to compare with, separated by commas (default: the one on PATH)")
 	rows := flag.String("rows", "", "run only these, separated by commas: "+strings.Join(names(), ", "))
-	runs := flag.Int("runs", 0, "runs of each row (default: 3 to 9, by how long one takes)")
+	runs := flag.Int("runs", 0, "runs of each row (default: 3 to 15, by how long one takes)")
 	flag.Parse()
 
 	chosen, err := choose(*rows)
@@ -44,7 +44,7 @@ func run() error {
 		return err
 	}
 
-	var compared, grown []result
+	var compared, paired, grown []result
 	var failures []error
 	for _, row := range chosen {
 		fmt.Fprintf(os.Stderr, "measuring %s\n", row.name)
@@ -54,6 +54,8 @@ func run() error {
 			failures = append(failures, fmt.Errorf("%s: %w", row.name, err))
 		case row.grow != nil:
 			grown = append(grown, results...)
+		case row.pair != nil:
+			paired = append(paired, results...)
 		default:
 			compared = append(compared, results...)
 		}
@@ -64,11 +66,14 @@ func run() error {
 		columns = append(columns, peer.name)
 	}
 	printTable(os.Stdout, "Work", columns, compared)
+	printTable(os.Stdout, "Work", []string{"ktrace", "The other"}, paired)
 	printTable(os.Stdout, "Growth", []string{"10×", "1×"}, grown)
 	return errors.Join(failures...)
 }
 
-func allRows() []row { return slices.Concat(startRows(), eventRows(), mapRows(), growthRows()) }
+func allRows() []row {
+	return slices.Concat(startRows(), eventRows(), addedRows(), printRows(), programRows(), growthRows())
+}
 
 func names() []string {
 	var list []string

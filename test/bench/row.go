@@ -10,62 +10,63 @@ type row struct {
 	name  string
 	runs  int
 	lines []line
-	// Either compare runs it with one tracer, or grow runs it with ktrace at a scale of 1 or 10.
+	// One of these is set. compare runs it with one tracer, grow with ktrace at a scale
+	// of 1 or 10, and pair holds ktrace's side and that of something which is no peer.
 	compare func(b *bench, t tracer) ([]float64, error)
 	grow    func(b *bench, scale int) ([]float64, error)
+	pair    []func(b *bench) ([]float64, error)
 }
 
 // A line is one line of the table.
 type line struct {
 	title string
 	unit  unit
-	// target is the highest ratio that passes, or 0 on a line that only informs.
-	target float64
+	// target is the highest ratio that passes, and limit the highest figure. Both are 0 on a line that only informs.
+	target, limit float64
 	// none is set where ktrace's figure must be 0 in every run, so that the worst run is shown.
 	none bool
-	// slowestPeer takes the ratio to the slowest peer, where a faster one gains by dropping events.
-	slowestPeer bool
 }
 
-// A result holds a line's figures: first the one that is judged, then those it is compared with.
+// A result holds a line's figures by side, and then by run. The first side is the one that is judged.
 type result struct {
 	line
-	figures []float64
+	sides [][]float64
 }
 
-// measure runs the sides of a row in turn, so that a change in the machine's speed touches all alike.
-func (b *bench) measure(r row, runs int) ([]result, error) {
-	var sides []func() ([]float64, error)
-	if r.grow != nil {
+func (b *bench) sides(r row) (sides []func() ([]float64, error)) {
+	switch {
+	case r.grow != nil:
 		for _, scale := range []int{10, 1} {
 			sides = append(sides, func() ([]float64, error) { return r.grow(b, scale) })
 		}
-	} else {
+	case r.compare != nil:
 		for _, t := range append([]tracer{b.ktrace}, b.peers...) {
 			sides = append(sides, func() ([]float64, error) { return r.compare(b, t) })
 		}
 	}
-	samples := make([][][]float64, len(sides)) // by side, then run, then line
+	for _, side := range r.pair {
+		sides = append(sides, func() ([]float64, error) { return side(b) })
+	}
+	return sides
+}
+
+// measure runs the sides of a row in turn, so that a change in the machine's speed touches all alike.
+func (b *bench) measure(r row, runs int) ([]result, error) {
+	sides := b.sides(r)
+	results := make([]result, len(r.lines))
+	for i, line := range r.lines {
+		results[i] = result{line, make([][]float64, len(sides))}
+	}
 	for run := range runs {
 		for i, side := range sides {
 			figures, err := side()
 			if err != nil {
 				return nil, fmt.Errorf("run %d: %w", run+1, err)
 			}
-			samples[i] = append(samples[i], figures)
-		}
-	}
-	var results []result
-	for i, line := range r.lines {
-		res := result{line: line}
-		for _, side := range samples {
-			var figures []float64
-			for _, run := range side {
-				figures = append(figures, run[i])
+			for j, result := range results {
+				result.sides[i] = append(result.sides[i], figures[j])
 			}
-			res.figures = append(res.figures, line.summarize(figures))
 		}
-		results = append(results, res)
 	}
 	return results, nil
 }
@@ -74,6 +75,13 @@ func (l line) summarize(figures []float64) float64 {
 	if l.none {
 		return slices.Max(figures)
 	}
+	return quantile(figures, 0.5)
+}
+
+// quantile interpolates between the two nearest figures.
+func quantile(figures []float64, share float64) float64 {
 	sorted := slices.Sorted(slices.Values(figures))
-	return (sorted[(len(sorted)-1)/2] + sorted[len(sorted)/2]) / 2
+	place := share * float64(len(sorted)-1)
+	below := int(place)
+	return sorted[below] + (place-float64(below))*(sorted[min(below+1, len(sorted)-1)]-sorted[below])
 }

@@ -1,6 +1,7 @@
 package main
 
 import (
+	"cmp"
 	"fmt"
 	"io"
 	"math"
@@ -21,7 +22,7 @@ func nanoseconds(ns float64) string {
 		name string
 		size float64
 	}{{"s", 1e9}, {"ms", 1e6}, {"µs", 1e3}} {
-		if ns >= 0.9995*u.size {
+		if math.Abs(ns) >= 0.9995*u.size {
 			return fmt.Sprintf("%.3g %s", ns/u.size, u.name)
 		}
 	}
@@ -29,9 +30,6 @@ func nanoseconds(ns float64) string {
 }
 
 func megabytes(bytes float64) string {
-	if bytes == 0 {
-		return "–"
-	}
 	return fmt.Sprintf("%.0f MB", bytes/1e6)
 }
 
@@ -48,37 +46,59 @@ func printTable(out io.Writer, subject string, columns []string, results []resul
 	}
 	printLine := func(cells ...[]string) { fmt.Fprintf(out, "| %s |\n", strings.Join(slices.Concat(cells...), " | ")) }
 	fmt.Fprintln(out)
-	printLine([]string{subject}, columns, []string{"Ratio", "Target", "Met"})
-	printLine([]string{"---"}, slices.Repeat([]string{"---:"}, len(columns)+2), []string{"---"})
+	printLine([]string{subject}, columns, []string{"Ratio", "Spread", "Target", "Met"})
+	printLine([]string{"---"}, slices.Repeat([]string{"---:"}, len(columns)+3), []string{"---"})
 	for _, r := range results {
 		var figures []string
-		for _, figure := range r.figures {
-			figures = append(figures, r.unit(figure))
+		for _, side := range r.sides {
+			figures = append(figures, r.format(r.summarize(side)))
 		}
 		printLine([]string{r.title}, figures, r.verdict())
 	}
 }
 
-// verdict returns the ratio, the target, and whether it was met.
+// absent is the figure of a side to which a line does not apply.
+var absent = math.NaN()
+
+func (l line) format(figure float64) string {
+	if math.IsNaN(figure) {
+		return "–"
+	}
+	return l.unit(figure)
+}
+
+// verdict returns the ratio to the best other side, the middle half of the runs, the target, and whether it was met.
 func (r result) verdict() []string {
 	met := map[bool]string{true: "yes", false: "**no**"}
-	if r.none {
-		return []string{"", "none", met[r.figures[0] == 0]}
+	own := r.sides[0]
+	switch {
+	case r.none:
+		return []string{"", "", "none", met[r.summarize(own) == 0]}
+	case r.limit > 0:
+		return []string{"", spread(own, r.unit), "≤ " + r.unit(r.limit), met[r.summarize(own) <= r.limit]}
+	case r.target == 0:
+		return []string{"", "", "", ""}
 	}
-	if r.target == 0 {
-		return []string{"", "", ""}
-	}
-	against := slices.Min(r.figures[1:])
-	if r.slowestPeer {
-		against = slices.Max(r.figures[1:])
-	}
+	best := slices.MinFunc(r.sides[1:], func(a, b []float64) int { return cmp.Compare(r.summarize(a), r.summarize(b)) })
 	target := fmt.Sprintf("≤ %g×", r.target)
-	if r.figures[0] <= 0 || against <= 0 {
-		return []string{"", target, "too noisy"}
+	if r.summarize(own) <= 0 || slices.Min(best) <= 0 {
+		return []string{"", "", target, "too noisy"}
 	}
-	ratio := r.figures[0] / against
+	ratios := make([]float64, len(own))
+	for run := range ratios {
+		ratios[run] = own[run] / best[run]
+	}
+	ratio := quantile(ratios, 0.5)
 	digits := max(1, 1-int(math.Floor(math.Log10(ratio/2))))
-	return []string{fmt.Sprintf("%.*f×", digits, ratio), target, met[ratio <= r.target]}
+	if math.Abs(r.target-1) < 0.05 && r.target != 1 {
+		digits = 3
+	}
+	format := func(ratio float64) string { return fmt.Sprintf("%.*f", digits, ratio) }
+	return []string{format(ratio) + "×", spread(ratios, format), target, met[ratio <= r.target]}
+}
+
+func spread(figures []float64, format unit) string {
+	return format(quantile(figures, 0.25)) + " to " + format(quantile(figures, 0.75))
 }
 
 func describeMachine() string {

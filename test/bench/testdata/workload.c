@@ -7,6 +7,7 @@
 // calls it made, and the CPU time of one in ns: the mean, and the mean of the fastest batch.
 #define _GNU_SOURCE
 #include <fcntl.h>
+#include <sched.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -33,6 +34,9 @@ TEN(STEP, _)
 static void (*const steps[])(long) = {TEN(STEP_NAME, _)};
 KEEP static void call_nested(long kind) { steps[kind % 10](kind / 10); }
 
+// A stack of 20 frames, with the C library's.
+KEEP static void call_deep(long kind) { call_nested(9876543); }
+
 // site_000 to site_999 are places for uprobes.
 #define SITE(n) KEEP void site##n(void) { call_write(__COUNTER__); }
 #define SITES_10(n) SITE(n##0) SITE(n##1) SITE(n##2) SITE(n##3) SITE(n##4) SITE(n##5) SITE(n##6) SITE(n##7) SITE(n##8) SITE(n##9)
@@ -47,12 +51,23 @@ static double cpu_time(void)
 	return t.tv_sec * 1e9 + t.tv_nsec;
 }
 
+// The last CPU takes the fewest interrupts, and staying there keeps the caches warm.
+static int pin(void)
+{
+	cpu_set_t cpus;
+	if (sched_getaffinity(0, sizeof cpus, &cpus))
+		return -1;
+	for (int cpu = 0; CPU_COUNT(&cpus) > 1; cpu++)
+		CPU_CLR(cpu, &cpus);
+	return sched_setaffinity(0, sizeof cpus, &cpus);
+}
+
 int main(int argc, char **argv)
 {
-	if (argc != 6)
+	if (argc != 6 || pin())
 		return 2;
 	int nested = strcmp(argv[1], "nested") == 0;
-	void (*call)(long) = nested ? call_nested : strcmp(argv[1], "open") == 0 ? call_open : call_write;
+	void (*call)(long) = nested ? call_nested : strcmp(argv[1], "open") == 0 ? call_open : strcmp(argv[1], "deep") == 0 ? call_deep : call_write;
 	long calls = atol(argv[2]), kinds = atol(argv[3]), made = 0;
 	double most = atof(argv[4]) * 1e9, total = 0, fastest = 1e18;
 

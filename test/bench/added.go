@@ -1,0 +1,118 @@
+package main
+
+import (
+	"errors"
+	"fmt"
+	"os/exec"
+
+	"github.com/cilium/ebpf"
+	"github.com/cilium/ebpf/link"
+)
+
+var steadyWrites = load{mode: "write", calls: 600_000, kinds: 1000}
+
+func addedRows() (rows []row) {
+	const runs = 9
+	var floors []row
+	for _, a := range []struct{ name, action, printed string }{
+		{"count", "@[comm] = count()", "@[workload]"},
+		{"hist", "@ = hist(args->pos)", "[512, 1K)"},
+		{"str", "@[str(args->buf)] = count()", openedName},
+	} {
+		title := "Time added to a syscall by `" + a.action + "`"
+		traced := func(b *bench, t tracer) ([]float64, error) {
+			return addedByScript(b, t, steadyWrites, a.action, a.printed)
+		}
+		rows = append(rows, row{name: "added-" + a.name, runs: runs, lines: []line{{title: title, unit: nanoseconds, target: 0.6}}, compare: traced})
+		floors = append(floors, row{
+			name: "floor-" + a.name, runs: runs, lines: []line{{title: title + ", against hand-written BPF", unit: nanoseconds, target: 1.3}},
+			pair: []func(*bench) ([]float64, error){
+				func(b *bench) ([]float64, error) { return traced(b, b.ktrace) },
+				func(b *bench) ([]float64, error) {
+					return b.added(steadyWrites, func() (outcome, error) { return b.runFloor(a.name) })
+				},
+			},
+		})
+	}
+	for _, s := range []struct{ name, mode, title string }{{"ustack", "write", "6 frames"}, {"ustack-deep", "deep", "20 frames"}} {
+		rows = append(rows, row{
+			name: "added-" + s.name, runs: runs,
+			lines: []line{{title: "Time added to a syscall by `@[ustack] = count()`, " + s.title, unit: nanoseconds, target: 1.25}},
+			compare: func(b *bench, t tracer) ([]float64, error) {
+				l, printed := load{mode: s.mode, calls: 300_000, frameless: !t.isPeer}, " _start+"
+				if t.isPeer {
+					printed = "]: "
+				}
+				return addedByScript(b, t, l, "@[ustack] = count()", printed)
+			},
+		})
+	}
+	return append(rows, floors...)
+}
+
+func (b *bench) added(l load, traced func() (outcome, error)) ([]float64, error) {
+	base, err := b.untraced(l)
+	if err != nil {
+		return nil, err
+	}
+	o, err := traced()
+	return []float64{o.fastest - base.fastest}, err
+}
+
+func addedByScript(b *bench, t tracer, l load, action, printed string) ([]float64, error) {
+	return b.added(l, func() (outcome, error) {
+		o, err := b.run(t, job{script: onWrite + "{ " + action + " }", load: l})
+		if err == nil {
+			_, err = b.expectLines(t, printed, 1)
+		}
+		return o, err
+	})
+}
+
+// runFloor runs the workload under one of floor.c's programs.
+func (b *bench) runFloor(name string) (o outcome, err error) {
+	// The shell holds the workload back until its pid is in the program.
+	workload := exec.Command("sh", append([]string{"-c", `read -r _; exec "$@"`, "sh"}, b.workloadArgs(steadyWrites)...)...)
+	gate, err := workload.StdinPipe()
+	if err == nil {
+		err = workload.Start()
+	}
+	if err != nil {
+		return o, err
+	}
+	loaded, err := loadFloor(b.file("floor.o"), workload.Process.Pid)
+	if err != nil {
+		return o, errors.Join(err, gate.Close(), workload.Wait())
+	}
+	defer loaded.Close()
+	attached, err := link.Tracepoint("syscalls", "sys_enter_pwrite64", loaded.Programs[name], nil)
+	if err == nil {
+		defer attached.Close()
+	}
+	if err := errors.Join(err, gate.Close(), workload.Wait(), b.takeResult(&o)); err != nil {
+		return o, err
+	}
+	var key []byte
+	var counts []uint64
+	var total uint64
+	for entries := loaded.Maps[name+"_map"].Iterate(); entries.Next(&key, &counts); {
+		for _, count := range counts {
+			total += count
+		}
+	}
+	if float64(total) < o.calls {
+		return o, fmt.Errorf("the hand-written program counted %d of %.0f calls", total, o.calls)
+	}
+	return o, nil
+}
+
+func loadFloor(path string, pid int) (*ebpf.Collection, error) {
+	spec, err := ebpf.LoadCollectionSpec(path)
+	if err != nil {
+		return nil, err
+	}
+	if err := spec.Variables["target"].Set(uint32(pid)); err != nil {
+		return nil, err
+	}
+	return ebpf.NewCollection(spec)
+}
