@@ -66,11 +66,8 @@ KT_INLINE bool kt_op_is_path(const struct kt_capture_op *op)
 	return op->code == KT_OP_PATH || op->code == KT_OP_DENTRY;
 }
 
-// kt_capture_reckon runs one of the operations that lead up to a peek.
-KT_GLOBAL int kt_capture_reckon(struct kt_capture_work *work, const struct kt_capture_op *op)
+KT_INLINE void kt_capture_reckon_one(struct kt_capture_work *work, const struct kt_capture_op *op)
 {
-	if (!work || !op || !work->live)
-		return 0;
 	u64 word = 0, operand = op->size | (u64)op->other << 32;
 	switch (op->code) {
 	case KT_OP_LOAD:
@@ -95,10 +92,26 @@ KT_GLOBAL int kt_capture_reckon(struct kt_capture_work *work, const struct kt_ca
 		break;
 	case KT_OP_INDEX:
 		work->live = work->count < (u32)kt_peek(work->address + op->size);
-		work->address = kt_peek(kt_peek(work->address + op->other) + 8 * work->count);
+		if (work->live) // a read that faults costs microseconds
+			work->address = kt_peek(kt_peek(work->address + op->other) + 8 * work->count);
 		break;
 	default:
 		work->live = (work->count == operand) == (op->code == KT_OP_WHEN);
+	}
+}
+
+// kt_capture_reckon runs some of the operations that lead from a root up to a peek.
+KT_GLOBAL int kt_capture_reckon(struct kt_capture_work *work)
+{
+	enum { most = 8 };
+#pragma nounroll
+	for (int i = 0; work && i < most; i++) {
+		const struct kt_capture_op *op = bpf_map_lookup_elem(&kt_capture_ops, &work->next);
+		if (!op || op->code <= KT_OP_ROOT)
+			break;
+		if (work->live)
+			kt_capture_reckon_one(work, op);
+		work->next++;
 	}
 	return 0;
 }
@@ -261,12 +274,11 @@ KT_STATIC long kt_capture_turn(u32 index, const struct kt_capture_run *run)
 		return 0;
 	}
 	if (op->code > KT_OP_PEEK) {
-		struct kt_capture_op writable = *op; // as a global function's argument must be
-		if (op->code == KT_OP_ROOT)
+		if (op->code == KT_OP_ROOT) {
 			kt_capture_root(run, op);
-		else
-			kt_capture_reckon(work, &writable);
-		work->next++;
+			work->next++;
+		}
+		kt_capture_reckon(work);
 		return 0;
 	}
 	u64 used = work->used;

@@ -12,33 +12,44 @@ KT_INLINE u64 kt_mix(u64 digest, u64 word)
 // A walk over the words of one or two values. room is a constant, which bounds every index for the verifier.
 struct kt_word_walk {
 	const u64 *a, *b;
-	u64 room, result;
+	u64 room, count, result;
 };
+
+// Where the kernel guards against speculation, a callback costs more than several words do.
+enum { KT_STEP_WORDS = 4 };
+
+KT_INLINE u32 kt_word_steps(u32 words)
+{
+	return (words + KT_STEP_WORDS - 1) / KT_STEP_WORDS;
+}
+
+#define KT_EACH_WORD(i, step, walk, statement)                        \
+	_Pragma("unroll") for (u64 n = 0; n < KT_STEP_WORDS; n++) {   \
+		u64 i = (u64)(step) * KT_STEP_WORDS + n;              \
+		if (i >= (walk)->count)                               \
+			return 1;                                     \
+		KT_PIN(i);                                            \
+		if (i >= (walk)->room)                                \
+			return 1;                                     \
+		statement;                                            \
+	}
 
 static __attribute__((unused)) long kt_digest_step(u32 step, struct kt_word_walk *walk)
 {
-	u64 i = step;
-	KT_PIN(i);
-	if (i >= walk->room)
-		return 1;
-	walk->result = kt_mix(walk->result, walk->a[i]);
+	KT_EACH_WORD(i, step, walk, walk->result = kt_mix(walk->result, walk->a[i]));
 	return 0;
 }
 
 static __attribute__((unused)) long kt_differ_step(u32 step, struct kt_word_walk *walk)
 {
-	u64 i = step;
-	KT_PIN(i);
-	if (i >= walk->room)
-		return 1;
-	walk->result |= walk->a[i] ^ walk->b[i];
+	KT_EACH_WORD(i, step, walk, walk->result |= walk->a[i] ^ walk->b[i]);
 	return 0;
 }
 
 KT_INLINE u64 kt_digest_words(u64 digest, const void *words, u32 count, u32 room)
 {
-	struct kt_word_walk walk = {words, 0, room, digest + kt_unknown_zero};
-	bpf_loop(count, kt_digest_step, &walk, 0);
+	struct kt_word_walk walk = {words, 0, room, count + kt_unknown_zero, digest + kt_unknown_zero};
+	bpf_loop(kt_word_steps(count), kt_digest_step, &walk, 0);
 	return walk.result;
 }
 
@@ -51,8 +62,8 @@ KT_INLINE bool kt_same_words(const void *a, const void *b, u32 count, u32 room)
 				return 0;
 		return 1;
 	}
-	struct kt_word_walk walk = {a, b, room, kt_unknown_zero};
-	bpf_loop(count, kt_differ_step, &walk, 0);
+	struct kt_word_walk walk = {a, b, room, count + kt_unknown_zero, kt_unknown_zero};
+	bpf_loop(kt_word_steps(count), kt_differ_step, &walk, 0);
 	return !walk.result;
 }
 

@@ -111,6 +111,8 @@ KT_GLOBAL int kt_find_table(struct kt_unwinder *u, u64 inode, u32 reports)
 	report->generation = KT_AT(inode, inode__i_generation);
 	if (!kt_ringbuf_output(&kt_unwind_ring, report, sizeof(*report), 0))
 		*reported = mapping;
+	else
+		u->layout = 0;
 	return 0;
 }
 
@@ -161,7 +163,15 @@ KT_GLOBAL int kt_find_code(struct kt_unwinder *u, u64 address)
 // A row is an offset within its page, and then the number of its rule.
 enum { KT_ROW_PAGE_BITS = 12, KT_ROW_RULE_BITS = 20, KT_RULE_WORDS = sizeof(struct kt_rule) / 4 };
 
-// kt_find_rule fills u->rule for an address in u->code.
+// kt_copy_rule fills u->rule from a word of the tables, or with no rule if that is 0.
+KT_INLINE void kt_copy_rule(struct kt_unwinder *u, const struct kt_table_words *tables, u64 word)
+{
+	u->rule = *(struct kt_rule *)&KT_TABLE_WORD(tables, word);
+	if (!word)
+		u->rule.kind = KT_NO_RULE;
+}
+
+// kt_find_rule fills u->rule for an address in u->code, and returns the word at which it has found it, or 0.
 KT_GLOBAL int kt_find_rule(struct kt_unwinder *u, u64 address)
 {
 	const u32 rule_mask = (1 << KT_ROW_RULE_BITS) - 1;
@@ -190,6 +200,40 @@ KT_GLOBAL int kt_find_rule(struct kt_unwinder *u, u64 address)
 		left -= half;
 	}
 	u64 rule = table + KT_TABLE_WORD(tables, table + KT_TABLE_RULES) + KT_RULE_WORDS * (KT_TABLE_WORD(tables, row) & rule_mask);
-	u->rule = *(struct kt_rule *)&KT_TABLE_WORD(tables, rule);
-	return 0;
+	kt_copy_rule(u, tables, rule);
+	return rule;
+}
+
+// Most stacks are made of addresses that have been seen before, in mappings that have not changed since.
+// From Linux 6.4 on the kernel counts the changes, and then an address needs neither its mapping nor a search.
+KT_CONSTANT kt_offsetof__mm_struct__mm_lock_seq;
+
+KT_INLINE u64 kt_layout(const struct kt_unwinder *u, const struct kt_unwind_shared *shared, void *mm)
+{
+	if (kt_offsetof__mm_struct__mm_lock_seq == KT_NO_MEMBER)
+		return 0;
+	return kt_mix(kt_mix(kt_mix(kt_table_seed, u->mm), u->process), shared->evictions << 32 | KT_TYPED(u32, mm, mm_struct__mm_lock_seq));
+}
+
+KT_INLINE volatile struct kt_known_rule *kt_known_rule(struct kt_unwind_shared *shared, u64 question)
+{
+	return &shared->known[question >> (64 - KT_KNOWN_BITS)];
+}
+
+KT_INLINE bool kt_recall_rule(struct kt_unwinder *u, struct kt_unwind_shared *shared, const struct kt_table_words *tables, u64 address)
+{
+	u64 question = kt_mix(u->layout, address);
+	volatile struct kt_known_rule *known = kt_known_rule(shared, question);
+	u64 rule = known->rule;
+	if (!u->layout || known->check != question + rule)
+		return false;
+	kt_copy_rule(u, tables, rule);
+	return true;
+}
+
+KT_INLINE void kt_remember_rule(struct kt_unwinder *u, struct kt_unwind_shared *shared, u64 address, u64 rule)
+{
+	u64 question = kt_mix(u->layout, address);
+	if (u->layout)
+		*kt_known_rule(shared, question) = (struct kt_known_rule){question + rule, rule};
 }

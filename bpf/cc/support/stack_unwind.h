@@ -46,7 +46,7 @@ KT_INLINE u32 kt_recover(struct kt_unwinder *u, const struct kt_place *place, u3
 // kt_apply_rule moves to the caller, or else returns why it cannot, and leaves the frame as it was.
 KT_GLOBAL int kt_apply_rule(struct kt_unwinder *u)
 {
-	if (!u || !kt_register(u, u->rule.cfa.base))
+	if (!u || !(u->rule.cfa.base - KT_SP <= 1U ? kt_tracked(u, u->rule.cfa.base) : kt_register(u, u->rule.cfa.base)))
 		return KT_END_NO_RULE;
 	const struct kt_rule *rule = &u->rule;
 	u64 *cfa = &u->tracked[KT_CFA & 3], *next = u->node;
@@ -57,7 +57,7 @@ KT_GLOBAL int kt_apply_rule(struct kt_unwinder *u)
 
 	if (!(kt_recover(u, &rule->pc, 0, &next[3]) & 1))
 		return KT_END_NO_RULE;
-	if (rule->pc.load && bpf_probe_read_user(&next[3], 8, next[3]))
+	if (rule->pc.load && !kt_stack_word(u, next[3], &next[3]))
 		return KT_END_UNREADABLE;
 	// A process starts with 0 in its link register, and its table says so only an instruction later.
 	if (KT_ARM64 && !rule->pc.load && !next[3])
@@ -136,10 +136,14 @@ KT_INLINE int kt_leave_code(struct kt_unwinder *u)
 // kt_enter_code finds the rule of u->pc. It returns 0 or KT_END_TICKET if that is a frame, and otherwise why the walk ends before it.
 KT_INLINE int kt_enter_code(struct kt_unwinder *u, u32 limit)
 {
-	if (u->count >= limit)
+	struct kt_unwind_shared *shared = kt_only(&kt_unwind_shared);
+	struct kt_table_words *tables = kt_only(&kt_tables);
+	if (u->count >= limit || !shared || !tables)
 		return KT_END_LIMIT;
 	// A call can be the last instruction of its function.
 	u64 address = u->pc - !u->exact;
+	if (kt_recall_rule(u, shared, tables, address))
+		return 0;
 	int end = 0;
 	if (address - u->code.start >= u->code.end - u->code.start) {
 		end = kt_find_code(u, address);
@@ -150,7 +154,9 @@ KT_INLINE int kt_enter_code(struct kt_unwinder *u, u32 limit)
 		// User space has its own account of the mappings.
 		u->code.file = u->rule.kind = 0;
 	} else {
-		kt_find_rule(u, address);
+		u32 rule = kt_find_rule(u, address);
+		if (u->code.table != KT_NOT_LOADED)
+			kt_remember_rule(u, shared, address, rule);
 		if (u->code.table != KT_NOT_LOADED || u->starved || u->count + 1 == limit)
 			return 0;
 	}
@@ -187,13 +193,14 @@ static long kt_unwind_step(u64 step, struct kt_unwind_run *run)
 	return u->end ? 1 : 0;
 }
 
-// kt_start_unwinding readies u, whose saved holds the thread's pt_regs. It returns 0 if the thread has no stack.
+// kt_start_unwinding readies u, whose saved holds the thread's pt_regs.
 KT_GLOBAL int kt_start_unwinding(struct kt_unwinder *u, u64 utask)
 {
 	if (!u)
 		return 0;
 	kt_interrupt(u, false);
 	u->count = u->starved = 0;
+	u->window_start = KT_NO_WINDOW;
 	u->code.start = u->code.end = u->trampoline = u->hijacked = 0;
 #pragma unroll
 	for (int i = 0; i < KT_RECENT_CODE; i++)
@@ -205,18 +212,22 @@ KT_GLOBAL int kt_start_unwinding(struct kt_unwinder *u, u64 utask)
 		if (KT_AT(utask, uprobe_task__active_uprobe) && u->pc == KT_AT(utask, uprobe_task__xol_vaddr))
 			u->pc = KT_AT(utask, uprobe_task__vaddr);
 	}
-	// io_uring's workers have memory, and no user code. In execve the old stack is gone, and the new one is still empty.
-	return u->pc && KT_AT(u->mm, mm_struct__end_code);
+	return 0;
 }
 
 // kt_unwind stores up to limit frames, and then perhaps a ticket. It returns how many words that is, and sets u->end.
-KT_INLINE u64 kt_unwind(struct kt_unwinder *u, u64 utask, u64 *frames, u64 limit)
+KT_INLINE u64 kt_unwind(struct kt_unwinder *u, void *mm, u64 utask, u64 *frames, u64 limit)
 {
 	struct kt_unwind_run run = {u, frames, limit};
+	struct kt_unwind_shared *shared = kt_only(&kt_unwind_shared);
 	u->end = KT_END_OUTERMOST;
 	u->at_entry = KT_AT_ENTRY;
-	if (!kt_start_unwinding(u, utask))
+	u->mm = (u64)mm;
+	kt_start_unwinding(u, utask);
+	// io_uring's workers have memory, and no user code. In execve the old stack is gone, and the new one is still empty.
+	if (!shared || !u->pc || !KT_TYPED(u64, mm, mm_struct__end_code))
 		return 0;
+	u->layout = kt_layout(u, shared, mm);
 	frames[0] = u->pc; // even if it is no code, as after a call through a bad pointer
 	bpf_loop(limit + 1, kt_unwind_step, &run, 0);
 	if (u->end == KT_END_NO_RULE && u->count == limit)

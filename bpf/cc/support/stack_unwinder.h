@@ -37,7 +37,10 @@ struct kt_code {
 };
 enum { KT_NOT_LOADED, KT_NO_TABLE };
 
-enum { KT_SAVED_REGISTERS = 34, KT_RECENT_CODE = 4, KT_MAPLE_WORDS = 32 };
+enum { KT_SAVED_REGISTERS = 34, KT_RECENT_CODE = 4, KT_MAPLE_WORDS = 32, KT_WINDOW_WORDS = 64 };
+
+// No window starts there.
+#define KT_NO_WINDOW (~7ULL)
 
 // All of this is in map memory, where the verifier does not follow values. With the
 // stages in global functions, it checks each stage once and not once for each path.
@@ -56,20 +59,27 @@ struct kt_unwinder {
 	u32 end, count, pid, next_recent;
 	u64 value; // the result of kt_register, and of kt_find_area
 	u64 mm, process, ticket;
+	u64 layout; // a digest that changes with the process's mappings and with the tables, or 0 if nothing is to be remembered
 	u64 trampoline, hijacked; // the page of uprobes, and the next return_instance
 	struct kt_rule rule;
 	struct kt_code code, recent[KT_RECENT_CODE];
 	u64 saved[KT_SAVED_REGISTERS], node[KT_MAPLE_WORDS];
+	u64 window_start, window[KT_WINDOW_WORDS];
 };
 
 // An entry of files is the high bits of a file's digest, and then its table.
-enum { KT_FILE_BUCKETS = 1024, KT_FILE_WAYS = 8, KT_TABLE_BITS = 24, KT_REPORTED = 4096 };
+enum { KT_FILE_BUCKETS = 1024, KT_FILE_WAYS = 8, KT_TABLE_BITS = 24, KT_REPORTED = 4096, KT_KNOWN_BITS = 14 };
 struct kt_unwind_shared {
 	u64 files[KT_FILE_BUCKETS][KT_FILE_WAYS];
 	u64 reported[KT_REPORTED]; // digests of the mappings that user space has been told of
 	u64 tickets;
 	// A stack is copied only while copied is below copy_limit, which user space raises as it catches up.
 	u64 copied, copy_limit;
+	u64 evictions; // of tables
+	// Where the rules of recent addresses are. CPUs need no lock, since check covers the other word.
+	struct kt_known_rule {
+		u64 check, rule;
+	} known[1 << KT_KNOWN_BITS];
 };
 KT_MAP(kt_unwind_shared, KT_ARRAY, u32, struct kt_unwind_shared, 1, KT_MMAPABLE);
 
@@ -109,19 +119,38 @@ KT_INLINE void kt_interrupt(struct kt_unwinder *u, bool in_signal)
 	u->in_signal = in_signal;
 }
 
+// kt_stack_word reads through a window, since the helper's call costs more than its bytes.
+KT_INLINE bool kt_stack_word(struct kt_unwinder *u, u64 address, u64 *word)
+{
+	u64 start = address & 7 ? address : address & -sizeof(u->window);
+	if (start != u->window_start) {
+		u->window_start = KT_NO_WINDOW;
+		if (bpf_probe_read_user(u->window, address & 7 ? 8 : sizeof(u->window), start))
+			return false;
+		u->window_start = start;
+	}
+	*word = u->window[(address - start) / 8 % KT_WINDOW_WORDS];
+	return true;
+}
+
+// kt_tracked is kt_register for a base from KT_SP on.
+KT_INLINE bool kt_tracked(struct kt_unwinder *u, u32 base)
+{
+	u64 i = base & 3;
+	KT_PIN(i);
+	u->value = u->tracked[i & 3];
+	if (!(u->known >> i & 1))
+		return false;
+	return !(u->deferred >> i & 1) || kt_stack_word(u, u->value, &u->value);
+}
+
 // kt_register puts the current frame's value of a base into u->value, and reports whether it is known.
 KT_GLOBAL int kt_register(struct kt_unwinder *u, u32 base)
 {
 	if (!u || base > KT_CFA)
 		return 0;
-	if (base < KT_SP) {
-		u->value = u->saved[kt_at_most(kt_saved_index(u->in_signal, base), KT_SAVED_REGISTERS - 1)];
-		return u->interrupted && (KT_ARM64 || base <= 16);
-	}
-	u64 i = base & 3;
-	KT_PIN(i);
-	u->value = u->tracked[i & 3];
-	if (!(u->known >> i & 1))
-		return 0;
-	return !(u->deferred >> i & 1) || !bpf_probe_read_user(&u->value, 8, u->value);
+	if (base >= KT_SP)
+		return kt_tracked(u, base);
+	u->value = u->saved[kt_at_most(kt_saved_index(u->in_signal, base), KT_SAVED_REGISTERS - 1)];
+	return u->interrupted && (KT_ARM64 || base <= 16);
 }

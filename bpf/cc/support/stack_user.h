@@ -82,9 +82,9 @@ KT_INLINE u64 kt_walk_user(void *regs, u64 utask, struct kt_walker *walker)
 KT_STATIC void kt_ustack(void *ctx, struct kt_blob *dst, u32 frames, union kt_stack_work *work)
 {
 	const u32 kernel_thread = 0x00200000;
-	void *task = kt_stack_task();
+	void *task = kt_stack_task(), *mm = KT_TYPED(void *, task, task_struct__mm);
 	u64 *pairs = dst->words + KT_USER_HEADER;
-	if (!frames || !KT_TYPED(void *, task, task_struct__mm) || KT_TYPED(u32, task, task_struct__flags) & kernel_thread) {
+	if (!frames || !mm || KT_TYPED(u32, task, task_struct__flags) & kernel_thread) {
 		kt_stack_seal(dst, KT_KERNEL_HEADER, 0, frames, 0);
 		return;
 	}
@@ -111,10 +111,9 @@ KT_STATIC void kt_ustack(void *ctx, struct kt_blob *dst, u32 frames, union kt_st
 		struct kt_unwinder *u = &work->unwinder;
 		u->pid = dst->words[1];
 		u->process = dst->words[2];
-		u->mm = KT_AT((u64)task, task_struct__mm);
 		bpf_probe_read_kernel(u->saved, 8 * (KT_ARM64 ? 33 : 20), (u64)regs);
 		kt_finish_return(regs, &u->saved[KT_ARM64 ? 32 : 16], &u->saved[KT_ARM64 ? 31 : 19]);
-		count = kt_at_most(kt_unwind(u, kt_uprobe_state(task), walked, frames), frames + 1);
+		count = kt_at_most(kt_unwind(u, mm, kt_uprobe_state(task), walked, frames), frames + 1);
 		end = u->end;
 	} else {
 		struct kt_walker walker = {&work->walk.decoder, 0, dst->words[2], walked, frames};

@@ -155,4 +155,4 @@ func _BiolatencyClose(closers ...io.Closer) error {
 //go:embed biolatency_bpfel.o
 var _BiolatencyBytes []byte
 
-// SHA-256 of the generated C, then the object: 448be20382d3a8298e43e52f5143e51705a43349f8175516c093c2a183caa5b9
+// SHA-256 of the generated C, then the object: 04271d221a4fe39414478ab81e289b12ec481ed1fe84da729e72bd79173e0239

@@ -191,4 +191,4 @@ func _CallsClose(closers ...io.Closer) error {
 //go:embed calls_bpfel.o
 var _CallsBytes []byte
 
-// SHA-256 of the generated C, then the object: fc27bff806a309cfa6598e002190298b0df493e91090b8c747980cfef9fedfc0
+// SHA-256 of the generated C, then the object: a2da44f5120611ae9e0e547680f2b12b380a6e5ff67daff1078e52b15b7a20d7

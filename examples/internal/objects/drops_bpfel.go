@@ -139,4 +139,4 @@ func _DropsClose(closers ...io.Closer) error {
 //go:embed drops_bpfel.o
 var _DropsBytes []byte
 
-// SHA-256 of the generated C, then the object: b745ec41d55cfc0f4b071aa80d1ce96128b047918c5629a9048c4fdfc2271bb4
+// SHA-256 of the generated C, then the object: fba13af3e76fdcd14d7134649ef0bc487aca87478d06a34e76eb53e1a0211233

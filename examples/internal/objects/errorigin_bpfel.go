@@ -167,4 +167,4 @@ func _ErroriginClose(closers ...io.Closer) error {
 //go:embed errorigin_bpfel.o
 var _ErroriginBytes []byte
 
-// SHA-256 of the generated C, then the object: cd9588c8b795eccc407f2c3f7af0d522e9e8344a35201f7ae8c28872b490114e
+// SHA-256 of the generated C, then the object: 505b6590961cdc20270a3f4fb2fb751f9532b7b0c887cb9a2f892b486fde8699

@@ -151,4 +151,4 @@ func _ExecsClose(closers ...io.Closer) error {
 //go:embed execs_bpfel.o
 var _ExecsBytes []byte
 
-// SHA-256 of the generated C, then the object: cd1bd0f920adf772d0e7464833eb3d6ba3f938db4207af239cc704bebfb355e0
+// SHA-256 of the generated C, then the object: 837c67333b9a02846a77bbba73d638ba48b86fe01534a7f24a9ca3b1dab2a98f

@@ -175,4 +175,4 @@ func _FunclatencyClose(closers ...io.Closer) error {
 //go:embed funclatency_bpfel.o
 var _FunclatencyBytes []byte
 
-// SHA-256 of the generated C, then the object: f0067593f9325c32a499165b389874e4ca8c2446b19f5be32df3e2bf48a98844
+// SHA-256 of the generated C, then the object: 361647ded23908eaa5bae142d63702dae9dd17c711df051de0d2aedd3913ec74

@@ -147,4 +147,4 @@ func _OffcpuClose(closers ...io.Closer) error {
 //go:embed offcpu_bpfel.o
 var _OffcpuBytes []byte
 
-// SHA-256 of the generated C, then the object: fd704e55ff4f5386b8df6e36c04e36eea2a81baa183c89a279b6d6953eee05fb
+// SHA-256 of the generated C, then the object: 0afa5d608476e499c11661a95050989cff4717dbc8ac5d835a2f9db00f6b053d

@@ -155,4 +155,4 @@ func _OpensClose(closers ...io.Closer) error {
 //go:embed opens_bpfel.o
 var _OpensBytes []byte
 
-// SHA-256 of the generated C, then the object: de3f8c59ec41de6bed00d866603bea436a999e03c3ec987b05cc9a2ac65f0cfa
+// SHA-256 of the generated C, then the object: b0229e1b3208363ce12bb5497c20e8691eca8286f598cdcbe1cba177d6c8b9a8

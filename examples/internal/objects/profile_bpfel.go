@@ -143,4 +143,4 @@ func _ProfileClose(closers ...io.Closer) error {
 //go:embed profile_bpfel.o
 var _ProfileBytes []byte
 
-// SHA-256 of the generated C, then the object: eed4cfa29f19cfa9d3006f5b661d3047f871936aa6b5435698ac1b37eed34374
+// SHA-256 of the generated C, then the object: 31ccf3f4757c15cb07e53c742c64c9784ed12d116284ce072b1e8a1205633925

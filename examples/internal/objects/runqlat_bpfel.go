@@ -155,4 +155,4 @@ func _RunqlatClose(closers ...io.Closer) error {
 //go:embed runqlat_bpfel.o
 var _RunqlatBytes []byte
 
-// SHA-256 of the generated C, then the object: f9abd88c197b533b89bff0ea2780ae01ff33fb38754962cd0dc8b67e0fd33056
+// SHA-256 of the generated C, then the object: 3b4d0775cf21826124a9a08b938196964539386b65e431ac687fc30cf1d4a73a

@@ -163,4 +163,4 @@ func _StraceClose(closers ...io.Closer) error {
 //go:embed strace_bpfel.o
 var _StraceBytes []byte
 
-// SHA-256 of the generated C, then the object: eba4009f1d444373d954cc3a72320bfa50ed0cd973036e49d143ac7d52582a10
+// SHA-256 of the generated C, then the object: 019e7d0d210d4870e82f8e0fd78f52f00fa4f9b1c8e13182da514c9a88f1332d

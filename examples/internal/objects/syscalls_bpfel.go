@@ -151,4 +151,4 @@ func _SyscallsClose(closers ...io.Closer) error {
 //go:embed syscalls_bpfel.o
 var _SyscallsBytes []byte
 
-// SHA-256 of the generated C, then the object: 280c9aba9a6781c6043dcdb7586dce1e38bbac5285e723084a6761cb190bfcb7
+// SHA-256 of the generated C, then the object: f9b7860a88e2d658bdc92259494eb9bbd9bc4475f74a1f10a021230786c21b96

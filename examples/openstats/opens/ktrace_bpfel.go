@@ -143,4 +143,4 @@ func _KtraceClose(closers ...io.Closer) error {
 //go:embed ktrace_bpfel.o
 var _KtraceBytes []byte
 
-// SHA-256 of the generated C, then the object: a238ce87ded8715e5daa149187837cc12d367f3c0d7ae83a7dc66b790b7bca30
+// SHA-256 of the generated C, then the object: 84993d804f4a2d457ca26508828ec666ba7670fcd808bb58c611bd14556b025e

@@ -17,6 +17,8 @@ type shared struct {
 	reported          [4096]uint64
 	tickets           uint64
 	copied, copyLimit atomic.Uint64
+	evictions         atomic.Uint64
+	known             [1 << 14][2]uint64
 }
 
 const (
@@ -165,6 +167,8 @@ func (s *store) makeRoom(size int) error {
 			}
 		}
 	}
+	// Only now, or a probe could still find an evicted rule, and remember it under the new count.
+	s.shared.evictions.Add(1)
 	if err := s.waitForProbes(); err != nil {
 		return err
 	}

@@ -25,7 +25,7 @@ func TestLayoutsAgreeWithC(t *testing.T) {
 	}
 	cctest.Struct[cfi.Place](values, "kt_place", "base", "load", "offset")
 	cctest.Struct[cfi.Rule](values, "kt_rule", "kind", "cfa_offset", "cfa", "sp", "pc", "fp", "bx")
-	cctest.Struct[shared](values, "kt_unwind_shared", "files", "reported", "tickets", "copied", "copy_limit")
+	cctest.Struct[shared](values, "kt_unwind_shared", "files", "reported", "tickets", "copied", "copy_limit", "evictions", "known")
 	cctest.Struct[mappingReport](values, "kt_mapping_report", "type", "pid", "time", "start", "end", "offset", "inode", "size", "device", "generation")
 	cctest.Struct[stackCopy](values, "kt_stack_copy", "type", "pid", "time", "ticket", "file", "size", "pc", "known", "registers", "trampoline",
 		"hijacked", "start", "limit", "exact", "at_entry", "guessed")
