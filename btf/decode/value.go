@@ -53,11 +53,13 @@ type Bytes struct {
 }
 
 // Present reports whether the value's bytes are in the record. Those of a
-// struct or an array need only start there.
+// struct, an array or a blob need only start there.
 func (v Value) Present() bool {
 	size := v.Type.Size
 	if kind := v.Type.Kind; kind == Struct || kind == Tuple || kind == Array || kind == String {
 		size = min(size, 1)
+	} else if v.Type.storage == blob {
+		size = object.BlobHeader
 	}
 	return int(v.off)+size <= int(v.end)
 }

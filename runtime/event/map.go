@@ -26,7 +26,7 @@ type Map struct {
 	Entries []Entry
 }
 
-// Entry holds the bytes of the members "key" and "value"; see object.Map.
+// Entry holds the bytes of the members "key" and "value"; see object.Map. A key may lack the unused room at its end.
 type Entry struct {
 	Key, Value []byte
 }

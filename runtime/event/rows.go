@@ -48,10 +48,11 @@ func (m *Map) merged(names Names) []Entry {
 		return m.Entries
 	}
 	scope := m.Scope(names)
-	var rows []Entry
+	rows := make([]Entry, 0, len(m.Entries))
 	var owned []bool // whether a row's value is a copy, which may be changed
 	var identity []byte
-	seen := map[[sha256.Size]byte]int{} // a stack's identity is too long to keep
+	const digestSize = 16 // a stack's identity is too long to keep
+	seen := make(map[[digestSize]byte]int, len(m.Entries))
 	for _, entry := range m.Entries {
 		if s.Sharded && !s.Cleared && bytes.Count(entry.Value, []byte{0}) == len(entry.Value) {
 			continue
@@ -60,7 +61,8 @@ func (m *Map) merged(names Names) []Entry {
 		if !adds { // which value came last is not known, so only equal ones merge
 			identity = append(identity, entry.Value...)
 		}
-		digest := sha256.Sum256(identity)
+		sum := sha256.Sum256(identity)
+		digest := [digestSize]byte(sum[:])
 		i, found := seen[digest]
 		if found && !adds {
 			continue

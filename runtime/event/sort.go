@@ -15,7 +15,14 @@ func (s *MapSchema) sort(entries []Entry) []int {
 	if s.IsSigned() {
 		flip = signBit
 	}
-	order := sorter{keys: make([]byte, 0, 16*len(entries)+8), starts: make([]int, 1, len(entries)+1)}
+	size := 8
+	for _, entry := range entries {
+		size += 8 + len(entry.Key)
+	}
+	if !s.Key.Root.Symbolic { // strings leave most of their room unused
+		size = min(size, 16*len(entries)+8)
+	}
+	order := sorter{keys: make([]byte, 0, size), starts: make([]int, 1, len(entries)+1)}
 	items := make([]sortItem, len(entries))
 	for i, entry := range entries {
 		number, _ := s.Number(entry)

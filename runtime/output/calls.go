@@ -25,6 +25,8 @@ const (
 	openCallWeight = mostHeldBytes / mostOpenCalls
 )
 
+const usualHeading = len("10:42:07.318 systemd-journal/1234567/1234567")
+
 // callsSink prints a call with nothing inside it as one line, so it holds each entry back until something follows it.
 type callsSink struct {
 	mu    sync.Mutex // ticks come from a timer
@@ -112,7 +114,7 @@ func (s *callsSink) Write(e event.Event) error {
 	}
 	site, track := s.site(r.Schema), calls.TrackOf(r)
 	_, site.Position = r.Call()
-	call := &openCall{name: site.name, heading: s.text.printer.AppendBriefHeading(nil, r), start: r.Time()}
+	call := &openCall{name: site.name, heading: s.text.printer.AppendBriefHeading(make([]byte, 0, usualHeading), r), start: r.Time()}
 	call.arguments, call.listings = s.text.printer.Arguments(r)
 	switch open := s.tracks[track]; {
 	case site.Place == probe.SyscallCategory && (site.name == "exit" || site.name == "exit_group"): // they never return

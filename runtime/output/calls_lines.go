@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"maps"
 	"slices"
+	"strconv"
 	"strings"
 
 	"github.com/ktrace/ktrace/runtime/internal/render"
@@ -95,7 +96,8 @@ func (s *callsSink) printReturn(entry, exit *openCall, whole bool) {
 func duration(ns uint64) string {
 	switch {
 	case ns < 1e6:
-		return fmt.Sprintf("%.1fus", float64(ns)/1e3)
+		tenths := (ns + 50) / 100 // the usual case, without the cost of a float
+		return strconv.FormatUint(tenths/10, 10) + "." + strconv.FormatUint(tenths%10, 10) + "us"
 	case ns < 1e9:
 		return fmt.Sprintf("%.2fms", float64(ns)/1e6)
 	}

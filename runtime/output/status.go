@@ -32,6 +32,9 @@ func newStatus(next event.Sink, options Options) *statusSink {
 
 // Write implements event.Sink.
 func (s *statusSink) Write(e event.Event) error {
+	if r, isRecord := e.(*event.Record); isRecord && r.Schema.Action != object.Errorf && r.Schema.Action != object.Warnf {
+		return s.Sink.Write(e)
+	}
 	if line := s.describe(e); line != nil {
 		if node := s.printer.Clock.Node; node != "" {
 			line = prefixLines(line, 0, render.Printable(node)+" ")
@@ -49,9 +52,7 @@ func (s *statusSink) Write(e event.Event) error {
 func (s *statusSink) describe(e event.Event) []byte {
 	switch e := e.(type) {
 	case *event.Record:
-		if action := e.Schema.Action; action == object.Errorf || action == object.Warnf {
-			return s.describeRemark(e)
-		}
+		return s.describeRemark(e)
 	case *event.Clock:
 		s.printer.Clock = *e
 	case *event.Attached:

@@ -18,6 +18,9 @@ type textSink struct {
 	terminal *os.File
 	// window is the last whose time has been printed.
 	window windowID
+	// spills counts the pieces of large maps that have been written, and failure is the first error in that.
+	spills  int
+	failure error
 }
 
 type windowID struct {
@@ -25,7 +28,11 @@ type windowID struct {
 	end  uint64
 }
 
-func newText(w io.Writer, options Options) event.Sink { return newTextSink(w, options) }
+func newText(w io.Writer, options Options) event.Sink {
+	s := newTextSink(w, options)
+	s.printer.Spill = s.spill
+	return s
+}
 
 func newTextSink(w io.Writer, options Options) *textSink {
 	return &textSink{
@@ -58,7 +65,20 @@ func (s *textSink) Write(e event.Event) error {
 	if node := s.printer.Clock.Node; node != "" {
 		s.data = prefixLines(s.data, start, render.Printable(node)+" ")
 	}
+	if s.failure != nil {
+		return s.failure
+	}
 	return s.added()
+}
+
+// spill keeps a large map from filling memory. A node's lines still lack their prefix, so they stay.
+func (s *textSink) spill(text []byte) []byte {
+	if len(text) < bufferSize || s.printer.Clock.Node != "" {
+		return text
+	}
+	s.data, s.spills = text, s.spills+1
+	s.failure = cmp.Or(s.failure, s.Close())
+	return s.data
 }
 
 func (s *textSink) renderer() *render.Printer { return &s.printer }
@@ -85,8 +105,8 @@ func (s *textSink) writeMap(m *event.Map) {
 	if m.Final && !s.ending && (s.written || start > 0 || s.printer.Width > 0) {
 		s.data = append(s.data, '\n')
 	}
-	lead := len(s.data)
-	if s.data = s.printer.AppendMap(s.data, m); len(s.data) == lead {
+	lead, spills := len(s.data), s.spills
+	if s.data = s.printer.AppendMap(s.data, m); len(s.data) == lead && s.spills == spills {
 		s.data = s.data[:start]
 	} else if m.Final {
 		s.ending = true

@@ -3,6 +3,7 @@ package maps
 import (
 	"errors"
 	"reflect"
+	"slices"
 	"unsafe"
 
 	"github.com/cilium/ebpf"
@@ -12,29 +13,27 @@ import (
 const batchBytes = 256 << 10
 
 // readBatches reads a whole map through system calls, which is for when no probe is live.
-func readBatches(m *ebpf.Map) ([]element, error) {
+func (t *table) readBatches() ([]element, error) {
 	const longestBucket = 64 // a batch must hold a whole hash bucket
+	m := t.kernel
 	keySize, valueSize := int(m.KeySize()), int(m.ValueSize())
 	count := min(max(batchBytes/(keySize+valueSize), longestBucket), int(m.MaxEntries())+1)
-	type batch struct{ keys, values []byte }
-	var batches []batch
-	var total int
+	keys, values := make([]byte, count*keySize), make([]byte, count*valueSize)
+	var batches [][]element
 	var cursor ebpf.MapBatchCursor
 	for done := false; !done; {
-		keys, values := make([]byte, count*keySize), make([]byte, count*valueSize)
 		n, err := m.BatchLookup(&cursor, arrays(keys, keySize).Interface(), arrays(values, valueSize).Interface(), nil)
 		if done = errors.Is(err, ebpf.ErrKeyNotExist); err != nil && !done {
 			return nil, err
 		}
-		batches, total = append(batches, batch{keys[:n*keySize], values}), total+n
-	}
-	elements := make([]element, 0, total)
-	for _, b := range batches {
-		for i := range len(b.keys) / keySize {
-			elements = append(elements, element{Key: b.keys[i*keySize:][:keySize], Value: b.values[i*valueSize:][:valueSize]})
+		batch := make([]element, n)
+		for i := range batch {
+			batch[i] = element{Key: keys[i*keySize:][:keySize], Value: values[i*valueSize:][:valueSize]}
 		}
+		t.own(batch)
+		batches = append(batches, batch)
 	}
-	return elements, nil
+	return slices.Concat(batches...), nil
 }
 
 func deleteBatch(m *ebpf.Map, elements []element) error {

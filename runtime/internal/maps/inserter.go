@@ -41,6 +41,7 @@ func (p *inserter) put(elements []element) (refused uint64, err error) {
 	for batch := range slices.Chunk(elements, capacity) {
 		for i, e := range batch {
 			slot := p.memory[i*int(p.buffer.ValueSize()):]
+			clear(slot[:p.buffer.ValueSize()])
 			copy(slot, e.Key)
 			copy(slot[roundUp(p.target.KeySize()):], e.Value)
 		}

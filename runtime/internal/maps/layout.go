@@ -44,7 +44,10 @@ func Resize(spec *ebpf.MapSpec, m *object.Map, maxKeys, cpus int) {
 // A part is where one member lies in a BPF key or value. It is empty if there is no such member.
 type part struct{ start, end int }
 
-func (p part) of(bytes []byte) []byte { return bytes[p.start:p.end:p.end] }
+func (p part) of(bytes []byte) []byte {
+	end := min(p.end, len(bytes))
+	return bytes[p.start:end:end]
+}
 
 func findPart(t btf.Type, name string) part {
 	member, found := object.FindMember(t, name)
@@ -60,6 +63,8 @@ func findPart(t btf.Type, name string) part {
 type layout struct {
 	generation, shortKey part // in the BPF key
 	value, longKey       part // in the BPF value
+	// lastBlob is where the blob starts that ends a long key, or 0. Most of its room is usually unused.
+	lastBlob int
 }
 
 func newLayout(spec *ebpf.MapSpec, m *object.Map) (layout, error) {
@@ -70,7 +75,47 @@ func newLayout(spec *ebpf.MapSpec, m *object.Map) (layout, error) {
 	if m.Cleared && l.generation.end-l.generation.start != 4 || l.value.end-l.value.start < 8*m.Words() {
 		return l, fmt.Errorf("the object is damaged: map %s is not laid out as its manifest says", m.Name)
 	}
+	if key, isLong := object.FindMember(spec.Value, "key"); isLong && l.longKey.start >= l.value.end {
+		l.lastBlob = lastBlob(key)
+	}
 	return l, nil
+}
+
+func lastBlob(member btf.Member) int {
+	typedef, _ := member.Type.(*btf.Typedef)
+	if typedef == nil {
+		return 0
+	}
+	switch marker, _ := object.ParseMarker(typedef.Name); marker.Mark {
+	case object.MarkString, object.MarkBuffer, object.MarkKstack, object.MarkUstack:
+		return int(member.Offset.Bytes())
+	case object.MarkTuple, object.MarkFields:
+		if members := object.Members(typedef.Type); len(members) > 0 {
+			last := members[len(members)-1]
+			last.Offset += member.Offset
+			return lastBlob(last)
+		}
+	}
+	return 0
+}
+
+// own replaces elements that lie in a buffer by copies, without the unused room of their last blob.
+func (l *layout) own(elements []element) {
+	var size int
+	for i := range elements {
+		e := &elements[i]
+		if l.lastBlob > 0 && l.lastBlob+object.BlobHeader <= len(e.Value) {
+			used := max(int(binary.NativeEndian.Uint32(e.Value[l.lastBlob:]))|7+1, 16)
+			e.Value = e.Value[:min(l.lastBlob+object.BlobHeader+used, len(e.Value))]
+		}
+		size += len(e.Key) + len(e.Value)
+	}
+	room := make([]byte, size)
+	for i, e := range elements {
+		key := copy(room, e.Key)
+		end := key + copy(room[key:], e.Value)
+		elements[i], room = element{Key: room[:key:key], Value: room[key:end:end]}, room[end:]
+	}
 }
 
 // An element is one whole key and value of a BPF map. It has the type of an

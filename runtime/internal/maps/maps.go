@@ -59,7 +59,13 @@ func (s *Store) Visit(index int, visit func(event.Entry)) error {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	t := s.tables[index]
-	walk := func() error { return t.walker.each(0, 0, func(e element) { visit(t.entry(e)) }) }
+	walk := func() error {
+		return t.walker.each(walkRequest{}, visitBytes, func(part []element) {
+			for _, e := range part {
+				visit(t.entry(e))
+			}
+		})
+	}
 	err := walk()
 	if err == nil && t.Aggregate == object.Plain { // as in table.read
 		err = walk()

@@ -110,7 +110,7 @@ func TestKernelLatePrintSeesItsOwnGeneration(t *testing.T) {
 			f.expect(t, generation, 0, 0)
 		}
 		f.expect(t, f.generation.Load(), 700, 1400)
-		if left, err := readBatches(f.kernel); len(left) != 700 {
+		if left, err := f.tables[0].readBatches(); len(left) != 700 {
 			t.Errorf("the kernel still has %d elements, want 700: %v", len(left), err)
 		}
 	})

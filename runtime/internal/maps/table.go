@@ -70,7 +70,7 @@ func (t *table) forget(generation uint32) {
 
 func (t *table) read(live bool) ([]element, error) {
 	if !live {
-		return readBatches(t.kernel)
+		return t.readBatches()
 	}
 	// A probe that replaces or deletes an element under the walk can make it
 	// skip or repeat another. Plain values are replaced at every store, so walk twice.
@@ -98,7 +98,7 @@ func (t *table) take(live bool) ([]element, error) {
 	if live {
 		return t.walker.take(t.settled)
 	}
-	elements, err := readBatches(t.kernel)
+	elements, err := t.readBatches()
 	if err != nil {
 		return nil, err
 	}

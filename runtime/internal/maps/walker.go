@@ -1,7 +1,8 @@
 package maps
 
 import (
-	"errors"
+	"math"
+	"math/bits"
 	"slices"
 
 	"github.com/cilium/ebpf"
@@ -36,67 +37,73 @@ const (
 	requestSize  = 40
 )
 
+// What the buffer may take. A walk costs as much however little it copies, so these trade time for memory.
+const (
+	visitBytes = 2 << 20
+	readBytes  = 16 << 20
+)
+
 // read copies every element.
-func (w *walker) read() ([]element, error) {
-	for {
-		if elements, whole, err := w.walk(walkRequest{}); whole || err != nil {
-			return elements, err
-		}
+func (w *walker) read() (all []element, err error) {
+	limit := math.MaxInt
+	if w.layout.longKey.end > 0 { // a short key's last word need not vary, and then there is only one part
+		limit = readBytes
 	}
+	err = w.each(walkRequest{}, limit, func(part []element) {
+		if w.layout.own(part); all == nil {
+			all = part
+		} else {
+			all = append(all, part...)
+		}
+	})
+	return all, err
 }
 
 // take removes and returns the elements of the generations before bound. It
 // walks until it finds none, since an element that a probe frees and reuses
 // under the walk hides the rest of its bucket.
 func (w *walker) take(bound uint32) ([]element, error) {
-	var all []element
+	var parts [][]element
 	for {
-		elements, _, err := w.walk(walkRequest{Take: 1, Bound: uint64(bound)})
-		if len(elements) == 0 || err != nil {
-			return all, err
+		found, err := w.run(walkRequest{Take: 1, Bound: uint64(bound)})
+		if found == 0 || err != nil {
+			return slices.Concat(parts...), err
 		}
-		all = append(all, elements...)
+		part := w.elements(found)
+		w.layout.own(part)
+		parts = append(parts, part)
+		if wanted := min(found, readBytes/w.buffer.ValueSize()); wanted > w.buffer.MaxEntries() {
+			if err := w.resize(wanted + wanted/4); err != nil {
+				return slices.Concat(parts...), err
+			}
+		}
 	}
 }
 
-// each visits the elements of one part of the map, and halves a part that would need a large buffer.
-func (w *walker) each(mask, part uint64, visit func(element)) error {
-	const partBytes, mostParts = 2 << 20, 256
+// each shows the elements that a request matches, in parts of about limit bytes. They lie in the buffer.
+func (w *walker) each(request walkRequest, limit int, visit func([]element)) error {
+	const mostParts = 256
 	for {
-		found, err := w.run(walkRequest{Mask: mask, Part: part})
-		switch {
-		case err != nil:
-		case found <= w.buffer.MaxEntries():
-			for i := range int(found) {
-				visit(w.element(w.memory, i))
-			}
-			return nil
-		case uint64(found)*uint64(w.buffer.ValueSize()) > partBytes && mask+1 < mostParts:
-			return errors.Join(w.each(2*mask+1, part, visit), w.each(2*mask+1, part+mask+1, visit))
-		default:
-			err = w.resize(found + found/4)
-		}
+		found, err := w.run(request)
 		if err != nil {
 			return err
 		}
+		if found <= w.buffer.MaxEntries() {
+			visit(w.elements(found))
+			return nil
+		}
+		stride := request.Mask + 1
+		parts := min(stride<<bits.Len(uint(int(found)*int(w.buffer.ValueSize())/limit)), mostParts)
+		if parts > stride {
+			for part := request.Part; part < parts && err == nil; part += stride {
+				err = w.each(walkRequest{Mask: parts - 1, Part: part}, limit, visit)
+			}
+			return err
+		}
+		if err := w.resize(found + found/4); err != nil {
+			return err
+		}
 	}
-}
-
-// walk runs the program once. If the buffer was too small, it is large enough afterwards.
-func (w *walker) walk(request walkRequest) (_ []element, whole bool, err error) {
-	found, err := w.run(request)
-	if err != nil {
-		return nil, false, err
-	}
-	elements := make([]element, min(found, w.buffer.MaxEntries()))
-	bytes := slices.Clone(w.memory[:len(elements)*int(w.buffer.ValueSize())])
-	for i := range elements {
-		elements[i] = w.element(bytes, i)
-	}
-	if int(found) > len(elements) {
-		return elements, false, w.resize(found + found/4)
-	}
-	return elements, true, nil
 }
 
 // run returns the number of elements that the request matches, which may be more than the buffer took.
@@ -110,10 +117,15 @@ func (w *walker) run(request walkRequest) (found uint32, err error) {
 	return w.program.Run(&ebpf.RunOptions{Context: request})
 }
 
-// element returns one element of the buffer, or of a copy of it.
-func (w *walker) element(buffer []byte, i int) element {
-	slot := buffer[i*int(w.buffer.ValueSize()):]
-	return element{Key: slot[:w.source.KeySize()], Value: slot[roundUp(w.source.KeySize()):][:w.source.ValueSize()]}
+// elements returns those of a run's elements that the buffer took.
+func (w *walker) elements(found uint32) []element {
+	elements := make([]element, min(found, w.buffer.MaxEntries()))
+	keySize, valueSize, slotSize := w.source.KeySize(), w.source.ValueSize(), int(w.buffer.ValueSize())
+	for i := range elements {
+		slot := w.memory[i*slotSize:]
+		elements[i] = element{Key: slot[:keySize], Value: slot[roundUp(keySize):][:valueSize]}
+	}
+	return elements
 }
 
 func (w *walker) resize(capacity uint32) error {

@@ -43,7 +43,7 @@ func (p *Printer) appendBrief(dst []byte, r *event.Record) []byte {
 	dst = append(p.AppendBriefHeading(dst, r), ' ')
 	dst = p.paint(append(dst, l.shortProbe...), len(dst), colorProbe)
 	fields := r.Fields()
-	parts := fieldParts(fields)
+	parts := p.fieldParts(fields)
 	for i := range parts {
 		end := len(dst)
 		dst = p.appendBriefField(append(dst, ' '), parts, i)

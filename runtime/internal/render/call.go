@@ -23,9 +23,18 @@ func (p *Printer) Arguments(r *event.Record) (arguments []Argument, listings []b
 	}
 	p.begin(r)
 	fields := r.Fields()
-	parts := fieldParts(fields)
+	parts := p.fieldParts(fields)
+	arguments, p.arguments = make([]Argument, len(parts)), p.arguments[:0]
 	for i := range parts {
-		arguments = append(arguments, Argument{parts[i].name, p.appendBriefField(nil, parts, i)})
+		start := len(p.arguments)
+		p.arguments = p.appendBriefField(p.arguments, parts, i)
+		arguments[i] = Argument{parts[i].name, p.arguments[start:]}
+	}
+	// One copy serves them all.
+	rest := bytes.Clone(p.arguments)
+	for i := range arguments {
+		n := len(arguments[i].Text)
+		arguments[i].Text, rest = rest[:n:n], rest[n:]
 	}
 	if fields.Type.Symbolic || len(r.Maps) > 0 {
 		listings = p.appendListings(nil, fields)

@@ -3,7 +3,6 @@ package render
 import (
 	"bytes"
 	"slices"
-	"strconv"
 	"time"
 
 	"github.com/ktrace/ktrace/bpf/object"
@@ -15,109 +14,16 @@ func isChart(s *event.MapSchema) bool {
 	return s.Aggregate == object.Hist || s.Aggregate == object.LHist || s.Aggregate == object.TSeries
 }
 
-// table is a map's rows, with the text of their keys.
-type table struct {
-	// rows and cells are not sorted: order holds their indexes.
-	rows  []event.Entry
-	cells []cell
-	order []int
-	text  []byte
-	// numeric is set if a cell's number is all that a row's value shows.
-	numeric bool
-	// repeats numbers from 2 the keys that differ from an earlier one, and yet have its text.
-	repeats map[int]int
-}
-
-// cell holds where a key's text is, and the row's number.
-type cell struct {
-	start, end int
-	number     uint64
-}
-
-func (t *table) key(i int) []byte {
-	c := &t.cells[i]
-	key := t.text[c.start:c.end:c.end]
-	if n := t.repeats[i]; n > 0 {
-		return numbered(key, n)
-	}
-	return key
-}
-
-func numbered(key []byte, n int) []byte {
-	return strconv.AppendInt(append(slices.Clip(key), '#'), int64(n), 10)
-}
-
-func (p *Printer) tabulate(m *event.Map, separator string) *table {
-	p.scope, p.wording, p.lossy = m.Scope(p.Names), &m.Schema.Wording, false
-	s, t := m.Schema, new(table)
-	t.rows, t.order = m.Ranking(p.Names)
-	t.cells = make([]cell, len(t.rows))
-	text := make([]byte, 0, 8*len(t.rows))
-	for i, row := range t.rows {
-		start := len(text)
-		if s.Keyed {
-			text = p.appendKey(text, s.Key.Value(row.Key), separator)
-		}
-		number, isNumber := s.Number(row)
-		t.cells[i], t.numeric = cell{start, len(text), number}, isNumber
-	}
-	t.text, t.numeric = text, t.numeric && !isChart(s) && s.Aggregate != object.Stats && s.Aggregate != object.Quantiles
-	if p.lossy {
-		t.numberRepeats()
-	}
-	return t
-}
-
-func (t *table) numberRepeats() {
-	last := make(map[string]int, len(t.rows))
-	var repeated []int
-	for _, i := range t.order {
-		if key := t.key(i); last[string(key)] > 0 {
-			repeated = append(repeated, i)
-		} else {
-			last[string(key)] = 1
-		}
-	}
-	t.repeats = make(map[int]int, len(repeated))
-	for _, i := range repeated {
-		key := t.key(i)
-		n := last[string(key)] + 1
-		for last[string(numbered(key, n))] > 0 {
-			n++
-		}
-		last[string(key)], last[string(numbered(key, n))], t.repeats[i] = n, 1, n
-	}
-}
-
-// appendKey joins the parts of a key. In JSON a comma within a string is escaped, so that the key can be split again.
-func (p *Printer) appendKey(dst []byte, key decode.Value, separator string) []byte {
-	if key.Type.Kind != decode.Tuple {
-		p.lossy = p.lossy || key.Type.Kind == decode.Struct || key.Type.Kind == decode.Array
-		return p.appendPlain(dst, key)
-	}
-	for i := range key.Type.Members {
-		dst = appendAfterFirst(dst, i, separator)
-		start, part := len(dst), key.Member(i)
-		dst = p.appendPlain(dst, part)
-		if bytes.IndexByte(dst[start:], ',') < 0 {
-			continue
-		}
-		p.lossy = true
-		if kind := part.Type.Kind; p.Escaping == Unicode && kind != decode.Tuple && kind != decode.Struct && kind != decode.Array {
-			dst = append(dst[:start], bytes.ReplaceAll(dst[start:], []byte(","), []byte(`\x2c`))...)
-		}
-	}
-	return dst
-}
-
 // AppendMap appends a map as bpftrace's text. An empty map has none.
 func (p *Printer) AppendMap(dst []byte, m *event.Map) []byte {
-	s, t := m.Schema, p.tabulate(m, ", ")
-	name := AppendEscaped(nil, s.Name)
-	dst = slices.Grow(dst, len(t.text)+len(t.rows)*(len(name)+len("[]: 1000\n")))
+	s, name := m.Schema, AppendEscaped(nil, m.Schema.Name)
+	t, appendKey := p.keysInTurn(m)
 	for _, i := range t.order {
+		if p.Spill != nil {
+			dst = p.Spill(dst)
+		}
 		if dst = append(dst, name...); s.Keyed {
-			dst = append(append(append(dst, '['), t.key(i)...), ']')
+			dst = append(appendKey(append(dst, '['), i), ']')
 		}
 		switch row := &t.rows[i]; {
 		case t.numeric:

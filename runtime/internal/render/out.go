@@ -64,7 +64,7 @@ func (p *Printer) AppendOut(dst []byte, r *event.Record) []byte {
 		}
 	}
 	if p.Width > 0 && displayWidth(dst[line:]) > p.Width {
-		dst = p.appendTree(dst[:heading], fieldParts(fields), "")
+		dst = p.appendTree(dst[:heading], p.fieldParts(fields), "")
 	}
 	dst = append(dst, '\n')
 	if fields.Type.Symbolic || len(r.Maps) > 0 {
@@ -117,13 +117,16 @@ func spread(fields decode.Value, i int) (holder decode.Value, first, end int) {
 	return fields, i, i + 1
 }
 
-func fieldParts(fields decode.Value) (parts []part) {
+// fieldParts returns a slice that lasts until the next call.
+func (p *Printer) fieldParts(fields decode.Value) []part {
+	parts := p.parts[:0]
 	for i := range fields.Type.Members {
 		holder, first, end := spread(fields, i)
 		for j := first; j < end; j++ {
 			parts = append(parts, part{name: holder.Type.Members[j].Name, value: holder.Member(j), holder: holder})
 		}
 	}
+	p.parts = parts
 	return parts
 }
 

@@ -30,6 +30,8 @@ type Printer struct {
 	Brief bool
 	// Merged is set if maps may be the sum of several machines'.
 	Merged bool
+	// Spill, if set, is offered the text before each row of a map, and returns what it has not taken.
+	Spill func(text []byte) []byte
 
 	// These belong to the event in hand.
 	scope   event.Scope
@@ -46,6 +48,8 @@ type Printer struct {
 	second     secondMemo
 	styled     [1 << styledMemoBits]styledMemo
 	scratch    []byte
+	parts      []part
+	arguments  []byte
 	buckets    []event.Bucket
 }
 

@@ -47,7 +47,10 @@ func (m *merger) release(horizon uint64, visit Visitor) error {
 			*first, m.heap[last] = m.heap[last], run{}
 			m.heap = m.heap[:last]
 		}
-		m.sinkFirst()
+		// Most often the same run is still the first.
+		if n := len(m.heap); n > 1 && first.time >= m.heap[1].time || n > 2 && first.time >= m.heap[2].time {
+			m.sinkFirst()
+		}
 		if err != nil {
 			return err
 		}
