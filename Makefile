@@ -49,7 +49,7 @@ generate: ## rebuild the built-in tools and the other generated files
 	go generate ./...
 
 bench: bin/ktrace ## time ktrace against bpftrace, or PEER=PATH; ROWS picks rows
-	@scripts/setup compile
+	@scripts/setup bench
 	go build -o bin/bench ./test/bench
 	$(SUDO) bin/bench -ktrace bin/ktrace -peer "$(PEER)" -rows "$(ROWS)"
 

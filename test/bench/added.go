@@ -47,7 +47,22 @@ func addedRows() (rows []row) {
 			},
 		})
 	}
-	return append(rows, floors...)
+	return append(append(rows, floors...),
+		mechanismRow("raw-traced", "Time added by that `hist` with `mechanism = multi`, against the default", steadyWrites, runs),
+		mechanismRow("raw-other", "The same, to a call that is not traced", load{mode: "open", calls: 300_000}, runs))
+}
+
+// mechanismRow shows what the raw tracepoint of all system calls would save and cost.
+func mechanismRow(name, title string, l load, runs int) row {
+	r := row{name: name, runs: runs, lines: []line{{title: title, unit: nanoseconds}}}
+	for _, mechanism := range []string{"multi", "auto"} {
+		r.pair = append(r.pair, func(b *bench) ([]float64, error) {
+			return b.added(l, func() (outcome, error) {
+				return b.run(b.ktrace, job{script: onWrite + "{ @ = hist(args->pos) }", load: l, env: []string{"KTRACE_MECHANISM=" + mechanism}})
+			})
+		})
+	}
+	return r
 }
 
 func (b *bench) added(l load, traced func() (outcome, error)) ([]float64, error) {
