@@ -97,10 +97,18 @@ func newRootCommand(args []string) *cobra.Command {
 	} else {
 		root.CompletionOptions.DisableDefaultCmd = true
 	}
+	if slices.Equal(args, []string{"-h"}) {
+		root.SetHelpFunc(printShortHelp)
+	}
 	if len(args) > 0 && strings.HasPrefix(args[0], cobra.ShellCompRequestCmd) {
 		addCompletions(root)
 	}
 	return root
+}
+
+// printShortHelp has the headings of bpftrace's -h.
+func printShortHelp(root *cobra.Command, _ []string) {
+	fmt.Fprintf(root.OutOrStdout(), "USAGE:\n  %s\n\nOPTIONS:\n%s\n\"ktrace --help\" also has the commands, and examples.\n", root.Use, root.Flags().FlagUsages())
 }
 
 func givesScript(arg string) bool {

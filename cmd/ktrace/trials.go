@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"io"
 	"os"
+	"strings"
 	"sync"
 	"time"
 
@@ -92,7 +93,8 @@ func (t *trials) report(trial trace.Trial) {
 		t.printf("[       OK ] %s (%v)\n", trial.Name, trial.Took.Round(time.Microsecond))
 	default:
 		if t.ran == t.failed+1 {
-			t.printf("%-40s %-14s %s\n", "Benchmark", "Time(ns)", "Iterations")
+			heading := fmt.Sprintf("%-40s %-14s %s", "Benchmark", "Time(ns)", "Iterations")
+			t.printf("%s\n%s\n", heading, strings.Repeat("-", len(heading)))
 		}
 		t.printf("%-40s %-14d %d\n", trial.Name, average, trial.Rounds)
 	}
