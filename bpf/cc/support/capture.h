@@ -106,7 +106,8 @@ KT_GLOBAL int kt_capture_reckon(struct kt_capture_work *work)
 	enum { most = 8 };
 #pragma nounroll
 	for (int i = 0; work && i < most; i++) {
-		const struct kt_capture_op *op = bpf_map_lookup_elem(&kt_capture_ops, &work->next);
+		u32 next = work->next; // 6.1 takes no key from a global function's argument
+		const struct kt_capture_op *op = bpf_map_lookup_elem(&kt_capture_ops, &next);
 		if (!op || op->code <= KT_OP_ROOT)
 			break;
 		if (work->live)

@@ -191,4 +191,4 @@ func _CallsClose(closers ...io.Closer) error {
 //go:embed calls_bpfel.o
 var _CallsBytes []byte
 
-// SHA-256 of the generated C, then the object: a2da44f5120611ae9e0e547680f2b12b380a6e5ff67daff1078e52b15b7a20d7
+// SHA-256 of the generated C, then the object: 20a64132b22dc8b33eeed17e9f6b73b95f626ff87ea5a8cd3621c0d57f1f40f8

@@ -139,4 +139,4 @@ func _DropsClose(closers ...io.Closer) error {
 //go:embed drops_bpfel.o
 var _DropsBytes []byte
 
-// SHA-256 of the generated C, then the object: fba13af3e76fdcd14d7134649ef0bc487aca87478d06a34e76eb53e1a0211233
+// SHA-256 of the generated C, then the object: 51922dc0a5d3ebc143425b6733b5db9f802dfd998aa7d704002cc342b5220ff7

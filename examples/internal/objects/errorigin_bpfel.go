@@ -167,4 +167,4 @@ func _ErroriginClose(closers ...io.Closer) error {
 //go:embed errorigin_bpfel.o
 var _ErroriginBytes []byte
 
-// SHA-256 of the generated C, then the object: 505b6590961cdc20270a3f4fb2fb751f9532b7b0c887cb9a2f892b486fde8699
+// SHA-256 of the generated C, then the object: cbc8ccd5b23bd01a411aa2e13de61cd1bbabaa10ad4658eaf31a9bc6377f6739

@@ -151,4 +151,4 @@ func _ExecsClose(closers ...io.Closer) error {
 //go:embed execs_bpfel.o
 var _ExecsBytes []byte
 
-// SHA-256 of the generated C, then the object: 837c67333b9a02846a77bbba73d638ba48b86fe01534a7f24a9ca3b1dab2a98f
+// SHA-256 of the generated C, then the object: 8c0a89af83a4a22d27a5e8131a8aeb66d08bbd118e3916fb6940b22a4372b190

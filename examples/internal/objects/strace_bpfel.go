@@ -163,4 +163,4 @@ func _StraceClose(closers ...io.Closer) error {
 //go:embed strace_bpfel.o
 var _StraceBytes []byte
 
-// SHA-256 of the generated C, then the object: 019e7d0d210d4870e82f8e0fd78f52f00fa4f9b1c8e13182da514c9a88f1332d
+// SHA-256 of the generated C, then the object: ab7dbb5b800332a8d7847b7b1ce54be8c9021be594dabc75de61769a4d8214df
