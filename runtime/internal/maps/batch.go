@@ -3,7 +3,6 @@ package maps
 import (
 	"errors"
 	"reflect"
-	"slices"
 	"unsafe"
 
 	"github.com/cilium/ebpf"
@@ -19,21 +18,18 @@ func (t *table) readBatches() ([]element, error) {
 	keySize, valueSize := int(m.KeySize()), int(m.ValueSize())
 	count := min(max(batchBytes/(keySize+valueSize), longestBucket), int(m.MaxEntries())+1)
 	keys, values := make([]byte, count*keySize), make([]byte, count*valueSize)
-	var batches [][]element
+	read := t.walker.newPile()
 	var cursor ebpf.MapBatchCursor
 	for done := false; !done; {
 		n, err := m.BatchLookup(&cursor, arrays(keys, keySize).Interface(), arrays(values, valueSize).Interface(), nil)
 		if done = errors.Is(err, ebpf.ErrKeyNotExist); err != nil && !done {
 			return nil, err
 		}
-		batch := make([]element, n)
-		for i := range batch {
-			batch[i] = element{Key: keys[i*keySize:][:keySize], Value: values[i*valueSize:][:valueSize]}
-		}
-		t.own(batch)
-		batches = append(batches, batch)
+		read.add(n, func(i int) element {
+			return element{Key: keys[i*keySize:][:keySize], Value: values[i*valueSize:][:valueSize]}
+		})
 	}
-	return slices.Concat(batches...), nil
+	return read.elements(), nil
 }
 
 func deleteBatch(m *ebpf.Map, elements []element) error {

@@ -99,25 +99,6 @@ func lastBlob(member btf.Member) int {
 	return 0
 }
 
-// own replaces elements that lie in a buffer by copies, without the unused room of their last blob.
-func (l *layout) own(elements []element) {
-	var size int
-	for i := range elements {
-		e := &elements[i]
-		if l.lastBlob > 0 && l.lastBlob+object.BlobHeader <= len(e.Value) {
-			used := max(int(binary.NativeEndian.Uint32(e.Value[l.lastBlob:]))|7+1, 16)
-			e.Value = e.Value[:min(l.lastBlob+object.BlobHeader+used, len(e.Value))]
-		}
-		size += len(e.Key) + len(e.Value)
-	}
-	room := make([]byte, size)
-	for i, e := range elements {
-		key := copy(room, e.Key)
-		end := key + copy(room[key:], e.Value)
-		elements[i], room = element{Key: room[:key:key], Value: room[key:end:end]}, room[end:]
-	}
-}
-
 // An element is one whole key and value of a BPF map. It has the type of an
 // entry, so that a large map's elements can become its entries in place.
 type element = event.Entry

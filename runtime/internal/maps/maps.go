@@ -60,9 +60,9 @@ func (s *Store) Visit(index int, visit func(event.Entry)) error {
 	defer s.mu.Unlock()
 	t := s.tables[index]
 	walk := func() error {
-		return t.walker.each(walkRequest{}, visitBytes, func(part []element) {
-			for _, e := range part {
-				visit(t.entry(e))
+		return t.walker.each(walkRequest{}, visitBytes, func(count int) {
+			for i := range count {
+				visit(t.entry(t.walker.element(i)))
 			}
 		})
 	}

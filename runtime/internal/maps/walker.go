@@ -44,44 +44,37 @@ const (
 )
 
 // read copies every element.
-func (w *walker) read() (all []element, err error) {
+func (w *walker) read() ([]element, error) {
 	limit := math.MaxInt
 	if w.layout.longKey.end > 0 { // a short key's last word need not vary, and then there is only one part
 		limit = readBytes
 	}
-	err = w.each(walkRequest{}, limit, func(part []element) {
-		if w.layout.own(part); all == nil {
-			all = part
-		} else {
-			all = append(all, part...)
-		}
-	})
-	return all, err
+	all := w.newPile()
+	err := w.each(walkRequest{}, limit, func(count int) { all.add(count, w.element) })
+	return all.elements(), err
 }
 
 // take removes and returns the elements of the generations before bound. It
 // walks until it finds none, since an element that a probe frees and reuses
 // under the walk hides the rest of its bucket.
 func (w *walker) take(bound uint32) ([]element, error) {
-	var parts [][]element
+	all := w.newPile()
 	for {
 		found, err := w.run(walkRequest{Take: 1, Bound: uint64(bound)})
 		if found == 0 || err != nil {
-			return slices.Concat(parts...), err
+			return all.elements(), err
 		}
-		part := w.elements(found)
-		w.layout.own(part)
-		parts = append(parts, part)
+		all.add(int(min(found, w.buffer.MaxEntries())), w.element)
 		if wanted := min(found, readBytes/w.buffer.ValueSize()); wanted > w.buffer.MaxEntries() {
 			if err := w.resize(wanted + wanted/4); err != nil {
-				return slices.Concat(parts...), err
+				return all.elements(), err
 			}
 		}
 	}
 }
 
-// each shows the elements that a request matches, in parts of about limit bytes. They lie in the buffer.
-func (w *walker) each(request walkRequest, limit int, visit func([]element)) error {
+// each fills the buffer with the elements that a request matches, in parts of about limit bytes, and calls visit after each.
+func (w *walker) each(request walkRequest, limit int, visit func(count int)) error {
 	const mostParts = 256
 	for {
 		found, err := w.run(request)
@@ -89,7 +82,7 @@ func (w *walker) each(request walkRequest, limit int, visit func([]element)) err
 			return err
 		}
 		if found <= w.buffer.MaxEntries() {
-			visit(w.elements(found))
+			visit(int(found))
 			return nil
 		}
 		stride := request.Mask + 1
@@ -117,15 +110,14 @@ func (w *walker) run(request walkRequest) (found uint32, err error) {
 	return w.program.Run(&ebpf.RunOptions{Context: request})
 }
 
-// elements returns those of a run's elements that the buffer took.
-func (w *walker) elements(found uint32) []element {
-	elements := make([]element, min(found, w.buffer.MaxEntries()))
-	keySize, valueSize, slotSize := w.source.KeySize(), w.source.ValueSize(), int(w.buffer.ValueSize())
-	for i := range elements {
-		slot := w.memory[i*slotSize:]
-		elements[i] = element{Key: slot[:keySize], Value: slot[roundUp(keySize):][:valueSize]}
-	}
-	return elements
+// element returns one that lies in the buffer.
+func (w *walker) element(i int) element {
+	slot := w.memory[i*int(w.buffer.ValueSize()):]
+	return element{Key: slot[:w.source.KeySize()], Value: slot[roundUp(w.source.KeySize()):][:w.source.ValueSize()]}
+}
+
+func (w *walker) newPile() *pile {
+	return &pile{keySize: int(w.source.KeySize()), valueSize: int(w.source.ValueSize()), lastBlob: w.layout.lastBlob}
 }
 
 func (w *walker) resize(capacity uint32) error {
