@@ -7,6 +7,9 @@ import (
 
 	"github.com/cilium/ebpf"
 	"github.com/cilium/ebpf/link"
+	"golang.org/x/sys/unix"
+
+	"github.com/ktrace/ktrace/bpf/probe"
 )
 
 var steadyWrites = load{mode: "write", calls: 600_000, kinds: 1000}
@@ -48,14 +51,14 @@ func addedRows() (rows []row) {
 		})
 	}
 	return append(append(rows, floors...),
-		mechanismRow("raw-traced", "Time added by that `hist` with `mechanism = multi`, against the default", steadyWrites, runs),
+		mechanismRow("raw-traced", "Time added by that `hist` on the raw tracepoint, against `mechanism = single`", steadyWrites, runs),
 		mechanismRow("raw-other", "The same, to a call that is not traced", load{mode: "open", calls: 300_000}, runs))
 }
 
-// mechanismRow shows what the raw tracepoint of all system calls would save and cost.
+// mechanismRow shows what the raw tracepoint of all system calls saves and costs.
 func mechanismRow(name, title string, l load, runs int) row {
 	r := row{name: name, runs: runs, lines: []line{{title: title, unit: nanoseconds}}}
-	for _, mechanism := range []string{"multi", "auto"} {
+	for _, mechanism := range []string{"auto", "single"} {
 		r.pair = append(r.pair, func(b *bench) ([]float64, error) {
 			return b.added(l, func() (outcome, error) {
 				return b.run(b.ktrace, job{script: onWrite + "{ @ = hist(args->pos) }", load: l, env: []string{"KTRACE_MECHANISM=" + mechanism}})
@@ -100,7 +103,7 @@ func (b *bench) runFloor(name string) (o outcome, err error) {
 		return o, errors.Join(err, gate.Close(), workload.Wait())
 	}
 	defer loaded.Close()
-	attached, err := link.Tracepoint("syscalls", "sys_enter_pwrite64", loaded.Programs[name], nil)
+	attached, err := link.AttachTracing(link.TracingOptions{Program: loaded.Programs[name]})
 	if err == nil {
 		defer attached.Close()
 	}
@@ -126,8 +129,11 @@ func loadFloor(path string, pid int) (*ebpf.Collection, error) {
 	if err != nil {
 		return nil, err
 	}
-	if err := spec.Variables["target"].Set(uint32(pid)); err != nil {
-		return nil, err
+	words := probe.Host().SavedArguments
+	for name, value := range map[string]int{"target": pid, "pwrite_number": unix.SYS_PWRITE64, "buf_word": words[1], "pos_word": words[3]} {
+		if err := spec.Variables[name].Set(uint32(value)); err != nil {
+			return nil, err
+		}
 	}
 	return ebpf.NewCollection(spec)
 }

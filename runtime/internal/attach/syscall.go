@@ -24,7 +24,8 @@ var (
 	bySyscallExit  = syscallMechanism("sys_exit")
 )
 
-// fewSyscalls says up to how many sites of one program the wait is the smaller cost.
+// Each program on a raw tracepoint runs at every call. One costs about as much as the kernel's
+// own look-up does; among several, only a program with more than fewSyscalls sites is worth it.
 const fewSyscalls = 8
 
 func syscallMechanism(event string) *mechanism {
@@ -50,7 +51,9 @@ func (s *Site) syscallNumber() (int, bool) {
 // rawSyscallMechanism returns nil where a site is to have its own tracepoint.
 func (p *Probes) rawSyscallMechanism(site *Site) *mechanism {
 	_, known := site.syscallNumber()
-	few := p.syscallPeers()[site.syscallGroup()] <= fewSyscalls && p.options.Config.Mechanism != "multi"
+	peers := p.syscallPeers()
+	own := peers[site.syscallGroup()]
+	few := own <= fewSyscalls && own < peers[site.syscallEdge()] && p.options.Config.Mechanism != "multi"
 	switch {
 	case few || !known:
 		return nil
@@ -60,20 +63,24 @@ func (p *Probes) rawSyscallMechanism(site *Site) *mechanism {
 	return bySyscallEntry
 }
 
+func (s *Site) syscallEdge() string { return strconv.FormatBool(s.isSyscallExit()) }
+
 // syscallGroup is the same for sites that could share one attachment.
 func (s *Site) syscallGroup() string {
-	group := strconv.FormatBool(s.isSyscallExit())
+	group := s.syscallEdge()
 	for _, program := range s.Programs {
 		group += " " + program.Name
 	}
 	return group
 }
 
+// countSyscallPeers counts the sites of each group, and of each edge.
 func (p *Probes) countSyscallPeers() map[string]int {
 	peers := map[string]int{}
 	for _, site := range p.Sites {
 		if site.isSyscall() {
 			peers[site.syscallGroup()]++
+			peers[site.syscallEdge()]++
 		}
 	}
 	return peers

@@ -21,8 +21,9 @@ static long (*const read_user_str)(void *dst, u32 size, u64 address) = (void *)1
 
 enum { PERCPU_HASH = 5, PERCPU_ARRAY = 6, NOEXIST = 1 };
 
-struct pwrite_args {
-	u64 common, number, fd, buf, count, pos;
+struct sys_enter {
+	u64 *registers;
+	u64 number;
 };
 struct name {
 	char text[16];
@@ -31,10 +32,16 @@ struct path {
 	char text[64];
 };
 
-const volatile u32 target;
+// buf_word and pos_word say which saved registers hold those arguments.
+const volatile u32 target, pwrite_number, buf_word, pos_word;
 MAP(count_map, PERCPU_HASH, struct name, 4096);
 MAP(hist_map, PERCPU_ARRAY, u32, 65);
 MAP(str_map, PERCPU_HASH, struct path, 4096);
+
+static inline __attribute__((always_inline)) int is_wanted(struct sys_enter *call)
+{
+	return call->number == pwrite_number && pid_tgid() >> 32 == target;
+}
 
 static inline __attribute__((always_inline)) void add(void *map, const void *key)
 {
@@ -45,19 +52,19 @@ static inline __attribute__((always_inline)) void add(void *map, const void *key
 		update(map, key, &one, NOEXIST);
 }
 
-SEC("tracepoint") int count(struct pwrite_args *args)
+SEC("tp_btf/sys_enter") int count(struct sys_enter *call)
 {
 	struct name name = {};
-	if (pid_tgid() >> 32 == target && !get_comm(&name, sizeof(name)))
+	if (is_wanted(call) && !get_comm(&name, sizeof(name)))
 		add(&count_map, &name);
-	return 1;
+	return 0;
 }
 
-SEC("tracepoint") int hist(struct pwrite_args *args)
+SEC("tp_btf/sys_enter") int hist(struct sys_enter *call)
 {
-	if (pid_tgid() >> 32 != target)
-		return 1;
-	u64 rest = args->pos;
+	if (!is_wanted(call))
+		return 0;
+	u64 rest = call->registers[pos_word];
 	u32 bucket = rest != 0;
 #pragma unroll
 	for (u32 half = 32; half; half /= 2) {
@@ -66,15 +73,15 @@ SEC("tracepoint") int hist(struct pwrite_args *args)
 		bucket += shift;
 	}
 	add(&hist_map, &bucket);
-	return 1;
+	return 0;
 }
 
-SEC("tracepoint") int str(struct pwrite_args *args)
+SEC("tp_btf/sys_enter") int str(struct sys_enter *call)
 {
 	struct path path = {};
-	if (pid_tgid() >> 32 == target && read_user_str(&path, sizeof(path), args->buf) > 0)
+	if (is_wanted(call) && read_user_str(&path, sizeof(path), call->registers[buf_word]) > 0)
 		add(&str_map, &path);
-	return 1;
+	return 0;
 }
 
 char floor_license[] SEC("license") = "Dual BSD/GPL";
