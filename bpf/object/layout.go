@@ -42,10 +42,12 @@ const (
 
 	// A u64 constant named OffsetPrefix+"task_struct__tgid" is set to that
 	// member's offset in the running kernel, or NoOffset. Further "__" parts
-	// name members of members. SizePrefix+"upid" is set to that struct's size.
-	OffsetPrefix = "kt_offsetof__"
-	SizePrefix   = "kt_sizeof__"
-	NoOffset     = 0xffffffff
+	// name members of members. BitOffsetPrefix does the same in bits, for
+	// a bitfield. SizePrefix+"upid" is set to that struct's size.
+	OffsetPrefix    = "kt_offsetof__"
+	BitOffsetPrefix = "kt_bitoffsetof__"
+	SizePrefix      = "kt_sizeof__"
+	NoOffset        = 0xffffffff
 
 	// SectionPIDLayout holds the offsets that lead from a task to its pid. Nearly
 	// every object has them, and reading the kernel's types doubles a start. So

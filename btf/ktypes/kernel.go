@@ -234,10 +234,16 @@ func (k *Kernel) Enumerator(name string) (*btf.Enum, uint64, bool) {
 
 // Offset returns the byte offset of a struct's member, or of a member of that member, and so on.
 func (k *Kernel) Offset(structName string, path ...string) (uint32, bool) {
+	bits, found := k.BitOffset(structName, path...)
+	return bits / 8, found
+}
+
+// BitOffset is Offset in bits.
+func (k *Kernel) BitOffset(structName string, path ...string) (uint32, bool) {
 	raw, ids := k.lookup(Core, compositeKinds, structName)
 	for _, id := range ids {
 		if bits, ok := raw.offset(id, path); ok {
-			return bits / 8, true
+			return bits, true
 		}
 	}
 	return 0, false

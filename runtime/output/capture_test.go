@@ -26,6 +26,7 @@ import (
 	"github.com/ktrace/ktrace/btf/decode"
 	"github.com/ktrace/ktrace/btf/ktypes"
 	"github.com/ktrace/ktrace/runtime/event"
+	"github.com/ktrace/ktrace/runtime/internal/host"
 )
 
 //go:embed testdata/capture.c
@@ -53,13 +54,11 @@ func newRig(t *testing.T) *rig {
 	must(t, err)
 	r := &rig{T: t, kernel: ktypes.New()}
 	for name, variable := range spec.Variables {
-		if path, ok := strings.CutPrefix(name, object.OffsetPrefix); ok {
-			parts := strings.Split(path, "__")
-			offset, found := r.kernel.Offset(parts[0], parts[1:]...)
-			if !found {
-				t.Fatalf("this kernel has no %s", path)
+		if value, isLayout := host.KernelLayout(r.kernel, name); isLayout {
+			if value == object.NoOffset {
+				t.Fatalf("this kernel has no value for %s", name)
 			}
-			must(t, variable.Set(uint64(offset)))
+			must(t, variable.Set(value))
 		}
 	}
 	spec.Maps[decode.MapCaptures].MaxEntries = 5000

@@ -62,7 +62,7 @@ func (s *settings) setConstants(spec *ebpf.CollectionSpec, slots, childPID int) 
 	for name, variable := range spec.Variables {
 		value, known := constants[name]
 		if !known && withLayout {
-			value, known = s.kernelLayout(name)
+			value, known = host.KernelLayout(s.Finder.Kernel(), name)
 		}
 		if known {
 			if err := variable.Set(value); err != nil {
@@ -87,7 +87,7 @@ func (s *settings) needsLayout(spec *ebpf.CollectionSpec, inNamespace bool) (boo
 	for name, variable := range spec.Variables {
 		if variable.SectionName == object.SectionPIDLayout {
 			forPIDs = true
-		} else if strings.HasPrefix(name, object.OffsetPrefix) || strings.HasPrefix(name, object.SizePrefix) {
+		} else if strings.HasPrefix(name, object.OffsetPrefix) || strings.HasPrefix(name, object.BitOffsetPrefix) || strings.HasPrefix(name, object.SizePrefix) {
 			forScript = true
 		}
 	}
@@ -104,37 +104,6 @@ func (s *settings) needsLayout(spec *ebpf.CollectionSpec, inNamespace bool) (boo
 		return false, fmt.Errorf("cannot %s: %w", purpose, err)
 	}
 	return true, nil
-}
-
-// kernelLayout gives the value of a constant whose name asks for an offset or a size.
-func (s *settings) kernelLayout(name string) (value uint64, isLayout bool) {
-	var bytes uint32
-	var found bool
-	if path, isOffset := strings.CutPrefix(name, object.OffsetPrefix); isOffset {
-		parts := splitPath(path)
-		bytes, found = s.Finder.Kernel().Offset(parts[0], parts[1:]...)
-	} else if structName, isSize := strings.CutPrefix(name, object.SizePrefix); isSize {
-		bytes, found = s.Finder.Kernel().Size(structName)
-	} else {
-		return 0, false
-	}
-	if !found {
-		return object.NoOffset, true
-	}
-	return uint64(bytes), true
-}
-
-// splitPath splits at each "__" that follows a name, so that a member's own leading underscores stay with it.
-func splitPath(path string) (parts []string) {
-	for {
-		bare := strings.TrimLeft(path, "_")
-		end := strings.Index(bare, "__")
-		if end < 0 {
-			return append(parts, path)
-		}
-		end += len(path) - len(bare)
-		parts, path = append(parts, path[:end]), path[end+2:]
-	}
 }
 
 func (s *settings) bind(binding object.Binding, variable *ebpf.VariableSpec) error {

@@ -3,7 +3,6 @@ package trace
 import (
 	"maps"
 	"os"
-	"slices"
 	"strings"
 	"sync/atomic"
 	"testing"
@@ -31,18 +30,6 @@ func TestResolveNamed(t *testing.T) {
 	} {
 		if _, err := resolveNamed(declared, map[string]string{given[0]: given[1]}); err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("%v gave %v, want %q", given, err, want)
-		}
-	}
-}
-
-func TestSplitPath(t *testing.T) {
-	for path, want := range map[string][]string{
-		"task_struct__tgid":            {"task_struct", "tgid"},
-		"task_struct____state":         {"task_struct", "__state"},
-		"sock____sk_common__skc_dport": {"sock", "__sk_common", "skc_dport"},
-	} {
-		if got := splitPath(path); !slices.Equal(got, want) {
-			t.Errorf("%s gave %q", path, got)
 		}
 	}
 }

@@ -224,8 +224,8 @@ KT_INLINE u64 kt_unwind(struct kt_unwinder *u, void *mm, u64 utask, u64 *frames,
 	u->at_entry = KT_AT_ENTRY;
 	u->mm = (u64)mm;
 	kt_start_unwinding(u, utask);
-	// io_uring's workers have memory, and no user code. In execve the old stack is gone, and the new one is still empty.
-	if (!shared || !u->pc || !KT_TYPED(u64, mm, mm_struct__end_code))
+	// io_uring's workers have memory, and no user code.
+	if (!shared || !u->pc)
 		return 0;
 	u->layout = kt_layout(u, shared, mm);
 	frames[0] = u->pc; // even if it is no code, as after a call through a bad pointer

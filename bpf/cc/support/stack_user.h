@@ -1,9 +1,8 @@
 #include "stack_calls.h"
+#include "stack_exec.h"
 #include "stack_unwind.h"
 #include "stack_walk.h"
 
-KT_CONSTANT kt_offsetof__task_struct__mm;
-KT_CONSTANT kt_offsetof__task_struct__flags;
 KT_CONSTANT kt_offsetof__task_struct__utask;
 KT_CONSTANT kt_offsetof__pt_regs__ip;
 KT_CONSTANT kt_offsetof__pt_regs__sp;
@@ -81,10 +80,9 @@ KT_INLINE u64 kt_walk_user(void *regs, u64 utask, struct kt_walker *walker)
 
 KT_STATIC void kt_ustack(void *ctx, struct kt_blob *dst, u32 frames, union kt_stack_work *work)
 {
-	const u32 kernel_thread = 0x00200000;
 	void *task = kt_stack_task(), *mm = KT_TYPED(void *, task, task_struct__mm);
 	u64 *pairs = dst->words + KT_USER_HEADER;
-	if (!frames || !mm || KT_TYPED(u32, task, task_struct__flags) & kernel_thread) {
+	if (!frames || !kt_has_user_stack(task, mm)) {
 		kt_stack_seal(dst, KT_KERNEL_HEADER, 0, frames, 0);
 		return;
 	}
@@ -115,6 +113,9 @@ KT_STATIC void kt_ustack(void *ctx, struct kt_blob *dst, u32 frames, union kt_st
 		kt_finish_return(regs, &u->saved[KT_ARM64 ? 32 : 16], &u->saved[KT_ARM64 ? 31 : 19]);
 		count = kt_at_most(kt_unwind(u, mm, kt_uprobe_state(task), walked, frames), frames + 1);
 		end = u->end;
+		// The last thing that execve sets is the registers.
+		if (end == KT_END_NOT_CODE && !u->count && kt_in_exec(task))
+			count = 0, end = KT_END_OUTERMOST;
 	} else {
 		struct kt_walker walker = {&work->walk.decoder, 0, dst->words[2], walked, frames};
 		count = kt_at_most(kt_walk_user(regs, kt_uprobe_state(task), &walker), frames);

@@ -147,4 +147,4 @@ func _OffcpuClose(closers ...io.Closer) error {
 //go:embed offcpu_bpfel.o
 var _OffcpuBytes []byte
 
-// SHA-256 of the generated C, then the object: 0afa5d608476e499c11661a95050989cff4717dbc8ac5d835a2f9db00f6b053d
+// SHA-256 of the generated C, then the object: 3f2a407935ab7dde39dd91e5efe061a71a7f019d751fe5c60feebe580d9335d1

@@ -143,4 +143,4 @@ func _ProfileClose(closers ...io.Closer) error {
 //go:embed profile_bpfel.o
 var _ProfileBytes []byte
 
-// SHA-256 of the generated C, then the object: 31ccf3f4757c15cb07e53c742c64c9784ed12d116284ce072b1e8a1205633925
+// SHA-256 of the generated C, then the object: c5be938c1cff30b1854ee77b386c794ad7f237060db29aab9a6c060bbf3512ee

@@ -88,20 +88,9 @@ func compileRig(t *testing.T, modelled bool) *ebpf.CollectionSpec {
 	spec := must(ebpf.LoadCollectionSpecFromReader(bytes.NewReader(must(cc.Compile(t.Context(), source))(t))))(t)
 	kernel := ktypes.New()
 	for name, variable := range spec.Variables {
-		var value uint32
-		var found bool
-		if path, ok := strings.CutPrefix(name, object.OffsetPrefix); ok {
-			parts := strings.Split(path, "__")
-			value, found = kernel.Offset(parts[0], parts[1:]...)
-		} else if name, ok := strings.CutPrefix(name, object.SizePrefix); ok {
-			value, found = kernel.Size(name)
-		} else {
-			continue
+		if value, isLayout := host.KernelLayout(kernel, name); isLayout {
+			check(t, variable.Set(value))
 		}
-		if !found {
-			value = object.NoOffset
-		}
-		check(t, variable.Set(uint64(value)))
 	}
 	check(t, spec.Variables[object.VarPIDNamespace].Set(must(host.PIDNamespace())(t)))
 	compiledRigs[modelled] = spec
