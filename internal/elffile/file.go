@@ -142,10 +142,15 @@ func (f *File) LibraryFolders(origin string) []string {
 }
 
 func (f *File) dynamicTexts(tags ...elf.DynTag) (found []string) {
-	entries, texts, _ := f.headers.tableAndStrings(elf.SHT_DYNAMIC) // a damaged table names none
-	for size := 2 * f.headers.wordSize(); len(entries) >= size; entries = entries[size:] {
-		if slices.Contains(tags, elf.DynTag(le.Uint32(entries))) {
-			found = append(found, string(cString(texts, le.Uint32(entries[size/2:]))))
+	const mostTexts = 1024
+	h := f.headers
+	entries, texts, _ := h.linkedTable(elf.SHT_DYNAMIC) // a damaged table names none
+	// The few names lie among those of all the symbols, which can take megabytes.
+	for size := 2 * h.wordSize(); len(entries) >= size && len(found) < mostTexts; entries = entries[size:] {
+		if offset := uint64(le.Uint32(entries[size/2:])); slices.Contains(tags, elf.DynTag(le.Uint32(entries))) && offset < texts.Size {
+			if text, err := h.read(texts.Off+offset, min(texts.Size-offset, longestName), longestName); err == nil {
+				found = append(found, string(cString(text, 0)))
+			}
 		}
 	}
 	return found

@@ -153,16 +153,22 @@ func (h *headers) sectionOfType(kind elf.SectionType) *elf.Section64 {
 	return nil
 }
 
-// tableAndStrings returns the first section of a type, and the strings that it refers to.
-func (h *headers) tableAndStrings(kind elf.SectionType) (entries, names []byte, err error) {
+// linkedTable returns the first section of a type, and where the strings are that it refers to.
+func (h *headers) linkedTable(kind elf.SectionType) (entries []byte, strings *elf.Section64, err error) {
 	table := h.sectionOfType(kind)
 	if table == nil || int(table.Link) >= len(h.sections) {
 		return nil, nil, nil
 	}
-	if entries, err = h.read(table.Off, table.Size, maxTable); err != nil {
+	entries, err = h.read(table.Off, table.Size, maxTable)
+	return entries, &h.sections[table.Link], err
+}
+
+// tableAndStrings is linkedTable with the strings read.
+func (h *headers) tableAndStrings(kind elf.SectionType) (entries, names []byte, err error) {
+	entries, strings, err := h.linkedTable(kind)
+	if strings == nil || err != nil {
 		return nil, nil, err
 	}
-	strings := h.sections[table.Link]
 	names, err = h.read(strings.Off, strings.Size, maxTable)
 	return entries, names, err
 }
