@@ -7,6 +7,7 @@ import (
 	"os"
 	"path/filepath"
 	"regexp"
+	"runtime/debug"
 	"slices"
 	"strconv"
 	"time"
@@ -221,6 +222,7 @@ func (f *runFlags) run(cmd *cobra.Command, p *program, open sinkOpener) (err err
 	if err != nil {
 		return err
 	}
+	tuneCollector(p.object.Manifest)
 	err = tracer.Run(cmd.Context(), sink)
 	if closeErr := sink.Close(); err == nil {
 		err = closeErr // after a failed write it only repeats the cause
@@ -229,6 +231,19 @@ func (f *runFlags) run(cmd *cobra.Command, p *program, open sinkOpener) (err err
 		return exitStatus(tracer.ExitCode())
 	}
 	return err
+}
+
+// tuneCollector keeps the garbage of naming a map of stacks from doubling a heap that is large already.
+func tuneCollector(m *object.Manifest) {
+	var use object.StackUse
+	for _, block := range m.Blocks {
+		for _, program := range block.Programs {
+			use |= program.Stacks
+		}
+	}
+	if use&object.UsesUserStack != 0 && len(m.Maps) > 0 && os.Getenv("GOGC") == "" {
+		debug.SetGCPercent(33)
+	}
 }
 
 func reportAttached(tracer *trace.Tracer, options output.Options) error {
