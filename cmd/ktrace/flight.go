@@ -13,7 +13,6 @@ import (
 	"github.com/spf13/pflag"
 	"golang.org/x/sys/unix"
 
-	"github.com/ktrace/ktrace/internal/proc"
 	"github.com/ktrace/ktrace/runtime/event"
 	"github.com/ktrace/ktrace/runtime/output"
 	"github.com/ktrace/ktrace/runtime/recording"
@@ -49,13 +48,8 @@ func (f *recordFlags) recordFlight(cmd *cobra.Command, p *program) error {
 			return nil, err
 		}
 		go func() {
-			// Events take a moment to arrive.
-			const inFlight = 300 * time.Millisecond
 			for range signals {
-				time.Sleep(inFlight)
-				if flight.Snapshot(proc.Now()-uint64(inFlight)) != nil { // Close gives the error
-					tracer.Stop()
-				}
+				tracer.Snapshot()
 			}
 		}()
 		if f.print.format == "" {

@@ -28,6 +28,8 @@ type delivery struct {
 	unwatch   func(address uint64) error
 	stop      *stopSignal
 	metrics   *metrics.Exporter // or nil
+	// snapshotWanted has the time of a call of Tracer.Snapshot.
+	snapshotWanted chan uint64
 
 	sink  event.Sink
 	clock event.Clock

@@ -154,7 +154,8 @@ func (t *Tracer) load(ctx context.Context, obj *object.Object, s *settings) erro
 		stop: t.stop, abandoned: make(chan struct{}), windows: make(chan window, 1),
 	}
 	t.delivery = &delivery{
-		packets: packets, settings: s, reader: rings.Reader, schemas: schemas, maps: t.maps, snapshots: snapshots, names: t.names, losses: t.losses,
+		snapshotWanted: make(chan uint64, 1),
+		packets:        packets, settings: s, reader: rings.Reader, schemas: schemas, maps: t.maps, snapshots: snapshots, names: t.names, losses: t.losses,
 		upkeep: nameUpkeep{names: t.names, reader: rings.Reader, maps: t.maps}, unwatch: t.probes.attached.Unwatch, stop: t.stop, metrics: exporter,
 	}
 	return target.markFollowed(&s.Options, t.maps.created[object.MapFollowed])

@@ -40,7 +40,9 @@ func (t *Tracer) Run(ctx context.Context, sink event.Sink) error {
 	// blocks holds up neither the timers nor the stop.
 	finished := make(chan error)
 	go func() { finished <- c.run() }()
-	var mapsDue, windowDue <-chan struct{}
+	var mapsDue, windowDue, snapshotDue <-chan struct{}
+	var snapshotTime uint64
+	snapshotWanted := d.snapshotWanted
 	var ended []window // the one that waits for windowDue
 	windows := c.windows
 	for {
@@ -52,12 +54,22 @@ func (t *Tracer) Run(ctx context.Context, sink event.Sink) error {
 			mapsDue = d.reader.Sync() // after the events so far
 		case <-mapsDue:
 			mapsDue, err = nil, d.printMaps(false)
+		case snapshotTime = <-snapshotWanted:
+			snapshotWanted, snapshotDue = nil, d.reader.Sync()
+		case <-snapshotDue:
+			snapshotWanted, snapshotDue, err = d.snapshotWanted, nil, d.snapshot(snapshotTime)
 		case w := <-windows:
 			ended, windows, windowDue = []window{w}, nil, d.reader.Sync()
 		case <-windowDue:
 			err = d.printWindow(ended[0])
 			ended, windows, windowDue = nil, c.windows, nil
 		case err := <-finished:
+			if snapshotDue != nil {
+				err = cmp.Or(err, d.snapshot(snapshotTime))
+			}
+			if len(d.snapshotWanted) > 0 {
+				err = cmp.Or(err, d.snapshot(<-d.snapshotWanted))
+			}
 			if len(c.windows) > 0 {
 				ended = append(ended, <-c.windows)
 			}
@@ -74,6 +86,14 @@ func (t *Tracer) Run(ctx context.Context, sink event.Sink) error {
 			t.Stop()
 			return errors.Join(err, <-finished)
 		}
+	}
+}
+
+// Snapshot does what a snapshot() in the script would do now. It does not wait, and a call joins one that still waits.
+func (t *Tracer) Snapshot() {
+	select {
+	case t.delivery.snapshotWanted <- proc.Now():
+	default:
 	}
 }
 
