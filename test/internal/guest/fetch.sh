@@ -33,7 +33,7 @@ for suite in $suites; do
 	[ -z "$from" ] || echo "deb [arch=$arch signed-by=/usr/share/keyrings/debian-archive-keyring.gpg] $from $suite main"
 done >apt/sources.list
 options=(-o "Dir::Etc::SourceList=$work/apt/sources.list" -o Dir::Etc::SourceParts=/dev/null -o "Dir::State::Lists=$work/apt/lists"
-	-o Dir::State::Status=/dev/null -o "Dir::Cache=$work/apt/cache" -o "APT::Architecture=$arch" -o "APT::Architectures=$arch" -o APT::Sandbox::User="$(id -un)")
+	-o Dir::State::Status=/dev/null -o Debug::NoLocking=true -o "Dir::Cache=$work/apt/cache" -o "APT::Architecture=$arch" -o "APT::Architectures=$arch" -o APT::Sandbox::User="$(id -un)")
 apt-get "${options[@]}" -qq update
 
 depends() { apt-cache "${options[@]}" depends "$1" 2>/dev/null | awk -v want="$2" '$1 == "Depends:" && $2 ~ want {print $2}' || true; }
