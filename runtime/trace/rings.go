@@ -1,12 +1,14 @@
 package trace
 
 import (
+	"errors"
 	"fmt"
 	"math/bits"
 	"os"
 	"time"
 
 	"github.com/cilium/ebpf"
+	"golang.org/x/sys/unix"
 
 	"github.com/ktrace/ktrace/bpf/object"
 	"github.com/ktrace/ktrace/bpf/probe"
@@ -48,7 +50,9 @@ func (r *rings) open(s *settings, probes *probes, maps *scriptMaps, preview func
 	if probes.inKernel {
 		config.Delay = orderDelay
 	}
-	if r.Reader, err = ring.NewReader(config); err != nil {
+	if r.Reader, err = ring.NewReader(config); errors.Is(err, unix.EACCES) {
+		return fmt.Errorf("cannot set up the rings: %w; where kernel.perf_event_paranoid is above 2, as on Debian and Ubuntu, that takes CAP_SYS_ADMIN", err)
+	} else if err != nil {
 		return fmt.Errorf("cannot set up the rings: %w", err)
 	}
 	return nil
