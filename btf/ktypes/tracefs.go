@@ -12,6 +12,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/ktrace/ktrace/bpf/probe"
+	"github.com/ktrace/ktrace/internal/machine"
 )
 
 const tracefsHome = "/sys/kernel/tracing"
@@ -29,7 +30,7 @@ func mountTracefs() (string, error) {
 			}
 			// Lockdown lets root see the files, and open none.
 			if file, err := os.Open(dir + "/available_events"); errors.Is(err, unix.EPERM) {
-				return "", fmt.Errorf("cannot read %s: the kernel's lockdown forbids it; rawtracepoint probes need no tracefs", dir)
+				return "", fmt.Errorf("cannot read %s: %w; rawtracepoint probes need no tracefs", dir, machine.ErrLockdown)
 			} else if err == nil {
 				file.Close()
 			}

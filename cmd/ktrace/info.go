@@ -2,6 +2,7 @@ package main
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"io"
 	"runtime"
@@ -10,6 +11,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/ktrace/ktrace/bpf/cc"
+	"github.com/ktrace/ktrace/internal/machine"
 	"github.com/ktrace/ktrace/runtime/trace"
 )
 
@@ -20,6 +22,7 @@ var lacks = map[string]lack{
 	"privileges":        {"only --emit-c, build, gen and report work", "run ktrace with sudo"},
 	"BTF":               {"nothing can be traced", "a kernel with CONFIG_DEBUG_INFO_BTF=y, as the main distributions ship"},
 	"BPF helpers":       {"nothing can be traced", "Linux 5.17 or later, or a vendor's kernel that has its helpers"},
+	"kernel memory":     {"most scripts and tools are refused", machine.LockdownRemedy},
 	"tracepoints":       {"no tracepoint probes; rawtracepoint ones still work", "a kernel with CONFIG_EVENT_TRACING=y, and tracefs mounted at /sys/kernel/tracing"},
 	"kprobes":           {"kprobe and kretprobe probes work only where fentry can stand in", "a kernel with CONFIG_KPROBE_EVENTS=y"},
 	"kprobe.multi":      {"a wildcard over many kernel functions is slow to attach and detach", "Linux 5.18 or later, or 6.14 on arm64, with CONFIG_KPROBE_EVENTS=y and CONFIG_FPROBE=y"},
@@ -62,6 +65,9 @@ func printInfo(ctx context.Context, w io.Writer, run *runFlags) error {
 		default:
 			row(feature.Name, "no", feature.Missing.Error())
 			if lack, known := lacks[feature.Name]; known {
+				if errors.Is(feature.Missing, machine.ErrLockdown) {
+					lack.remedy = machine.LockdownRemedy
+				}
 				row("", "", "cost: "+lack.cost)
 				row("", "", "to get it: "+lack.remedy)
 			}

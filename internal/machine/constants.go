@@ -1,4 +1,4 @@
-// Package machine knows the kernel's version, and its macros whose values differ between machines.
+// Package machine knows the kernel's version, its lockdown, and its macros whose values differ between machines.
 package machine
 
 import (

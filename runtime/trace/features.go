@@ -1,6 +1,8 @@
 package trace
 
 import (
+	"cmp"
+
 	"github.com/ktrace/ktrace/bpf/find"
 	"github.com/ktrace/ktrace/internal/machine"
 	"github.com/ktrace/ktrace/runtime/internal/attach"
@@ -32,6 +34,7 @@ func Features(finder *find.Finder) []Feature {
 	} else {
 		tried("BPF helpers", "", unprivileged)
 	}
+	tried("kernel memory", "", cmp.Or(unprivileged, host.CheckLockdown()))
 	tracefs, err := kernel.Tracefs()
 	tried("tracepoints", tracefs, err)
 	for _, mechanism := range attach.Features(kernel) {

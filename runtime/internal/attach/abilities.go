@@ -16,6 +16,7 @@ import (
 
 	"github.com/ktrace/ktrace/btf/ktypes"
 	"github.com/ktrace/ktrace/internal/machine"
+	"github.com/ktrace/ktrace/runtime/internal/host"
 )
 
 // abilities is what a kernel can do. Its BTF tells, which is much quicker than trying.
@@ -70,7 +71,7 @@ func Features(kernel *ktypes.Kernel) []Feature {
 	_, noKprobes := kprobeSource()
 	_, noUprobes := uprobeSource()
 	return []Feature{
-		{"kprobes", bare(noKprobes)},
+		{"kprobes", cmp.Or(bare(noKprobes), host.CheckLockdown())},
 		{"kprobe.multi", cmp.Or(a.kprobeMulti, bare(noKprobes))},
 		{"fentry", bare(tryTrampoline(kernel))},
 		{"uprobes", bare(noUprobes)},

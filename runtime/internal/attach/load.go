@@ -15,6 +15,8 @@ import (
 
 	"github.com/ktrace/ktrace/bpf/diag"
 	"github.com/ktrace/ktrace/btf/ktypes"
+	"github.com/ktrace/ktrace/internal/machine"
+	"github.com/ktrace/ktrace/runtime/internal/host"
 )
 
 // loadProgram loads one program. Only a collection can be given BTF that is already decoded.
@@ -148,10 +150,13 @@ func (p *Probes) locate(site *Site, instructions asm.Instructions, log []string)
 	reason := verdict(log)
 	hint := "-v shows the verifier's log; please report this, with the script and that log"
 	switch {
-	case strings.Contains(reason, "bpf_probe_read_kernel"):
-		// Every kind of probe has that helper, unless it has been taken away.
-		return p.manifest.Sources.Errorf(span, "this reads the kernel's memory, which the kernel's lockdown forbids").
-			WithHint("see /sys/kernel/security/lockdown; boot with lockdown=integrity, or without Secure Boot")
+	// Where bpf_probe_read_kernel is missing, the loader puts bpf_probe_read in its place.
+	case strings.Contains(reason, "bpf_probe_read") && host.CheckLockdown() != nil:
+		return p.manifest.Sources.Errorf(span, "this probe needs BPF's helpers for reading memory, which the kernel's lockdown forbids").
+			WithHint(machine.LockdownRemedy)
+	case strings.Contains(reason, "bpf_probe_write_user"):
+		return p.manifest.Sources.Errorf(span, "the kernel refuses write_user, as it does in lockdown and without CAP_SYS_ADMIN").
+			WithHint("see /sys/kernel/security/lockdown; Secure Boot turns lockdown on")
 	case strings.Contains(reason, "unknown func"), strings.Contains(reason, "cannot use helper"), strings.Contains(reason, "not allowed"):
 		hint = "this kernel does not allow that builtin in this kind of probe; -v shows the verifier's log"
 	case strings.Contains(reason, "too large"), strings.Contains(reason, "too complex"), strings.Contains(reason, "Too large"):

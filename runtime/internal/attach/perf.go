@@ -13,6 +13,9 @@ import (
 	"github.com/cilium/ebpf"
 	"github.com/cilium/ebpf/link"
 	"golang.org/x/sys/unix"
+
+	"github.com/ktrace/ktrace/internal/machine"
+	"github.com/ktrace/ktrace/runtime/internal/host"
 )
 
 const (
@@ -139,10 +142,12 @@ func explain(err error) error {
 		return &refusal{reason: "ktrace has run out of file descriptors", hint: "raise the limit with ulimit -n, or narrow the wildcards"}
 	case errors.Is(err, unix.E2BIG):
 		return &refusal{reason: "the kernel allows no more programs there", hint: "stop another tracer that uses it"}
+	case errors.Is(err, unix.EPERM) && host.CheckLockdown() != nil:
+		return &refusal{reason: machine.ErrLockdown.Error(), hint: machine.LockdownRemedy}
 	case errors.Is(err, fs.ErrPermission):
 		return &refusal{
 			reason: fmt.Sprintf("the kernel refuses it (%v)", errnoOf(err)),
-			hint:   "run as root, outside a user namespace; lockdown mode or a security module can refuse root too",
+			hint:   "run as root, outside a user namespace; a security module can refuse root too",
 		}
 	}
 	return err
