@@ -93,12 +93,13 @@ func Translate(ctx context.Context, script Script, options Options) (*Result, er
 
 // Compile turns a script into an object. It runs clang unless the cache has the result.
 func Compile(ctx context.Context, script Script, options Options) (*Result, error) {
+	compile := cc.Prepare()
 	result, err := Translate(ctx, script, options)
 	if err != nil {
 		return nil, err
 	}
 	prepareSites(result.Manifest, options)
-	file, err := cc.Compile(ctx, result.located)
+	file, err := compile(ctx, result.located)
 	if refusal, ok := errors.AsType[*cc.Error](err); ok {
 		return nil, diag.List{explain(refusal.Messages[0], result.Manifest)}
 	}

@@ -1,14 +1,15 @@
 package lang
 
 import (
-	"regexp"
 	"strings"
 
 	"golang.org/x/text/encoding/unicode"
 	"golang.org/x/text/transform"
+
+	"github.com/ktrace/ktrace/internal/lazy"
 )
 
-var returnOrLiteral = regexp.MustCompile(`"(\\.|[^"\\\n])*"|//[^\r\n]*|/\*(?s:.*?)\*/|\r\n?`)
+var returnOrLiteral = lazy.Regexp(`"(\\.|[^"\\\n])*"|//[^\r\n]*|/\*(?s:.*?)\*/|\r\n?`)
 
 var bareReturn = strings.NewReplacer("\r\n", "\r\n", "\r", "\n")
 
@@ -18,7 +19,7 @@ func plainText(text string) string {
 	if !strings.Contains(text, "\r") {
 		return text
 	}
-	return returnOrLiteral.ReplaceAllStringFunc(text, func(piece string) string {
+	return returnOrLiteral().ReplaceAllStringFunc(text, func(piece string) string {
 		if piece[0] == '"' {
 			return piece
 		}

@@ -10,7 +10,9 @@ package cc
 import (
 	"context"
 	"fmt"
+	"os"
 	"slices"
+	"sync"
 
 	"github.com/ktrace/ktrace/internal/cache"
 )
@@ -37,7 +39,20 @@ func CacheDir() (string, error) { return compileCache.Dir() }
 // Compile returns the BPF ELF file for a translation unit that includes no
 // header. It has BTF and no DWARF. Bad C gives an [*Error].
 func Compile(ctx context.Context, source string) ([]byte, error) {
-	compiler, err := findClang(ctx)
+	return compileWith(ctx, source, clangsOnPath)
+}
+
+// Prepare returns a [Compile] whose search of PATH has begun, so that the caller can write the source meanwhile.
+func Prepare() func(ctx context.Context, source string) ([]byte, error) {
+	candidates := sync.OnceValue(clangsOnPath)
+	if os.Getenv(clangVariable) == "" {
+		go candidates()
+	}
+	return func(ctx context.Context, source string) ([]byte, error) { return compileWith(ctx, source, candidates) }
+}
+
+func compileWith(ctx context.Context, source string, candidates func() []string) ([]byte, error) {
+	compiler, err := findClang(ctx, candidates)
 	if err != nil {
 		return nil, err
 	}
@@ -56,7 +71,7 @@ func Compile(ctx context.Context, source string) ([]byte, error) {
 
 // Clang returns the path and the major version of the compiler that Compile uses.
 func Clang(ctx context.Context) (path string, version int, err error) {
-	compiler, err := findClang(ctx)
+	compiler, err := findClang(ctx, clangsOnPath)
 	if err != nil {
 		return "", 0, err
 	}

@@ -167,7 +167,7 @@ func TestFindClang(t *testing.T) {
 		}
 		t.Setenv("PATH", dir)
 		t.Setenv(clangVariable, c.named)
-		found, err := findClang(t.Context())
+		found, err := findClang(t.Context(), clangsOnPath)
 		if c.fail != "" {
 			if !errors.Is(err, ErrNoClang) || !strings.Contains(err.Error(), c.fail) {
 				t.Errorf("%v: got %v, want %q", c.files, err, c.fail)

@@ -7,9 +7,10 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
-	"regexp"
 	"strconv"
 	"strings"
+
+	"github.com/ktrace/ktrace/internal/lazy"
 )
 
 const (
@@ -32,8 +33,8 @@ type clang struct {
 	build string
 }
 
-// findClang returns the compiler that KTRACE_CLANG names, else the newest on PATH.
-func findClang(ctx context.Context) (*clang, error) {
+// findClang returns the compiler that KTRACE_CLANG names, else the newest of the candidates.
+func findClang(ctx context.Context, candidates func() []string) (*clang, error) {
 	if name := os.Getenv(clangVariable); name != "" {
 		named, err := inspectClang(name)
 		if err != nil {
@@ -45,7 +46,7 @@ func findClang(ctx context.Context) (*clang, error) {
 		return named, nil
 	}
 	var newest *clang
-	for _, path := range clangsOnPath() {
+	for _, path := range candidates() {
 		candidate, err := inspectClang(path)
 		if err != nil {
 			continue
@@ -102,7 +103,7 @@ func clangsOnPath() []string {
 	return paths
 }
 
-var versionInPath = regexp.MustCompile(`/(?:clang-(\d+)|llvm-(\d+)/bin/clang)$`)
+var versionInPath = lazy.Regexp(`/(?:clang-(\d+)|llvm-(\d+)/bin/clang)$`)
 
 // inspectClang learns what it can without starting the compiler, which takes tens of milliseconds.
 func inspectClang(name string) (*clang, error) {
@@ -123,7 +124,7 @@ func inspectClang(name string) (*clang, error) {
 	}
 	found := &clang{path: path, build: fmt.Sprintln(path, resolved, info.Size(), info.ModTime().UnixNano())}
 	for _, spelling := range []string{path, resolved} {
-		if match := versionInPath.FindStringSubmatch(spelling); match != nil {
+		if match := versionInPath().FindStringSubmatch(spelling); match != nil {
 			found.version, _ = strconv.Atoi(match[1] + match[2]) // an absurd number is no version
 		}
 	}

@@ -2,9 +2,10 @@ package cc
 
 import (
 	"fmt"
-	"regexp"
 	"strconv"
 	"strings"
+
+	"github.com/ktrace/ktrace/internal/lazy"
 )
 
 // Error is the compiler's refusal of some C.
@@ -40,11 +41,11 @@ func (e *Error) Error() string {
 
 var (
 	// The parser puts the place before the word "error", and the back end after it.
-	parserError  = regexp.MustCompile(`^(.+?):(\d+):(\d+): (?:fatal )?error: (.*)$`)
-	backendError = regexp.MustCompile(`^error: (.+?):(\d+):(\d+): (.*)$`)
-	plainError   = regexp.MustCompile(`^(?:fatal )?error: (.*)$`)
+	parserError  = lazy.Regexp(`^(.+?):(\d+):(\d+): (?:fatal )?error: (.*)$`)
+	backendError = lazy.Regexp(`^error: (.+?):(\d+):(\d+): (.*)$`)
+	plainError   = lazy.Regexp(`^(?:fatal )?error: (.*)$`)
 	// The back end names the function, and gives its LLVM type.
-	functionPrefix = regexp.MustCompile(`^in function .*?\): `)
+	functionPrefix = lazy.Regexp(`^in function .*?\): `)
 )
 
 // parseMessages picks the errors out of the output of a compiler that ran in dir.
@@ -63,17 +64,17 @@ func parseMessages(output, dir string) []Message {
 }
 
 func parseMessage(line string) (Message, bool) {
-	match := backendError.FindStringSubmatch(line)
+	match := backendError().FindStringSubmatch(line)
 	if match == nil {
-		match = parserError.FindStringSubmatch(line)
+		match = parserError().FindStringSubmatch(line)
 	}
 	if match == nil {
-		if match = plainError.FindStringSubmatch(line); match == nil {
+		if match = plainError().FindStringSubmatch(line); match == nil {
 			return Message{}, false
 		}
 		return Message{Text: match[1]}, true
 	}
-	message := Message{Text: functionPrefix.ReplaceAllString(match[4], "")}
+	message := Message{Text: functionPrefix().ReplaceAllString(match[4], "")}
 	if match[1] != "<unknown>" {
 		message.File = match[1]
 		message.Line, _ = strconv.Atoi(match[2]) // digits, by the pattern

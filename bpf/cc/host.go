@@ -58,7 +58,7 @@ func Macros(ctx context.Context, source string, includeDirs []string) (string, e
 }
 
 func compileDefinitions(ctx context.Context, source string, includeDirs []string, flags ...string) ([]byte, error) {
-	compiler, err := findClang(ctx)
+	compiler, err := findClang(ctx, clangsOnPath)
 	if err != nil {
 		return nil, err
 	}

@@ -4,10 +4,10 @@ import (
 	"cmp"
 	"debug/elf"
 	"fmt"
-	"regexp"
 	"slices"
 
 	"github.com/ktrace/ktrace/internal/elffile"
+	"github.com/ktrace/ktrace/internal/lazy"
 )
 
 // kernelCode is the running kernel's, as /proc/kcore shows it.
@@ -78,13 +78,13 @@ func (c *kernelCode) branches(function elffile.Symbol) []elffile.Branch {
 }
 
 // entangled matches the functions that run inside probes, locks, RCU and the scheduler. A probe on one can hang the kernel, or fires without end.
-var entangled = regexp.MustCompile(`^_*(s?rcu_|migrate_(en|dis)able|preempt_|bpf_|ftrace_|k(ret)?probe_|fprobe_|rethook_|trace|perf_|raw_(spin|read|write)_|` +
+var entangled = lazy.Regexp(`^_*(s?rcu_|migrate_(en|dis)able|preempt_|bpf_|ftrace_|k(ret)?probe_|fprobe_|rethook_|trace|perf_|raw_(spin|read|write)_|` +
 	`cond_resched|might_|local_bh_|irq_|lockdep_|schedule$|switch_to|finish_task_switch|cpuidle_|printk|warn_|stack_chk_|.*_nofault$)`)
 
 func (c *kernelCode) pattern(function elffile.Symbol) string {
 	aliases, _ := c.at(function.Start)
 	listed := slices.ContainsFunc(aliases, func(s kernelSymbol) bool { return s.name == function.Name && c.traceable[s.function] })
-	if !listed || hazardous(function.Name) || entangled.MatchString(function.Name) {
+	if !listed || hazardous(function.Name) || entangled().MatchString(function.Name) {
 		return ""
 	}
 	return function.Name

@@ -2,7 +2,6 @@ package find
 
 import (
 	"debug/elf"
-	"regexp"
 	"slices"
 	"strings"
 
@@ -10,6 +9,7 @@ import (
 
 	"github.com/ktrace/ktrace/bpf/probe"
 	"github.com/ktrace/ktrace/internal/elffile"
+	"github.com/ktrace/ktrace/internal/lazy"
 )
 
 // A candidate is a function whose name fits a pattern.
@@ -22,14 +22,14 @@ type candidate struct {
 }
 
 // copySuffix matches what gcc and LLVM add to the names of the copies and the parts that they make of a function.
-var copySuffix = regexp.MustCompile(`(\.(isra|constprop|part|cold|lto_priv|llvm|specialized|argprom|argelim|__uniq|localalias)(\.\d+)?)+$`)
+var copySuffix = lazy.Regexp(`(\.(isra|constprop|part|cold|lto_priv|llvm|specialized|argprom|argelim|__uniq|localalias)(\.\d+)?)+$`)
 
 // original returns the name of the function that a symbol is made from.
 func original(name string) string {
 	if !strings.Contains(name, ".") {
 		return name
 	}
-	return copySuffix.ReplaceAllString(name, "")
+	return copySuffix().ReplaceAllString(name, "")
 }
 
 func hasSuffix(name string, words ...string) bool {
@@ -47,7 +47,7 @@ func isChanged(name string) bool {
 	return hasSuffix(name, "isra", "constprop", "part", "specialized", "argprom", "argelim") || strings.HasSuffix(name, ".abi0")
 }
 
-var abiTag = regexp.MustCompile(`\[abi:\w+\]`)
+var abiTag = lazy.Regexp(`\[abi:\w+\]`)
 
 // demangled returns a C++ or Rust name with its parameters, without them, and then without its ABI tags. Any other name gives nothing.
 func demangled(name string) []string {
@@ -63,7 +63,7 @@ func demangled(name string) []string {
 	if !strings.Contains(full, "[abi:") {
 		return []string{full, short}
 	}
-	return []string{full, short, abiTag.ReplaceAllString(full, ""), abiTag.ReplaceAllString(short, "")}
+	return []string{full, short, abiTag().ReplaceAllString(full, ""), abiTag().ReplaceAllString(short, "")}
 }
 
 // candidates matches symbols as they are spelled in the file and, failing that, as their language spells them.

@@ -3,7 +3,6 @@ package find
 import (
 	"errors"
 	"fmt"
-	"regexp"
 	"slices"
 	"strconv"
 	"strings"
@@ -13,6 +12,7 @@ import (
 	"github.com/ktrace/ktrace/bpf/probe"
 	"github.com/ktrace/ktrace/btf/utypes"
 	"github.com/ktrace/ktrace/internal/elffile"
+	"github.com/ktrace/ktrace/internal/lazy"
 	"github.com/ktrace/ktrace/internal/location"
 )
 
@@ -175,7 +175,7 @@ func (g *program) locateGo(scope *utypes.Scope, symbol string) {
 	params := scope.Params
 	// An instance of a generic function or method takes a dictionary, which a closure in one does not.
 	_, rest, _ := strings.Cut(symbol[strings.LastIndex(symbol, "]")+1:], ".")
-	isClosure := strings.ContainsAny(rest, ".-") || strings.HasSuffix(symbol, "]."+rest) && goClosure.MatchString(rest)
+	isClosure := strings.ContainsAny(rest, ".-") || strings.HasSuffix(symbol, "]."+rest) && goClosure().MatchString(rest)
 	dictionary := -1
 	if strings.Contains(symbol, "[go.shape.") && !isClosure && !slices.ContainsFunc(params, func(p location.Variable) bool { return p.Name == ".dict" }) {
 		if dictionary = 0; rest != "" && g.file.GoVersion() >= 20 {
@@ -190,7 +190,7 @@ func (g *program) locateGo(scope *utypes.Scope, symbol string) {
 	scope.Params = slices.DeleteFunc(params, func(p location.Variable) bool { return p.Name == ".dict" })
 }
 
-var goClosure = regexp.MustCompile(`^(func|gowrap|deferwrap)\d+$`)
+var goClosure = lazy.Regexp(`^(func|gowrap|deferwrap)\d+$`)
 
 func addResults(signature *probe.Signature, scope *utypes.Scope, site *probe.Site) {
 	arch, proto := probe.Host(), &btf.FuncProto{Return: scope.Return}

@@ -1,13 +1,13 @@
 package probe
 
 import (
-	"regexp"
 	"strconv"
 	"strings"
-	"sync"
+
+	"github.com/ktrace/ktrace/internal/lazy"
 )
 
-var parameterReference = sync.OnceValue(func() *regexp.Regexp { return regexp.MustCompile(`\$([0-9]+|\{[\w-]+\})`) })
+var parameterReference = lazy.Regexp(`\$([0-9]+|\{[\w-]+\})`)
 
 // Expand puts positional parameters in place of $1, $2, … and options in place
 // of ${name}. A value that lists names with commas between them gives one

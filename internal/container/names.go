@@ -10,10 +10,10 @@ import (
 	"io"
 	"os"
 	"path"
-	"regexp"
 	"slices"
 	"strings"
 
+	"github.com/ktrace/ktrace/internal/lazy"
 	"github.com/ktrace/ktrace/internal/proc"
 )
 
@@ -26,8 +26,8 @@ type Names struct {
 
 var (
 	// A container's cgroup is its id, with the systemd driver as in docker-ID.scope or x.slice:cri-containerd:ID.
-	containerFolder = regexp.MustCompile(`(?:^|[-:])([0-9a-f]{64})(?:\.scope)?$`)
-	podFolder       = regexp.MustCompile(`(?:^|-)pod[-_0-9a-f]{32,36}(?:\.slice)?$`)
+	containerFolder = lazy.Regexp(`(?:^|[-:])([0-9a-f]{64})(?:\.scope)?$`)
+	podFolder       = lazy.Regexp(`(?:^|-)pod[-_0-9a-f]{32,36}(?:\.slice)?$`)
 )
 
 // containerdStates are where containerd, and the distributions that embed it, keep a bundle for each task.
@@ -41,7 +41,7 @@ type host string
 // namesOf names a cgroup, given the names of its parent.
 func (h host) namesOf(cgroup string, parent Names) Names {
 	base := path.Base(cgroup)
-	if match := containerFolder.FindStringSubmatch(base); match != nil && !strings.Contains(base, "conmon-") {
+	if match := containerFolder().FindStringSubmatch(base); match != nil && !strings.Contains(base, "conmon-") {
 		id := match[1]
 		for _, find := range []func(string) Names{h.fromContainerd, h.fromDocker, h.fromCRIO, h.fromPodman, h.fromKubeletLogs} {
 			if names := find(id); names.Container != "" {

@@ -152,7 +152,7 @@ func (t *Tracker) add(name string, id uint64) {
 	c := &cgroup{id: id, inside: parent.chosen || parent.inside}
 	t.byPath[name], t.names[id] = c, names
 	if c.chosen = !c.inside && t.selector.chooses(name, names); c.chosen && len(t.selector.Containers)+len(t.selector.Cgroups) == 0 &&
-		podFolder.MatchString(path.Base(path.Dir(name))) {
+		podFolder().MatchString(path.Base(path.Dir(name))) {
 		// The pod's later containers are then traced from their first instruction.
 		parent.chosen = true
 		t.decide(parent.id, true)

@@ -3,29 +3,29 @@ package builtin
 import (
 	"fmt"
 	"math"
-	"regexp"
 	"strings"
 
 	"github.com/ktrace/ktrace/bpf/object"
+	"github.com/ktrace/ktrace/internal/lazy"
 	"github.com/ktrace/ktrace/lang/internal/ir"
 )
 
 // A conversion's groups are its flags, width and precision, and then its letters. Any other % is text.
-var conversion = regexp.MustCompile(`%%|%([-+ #0']*[0-9]*(?:\.[0-9]*)?)[hlLqjzt]*(rx|rh|gr|[diuoxXpcsrfFeEgG])`)
+var conversion = lazy.Regexp(`%%|%([-+ #0']*[0-9]*(?:\.[0-9]*)?)[hlLqjzt]*(rx|rh|gr|[diuoxXpcsrfFeEgG])`)
 
-var wellFormed = regexp.MustCompile(`^%[-+ #0]*[0-9]{0,6}(?:\.[0-9]{0,6})?(?:hh|h|ll|l|j|z|t)?(?:rx|rh|gr|[diuoxXpcsr])$`)
+var wellFormed = lazy.Regexp(`^%[-+ #0]*[0-9]{0,6}(?:\.[0-9]{0,6})?(?:hh|h|ll|l|j|z|t)?(?:rx|rh|gr|[diuoxXpcsr])$`)
 
 const conversionsHint = "the conversions are %d %i %u %o %x %X %c %p %s %r %rx %rh %gr, and %% is a percent sign"
 
 // formatValues checks the arguments after a format against its conversions.
 func formatValues(c Call, format string) []ir.Expr {
 	var values []ir.Expr
-	for _, match := range conversion.FindAllStringSubmatch(format, -1) {
+	for _, match := range conversion().FindAllStringSubmatch(format, -1) {
 		written, letters := match[0], match[2]
 		if written == "%%" {
 			continue
 		}
-		if !wellFormed.MatchString(written) {
+		if !wellFormed().MatchString(written) {
 			c.Fail(0, conversionsHint, "bad conversion %q in this format", written)
 		}
 		i := len(values) + 1
@@ -59,7 +59,7 @@ func formatValue(c Call, i int, written, letters string) ir.Expr {
 		if !t.IsNumber() {
 			c.Fail(i, "print it with %s", "%s takes a number, not %s", written, t)
 		}
-		if t.Kind == ir.Int && t.Size == 8 && plainDecimal.MatchString(written) && !fitsInt(value) {
+		if t.Kind == ir.Int && t.Size == 8 && plainDecimal().MatchString(written) && !fitsInt(value) {
 			return ir.C(t, "helpers.h", "kt_for_int({0}, {1})", value, &ir.Counter{Kind: object.NumberCut, Span: c.Span()})
 		}
 	case t.Kind == ir.Array && isBytes(t), t.Kind == ir.Pointer && t.Elem.Kind == ir.Int && t.Elem.Size == 1:
@@ -71,7 +71,7 @@ func formatValue(c Call, i int, written, letters string) ir.Expr {
 }
 
 // plainDecimal matches the conversions that keep 32 bits without the script having asked for a width.
-var plainDecimal = regexp.MustCompile(`^%[^a-z]*[diu]$`)
+var plainDecimal = lazy.Regexp(`^%[^a-z]*[diu]$`)
 
 func fitsInt(value ir.Expr) bool {
 	k, known := value.(*ir.Const)
@@ -83,7 +83,7 @@ func formatConstants(c Call) string {
 	format := literal(c, 0)
 	formatValues(c, format)
 	next := 0
-	return conversion.ReplaceAllStringFunc(format, func(written string) string {
+	return conversion().ReplaceAllStringFunc(format, func(written string) string {
 		if written == "%%" {
 			return "%"
 		}
@@ -92,7 +92,7 @@ func formatConstants(c Call) string {
 		if !known {
 			c.Fail(next, "", "this must be a constant")
 		}
-		match := conversion.FindStringSubmatch(written)
+		match := conversion().FindStringSubmatch(written)
 		verb := "%" + match[1] + strings.NewReplacer("i", "d", "u", "d", "p", "x", "gr", "x", "s", "v").Replace(match[2])
 		switch {
 		case k.T.Kind == ir.String:

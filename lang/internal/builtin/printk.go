@@ -2,15 +2,15 @@ package builtin
 
 import (
 	"fmt"
-	"regexp"
 	"slices"
 	"strings"
 
+	"github.com/ktrace/ktrace/internal/lazy"
 	"github.com/ktrace/ktrace/lang/internal/ir"
 )
 
 // kernelFormat matches the formats that the kernel's printers take.
-var kernelFormat = regexp.MustCompile(`^(?:[\t\n -$&-~]|%%|%[-+ 0]*[0-9]*(?:l{0,2}[diuxX]|[cs]))*$`)
+var kernelFormat = lazy.Regexp(`^(?:[\t\n -$&-~]|%%|%[-+ 0]*[0-9]*(?:l{0,2}[diuxX]|[cs]))*$`)
 
 func debugf(c Call) ir.Expr {
 	format := literal(c, 0)
@@ -20,11 +20,11 @@ func debugf(c Call) ir.Expr {
 // kernelPrintf has the kernel print, by one of the macros of printk.h.
 func kernelPrintf(c Call, macro, format string, values []ir.Expr) ir.Expr {
 	const mostValues = 12
-	if !kernelFormat.MatchString(format) || len(values) > mostValues {
+	if !kernelFormat().MatchString(format) || len(values) > mostValues {
 		c.Fail(0, "it takes ASCII text and up to 12 of %d %i %u %x %X %c %s, with widths", "the kernel prints this, and cannot use such a format")
 	}
 	var code strings.Builder
-	written := slices.DeleteFunc(conversion.FindAllString(format, -1), func(s string) bool { return s == "%%" })
+	written := slices.DeleteFunc(conversion().FindAllString(format, -1), func(s string) bool { return s == "%%" })
 	for i, value := range values {
 		switch t := value.Type(); {
 		case t.Kind == ir.String:

@@ -9,7 +9,6 @@ import (
 	"fmt"
 	"io/fs"
 	"path/filepath"
-	"regexp"
 	"slices"
 	"strconv"
 	"strings"
@@ -19,6 +18,7 @@ import (
 	"github.com/ktrace/ktrace/bpf/cc"
 	"github.com/ktrace/ktrace/bpf/diag"
 	"github.com/ktrace/ktrace/bpf/object"
+	"github.com/ktrace/ktrace/internal/lazy"
 	"github.com/ktrace/ktrace/internal/trust"
 	"github.com/ktrace/ktrace/lang/internal/ir"
 	"github.com/ktrace/ktrace/lang/internal/syntax"
@@ -70,11 +70,11 @@ func (s *Set) Definition(text diag.Span) {
 	s.pieces = append(s.pieces, piece{s.textOf(text) + ";", text})
 }
 
-var includeLine = regexp.MustCompile(`^#\s*include\s*(?:<([^>\n]+)>|"([^"\n]+)")`)
+var includeLine = lazy.Regexp(`^#\s*include\s*(?:<([^>\n]+)>|"([^"\n]+)")`)
 
 // Include takes an #include line, and returns the macros that it defines.
 func (s *Set) Include(line diag.Span) (string, error) {
-	match := includeLine.FindStringSubmatch(s.textOf(line))
+	match := includeLine().FindStringSubmatch(s.textOf(line))
 	if match == nil {
 		return "", errors.New("#include takes <header.h> or \"header.h\"")
 	}

@@ -2,13 +2,13 @@ package cdefs
 
 import (
 	"fmt"
-	"regexp"
 	"strings"
 
 	"github.com/cilium/ebpf/btf"
 
 	"github.com/ktrace/ktrace/bpf/cc"
 	"github.com/ktrace/ktrace/bpf/object"
+	"github.com/ktrace/ktrace/internal/lazy"
 	"github.com/ktrace/ktrace/lang/internal/ir"
 )
 
@@ -27,13 +27,13 @@ type standIns struct {
 	done   map[string]bool
 }
 
-var missingType = regexp.MustCompile(`unknown type name '(\w+)'|incomplete (?:element )?type '(?:const )?(struct|union|enum) (\w+)'`)
+var missingType = lazy.Regexp(`unknown type name '(\w+)'|incomplete (?:element )?type '(?:const )?(struct|union|enum) (\w+)'`)
 
 // addFor reports whether it could add a type that the messages miss.
 func (s *standIns) addFor(messages []cc.Message) bool {
 	before := s.text
 	for _, m := range messages {
-		if match := missingType.FindStringSubmatch(m.Text); match != nil && match[1] != "" {
+		if match := missingType().FindStringSubmatch(m.Text); match != nil && match[1] != "" {
 			s.add("typedef", match[1])
 		} else if match != nil {
 			s.add(match[2], match[3])

@@ -1,7 +1,6 @@
 package check
 
 import (
-	"regexp"
 	"slices"
 	"strconv"
 	"strings"
@@ -10,6 +9,7 @@ import (
 
 	"github.com/ktrace/ktrace/bpf/diag"
 	"github.com/ktrace/ktrace/bpf/object"
+	"github.com/ktrace/ktrace/internal/lazy"
 	"github.com/ktrace/ktrace/lang/internal/ir"
 	"github.com/ktrace/ktrace/lang/internal/syntax"
 )
@@ -20,11 +20,11 @@ const open = -1
 // char keeps its C type, by which out() knows that a pointer to it is a string.
 var char = &ir.Type{Kind: ir.Int, Size: 1, Signed: true, C: &ir.CType{Type: &btf.Int{Name: "char", Size: 1, Encoding: btf.Signed}, Origin: ir.FromScript}}
 
-var sizedInteger = regexp.MustCompile(`^(?:(u?)int|(?:__)?([us]))(8|16|32|64)(?:_t)?$`)
+var sizedInteger = lazy.Regexp(`^(?:(u?)int|(?:__)?([us]))(8|16|32|64)(?:_t)?$`)
 
 // basicType returns a type that needs no definition, or nil.
 func basicType(name string) *ir.Type {
-	if match := sizedInteger.FindStringSubmatch(name); match != nil {
+	if match := sizedInteger().FindStringSubmatch(name); match != nil {
 		bits, _ := strconv.Atoi(match[3]) // the pattern allows only numbers
 		return ir.Integer(bits/8, match[1]+match[2] != "u")
 	}

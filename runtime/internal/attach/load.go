@@ -4,7 +4,6 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"regexp"
 	"slices"
 	"strconv"
 	"strings"
@@ -15,6 +14,7 @@ import (
 
 	"github.com/ktrace/ktrace/bpf/diag"
 	"github.com/ktrace/ktrace/btf/ktypes"
+	"github.com/ktrace/ktrace/internal/lazy"
 	"github.com/ktrace/ktrace/internal/machine"
 	"github.com/ktrace/ktrace/runtime/internal/host"
 )
@@ -106,12 +106,12 @@ type rejected struct {
 
 func (r *rejected) Error() string { return r.message.Text }
 
-var instructionLine = regexp.MustCompile(`^(\d+): \([0-9a-f]{2}\) `)
+var instructionLine = lazy.Regexp(`^(\d+): \([0-9a-f]{2}\) `)
 
 // visited lists the instructions in a verifier's log, in its order.
 func visited(log []string) (offsets []int) {
 	for _, line := range log {
-		if match := instructionLine.FindStringSubmatch(line); match != nil {
+		if match := instructionLine().FindStringSubmatch(line); match != nil {
 			offset, _ := strconv.Atoi(match[1])
 			offsets = append(offsets, offset)
 		}

@@ -8,7 +8,7 @@ import (
 	"github.com/cilium/ebpf"
 	"github.com/cilium/ebpf/asm"
 	"github.com/cilium/ebpf/features"
-	"github.com/cilium/ebpf/rlimit"
+	"golang.org/x/sys/unix"
 
 	"github.com/ktrace/ktrace/internal/machine"
 )
@@ -31,7 +31,8 @@ func CheckKernel() error {
 	if machine.IsFrom(5, 17) {
 		return nil
 	}
-	_ = rlimit.RemoveMemlock() // before 5.11 maps count against it; if it stays, creating them says so
+	// Before 5.11 maps count against this; if it stays, creating them says so. Importing ebpf/rlimit would make a map at every start.
+	_ = unix.Setrlimit(unix.RLIMIT_MEMLOCK, &unix.Rlimit{Cur: unix.RLIM_INFINITY, Max: unix.RLIM_INFINITY})
 	var missing []string
 	for _, n := range needed {
 		if errors.Is(features.HaveProgramHelper(ebpf.Kprobe, n.helper), ebpf.ErrNotSupported) {

@@ -1,13 +1,13 @@
 package metrics
 
 import (
-	"regexp"
 	"slices"
 	"strconv"
 	"strings"
 
 	"github.com/ktrace/ktrace/bpf/object"
 	"github.com/ktrace/ktrace/btf/decode"
+	"github.com/ktrace/ktrace/internal/lazy"
 	"github.com/ktrace/ktrace/runtime/event"
 	"github.com/ktrace/ktrace/runtime/internal/render"
 )
@@ -57,8 +57,8 @@ func metricName(s *event.MapSchema) string {
 var suffixes = map[string][]string{histogram: {"_bucket", "_sum", "_count"}, summary: {"_sum", "_count"}}
 
 var (
-	notInName = regexp.MustCompile(`[^a-z0-9]+`)
-	camelHump = regexp.MustCompile(`([a-z0-9])([A-Z])`)
+	notInName = lazy.Regexp(`[^a-z0-9]+`)
+	camelHump = lazy.Regexp(`([a-z0-9])([A-Z])`)
 )
 
 // labelNames names each part of the key after its field, or else its source text.
@@ -79,7 +79,7 @@ func labelNames(s *event.MapSchema) (names []string) {
 		texts = written
 	}
 	for i, text := range texts {
-		name := strings.Trim(notInName.ReplaceAllString(strings.ToLower(camelHump.ReplaceAllString(text, "${1}_$2")), "_"), "_")
+		name := strings.Trim(notInName().ReplaceAllString(strings.ToLower(camelHump().ReplaceAllString(text, "${1}_$2")), "_"), "_")
 		if name == "" || name[0] <= '9' || strings.HasPrefix(text, `"`) {
 			name = "key"
 		}

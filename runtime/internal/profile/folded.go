@@ -5,9 +5,10 @@ import (
 	"fmt"
 	"io"
 	"maps"
-	"regexp"
 	"slices"
 	"strings"
+
+	"github.com/ktrace/ktrace/internal/lazy"
 )
 
 // WriteFolded writes one line a stack, as flamegraph.pl and its kin read them.
@@ -48,8 +49,8 @@ func foldedName(name string) string {
 	if name == "" {
 		return `""`
 	}
-	return lastNumber.ReplaceAllString(strings.ReplaceAll(name, ";", `\x3b`), `\x20$1`)
+	return lastNumber().ReplaceAllString(strings.ReplaceAll(name, ";", `\x3b`), `\x20$1`)
 }
 
 // lastNumber is what flamegraph.pl would take for the first of two weights.
-var lastNumber = regexp.MustCompile(`\s(\d+\.?\d*)$`)
+var lastNumber = lazy.Regexp(`\s(\d+\.?\d*)$`)

@@ -11,8 +11,9 @@ import (
 	"fmt"
 	"os"
 	"os/exec"
-	"regexp"
 	"strings"
+
+	"github.com/ktrace/ktrace/internal/lazy"
 )
 
 // Line is a command line under construction.
@@ -28,7 +29,7 @@ type Line struct {
 const arithmetic = 'a' // in open, for each parenthesis of $(( ))
 
 // number matches what is safe anywhere, arithmetic included.
-var number = regexp.MustCompile(`^-?(0x[0-9a-f]+|[0-9]+)$`)
+var number = lazy.Regexp(`^-?(0x[0-9a-f]+|[0-9]+)$`)
 
 func (l *Line) inside() byte {
 	if len(l.open) == 0 {
@@ -69,7 +70,7 @@ func (l *Line) track(c byte) {
 
 // Data adds text that came from the traced system.
 func (l *Line) Data(text string) {
-	if number.MatchString(text) {
+	if number().MatchString(text) {
 		l.Code(text)
 		return
 	}
