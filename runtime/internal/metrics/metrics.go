@@ -4,7 +4,7 @@
 // ended had counted, which is kept here, and what the kernel holds now. One lock covers
 // the move from the second part to the first, so a scrape never sees an update twice or not at all.
 //
-// The format is written by hand: Prometheus's library would add milliseconds to every start of ktrace.
+// The format is written by hand: Prometheus's library would break the targets for the start (docs/performance.md).
 package metrics
 
 import (
