@@ -14,6 +14,8 @@ import (
 	"testing"
 	"time"
 
+	"golang.org/x/sync/errgroup"
+
 	"github.com/ktrace/ktrace/bpf/cc"
 	"github.com/ktrace/ktrace/test/internal/guest"
 	"github.com/ktrace/ktrace/test/internal/relay"
@@ -21,43 +23,71 @@ import (
 
 const durationsVariable = "KTRACE_TEST_DURATIONS"
 
-// TestGuest runs in each guest its scripts and, in the usual ones, every package's TestKernel functions.
+// goGuest runs the Go tests. It has the oldest verifier, and the host has a newer one.
+const goGuest = "6.1"
+
+// TestGuest runs in each guest its scripts and, in goGuest, every package's TestKernel functions.
 func TestGuest(t *testing.T) {
 	if testing.Short() {
 		t.Skip("-short leaves out the guests")
 	}
-	for _, kernel := range guest.Names() {
-		t.Run(kernel, func(t *testing.T) {
-			t.Parallel() // a guest mostly keeps one of its CPUs busy
-			machine := &lazyGuest{kernel: kernel}
-			defer machine.close()
-			self, err := os.Executable()
-			if arch := guest.Arch(kernel); arch != runtime.GOARCH {
-				self = filepath.Join(runDir, "scripts-"+arch)
-				_, err = goCommand(arch, "test", "-c", "-vet=off", "-o", self, "./test")
-			}
-			must(t, err)
-			for _, path := range scriptsFor(t, kernel) {
-				t.Run(strings.TrimSuffix(filepath.Base(path), ".txtar"), func(t *testing.T) {
-					defer logDuration(t, time.Now())
-					machine.runTests(t, self, ".", "^TestHost$", scriptVariable+"="+path)
-				})
-			}
-			if !slices.Contains(usualGuests(), kernel) {
-				return
-			}
-			for _, dir := range kernelTestPackages(t) {
-				t.Run("go_"+strings.ReplaceAll(dir, "/", "_"), func(t *testing.T) {
-					defer logDuration(t, time.Now())
-					// A guest remembers which files were missing, so each gets a new name.
-					binary := filepath.Join(runDir, filepath.Base(t.Name())+kernel)
-					_, err := goCommand(guest.Arch(kernel), "test", "-c", "-vet=off", "-o", binary, "./"+dir)
-					must(t, err)
-					machine.runTests(t, binary, filepath.Join("..", dir), "^TestKernel")
-				})
-			}
+	// A guest mostly keeps one CPU busy. The one with the most work starts first, which t.Parallel cannot promise.
+	var guests errgroup.Group
+	guests.SetLimit(runtime.GOMAXPROCS(0))
+	start := func(name string, test func(*testing.T)) {
+		guests.Go(func() error {
+			t.Run(name, test)
+			return nil
 		})
 	}
+	others := slices.DeleteFunc(guest.Names(), func(name string) bool { return name == goGuest })
+	for _, kernel := range append([]string{goGuest}, others...) {
+		start(kernel, func(t *testing.T) { testInGuest(t, kernel) })
+	}
+	start("lockdown", testLockdown)
+	must(t, guests.Wait())
+}
+
+func testInGuest(t *testing.T, kernel string) {
+	machine := &lazyGuest{kernel: kernel}
+	defer machine.close()
+	self, err := os.Executable()
+	if arch := guest.Arch(kernel); arch != runtime.GOARCH {
+		self = filepath.Join(runDir, "scripts-"+arch)
+		_, err = goCommand(arch, "test", "-c", "-vet=off", "-o", self, "./test")
+	}
+	must(t, err)
+	for _, path := range scriptsFor(t, kernel) {
+		t.Run(strings.TrimSuffix(filepath.Base(path), ".txtar"), func(t *testing.T) {
+			defer logDuration(t, time.Now())
+			machine.runTests(t, self, ".", "^TestHost$", scriptVariable+"="+path)
+		})
+	}
+	if !slices.Contains(anyGuest(goGuest), kernel) {
+		return
+	}
+	for _, dir := range kernelTestPackages(t) {
+		t.Run("go_"+strings.ReplaceAll(dir, "/", "_"), func(t *testing.T) {
+			defer logDuration(t, time.Now())
+			// A guest remembers which files were missing, so each gets a new name.
+			binary := filepath.Join(runDir, filepath.Base(t.Name())+kernel)
+			_, err := goCommand(guest.Arch(kernel), "test", "-c", "-vet=off", "-o", binary, "./"+dir)
+			must(t, err)
+			machine.runTests(t, binary, filepath.Join("..", dir), "^TestKernel")
+		})
+	}
+}
+
+// testLockdown has a guest of its own, since a kernel never leaves lockdown.
+func testLockdown(t *testing.T) {
+	machine := &lazyGuest{kernel: "6.12"}
+	defer machine.close()
+	self, err := os.Executable()
+	must(t, err)
+	t.Run("messages", func(t *testing.T) {
+		defer logDuration(t, time.Now())
+		machine.runTests(t, self, ".", "^TestHost$", scriptVariable+"=testdata/lockdown.txtar")
+	})
 }
 
 // logDuration adds a test's time to the file that durationsVariable names, since go test shows it only with -v.

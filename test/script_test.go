@@ -68,12 +68,12 @@ func scriptsFor(t *testing.T, place string) []string {
 	})
 }
 
-// usualGuests lists those that "guest" stands for. The others run only the scripts that name them, unless KTRACE_EVERYWHERE is set.
-func usualGuests() []string {
+// anyGuest lists where a test runs that every guest could run: in the chosen ones, to keep CI short, or with KTRACE_EVERYWHERE in all.
+func anyGuest(chosen ...string) []string {
 	if os.Getenv("KTRACE_EVERYWHERE") != "" {
 		return slices.DeleteFunc(guest.Names(), func(name string) bool { return name == "5.10" }) // which ktrace refuses
 	}
-	return guest.Names()[:2]
+	return chosen
 }
 
 var whereLine = regexp.MustCompile(`(?m)^# where: (.*)$`)
@@ -89,15 +89,17 @@ func placesOf(path string) ([]string, error) {
 	}
 	var places []string
 	for place := range strings.FieldsSeq(cmp.Or(where, "guest")) {
-		switch {
+		switch chosen, isChoice := strings.CutPrefix(place, "guest:"); {
 		case place == "guest":
-			places = append(places, usualGuests()...)
+			places = append(places, anyGuest("6.12", "6.1")...)
+		case isChoice && slices.Contains(guest.Names(), chosen):
+			places = append(places, anyGuest(chosen)...)
 		case place == host && os.Geteuid() != 0:
 			places = append(places, guest.Names()[0])
 		case place == host || slices.Contains(guest.Names(), place):
 			places = append(places, place)
 		default:
-			return nil, fmt.Errorf("%s: %q is not host, guest or one of %v", path, place, guest.Names())
+			return nil, fmt.Errorf("%s: %q is not host, guest, guest:NAME or one of %v", path, place, guest.Names())
 		}
 	}
 	return slices.Compact(slices.Sorted(slices.Values(places))), nil

@@ -60,7 +60,8 @@ func (m machine) emulator() (command []string, console string) {
 		// QEMU's own way to sign pointers is many times quicker than the architecture's.
 		return []string{"qemu-system-aarch64", "-machine", "virt", "-cpu", "max,pauth-impdef=on,sve=off,sme=off"}, "ttyAMA0"
 	}
-	return []string{"qemu-system-x86_64", "-cpu", "max,la57=off"}, "ttyS0"
+	// With ERMS the kernel copies and clears memory by a string instruction that QEMU runs a byte at a time.
+	return []string{"qemu-system-x86_64", "-cpu", "max,la57=off,erms=off"}, "ttyS0"
 }
 
 // crossTools returns the command under which the host builds for this machine. It keeps its links in dir.
