@@ -34,17 +34,13 @@ func TestGuest(t *testing.T) {
 	// A guest mostly keeps one CPU busy. The one with the most work starts first, which t.Parallel cannot promise.
 	var guests errgroup.Group
 	guests.SetLimit(runtime.GOMAXPROCS(0))
-	start := func(name string, test func(*testing.T)) {
+	others := slices.DeleteFunc(guest.Names(), func(name string) bool { return name == goGuest })
+	for _, kernel := range append([]string{goGuest}, others...) {
 		guests.Go(func() error {
-			t.Run(name, test)
+			t.Run(kernel, func(t *testing.T) { testInGuest(t, kernel) })
 			return nil
 		})
 	}
-	others := slices.DeleteFunc(guest.Names(), func(name string) bool { return name == goGuest })
-	for _, kernel := range append([]string{goGuest}, others...) {
-		start(kernel, func(t *testing.T) { testInGuest(t, kernel) })
-	}
-	start("lockdown", testLockdown)
 	must(t, guests.Wait())
 }
 
@@ -57,37 +53,34 @@ func testInGuest(t *testing.T, kernel string) {
 		_, err = goCommand(arch, "test", "-c", "-vet=off", "-o", self, "./test")
 	}
 	must(t, err)
-	for _, path := range scriptsFor(t, kernel) {
+	runScript := func(path string) {
 		t.Run(strings.TrimSuffix(filepath.Base(path), ".txtar"), func(t *testing.T) {
 			defer logDuration(t, time.Now())
 			machine.runTests(t, self, ".", "^TestHost$", scriptVariable+"="+path)
 		})
 	}
-	if !slices.Contains(anyGuest(goGuest), kernel) {
-		return
+	for _, path := range scriptsFor(t, kernel) {
+		runScript(path)
 	}
+	if slices.Contains(anyGuest(goGuest), kernel) {
+		runGoTests(t, machine)
+	}
+	if kernel == "6.12" {
+		runScript("testdata/lockdown.txtar") // last, since a kernel never leaves lockdown
+	}
+}
+
+func runGoTests(t *testing.T, machine *lazyGuest) {
 	for _, dir := range kernelTestPackages(t) {
 		t.Run("go_"+strings.ReplaceAll(dir, "/", "_"), func(t *testing.T) {
 			defer logDuration(t, time.Now())
 			// A guest remembers which files were missing, so each gets a new name.
-			binary := filepath.Join(runDir, filepath.Base(t.Name())+kernel)
-			_, err := goCommand(guest.Arch(kernel), "test", "-c", "-vet=off", "-o", binary, "./"+dir)
+			binary := filepath.Join(runDir, filepath.Base(t.Name())+machine.kernel)
+			_, err := goCommand(guest.Arch(machine.kernel), "test", "-c", "-vet=off", "-o", binary, "./"+dir)
 			must(t, err)
 			machine.runTests(t, binary, filepath.Join("..", dir), "^TestKernel")
 		})
 	}
-}
-
-// testLockdown has a guest of its own, since a kernel never leaves lockdown.
-func testLockdown(t *testing.T) {
-	machine := &lazyGuest{kernel: "6.12"}
-	defer machine.close()
-	self, err := os.Executable()
-	must(t, err)
-	t.Run("messages", func(t *testing.T) {
-		defer logDuration(t, time.Now())
-		machine.runTests(t, self, ".", "^TestHost$", scriptVariable+"=testdata/lockdown.txtar")
-	})
 }
 
 // logDuration adds a test's time to the file that durationsVariable names, since go test shows it only with -v.

@@ -92,6 +92,8 @@ func placesOf(path string) ([]string, error) {
 		switch chosen, isChoice := strings.CutPrefix(place, "guest:"); {
 		case place == "guest":
 			places = append(places, anyGuest("6.12", "6.1")...)
+		case place == "guest:none":
+			places = append(places, anyGuest()...)
 		case isChoice && slices.Contains(guest.Names(), chosen):
 			places = append(places, anyGuest(chosen)...)
 		case place == host && os.Geteuid() != 0:
