@@ -26,7 +26,7 @@ test: setup ## run every test, in the QEMU guests too
 	@mkdir -p bin && : >$(DURATIONS)
 	KTRACE_TEST_DURATIONS="$(CURDIR)/$(DURATIONS)" go test -count=1 -timeout 60m $(TESTFLAGS) ./...
 
-test-everywhere: ## run every guest test in every guest
+test-everywhere: ## run each test that any guest can run in all of them
 	KTRACE_EVERYWHERE=1 $(MAKE) test
 
 test-short: setup ## run the tests that need no guest
