@@ -40,6 +40,9 @@ type reportFlags struct {
 	pids                 []uint
 	since, until, base   string
 	quiet, noWarnings    bool
+
+	// piped is set if the recording may still be under way.
+	piped bool
 }
 
 func newReportCommand() *cobra.Command {
@@ -91,6 +94,8 @@ func (f *reportFlags) execute(cmd *cobra.Command, args []string) error {
 	defer file.Close()
 	// Closing the file also ends a read that waits for a pipe.
 	defer context.AfterFunc(cmd.Context(), func() { file.Close() })()
+	info, err := file.Stat()
+	f.piped = err != nil || !info.Mode().IsRegular()
 
 	reader, err := recording.NewReader(file)
 	switch {
@@ -170,7 +175,7 @@ func (f *reportFlags) filter(header recording.Header) (filter recording.Filter, 
 
 func (f *reportFlags) options(cmd *cobra.Command, header recording.Header, names event.Names) output.Options {
 	return output.Options{
-		Names: names, Zone: header.Zone.Location(), Run: runOf(header), Merge: f.merge,
+		Names: names, Zone: header.Zone.Location(), Run: runOf(header), Merge: f.merge, Stored: !f.piped,
 		Stderr: cmd.ErrOrStderr(), Quiet: f.quiet, NoWarnings: f.noWarnings, Brief: f.print.isBrief(""),
 	}
 }

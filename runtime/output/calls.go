@@ -31,7 +31,7 @@ const usualHeading = len("10:42:07.318 systemd-journal/1234567/1234567")
 type callsSink struct {
 	mu    sync.Mutex // ticks come from a timer
 	text  *textSink
-	timer *time.Timer
+	timer *time.Timer // nil for stored events
 	err   error
 
 	sites  map[*event.Schema]callSite
@@ -64,9 +64,11 @@ func newCalls(w io.Writer, options Options) event.Sink {
 		text: newTextSink(w, options), sites: map[*event.Schema]callSite{},
 		tracks: map[calls.Track]calls.Stack[*openCall]{}, held: map[calls.Track]*openCall{},
 	}
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	s.timer = time.AfterFunc(heldTick, s.tickWhileIdle)
+	if !options.Stored {
+		s.mu.Lock()
+		defer s.mu.Unlock()
+		s.timer = time.AfterFunc(heldTick, s.tickWhileIdle)
+	}
 	return s
 }
 
@@ -196,7 +198,9 @@ func (s *callsSink) show(track calls.Track, remark string) {
 }
 
 func (s *callsSink) heldInOrder() []calls.Track {
-	return slices.SortedFunc(maps.Keys(s.held), func(a, b calls.Track) int { return cmp.Compare(s.held[a].start, s.held[b].start) })
+	return slices.SortedFunc(maps.Keys(s.held), func(a, b calls.Track) int {
+		return cmp.Or(cmp.Compare(s.held[a].start, s.held[b].start), a.Compare(b))
+	})
 }
 
 func (s *callsSink) tick() {
@@ -207,7 +211,9 @@ func (s *callsSink) tick() {
 			call.aged = true
 		}
 	}
-	s.timer.Reset(heldTick)
+	if s.timer != nil {
+		s.timer.Reset(heldTick)
+	}
 }
 
 func (s *callsSink) tickWhileIdle() {
@@ -239,7 +245,9 @@ func (s *callsSink) Flush() error {
 func (s *callsSink) Close() error {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	s.timer.Stop()
+	if s.timer != nil {
+		s.timer.Stop()
+	}
 	s.forget()
 	s.tracks, s.text.data = nil, s.times.append(s.text.data)
 	return cmp.Or(s.err, s.text.Close())

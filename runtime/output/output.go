@@ -46,6 +46,8 @@ type Options struct {
 	Top bool
 	// Merge adds up the maps and the stacks of a stream's nodes, which are otherwise shown apart.
 	Merge bool
+	// Stored says that the events come from a file, so a pause between them is not time that a call took.
+	Stored bool
 	// Run is what a profile says of where it comes from. It may be empty.
 	Run Run
 	// Base, once it is closed, is what the formats that can compare do so with.

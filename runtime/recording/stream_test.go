@@ -179,7 +179,7 @@ type printed struct{ Stdout, Stderr, Error string }
 
 func printAll(format string, names event.Names, next func() (event.Event, error)) printed {
 	var stdout, stderr bytes.Buffer
-	sink, err := output.New(format, &stdout, output.Options{Names: names, Stderr: &stderr, Zone: time.UTC})
+	sink, err := output.New(format, &stdout, output.Options{Names: names, Stderr: &stderr, Zone: time.UTC, Stored: true})
 	if err != nil {
 		panic(err)
 	}

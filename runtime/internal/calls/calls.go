@@ -2,6 +2,7 @@
 package calls
 
 import (
+	"cmp"
 	"slices"
 
 	"github.com/ktrace/ktrace/bpf/probe"
@@ -12,6 +13,11 @@ import (
 type Track struct {
 	PID, TID  uint32
 	Goroutine uint64
+}
+
+// Compare orders tracks, for calls that begin at the same time.
+func (t Track) Compare(other Track) int {
+	return cmp.Or(cmp.Compare(t.PID, other.PID), cmp.Compare(t.TID, other.TID), cmp.Compare(t.Goroutine, other.Goroutine))
 }
 
 // idleThreads is where the numbers of the idle threads start, which all have the id 0. No real id is as high.

@@ -132,7 +132,9 @@ func (w *Writer) release(open calls.Stack[Event], from, to int) calls.Stack[Even
 }
 
 func (w *Writer) forgetThreads() {
-	for _, open := range slices.SortedFunc(maps.Values(w.open), func(a, b calls.Stack[Event]) int { return cmp.Compare(a[0].Kept.Time, b[0].Kept.Time) }) {
+	for _, open := range slices.SortedFunc(maps.Values(w.open), func(a, b calls.Stack[Event]) int {
+		return cmp.Or(cmp.Compare(a[0].Kept.Time, b[0].Kept.Time), a[0].Kept.Track.Compare(b[0].Kept.Track))
+	}) {
 		w.release(open, 0, len(open))
 	}
 	clear(w.open)

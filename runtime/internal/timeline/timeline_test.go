@@ -75,6 +75,22 @@ func TestPairs(t *testing.T) {
 	}
 }
 
+func TestUnfinishedEntriesOfOneMomentComeInThreadOrder(t *testing.T) {
+	var entries []Event
+	var want, got []uint32
+	for i := range uint32(20) {
+		entries, want = append(entries, at(1000, 20-i, "kprobe:f")), append(want, 1+i)
+	}
+	for _, e := range write(t, entries...) {
+		if e.Ph == "i" {
+			got = append(got, e.TID)
+		}
+	}
+	if diff := cmp.Diff(want, got); diff != "" {
+		t.Error(diff)
+	}
+}
+
 func TestEveryEventShowsOnceAndSlicesNest(t *testing.T) {
 	probes := rapid.SampledFrom([]string{"kprobe:f", "kretprobe:f", "kprobe:g", "kretprobe:g", "profile:hz:99"})
 	rapid.Check(t, func(t *rapid.T) {
