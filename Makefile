@@ -1,6 +1,8 @@
 # make help lists the targets.
 
 export CGO_ENABLED := 0
+# Property tests draw the same cases on every run.
+export RAPID_SEED ?= 1
 
 LINTER_VERSION := 2.12.2
 LINTER ?= bin/golangci-lint-$(LINTER_VERSION)
