@@ -147,4 +147,4 @@ func _OffcpuClose(closers ...io.Closer) error {
 //go:embed offcpu_bpfel.o
 var _OffcpuBytes []byte
 
-// SHA-256 of the generated C, then the object: 3f2a407935ab7dde39dd91e5efe061a71a7f019d751fe5c60feebe580d9335d1
+// SHA-256 of the generated C, then the object: 4115842a9f398c84dd632c646bb744efa9b232f559eaa924d463d8987eed6ec1

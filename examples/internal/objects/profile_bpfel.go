@@ -143,4 +143,4 @@ func _ProfileClose(closers ...io.Closer) error {
 //go:embed profile_bpfel.o
 var _ProfileBytes []byte
 
-// SHA-256 of the generated C, then the object: c5be938c1cff30b1854ee77b386c794ad7f237060db29aab9a6c060bbf3512ee
+// SHA-256 of the generated C, then the object: 6eb1c45ff7332a132057082383ab0db825a213c665a41264d2a8c0974dcf0957
