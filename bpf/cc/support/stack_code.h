@@ -10,6 +10,7 @@ KT_HELPER(130, long, kt_ringbuf_output, void *ring, void *data, u64 size, u64 fl
 
 KT_CONSTANT kt_offsetof__mm_struct__mm_mt__ma_root, kt_offsetof__mm_struct__context__vdso, kt_offsetof__mm_struct__exe_file;
 KT_CONSTANT kt_offsetof__mm_struct__start_code, kt_offsetof__mm_struct__end_code, kt_offsetof__mm_struct__mm_users, kt_offsetof__mm_struct__task_size;
+KT_CONSTANT kt_offsetof__mm_struct__mmap_lock;
 KT_CONSTANT kt_offsetof__maple_range_64__slot, kt_offsetof__maple_arange_64__slot;
 KT_CONSTANT kt_offsetof__vm_area_struct__vm_start, kt_offsetof__vm_area_struct__vm_end, kt_offsetof__vm_area_struct__vm_mm;
 KT_CONSTANT kt_offsetof__vm_area_struct__vm_flags, kt_offsetof__vm_area_struct__vm_pgoff, kt_offsetof__vm_area_struct__vm_file;
@@ -120,6 +121,13 @@ KT_GLOBAL int kt_find_table(struct kt_unwinder *u, u64 inode, u32 reports)
 enum { KT_TABLE_FIRST_PAGE, KT_TABLE_PAGES, KT_TABLE_RULES, KT_TABLE_CODE_OFFSET, KT_TABLE_INTERPRETER, KT_TABLE_HEADER };
 #define KT_TABLE_WORD(tables, index) (tables)->words[(index) & kt_table_mask]
 
+// A tree that is being changed can seem to lack an address. Another thread may be at it, or this one, under an interrupt.
+KT_INLINE bool kt_may_be_remapping(u64 mm)
+{
+	const u64 write_locked = 1; // in the count, which a rw_semaphore starts with
+	return (u32)KT_AT(mm, mm_struct__mm_users) > 1 || KT_AT(mm, mm_struct__mmap_lock) & write_locked;
+}
+
 // kt_find_code fills u->code for an address, or else returns why the walk ends there.
 KT_GLOBAL int kt_find_code(struct kt_unwinder *u, u64 address)
 {
@@ -138,8 +146,7 @@ KT_GLOBAL int kt_find_code(struct kt_unwinder *u, u64 address)
 	if (!kt_find_area(u, address))
 		return KT_END_BUSY;
 	u64 area = u->value, flags = KT_AT(area, vm_area_struct__vm_flags), file = KT_AT(area, vm_area_struct__vm_file);
-	// A tree that another thread is changing can also seem to lack the address.
-	if (!area && !u->guessed && (u32)KT_AT(u->mm, mm_struct__mm_users) > 1 && address - lowest < KT_AT(u->mm, mm_struct__task_size))
+	if (!area && !u->guessed && kt_may_be_remapping(u->mm) && address - lowest < KT_AT(u->mm, mm_struct__task_size))
 		return KT_END_BUSY;
 	if (!area || !(flags & executable))
 		return KT_END_NOT_CODE;

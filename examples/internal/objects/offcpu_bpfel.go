@@ -147,4 +147,4 @@ func _OffcpuClose(closers ...io.Closer) error {
 //go:embed offcpu_bpfel.o
 var _OffcpuBytes []byte
 
-// SHA-256 of the generated C, then the object: 4115842a9f398c84dd632c646bb744efa9b232f559eaa924d463d8987eed6ec1
+// SHA-256 of the generated C, then the object: 065a86a93271a01f26fc21a8607714400d09909281cfd5b68d89ad37771bd1d8

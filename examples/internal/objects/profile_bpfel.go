@@ -143,4 +143,4 @@ func _ProfileClose(closers ...io.Closer) error {
 //go:embed profile_bpfel.o
 var _ProfileBytes []byte
 
-// SHA-256 of the generated C, then the object: 6eb1c45ff7332a132057082383ab0db825a213c665a41264d2a8c0974dcf0957
+// SHA-256 of the generated C, then the object: f78475d6c0caeaaa223aa1e40b6236a8ef54c7851a6536251eebff08027e1b0b
