@@ -1,7 +1,14 @@
 #include "counters.h"
 #include "values.h"
 
-KT_HELPER(164, long, kt_for_each_map_elem, void *map, void *callback, void *state, u64 flags);
+KT_HELPER(164, long, bpf_for_each_map_elem, void *map, void *callback, void *state, u64 flags);
+
+// Linux 6.1 refuses a walk whose map depends on the path to it, so the asm keeps clang from merging those of two branches.
+KT_INLINE void kt_for_each(void *map, void *callback, void *state)
+{
+	bpf_for_each_map_elem(map, callback, state, 0);
+	asm volatile("");
+}
 
 enum { KT_ANY, KT_NOEXIST };
 enum { KT_ENOENT = 2, KT_E2BIG = 7 };

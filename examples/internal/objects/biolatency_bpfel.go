@@ -155,4 +155,4 @@ func _BiolatencyClose(closers ...io.Closer) error {
 //go:embed biolatency_bpfel.o
 var _BiolatencyBytes []byte
 
-// SHA-256 of the generated C, then the object: 04271d221a4fe39414478ab81e289b12ec481ed1fe84da729e72bd79173e0239
+// SHA-256 of the generated C, then the object: 511fcc7a462a381168e07ca14a3f13c72997eda1a8ad776893f012e10d80c641

@@ -191,4 +191,4 @@ func _CallsClose(closers ...io.Closer) error {
 //go:embed calls_bpfel.o
 var _CallsBytes []byte
 
-// SHA-256 of the generated C, then the object: 20a64132b22dc8b33eeed17e9f6b73b95f626ff87ea5a8cd3621c0d57f1f40f8
+// SHA-256 of the generated C, then the object: a06e53f73ea3d0e591222415bb2fe66b87f018666115df5e983cd7d342545e68

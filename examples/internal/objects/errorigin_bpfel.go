@@ -167,4 +167,4 @@ func _ErroriginClose(closers ...io.Closer) error {
 //go:embed errorigin_bpfel.o
 var _ErroriginBytes []byte
 
-// SHA-256 of the generated C, then the object: cbc8ccd5b23bd01a411aa2e13de61cd1bbabaa10ad4658eaf31a9bc6377f6739
+// SHA-256 of the generated C, then the object: 6a1bd382c1cb077302f2670827f1f48a72162011971b554eb8ffc58f7764d2d8

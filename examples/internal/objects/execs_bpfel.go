@@ -151,4 +151,4 @@ func _ExecsClose(closers ...io.Closer) error {
 //go:embed execs_bpfel.o
 var _ExecsBytes []byte
 
-// SHA-256 of the generated C, then the object: 8c0a89af83a4a22d27a5e8131a8aeb66d08bbd118e3916fb6940b22a4372b190
+// SHA-256 of the generated C, then the object: 33fa8c2565bf3463cee7efbdc7e9680a08bf3884923e2af6676737dd444ea92d

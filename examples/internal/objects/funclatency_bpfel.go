@@ -175,4 +175,4 @@ func _FunclatencyClose(closers ...io.Closer) error {
 //go:embed funclatency_bpfel.o
 var _FunclatencyBytes []byte
 
-// SHA-256 of the generated C, then the object: 361647ded23908eaa5bae142d63702dae9dd17c711df051de0d2aedd3913ec74
+// SHA-256 of the generated C, then the object: 1f1fea9f478de4f041adb9ba10fb57b9883092125b875b682332f08262ee0bec

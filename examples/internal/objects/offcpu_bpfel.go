@@ -147,4 +147,4 @@ func _OffcpuClose(closers ...io.Closer) error {
 //go:embed offcpu_bpfel.o
 var _OffcpuBytes []byte
 
-// SHA-256 of the generated C, then the object: 065a86a93271a01f26fc21a8607714400d09909281cfd5b68d89ad37771bd1d8
+// SHA-256 of the generated C, then the object: 6704e8dffcd38520a370783cad3d4282cb00028dee8d40d67727aca23297f286

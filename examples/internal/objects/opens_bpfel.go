@@ -155,4 +155,4 @@ func _OpensClose(closers ...io.Closer) error {
 //go:embed opens_bpfel.o
 var _OpensBytes []byte
 
-// SHA-256 of the generated C, then the object: b0229e1b3208363ce12bb5497c20e8691eca8286f598cdcbe1cba177d6c8b9a8
+// SHA-256 of the generated C, then the object: c155a8fec81a87e530110ed1ec0ceb3c517f7337072c1741ef3a982c54535a65

@@ -143,4 +143,4 @@ func _ProfileClose(closers ...io.Closer) error {
 //go:embed profile_bpfel.o
 var _ProfileBytes []byte
 
-// SHA-256 of the generated C, then the object: f78475d6c0caeaaa223aa1e40b6236a8ef54c7851a6536251eebff08027e1b0b
+// SHA-256 of the generated C, then the object: 08c9fad65ce33d416ab71febc10e60d72494064c593963aafaaba1d71a941c7a

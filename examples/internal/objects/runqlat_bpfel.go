@@ -155,4 +155,4 @@ func _RunqlatClose(closers ...io.Closer) error {
 //go:embed runqlat_bpfel.o
 var _RunqlatBytes []byte
 
-// SHA-256 of the generated C, then the object: 3b4d0775cf21826124a9a08b938196964539386b65e431ac687fc30cf1d4a73a
+// SHA-256 of the generated C, then the object: 023e94989452514cc183f89c66399797ebd29a473474b3f40e97a366ec008de5

@@ -163,4 +163,4 @@ func _StraceClose(closers ...io.Closer) error {
 //go:embed strace_bpfel.o
 var _StraceBytes []byte
 
-// SHA-256 of the generated C, then the object: ab7dbb5b800332a8d7847b7b1ce54be8c9021be594dabc75de61769a4d8214df
+// SHA-256 of the generated C, then the object: 2cc53a1afc56285852f275637a7744699de06e55d51b468edf6b8dcdc0447fd2

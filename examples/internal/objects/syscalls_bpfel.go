@@ -151,4 +151,4 @@ func _SyscallsClose(closers ...io.Closer) error {
 //go:embed syscalls_bpfel.o
 var _SyscallsBytes []byte
 
-// SHA-256 of the generated C, then the object: f9b7860a88e2d658bdc92259494eb9bbd9bc4475f74a1f10a021230786c21b96
+// SHA-256 of the generated C, then the object: 782538c37ead80fde89eaffb4a121e884f8f1fcc07098805d3a4354aa36194b6

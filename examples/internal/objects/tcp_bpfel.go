@@ -155,4 +155,4 @@ func _TcpClose(closers ...io.Closer) error {
 //go:embed tcp_bpfel.o
 var _TcpBytes []byte
 
-// SHA-256 of the generated C, then the object: 99a1a4966ee90bbd3e8afb043eea3f6cfaca57794246852cf5c0a5797bd1340c
+// SHA-256 of the generated C, then the object: ae6dc9ebb2af2ab73ef249072e42d666eec742d2c0c68695c630648184563722

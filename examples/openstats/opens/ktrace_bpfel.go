@@ -143,4 +143,4 @@ func _KtraceClose(closers ...io.Closer) error {
 //go:embed ktrace_bpfel.o
 var _KtraceBytes []byte
 
-// SHA-256 of the generated C, then the object: 84993d804f4a2d457ca26508828ec666ba7670fcd808bb58c611bd14556b025e
+// SHA-256 of the generated C, then the object: 057b98aa65e96388ed842916b139af75105e5f2eb220b938b38749049b22181f

@@ -205,7 +205,7 @@ func (g *generator) mapLen(m *bpfMap) string {
 		return name, fmt.Sprintf("static long %s(%s, u64 *count)\n{\n\t*count += %s;\n\treturn 0;\n}\n", name, m.callbackParameters(), current)
 	})
 	count := g.hold("kt_unknown_zero")
-	g.printf("kt_for_each_map_elem(&%s, %s, &%s, 0);", m.entry.Symbol, name, count)
+	g.printf("kt_for_each(&%s, %s, &%s);", m.entry.Symbol, name, count)
 	return count
 }
 
@@ -237,7 +237,7 @@ func (g *generator) mapLoop(e *ir.Loop) {
 		}
 		g.effect(e.Body)
 	})
-	g.printf("kt_for_each_map_elem(&%s, %s, %s, 0);", m.entry.Symbol, body, loopState)
+	g.printf("kt_for_each(&%s, %s, %s);", m.entry.Symbol, body, loopState)
 }
 
 // lookAgain finds the element that a walk has come to under its lock, and goes on to the next if it is gone.
