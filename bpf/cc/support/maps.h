@@ -10,6 +10,13 @@ KT_INLINE void kt_for_each(void *map, void *callback, void *state)
 	asm volatile("");
 }
 
+KT_INLINE u64 kt_len(void *map, void *callback)
+{
+	u64 count = kt_unknown_zero;
+	kt_for_each(map, callback, &count);
+	return count;
+}
+
 enum { KT_ANY, KT_NOEXIST };
 enum { KT_ENOENT = 2, KT_E2BIG = 7 };
 

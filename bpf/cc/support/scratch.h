@@ -29,5 +29,5 @@ struct kt_loop {
 	void *ctx, *frame;
 };
 
-// The verifier lets a callback return only what it can prove to be 0 or 1.
-enum { KT_CONTINUE, KT_BREAK };
+// The verifier lets a callback return only what it can prove to be 0 or 1. A part of its body may also end with no jump.
+enum { KT_CONTINUE, KT_BREAK, KT_NO_JUMP };

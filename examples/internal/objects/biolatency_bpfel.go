@@ -155,4 +155,4 @@ func _BiolatencyClose(closers ...io.Closer) error {
 //go:embed biolatency_bpfel.o
 var _BiolatencyBytes []byte
 
-// SHA-256 of the generated C, then the object: 511fcc7a462a381168e07ca14a3f13c72997eda1a8ad776893f012e10d80c641
+// SHA-256 of the generated C, then the object: ba54de682c8755277385c01c1aba1f2dc1f71e5b8b44910f8dcfe24bc33440e4

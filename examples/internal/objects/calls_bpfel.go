@@ -191,4 +191,4 @@ func _CallsClose(closers ...io.Closer) error {
 //go:embed calls_bpfel.o
 var _CallsBytes []byte
 
-// SHA-256 of the generated C, then the object: a06e53f73ea3d0e591222415bb2fe66b87f018666115df5e983cd7d342545e68
+// SHA-256 of the generated C, then the object: 301a3e6e8d91058e71b9788218f5464870481536ccb215425611ff81400ee20f

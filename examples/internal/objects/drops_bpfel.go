@@ -139,4 +139,4 @@ func _DropsClose(closers ...io.Closer) error {
 //go:embed drops_bpfel.o
 var _DropsBytes []byte
 
-// SHA-256 of the generated C, then the object: 51922dc0a5d3ebc143425b6733b5db9f802dfd998aa7d704002cc342b5220ff7
+// SHA-256 of the generated C, then the object: 8ab1f4a6607630f25345fc36652251edbf3f0bc89878ea4265d4836aea09747e

@@ -167,4 +167,4 @@ func _ErroriginClose(closers ...io.Closer) error {
 //go:embed errorigin_bpfel.o
 var _ErroriginBytes []byte
 
-// SHA-256 of the generated C, then the object: 6a1bd382c1cb077302f2670827f1f48a72162011971b554eb8ffc58f7764d2d8
+// SHA-256 of the generated C, then the object: 4a2df281685ce68910fd7bf3e509028caabdb9d7f38307f0344202e5531f106d

@@ -151,4 +151,4 @@ func _ExecsClose(closers ...io.Closer) error {
 //go:embed execs_bpfel.o
 var _ExecsBytes []byte
 
-// SHA-256 of the generated C, then the object: 33fa8c2565bf3463cee7efbdc7e9680a08bf3884923e2af6676737dd444ea92d
+// SHA-256 of the generated C, then the object: b02e9c312f42ff95d4b0feb1b84aaeca3672ac449d30880fec95632335db6617

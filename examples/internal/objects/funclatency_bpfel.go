@@ -175,4 +175,4 @@ func _FunclatencyClose(closers ...io.Closer) error {
 //go:embed funclatency_bpfel.o
 var _FunclatencyBytes []byte
 
-// SHA-256 of the generated C, then the object: 1f1fea9f478de4f041adb9ba10fb57b9883092125b875b682332f08262ee0bec
+// SHA-256 of the generated C, then the object: ab1545d6e0a76b33cabf65b266412440a00785e77d2f46941e963872662c6d61

@@ -147,4 +147,4 @@ func _OffcpuClose(closers ...io.Closer) error {
 //go:embed offcpu_bpfel.o
 var _OffcpuBytes []byte
 
-// SHA-256 of the generated C, then the object: 6704e8dffcd38520a370783cad3d4282cb00028dee8d40d67727aca23297f286
+// SHA-256 of the generated C, then the object: f62652abcd226954ef2b105a13128f4ac5f002afbf96d25bc0e837b4b0f77fff

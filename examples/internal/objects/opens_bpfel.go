@@ -155,4 +155,4 @@ func _OpensClose(closers ...io.Closer) error {
 //go:embed opens_bpfel.o
 var _OpensBytes []byte
 
-// SHA-256 of the generated C, then the object: c155a8fec81a87e530110ed1ec0ceb3c517f7337072c1741ef3a982c54535a65
+// SHA-256 of the generated C, then the object: 35c17e140e2880e26ec688ec8dd6cc94fab8214488431f4381c9ce9a800b7e76

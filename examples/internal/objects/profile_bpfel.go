@@ -143,4 +143,4 @@ func _ProfileClose(closers ...io.Closer) error {
 //go:embed profile_bpfel.o
 var _ProfileBytes []byte
 
-// SHA-256 of the generated C, then the object: 08c9fad65ce33d416ab71febc10e60d72494064c593963aafaaba1d71a941c7a
+// SHA-256 of the generated C, then the object: c7c87632ce810d5f248b8890b7f787ba6e220e91dc03b59cbd6cdc974143140b

@@ -155,4 +155,4 @@ func _RunqlatClose(closers ...io.Closer) error {
 //go:embed runqlat_bpfel.o
 var _RunqlatBytes []byte
 
-// SHA-256 of the generated C, then the object: 023e94989452514cc183f89c66399797ebd29a473474b3f40e97a366ec008de5
+// SHA-256 of the generated C, then the object: 78a8792cd23741d51c80b1f6f0b81ff2f5a1ea92f992a81519bfb92e72252a09

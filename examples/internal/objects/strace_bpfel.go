@@ -163,4 +163,4 @@ func _StraceClose(closers ...io.Closer) error {
 //go:embed strace_bpfel.o
 var _StraceBytes []byte
 
-// SHA-256 of the generated C, then the object: 2cc53a1afc56285852f275637a7744699de06e55d51b468edf6b8dcdc0447fd2
+// SHA-256 of the generated C, then the object: 830d85ff9d46a73505fca1b3a2721601bcb64529797b61954728785c18be29d5

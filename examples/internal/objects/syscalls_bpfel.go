@@ -151,4 +151,4 @@ func _SyscallsClose(closers ...io.Closer) error {
 //go:embed syscalls_bpfel.o
 var _SyscallsBytes []byte
 
-// SHA-256 of the generated C, then the object: 782538c37ead80fde89eaffb4a121e884f8f1fcc07098805d3a4354aa36194b6
+// SHA-256 of the generated C, then the object: 0d8dd5303353010cb9787b6cc5d432a4304d8ebde64c7e60c4acbec1e8fb0528

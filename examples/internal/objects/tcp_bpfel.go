@@ -155,4 +155,4 @@ func _TcpClose(closers ...io.Closer) error {
 //go:embed tcp_bpfel.o
 var _TcpBytes []byte
 
-// SHA-256 of the generated C, then the object: ae6dc9ebb2af2ab73ef249072e42d666eec742d2c0c68695c630648184563722
+// SHA-256 of the generated C, then the object: 28b58988f46fef02ffcd14689211f416e4e2615ccc6cacbaa3a774d6b0f11b77

@@ -143,4 +143,4 @@ func _KtraceClose(closers ...io.Closer) error {
 //go:embed ktrace_bpfel.o
 var _KtraceBytes []byte
 
-// SHA-256 of the generated C, then the object: 057b98aa65e96388ed842916b139af75105e5f2eb220b938b38749049b22181f
+// SHA-256 of the generated C, then the object: 3314815d8cc15d39c436eb63ffbeeb46cc57979ef8f00144a42d7a23213c6c16

@@ -19,7 +19,7 @@ func (g *generator) effect(e ir.Expr) {
 	case *ir.Assign:
 		g.assign(e)
 	case *ir.If:
-		g.branches(g.scalar(e.Condition), func() { g.effect(e.Then) }, func() { g.effect(e.Else) })
+		g.ifStatement(e)
 	case *ir.Loop:
 		g.loop(e)
 	case *ir.Jump:
@@ -59,12 +59,25 @@ func (g *generator) enter(block *ir.Block) {
 	}
 	g.findWindows(block.Statements)
 	outer := g.region
-	run := g.startRun()
+	first := g.position()
+	start := first
 	for _, statement := range block.Statements {
 		g.region = &region{}
 		outer.inner = append(outer.inner, g.region)
+		end := g.position()
 		g.effect(statement)
-		run = g.extend(run)
+		if g.loops == end.loops {
+			start = g.extend(start)
+			continue
+		}
+		looping := g.cut(end)
+		g.setAside(g.cut(start), start, end)
+		g.out = append(g.out, looping...)
+		start = g.position()
+	}
+	if g.loops > first.loops {
+		end := g.position()
+		g.setAside(g.cut(start), start, end)
 	}
 	g.region = outer
 }
@@ -77,6 +90,27 @@ func (g *generator) assign(e *ir.Assign) {
 	}
 	// Through a place of its own, since the value may be made from the variable.
 	g.copy(g.vars[e.Var], e.Var.Type, g.place(e.Value), e.Value.Type())
+}
+
+func (g *generator) ifStatement(e *ir.If) {
+	start := g.position()
+	condition := g.scalar(e.Condition)
+	atThen := g.position()
+	then := g.capture(func() { g.effect(e.Then) })
+	atElse := g.position()
+	otherwise := g.capture(func() { g.effect(e.Else) })
+	end := g.position()
+	if !g.source.NestedLoops || end.loops == start.loops {
+		g.writeIf(condition, then, otherwise)
+		return
+	}
+	if atThen.line > start.line {
+		kept := g.reserve("u64", "condition", 8)
+		g.printf("%s = %s;", kept, bare(condition))
+		g.setAside(g.cut(start), start, atThen)
+		condition = kept
+	}
+	g.branches(condition, func() { g.setAside(then, atThen, atElse) }, func() { g.setAside(otherwise, atElse, end) })
 }
 
 func (g *generator) branches(condition string, then, otherwise func()) {
@@ -110,12 +144,12 @@ func (g *generator) choose(e *ir.If) string {
 }
 
 func (g *generator) jump(keyword string) {
+	g.jumps++
 	switch {
 	case keyword == "continue":
 		g.printf("return KT_CONTINUE;")
 	case g.loopDepth == 0:
-		if g.isLong {
-			g.returns++
+		if g.isLong || g.source.NestedLoops {
 			g.printf("%s = 1;", g.returned)
 		}
 		g.printf("return;")
@@ -134,6 +168,7 @@ func (g *generator) callback(parameters string, body func()) string {
 	indent := g.indent
 	g.indent = 0
 	g.functions++
+	g.loops++
 	g.loopDepth++
 	lines := g.capture(func() {
 		g.printf("void *ctx = loop->ctx;")

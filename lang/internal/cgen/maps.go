@@ -204,9 +204,7 @@ func (g *generator) mapLen(m *bpfMap) string {
 		}
 		return name, fmt.Sprintf("static long %s(%s, u64 *count)\n{\n\t*count += %s;\n\treturn 0;\n}\n", name, m.callbackParameters(), current)
 	})
-	count := g.hold("kt_unknown_zero")
-	g.printf("kt_for_each(&%s, %s, &%s);", m.entry.Symbol, name, count)
-	return count
+	return g.hold(fmt.Sprintf("kt_len(&%s, %s)", m.entry.Symbol, name))
 }
 
 func (g *generator) mapLoop(e *ir.Loop) {

@@ -5,34 +5,71 @@ import (
 	"slices"
 )
 
-// partLines is about the length of the functions that a long block is cut into. clang's time
-// grows with the square of a function's length, and a jump spans at most 32,767 instructions.
-const partLines = 200
+const (
+	// partLines is about the length of the functions that a long block is cut into. clang's time
+	// grows with the square of a function's length, and a jump spans at most 32,767 instructions.
+	partLines = 200
+	// mostAsides leaves room among a program's 256 functions for its loops and for support code.
+	mostAsides = 40
+)
 
-// A run is the statements since some line, with what the generator had counted there.
-type run struct{ line, functions, returns, windows int }
+// A position is a line of the output, with what the generator had counted there.
+type position struct{ line, functions, loops, jumps, windows int }
 
-func (g *generator) startRun() run { return run{len(g.out), g.functions, g.returns, g.openWindows} }
+func (g *generator) position() position {
+	return position{len(g.out), g.functions, g.loops, g.jumps, g.openWindows}
+}
 
-// extend adds the latest statement to a run, and makes the run a function once it is long enough.
-func (g *generator) extend(r run) run {
+// extend makes the statements since start a function once they are long enough, and returns the start of those that are left.
+func (g *generator) extend(start position) position {
 	switch {
 	case !g.isLong || g.loopDepth > 0:
-		return r
+		return start
 	// With a function inside, calls would nest deeper than the limit on loops allows for.
-	case g.functions != r.functions || g.openWindows < r.windows:
-		return g.startRun()
-	case len(g.out)-r.line < partLines || g.openWindows > 0:
-		return r
+	case g.functions != start.functions || g.openWindows < start.windows:
+		return g.position()
+	case len(g.out)-start.line < partLines || g.openWindows > 0:
+		return start
 	}
-	name, lines := g.name(g.entry.Name+"_part"), slices.Clone(g.out[r.line:])
-	g.out = g.out[:r.line]
+	g.part(g.cut(start), g.jumps > start.jumps)
+	return g.position()
+}
+
+// cut takes the lines since start out of the output.
+func (g *generator) cut(start position) []line {
+	lines := slices.Clone(g.out[start.line:])
+	g.out = g.out[:start.line]
+	return lines
+}
+
+// setAside writes statements that stand beside a loop, as a function if loops nest. The frames of all the
+// loops around a statement share 512 bytes of stack, and each would keep what its own statements need.
+func (g *generator) setAside(lines []line, start, end position) {
+	sharesTemporaries := start.windows+end.windows > 0
+	if !g.source.NestedLoops || len(lines) == 0 || start.functions != end.functions || sharesTemporaries || g.asides == mostAsides {
+		g.out = append(g.out, lines...)
+		return
+	}
+	g.asides++
+	g.part(lines, end.jumps > start.jumps)
+}
+
+// part makes lines a function and calls it. If they jump, the caller passes that on.
+func (g *generator) part(lines []line, jumps bool) {
+	name := g.name(g.entry.Name + "_part")
+	heading := fmt.Sprintf("%s(void *ctx, struct %s *f)", name, g.frame)
 	g.functions++
-	g.function(fmt.Sprintf("KT_STATIC void %s(void *ctx, struct %s *f)", name, g.frame), lines)
+	if jumps && g.loopDepth > 0 {
+		g.function("KT_STATIC long "+heading, append(lines, line{"\treturn KT_NO_JUMP;", g.origin}))
+		jump := g.hold(name + "(ctx, f)")
+		g.printf("if (%s != KT_NO_JUMP)", jump)
+		g.printf("\treturn %s;", jump)
+		return
+	}
+	g.function("KT_STATIC void "+heading, lines)
 	g.printf("%s(ctx, f);", name)
-	if g.returns > r.returns {
+	if jumps {
 		g.printf("if (%s)", g.returned)
 		g.printf("\treturn;")
 	}
-	return g.startRun()
 }

@@ -45,10 +45,12 @@ type generator struct {
 	// returned is the flag by which a return leaves the loops around it.
 	returned  string
 	loopDepth int
-	returns   int
-	// isLong is set if runs of statements become functions. functions counts those, and loops' bodies.
-	isLong    bool
-	functions int
+	// jumps counts break, continue and return, and returns those of the last that are in loops.
+	jumps, returns int
+	// isLong is set if runs of statements become functions.
+	isLong bool
+	// functions counts the parts and the loops' bodies. Some of the parts are asides.
+	functions, loops, asides int
 }
 
 func (g *generator) printf(format string, args ...any) {
@@ -108,8 +110,8 @@ func (u *unit) program(source *ir.Program) int {
 	if lines > mostLines && !g.isLong {
 		u.errorf(block.Probes[0].Span, "split the block in two, or use a for loop", "this block makes %d lines of C, and the limit for one BPF program is %d", lines, mostLines)
 	}
-	if g.functions > mostLoops && !g.isLong {
-		u.errorf(block.Probes[0].Span, "split the block in two", "this block has %d loops, and the limit is %d", g.functions, mostLoops)
+	if g.loops > mostLoops {
+		u.errorf(block.Probes[0].Span, "split the block in two", "this block has %d loops, and the limit is %d", g.loops, mostLoops)
 	}
 	size := whole.total()
 	if size > mostFrame {

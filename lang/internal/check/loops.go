@@ -13,6 +13,7 @@ func (c *checker) loopBody(span diag.Span, check func() ir.Expr) ir.Expr {
 	c.instance.Loops = true
 	c.looping++
 	c.loops++
+	c.instance.NestedLoops = c.instance.NestedLoops || c.loops > 1
 	body := check()
 	c.loops--
 	return body

@@ -33,8 +33,9 @@ type Program struct {
 	AnyTask bool
 	// Pinned is set for an iterator that outlives ktrace, and so prints through the kernel.
 	Pinned bool
-	Loops  bool
-	Vars   int
+	// Loops is set if it has any, and NestedLoops if one is inside another.
+	Loops, NestedLoops bool
+	Vars               int
 	// Prologue, if set, is a call without arguments that comes before all else, even for a task that is not traced.
 	Prologue *Call
 	// Early runs before the predicate, which is part of Body.

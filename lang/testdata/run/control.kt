@@ -54,6 +54,24 @@ begin {
 	$n += 1;
 	print(($both, $n));                                                //> (one, 2)
 }
+// Statements beside nested loops are functions of their own, and their jumps still reach the loop or the block.
+begin {
+	$log = 0;
+	for ($i : 1..9) {
+		if ($i == 2) { continue }
+		if (strlen(comm) > 0) { for ($j : 0..2) { $log = $log * 10 + $i } } else { $log = 0 }
+		if ($i == 3) { break }
+	}
+	print($log); //> 1133
+	for ($i : 0..3) {
+		if ($i == 0) { for ($j : 0..2) { $log++ } } else { print(($i, $log)); return } //> (1, 1135)
+	}
+	print("never");
+}
+begin {
+	if (ncpus > 0) { print("left"); return } //> left
+	for ($i : 0..2) { for ($j : 0..2) { print("never") } }
+}
 begin < print("second block"); exit() > //> second block
 begin { print("never") }
 end<print(2 > 1)>                          //> true
