@@ -136,5 +136,6 @@ def imported():
     __import__("imported")
 
 
-for scene in sys.argv[1:] or "witness through_c classes generators tasks threads forked reused long_and_wide deep imported".split():
+# The fork comes before the threads: one that is joined may still be ending, and Python then warns.
+for scene in sys.argv[1:] or "witness through_c classes generators tasks forked threads reused long_and_wide deep imported".split():
     globals()[scene]()
