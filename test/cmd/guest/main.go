@@ -6,6 +6,7 @@ package main
 
 import (
 	"context"
+	"errors"
 	"flag"
 	"fmt"
 	"os"
@@ -34,6 +35,11 @@ func main() {
 		os.Exit(2)
 	}
 	reply, err := run(config, flag.Arg(0), *timeout)
+	if errors.Is(err, guest.ErrStaleBreakpoint) {
+		fmt.Fprintln(os.Stderr, "guest:", err, "\nguest: running the command again, with the CPUs on one thread")
+		config.OneThread = true
+		reply, err = run(config, flag.Arg(0), *timeout)
+	}
 	if err != nil {
 		fmt.Fprintln(os.Stderr, "guest:", err)
 		os.Exit(125)
