@@ -137,13 +137,8 @@ func (u *UnwindInfo) Rows() ([]cfi.Row, []cfi.Rule) {
 		b.FillGap(u.entry, longestEntry, cfi.Rule{Kind: cfi.Outermost})
 	}
 	rows, rules := b.Finish()
-	for i, rule := range rules {
-		// glibc's lazy binding on arm64 tells where the PLT has pushed the return address, but not that it has moved the stack.
-		if u.arch == cfi.ARM64 && rule.PC == cfi.Saved(8) && rule.SP == (cfi.Place{Base: cfi.CFA}) {
-			rules[i].SP.Offset = 16
-		}
-	}
 	if u.arch == cfi.ARM64 {
+		u.mendLazyBinding(rows, rules)
 		return u.markClones(rows, rules)
 	}
 	return rows, rules

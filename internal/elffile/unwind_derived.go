@@ -107,6 +107,30 @@ func (u *UnwindInfo) addCloneGaps(b *cfi.Builder) {
 	}
 }
 
+// mendLazyBinding is for glibc's resolver on arm64. Its rows tell where the PLT has pushed the
+// return address, but not that it has moved the stack, and only from after the landing pad.
+func (u *UnwindInfo) mendLazyBinding(rows []cfi.Row, rules []cfi.Rule) {
+	const bti, nop = "\x5f\x24\x03\xd5", "\x1f\x20\x03\xd5"
+	for i, rule := range rules {
+		if rule.PC == cfi.Saved(8) && rule.SP == (cfi.Place{Base: cfi.CFA}) {
+			rules[i].SP.Offset = 16
+		}
+	}
+	for i := 1; i < len(rows); i++ {
+		if rules[rows[i].Rule].PC != cfi.Saved(8) || rules[rows[i-1].Rule] != u.arch.Frameless(0) || rows[i].Address-rows[i-1].Address < 4 {
+			continue
+		}
+		switch pad := rows[i].Address - 4; string(u.file.headers.bytesAt(pad, 4)) {
+		case bti, nop:
+			if rows[i-1].Address == pad {
+				rows[i-1].Rule = rows[i].Rule
+			} else {
+				rows[i].Address = pad
+			}
+		}
+	}
+}
+
 // markClones is addCloneGaps for arm64, where the rows go on through the call, and are wrong in the new thread until it branches.
 func (u *UnwindInfo) markClones(rows []cfi.Row, rules []cfi.Rule) ([]cfi.Row, []cfi.Rule) {
 	const reach, untilBranch, call = 48, 8, "\x01\x00\x00\xd4" // svc #0

@@ -37,7 +37,7 @@ const (
 	// maxTableWords leaves room in the store for other files.
 	maxTableWords = storeWords * 3 / 4
 	// tableFormat is part of each key in the cache. Raise it when the layout or the rows of a file change.
-	tableFormat = "3"
+	tableFormat = "4"
 )
 
 // noRows is the table of a file that has none.
