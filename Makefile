@@ -6,12 +6,10 @@ export RAPID_SEED ?= 1
 
 LINTER_VERSION := 2.12.2
 LINTER ?= bin/golangci-lint-$(LINTER_VERSION)
-APIDIFF_VERSION := v0.0.0-20261121134650-e1094eeca1b5
-APIDIFF := bin/apidiff-$(APIDIFF_VERSION)/apidiff
 DURATIONS := bin/guest-durations.txt
 SUDO := $(if $(filter 0,$(shell id -u)),,sudo)
 
-.PHONY: all bin/ktrace demo setup test test-everywhere test-short lint generate bench sweep programs pythons kubernetes compare-vmlinux dist clean help
+.PHONY: all bin/ktrace demo setup test test-everywhere test-short lint generate bench sweep harmless programs pythons kubernetes compare-vmlinux dist clean help
 
 all: bin/ktrace ## build bin/ktrace, a static executable
 
@@ -34,17 +32,13 @@ test-everywhere: ## run each test that any guest can run in all of them
 test-short: setup ## run the tests that need no guest
 	go test -count=1 -short $(TESTFLAGS) ./...
 
-lint: $(LINTER) $(APIDIFF) ## vet and lint, and check the released API and that arm64 builds
+lint: $(LINTER) ## vet and lint, and check that arm64 builds
 	go vet ./...
 	$(LINTER) run
-	scripts/check-api "$(CURDIR)/$(APIDIFF)"
 	GOARCH=arm64 go build -o /dev/null ./cmd/ktrace
 
 bin/golangci-lint-$(LINTER_VERSION):
 	scripts/get-linter $(LINTER_VERSION) $@
-
-$(APIDIFF):
-	GOBIN="$(CURDIR)/$(@D)" go install golang.org/x/exp/cmd/apidiff@$(APIDIFF_VERSION)
 
 generate: ## rebuild the built-in tools and the other generated files
 	@scripts/setup compile
@@ -67,6 +61,11 @@ kubernetes: bin/ktrace ## test ktrace kube on a cluster in the 6.12 guest; needs
 
 sweep: setup ## put out(args) on every tracepoint and 500 functions of the 6.12 guest
 	KTRACE_SWEEP=1 KTRACE_TEST_LOG=1 go test -count=1 -v -timeout 60m ./test -run TestSweep
+
+harmless: ## hold the decoder to objdump on all of this machine's files, and probe every function of nine real programs
+	@scripts/setup ci
+	KTRACE_SWEEP_ROOTS="$${ROOTS:-/usr}" go test -count=1 -v -timeout 0 ./internal/flow -run TestAgreesWithObjdump
+	KTRACE_SWEEP=1 go test -count=1 -v -timeout 60m ./test -run TestEveryFunction
 
 compare-vmlinux: setup ## check kernel symbols against Debian's debug vmlinux; downloads 1 GB
 	scripts/compare-vmlinux

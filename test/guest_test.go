@@ -66,6 +66,10 @@ func testInGuest(t *testing.T, kernel string) {
 		runGoTests(t, machine)
 	}
 	if kernel == "6.12" {
+		t.Run("every_function", func(t *testing.T) {
+			defer logDuration(t, time.Now())
+			machine.runTests(t, self, ".", "^TestEveryFunction$")
+		})
 		runScript("testdata/lockdown.txtar") // last, since a kernel never leaves lockdown
 	}
 }

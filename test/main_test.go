@@ -12,6 +12,7 @@ import (
 	"testing"
 
 	"github.com/ktrace/ktrace/test/internal/guest"
+	"github.com/ktrace/ktrace/test/internal/private"
 )
 
 // binVariable hands the folder of the built programs to this test binary when it runs in a guest.
@@ -23,7 +24,13 @@ var runDir string
 func TestMain(m *testing.M) {
 	syscall.Umask(0o022) // ktrace uses no folder that others can write to
 	var err error
-	if runDir, err = os.MkdirTemp("", "ktrace-test-"); err == nil {
+	if !inGuest() {
+		err = private.Enter()
+	}
+	if err == nil {
+		runDir, err = os.MkdirTemp("", "ktrace-test-")
+	}
+	if err == nil {
 		err = os.Chmod(runDir, 0o755) // for scripts that drop root
 	}
 	if err != nil {

@@ -7,6 +7,7 @@ import (
 
 	"github.com/ktrace/ktrace/bpf/probe"
 	"github.com/ktrace/ktrace/internal/elffile"
+	"github.com/ktrace/ktrace/internal/instructions"
 )
 
 // MostCallees bounds a search, since each function takes time to attach.
@@ -23,7 +24,7 @@ type Callees struct {
 
 // A codeSpace is the kernel, or one program.
 type codeSpace interface {
-	branches(function elffile.Symbol) []elffile.Branch
+	code(function elffile.Symbol) []instructions.Instruction
 	functionAt(address uint64) (elffile.Symbol, bool)
 	// pattern returns "" for a function that is not to be probed.
 	pattern(function elffile.Symbol) string
@@ -49,14 +50,17 @@ func (f *Finder) Callees(roots []string, levels int) (found Callees, err error) 
 		var next []callee
 		for i := 0; i < len(level); i++ {
 			caller := level[i]
-			for _, branch := range caller.space.branches(caller.Symbol) {
+			for _, branch := range caller.space.code(caller.Symbol) {
+				if branch.Kind == instructions.Plain || branch.Target-caller.Start < caller.Size {
+					continue
+				}
 				symbol, known := caller.space.functionAt(branch.Target)
 				target := callee{caller.space, symbol}
 				switch {
-				case branch.Kind == elffile.IndirectCall, branch.Kind == elffile.IndirectJump, known && strings.Contains(symbol.Name, "indirect_") && strings.Contains(symbol.Name, "thunk"):
+				case branch.Kind == instructions.IndirectCall, branch.Kind == instructions.IndirectJump, known && strings.Contains(symbol.Name, "indirect_") && strings.Contains(symbol.Name, "thunk"):
 					found.Indirect = append(found.Indirect, original(caller.Name))
 					continue
-				case branch.Kind != elffile.Call && branch.Kind != elffile.Jump, !known, seen[target]:
+				case branch.Target == 0, !known, seen[target]:
 					continue
 				}
 				seen[target] = true
@@ -132,9 +136,10 @@ type programCode struct {
 	target string
 }
 
-func (c programCode) branches(function elffile.Symbol) []elffile.Branch {
-	branches, _ := c.file.Branches(function) // those so far are better than none
-	return branches
+// code leaves out the jumps that stay in the function.
+func (c programCode) code(function elffile.Symbol) []instructions.Instruction {
+	body := c.program.code().Walk(function).Bodies[0]
+	return slices.DeleteFunc(slices.Clone(body.Instructions), body.IsSwitch)
 }
 
 func (c programCode) pattern(function elffile.Symbol) string {

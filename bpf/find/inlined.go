@@ -121,7 +121,7 @@ func (g *program) appendInstance(sites []*probe.Site, name string, instance utyp
 	for _, address := range instance.Starts {
 		function, known := g.functionAt(address)
 		taken := slices.ContainsFunc(sites, func(site *probe.Site) bool { return site.Address == address })
-		if !known || taken || g.file.CheckBoundary(function.Start, address) != nil || g.loopsWithin(address, function, instance) {
+		if !known || taken || g.loopsWithin(address, function, instance) {
 			continue
 		}
 		if site, err := g.site(probe.Uprobe, name, point{function: function, address: address, instance: instance.Entry}, nil); err == nil {

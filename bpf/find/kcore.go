@@ -7,11 +7,13 @@ import (
 	"slices"
 
 	"github.com/ktrace/ktrace/internal/elffile"
+	"github.com/ktrace/ktrace/internal/instructions"
 	"github.com/ktrace/ktrace/internal/lazy"
 )
 
 // kernelCode is the running kernel's, as /proc/kcore shows it.
 type kernelCode struct {
+	set      instructions.Set
 	segments []*elf.Prog
 	// symbols has the functions, by address.
 	symbols   []kernelSymbol
@@ -31,7 +33,7 @@ func (f *Finder) readKernelCode() (*kernelCode, error) {
 	if err != nil {
 		return nil, fmt.Errorf("%w; it needs CAP_SYS_RAWIO, and a kernel that is not locked down", err)
 	}
-	code := &kernelCode{segments: core.Progs, traceable: map[function]bool{}}
+	code := &kernelCode{set: instructions.SetOf(core.Machine), segments: core.Progs, traceable: map[function]bool{}}
 	code.symbols = slices.DeleteFunc(slices.Clone(symbols.all), func(s kernelSymbol) bool { return !s.code || s.address == 0 })
 	if len(code.symbols) == 0 {
 		return nil, errHiddenAddresses
@@ -66,12 +68,13 @@ func (c *kernelCode) functionAt(address uint64) (elffile.Symbol, bool) {
 	return elffile.Symbol{Name: best.name, Start: best.address, Size: min(end-best.address, longest)}, address-best.address < longest
 }
 
-func (c *kernelCode) branches(function elffile.Symbol) []elffile.Branch {
+// code sweeps, which is enough to find names: the kernel itself says where a probe goes.
+func (c *kernelCode) code(function elffile.Symbol) []instructions.Instruction {
 	for _, segment := range c.segments {
 		if offset := function.Start - segment.Vaddr; segment.Type == elf.PT_LOAD && offset < segment.Filesz {
 			code := make([]byte, function.Size)
 			n, _ := segment.ReadAt(code, int64(offset)) // what could be read is still code
-			return elffile.OwnBranches(code[:n], function.Start)
+			return slices.Collect(c.set.Sweep(code[:n], function.Start))
 		}
 	}
 	return nil

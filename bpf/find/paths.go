@@ -232,7 +232,7 @@ func (f *Finder) WithLibraries(programs []string) (paths []string) {
 			}
 			paths = append(paths, at.path)
 			for _, library := range program.file.Libraries() {
-				library = besideProgram(program.file, at.path, library)
+				library = f.besideProgram(program.file, at.path, library)
 				if !slices.Contains(names, library) && !probe.IsGlob(library) {
 					names = append(names, library)
 				}
@@ -242,12 +242,17 @@ func (f *Finder) WithLibraries(programs []string) (paths []string) {
 	return paths
 }
 
-// besideProgram returns the path of a library in a folder that the program names for it, or else the library's name.
-func besideProgram(program *elffile.File, path, library string) string {
+// besideProgram returns the path of a library in a folder that the program or the command's environment names for it, or else the library's name.
+func (f *Finder) besideProgram(program *elffile.File, path, library string) string {
 	path, _ = filepath.EvalSymlinks(path) // it has just been opened
-	for _, folder := range program.LibraryFolders(filepath.Dir(path)) {
-		if _, err := os.Stat(filepath.Join(folder, library)); err == nil {
-			return filepath.Join(folder, library)
+	folders := program.LibraryFolders(filepath.Dir(path))
+	if f.options.Command != "" {
+		folders = append(filepath.SplitList(os.Getenv("LD_LIBRARY_PATH")), folders...)
+	}
+	for _, folder := range folders {
+		file, _ := filepath.Abs(filepath.Join(folder, library)) // without a working folder there is no such file
+		if _, err := os.Stat(file); err == nil {
+			return file
 		}
 	}
 	return library

@@ -9,7 +9,6 @@ import (
 	"io"
 	"os"
 	"slices"
-	"sort"
 	"strings"
 	"sync"
 
@@ -18,6 +17,7 @@ import (
 	"github.com/ktrace/ktrace/bpf/probe"
 	"github.com/ktrace/ktrace/btf/utypes"
 	"github.com/ktrace/ktrace/internal/elffile"
+	"github.com/ktrace/ktrace/internal/flow"
 	"github.com/ktrace/ktrace/internal/location"
 	"github.com/ktrace/ktrace/internal/proc"
 )
@@ -32,11 +32,14 @@ type program struct {
 	opened *proc.File
 	cpu    location.CPU
 
-	symbols   func() ([]elffile.Symbol, error)
-	frames    func() frameTable
-	inlined   func() (map[string]inlinedIn, error)
-	mayUnwind func() bool
-	digests   memo[btf.Type, string]
+	symbols func() ([]elffile.Symbol, error)
+	exports func() map[string][]elffile.Symbol
+	code    func() *flow.Program
+	frames  func() frameTable
+	inlined func() (map[string]inlinedIn, error)
+	digests memo[btf.Type, string]
+	// libraries lists the files in which its imports may be.
+	libraries func() []*program
 	// types is read and set only inside file.WithDWARF.
 	types *utypes.Program
 }
@@ -74,7 +77,12 @@ func (f *Finder) readProgram(path string) (*program, error) {
 	if g.cpu = cpus[g.file.Machine()]; g.cpu.WordSize != g.file.WordSize() {
 		return nil, fmt.Errorf("it is for another CPU (%s, %d bits)", g.file.Machine(), 8*g.file.WordSize())
 	}
-	g.symbols, g.mayUnwind = sync.OnceValues(g.file.Symbols), sync.OnceValue(g.file.MayUnwind)
+	g.symbols, g.exports = sync.OnceValues(g.file.Symbols), sync.OnceValue(g.findExports)
+	g.libraries = sync.OnceValue(func() []*program { return f.librariesOf(g) })
+	g.code = sync.OnceValue(func() *flow.Program {
+		symbols, _ := g.symbols() // the unwind table may still be whole
+		return flow.New(g.file, symbols)
+	})
 	g.frames, g.inlined = sync.OnceValue(g.readFrames), sync.OnceValues(g.indexInlined)
 	return g, nil
 }
@@ -101,17 +109,8 @@ func (g *program) offset(address uint64, flags elf.ProgFlag) (uint64, bool) {
 	return g.start + offset, found
 }
 
-// functionAt returns the function that holds an address. Labels do not count, since nothing need call them.
 func (g *program) functionAt(address uint64) (elffile.Symbol, bool) {
-	symbols, _ := g.symbols() // the unwind table may still be whole
-	const neighbours = 64     // aliases, and symbols that lie inside another
-	end := sort.Search(len(symbols), func(i int) bool { return symbols[i].Start > address })
-	for _, symbol := range symbols[max(end-neighbours, 0):end] {
-		if symbol.IsFunction() && address >= symbol.Start && address-symbol.Start < max(symbol.Size, 1) {
-			return symbol, true
-		}
-	}
-	return g.file.UnnamedFunction(address)
+	return g.code().FunctionAt(address)
 }
 
 // withTypes calls read under the file's limits on time and memory.

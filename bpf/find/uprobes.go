@@ -11,6 +11,7 @@ import (
 
 	"github.com/ktrace/ktrace/bpf/probe"
 	"github.com/ktrace/ktrace/internal/elffile"
+	"github.com/ktrace/ktrace/internal/flow"
 )
 
 func (g *program) functions(p probe.Pattern, shown string) (found match, err error) {
@@ -25,7 +26,7 @@ func (g *program) functions(p probe.Pattern, shown string) (found match, err err
 	if p.Offset > 0 && !literal {
 		return found, errors.New("an offset needs one function, not a wildcard")
 	}
-	var tally coverage
+	tally := coverage{isWildcard: !literal}
 	var reached []uint64
 	for _, function := range named {
 		switch {
@@ -38,6 +39,9 @@ func (g *program) functions(p probe.Pattern, shown string) (found match, err err
 		var site *probe.Site
 		if site, err = g.functionSite(p, shown, function, literal, &tally); err != nil {
 			found.leftOut = append(found.leftOut, function.shown)
+			if literal {
+				tally.refused = append(tally.refused, fmt.Sprintf("%s at %#x: %v", function.Name, function.Start, err))
+			}
 		} else {
 			found.sites, reached = append(found.sites, site), append(reached, function.Start)
 		}
@@ -101,7 +105,7 @@ func (g *program) functionSite(p probe.Pattern, shown string, function candidate
 	if p.Offset > 0 && function.Size > 0 && p.Offset >= function.Size {
 		return nil, fmt.Errorf("%s is only %d bytes long", function.shown, function.Size)
 	}
-	at := point{function: function.Symbol, address: function.Start + p.Offset}
+	at := point{function: function.Symbol, address: function.Start + p.Offset, isNamed: p.Offset > 0}
 	if p.Offset == 0 && g.file.IsGo() {
 		at.address, at.isEntry = g.file.AfterStackCheck(function.Start), true
 	}
@@ -113,12 +117,12 @@ func (g *program) functionSite(p probe.Pattern, shown string, function candidate
 		site.Copy, site.Func = isChanged(function.Name), funcName(original(function.Name))
 	}
 	if site.Inside {
-		return site, g.checkBoundary(site, function.Start)
+		return site, nil
 	}
 	if literal {
 		tally.merged = append(tally.merged, g.mergedWith(function.Symbol)...)
 	}
-	if literal && p.Kind == probe.Uprobe && g.loopsTo(at.address, function.Symbol, nil) {
+	if p.Kind == probe.Uprobe && g.loopsTo(at.address, function.Symbol, nil) {
 		tally.looping = append(tally.looping, function.shown)
 	}
 	return site, nil
@@ -144,27 +148,48 @@ func (g *program) mergedWith(function elffile.Symbol) (names []string) {
 
 // loopsTo reports whether a function jumps back to an address, from within some ranges if any are given.
 func (g *program) loopsTo(address uint64, function elffile.Symbol, from [][2]uint64) bool {
-	branches, _ := g.file.Branches(function)
-	return slices.ContainsFunc(branches, func(b elffile.Branch) bool {
-		within := func(r [2]uint64) bool { return r[0] <= b.Address && b.Address < r[1] }
-		return b.Kind == elffile.Jump && b.Target == address && b.Address >= address && (from == nil || slices.ContainsFunc(from, within))
-	})
+	for _, jump := range g.code().JumpsBack(function, address) {
+		if from == nil || slices.ContainsFunc(from, func(r [2]uint64) bool { return r[0] <= jump && jump < r[1] }) {
+			return true
+		}
+	}
+	return false
 }
 
-func (g *program) checkBoundary(site *probe.Site, start uint64) error {
-	err := g.file.CheckBoundary(start, site.Address)
-	if errors.Is(err, elffile.ErrUnchecked) {
-		site.Unsafe, err = err.Error(), nil
+// place moves a point to where its breakpoint goes. For an address that is not proven it says why that needs --unsafe.
+func (g *program) place(at *point) (unsafe string, err error) {
+	var address uint64
+	switch {
+	case at.function.Type == elf.STT_NOTYPE:
+		err = fmt.Errorf("%w: it is in no function that the file describes", flow.ErrUnproven)
+	case at.isEntry:
+		address, err = g.code().Entry(at.function, at.address)
+	default:
+		address, err = g.code().Place(at.function, at.address)
 	}
-	return err
+	if hazard, is := errors.AsType[*flow.HazardError](err); is {
+		name := cmp.Or(funcName(at.function.Name), fmt.Sprintf("%#x", at.function.Start))
+		if err = fmt.Errorf("%s+%d can have no probe: %w", name, at.address-at.function.Start, err); hazard.Next != 0 {
+			err = fmt.Errorf("%w; the next that can is at +%d", err, hazard.Next-at.function.Start)
+		}
+	}
+	switch {
+	case err == nil:
+		at.address = address
+	case errors.Is(err, flow.ErrUnproven) && at.isNamed:
+		return err.Error() + "; a probe inside an instruction or on data corrupts the program", nil
+	}
+	return "", err
 }
 
 // A point is an instruction, and what a probe there is about.
 type point struct {
 	function elffile.Symbol
 	address  uint64
-	// isEntry is set where a function starts in effect, past its first instruction.
+	// isEntry is set where a function starts, or does so in effect past its first instruction.
 	isEntry bool
+	// isNamed is set if the script gives the very address, and so can vouch for it.
+	isNamed bool
 	// instance is the inlined function that starts here, and line the line of source that the probe names.
 	instance dwarf.Offset
 	line     int
@@ -179,39 +204,43 @@ func funcName(symbol string) string {
 
 func (g *program) site(kind probe.Kind, name string, at point, tally *coverage) (*probe.Site, error) {
 	symbol := at.function.Name
-	site := &probe.Site{Name: name, Kind: kind, Target: g.path, Func: cmp.Or(funcName(symbol), fmt.Sprintf("%#x", at.address)), Symbol: symbol, Address: at.address}
-	site.Inside = at.address != at.function.Start && !at.isEntry || isFragment(symbol) || at.instance != 0
+	site := &probe.Site{Name: name, Kind: kind, Target: g.path, Func: cmp.Or(funcName(symbol), fmt.Sprintf("%#x", at.address)), Symbol: symbol}
+	at.isEntry = at.isEntry || at.address == at.function.Start
+	site.Inside = !at.isEntry || isFragment(symbol) || at.instance != 0
+	// In a stripped file only its frame gives away a part that the compiler has set aside.
+	site.Inside = site.Inside || symbol == "" && g.file.Unwinding(at.function).FrameAt(at.address) == elffile.FrameMade
 	site.Narrow = g.cpu.WordSize == 4
 	site.Go = g.file.HasGoroutine(at.function) && !site.Narrow
-	var isCode bool
-	if site.Offset, isCode = g.offset(at.address, elf.PF_X); !isCode {
+	if _, isCode := g.offset(at.address, elf.PF_X); !isCode {
 		return nil, fmt.Errorf("it has no code at %#x", at.address)
 	}
+	if kind == probe.Uretprobe && (site.Inside || at.address == g.file.Entry()) {
+		return nil, fmt.Errorf("nothing calls %s, so it has no return address and no return", site.Func)
+	}
+	// Values are looked up for the address that was meant. The registers are the same at the breakpoint.
+	placed := at
+	var err error
+	if site.Unsafe, err = g.place(&placed); err != nil {
+		return nil, err
+	}
+	site.Address = placed.address
+	site.Offset, _ = g.offset(placed.address, elf.PF_X)
 	if kind == probe.Uretprobe {
-		if site.Inside || at.address == g.file.Entry() {
-			return nil, fmt.Errorf("nothing calls %s, so it has no return address, and a uretprobe would corrupt its stack", site.Func)
-		}
-		if err := g.findExits(site, at.function, tally); err != nil {
-			return nil, err
-		}
+		g.findExits(site, at.function, tally)
 	}
 	site.WithFacts(func(name string) string { return g.fact(site, name) })
 	return site.WithSignature(func() (*probe.Signature, error) { return g.signature(site, at) }), nil
 }
 
 func (g *program) address(p probe.Pattern, shown string) (match, error) {
-	function, known := g.functionAt(p.Address)
-	if !known {
-		function.Start = p.Address
+	at := point{address: p.Address, isNamed: true}
+	var known bool
+	if at.function, known = g.functionAt(p.Address); !known {
+		at.function = elffile.Symbol{Start: p.Address}
 	}
 	var tally coverage
-	site, err := g.site(p.Kind, fmt.Sprintf("%s:%s:%#x", p.Kind, probe.Quote(shown), p.Address), point{function: function, address: p.Address}, &tally)
+	site, err := g.site(p.Kind, fmt.Sprintf("%s:%s:%#x", p.Kind, probe.Quote(shown), p.Address), at, &tally)
 	if err != nil {
-		return match{}, err
-	}
-	if !known {
-		site.Unsafe = elffile.ErrUnchecked.Error()
-	} else if err := g.checkBoundary(site, function.Start); err != nil {
 		return match{}, err
 	}
 	return match{sites: []*probe.Site{site}, notes: tally.notes()}, nil
@@ -224,9 +253,12 @@ func (g *program) statements(p probe.Pattern, shown string) (found match, err er
 	}
 	// A line is probed where it starts in each function, and in each place where its function is inlined.
 	probed := map[string]bool{}
+	var tally coverage
 	for _, address := range addresses {
 		at := point{address: address, line: p.Source.Line}
-		at.function, _ = g.functionAt(address)
+		if function, known := g.functionAt(address); known {
+			at.function = function
+		}
 		places, _ := g.file.Places(address)
 		own := slices.IndexFunc(places, func(place elffile.Place) bool { return place.Line == p.Source.Line })
 		where := fmt.Sprint(at.function.Start)
@@ -241,9 +273,17 @@ func (g *program) statements(p probe.Pattern, shown string) (found match, err er
 			at.address, at.isEntry = g.file.AfterStackCheck(address), true
 		}
 		// The line table keeps the rows of code that the linker has dropped.
-		if site, err := g.site(p.Kind, p.Text, at, nil); err == nil {
-			found.sites = append(found.sites, site)
+		if _, isCode := g.offset(at.address, elf.PF_X); !isCode {
+			continue
 		}
+		if site, err := g.site(p.Kind, p.Text, at, &tally); err == nil {
+			found.sites = append(found.sites, site)
+		} else {
+			tally.refused = append(tally.refused, err.Error())
+		}
+	}
+	if found.notes = tally.notes(); len(found.sites) == 0 && len(tally.refused) > 0 {
+		return found, errors.New(tally.refused[0])
 	}
 	if len(found.sites) == 0 {
 		return found, &MissingError{Reason: fmt.Sprintf("no statement of %s starts at that place in %s", shown, p.Source.File)}

@@ -9,6 +9,7 @@ import (
 
 	"github.com/ktrace/ktrace/bpf/probe"
 	"github.com/ktrace/ktrace/internal/elffile"
+	"github.com/ktrace/ktrace/internal/instructions"
 	"github.com/ktrace/ktrace/internal/location"
 )
 
@@ -35,6 +36,9 @@ func (g *program) markers(p probe.Pattern, shown string) (found match, err error
 		}
 		if !placed {
 			return match{}, fmt.Errorf("its USDT note for %s is damaged: it points outside the file's code or data", marker.Name)
+		}
+		if nop, ok := instructions.SetOf(g.file.Machine()).Decode(g.file.Read(marker.Address, instructions.MaxLength), marker.Address); !ok || !nop.Transparent || nop.Hazard != instructions.None {
+			return match{}, fmt.Errorf("its USDT note for %s is damaged: it points at no nop", marker.Name)
 		}
 		found.sites, providers = append(found.sites, site), append(providers, marker.Provider)
 	}
@@ -114,5 +118,5 @@ func (f *Finder) Start(path string) (*probe.Site, error) {
 		return nil, fmt.Errorf("%s: %w", path, err)
 	}
 	entry := program.file.Entry()
-	return program.site(probe.Uprobe, path, point{function: elffile.Symbol{Start: entry}, address: entry}, nil)
+	return program.site(probe.Uprobe, path, point{function: elffile.Symbol{Start: entry, Type: elf.STT_FUNC}, address: entry}, new(coverage))
 }

@@ -31,6 +31,8 @@ type Config struct {
 	Demangle        bool
 	ShowDebugInfo   bool
 	ShowBlocked     bool
+	// KernelUretprobe lets the kernel replace the return address of a function whose returns cannot all be seen otherwise.
+	KernelUretprobe bool
 	// CalleesOf names, with commas between, the options whose functions the option CalleesOption starts from.
 	CalleesOf string
 
@@ -73,6 +75,7 @@ func (c *Config) setters() map[string]setter {
 		"format":             choice(&unusedText, "text", "calls"), // likewise
 		"terminal_format":    choice(&unusedText, "text", "calls"),
 		"show_blocked":       flag(&c.ShowBlocked),
+		"kernel_uretprobe":   flag(&c.KernelUretprobe),
 		"callees_of":         func(value string) error { c.CalleesOf = value; return nil },
 		"mechanism":          choice(&c.Mechanism, "auto", "fentry", "multi", "single"),
 		"str_trunc_trailer":  func(value string) error { c.TruncTrailer = value; return nil },

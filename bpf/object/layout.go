@@ -23,6 +23,9 @@ const (
 
 	// ProgramFork is for the raw tracepoint sched_process_fork: it keeps MapFollowed current.
 	ProgramFork = "kt_on_fork"
+	// ProgramExec is for sched_process_exec: it puts in the ring MapStripped each followed process that has lost its perf events.
+	ProgramExec = "kt_on_exec"
+	MapStripped = "kt_stripped"
 
 	VarState       = "kt_state"       // u32: a State
 	VarExitCode    = "kt_exit_code"   // u32

@@ -10,20 +10,16 @@ import (
 	"github.com/ktrace/ktrace/bpf/probe"
 )
 
-// Version is the version of the manifest and of every layout in this package.
-const Version = 1
-
-// Revision counts the additions to the support code that the runtime may rely on. In an
-// object of revision 0 a user probe reads values only from their usual places, and a return probe needs the kernel's.
-const Revision = 1
+// Version is the version of the manifest, of every layout in this package, and of the support code that the runtime relies on.
+// An object runs only with its own.
+const Version = 2
 
 // Section is the ELF section that holds the manifest, as JSON.
 const Section = ".ktrace"
 
 // Manifest is what the runtime needs to know beside the programs and their BTF.
 type Manifest struct {
-	Version  int `json:"version"`
-	Revision int `json:"revision,omitempty"`
+	Version int `json:"version"`
 	// Sources holds the script first, then what it imports.
 	Sources diag.Sources `json:"sources"`
 	// Config holds the variables that the script's config block sets.

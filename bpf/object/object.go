@@ -46,8 +46,8 @@ func readManifest(file []byte) (*Manifest, error) {
 	}
 	var manifest Manifest
 	err = json.Unmarshal(bytes.TrimRight(text, "\x00"), &manifest)
-	if manifest.Version > Version {
-		return nil, fmt.Errorf("it has version %d, and this ktrace reads up to %d: upgrade ktrace", manifest.Version, Version)
+	if err == nil && manifest.Version != Version {
+		return nil, fmt.Errorf("it has version %d, and this ktrace runs version %d: compile its script again", manifest.Version, Version)
 	}
 	if err != nil {
 		return nil, fmt.Errorf("its manifest is damaged: %w", err)

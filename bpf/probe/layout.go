@@ -1,7 +1,6 @@
 package probe
 
 import (
-	"maps"
 	"slices"
 	"strconv"
 
@@ -158,20 +157,6 @@ func (a *Arch) onStack(offset, size int) location.Location {
 	at := location.At(location.Of(a.StackPointer).Plus(int64(a.ReturnAddressSize+offset)), size)
 	at.InFrame = true
 	return at
-}
-
-// WithoutSteps returns the part of a signature that needs none.
-func (s *Signature) WithoutSteps(reason string) *Signature {
-	plain := *s
-	plain.Args, plain.Unavailable, plain.Steps, plain.Locals, plain.Results = &btf.Struct{}, maps.Clone(s.Unavailable), nil, nil, nil
-	for _, member := range s.Args.Members {
-		if size, _ := btf.Sizeof(member.Type); s.IsLocated(member) {
-			plain.LeaveOut(member.Name, reason)
-		} else {
-			plain.add(member.Name, member.Type, int(member.Offset.Bytes()), size)
-		}
-	}
-	return &plain
 }
 
 // NarrowSteps fill the words that argN reads from the stack of a 32-bit program, at a function's entry.

@@ -38,19 +38,34 @@ type Site struct {
 	Copy bool
 	// Go is set in a function that has its goroutine in a register, and Narrow in a 32-bit program.
 	Go, Narrow bool
-	// Exits is set on a return probe that goes on return instructions, and so leaves the return address alone.
+	// Exits is set on a return probe in a program, unless it is to use the kernel's, which replaces the return address.
 	Exits *Exits
 
 	signature func() (*Signature, error)
 	fact      func(name string) string
 }
 
-// Exits is where a function returns.
+// Exits is where a function's calls are seen to end.
 type Exits struct {
-	// Offsets count from the start of the file.
-	Offsets []uint64
-	// Shared is set if some are in functions that it jumps to, whose own calls end there too.
+	// Returns are its return instructions, and those of the functions that it jumps to.
+	Returns []Place
+	// Resumptions are the instructions after its calls, for a call whose return instruction is not among those.
+	Resumptions []Place
+	// Departures are jumps to code that is not known, after which no return instruction is the call's.
+	Departures []Place
+	// Shared is set if the calls of other functions end at its Returns too. Tails counts the functions that it jumps to.
 	Shared bool
+	Tails  int
+	// Incomplete is set if a call may end unseen. Open is set too if that is so by a jump that cannot be followed in its own file.
+	Incomplete, Open bool
+	// MovesStack is set in Go, which never survives a replaced return address.
+	MovesStack bool
+}
+
+// A Place is an instruction, by its file's path and its offset there.
+type Place struct {
+	Target string
+	Offset uint64
 }
 
 // WithFacts sets how Fact is found.

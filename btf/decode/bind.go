@@ -278,7 +278,7 @@ func (b *Binder) fieldOf(t btf.Type, f field, c context) (btf.Type, error) {
 }
 
 func (b *Binder) contextOf(f field, kernel bool) context {
-	c := context{kernel: kernel, peeks: (f.out || f.located) && b.object.Manifest.Revision > 0, payloads: isWriter(siteOwner(f.site))}
+	c := context{kernel: kernel, peeks: f.out || f.located, payloads: isWriter(siteOwner(f.site))}
 	if f.out {
 		c.out, c.depth, c.brief = true, b.limits.Depth, b.brief && !strings.HasPrefix(f.Name, "*")
 	}

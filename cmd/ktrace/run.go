@@ -227,6 +227,10 @@ func (f *runFlags) run(cmd *cobra.Command, p *program, open sinkOpener) (err err
 	if closeErr := sink.Close(); err == nil {
 		err = closeErr // after a failed write it only repeats the cause
 	}
+	outputDone.Store(true)
+	if len(options.Command) > 0 {
+		awaitCommand(cmd, tracer, options.Command[0])
+	}
 	if err == nil && tracer.ExitCode() != 0 {
 		return exitStatus(tracer.ExitCode())
 	}

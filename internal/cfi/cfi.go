@@ -74,9 +74,11 @@ type Arch struct {
 var (
 	AMD64 = &Arch{sp: 7, fp: 6, bx: 3, ReturnAddressSize: 8, entryPC: Saved(-8)}
 	ARM64 = &Arch{sp: 31, fp: 29, bx: 19, entryPC: Place{Base: 30}}
+	// I386 is only for reading single entries.
+	I386 = &Arch{sp: 4, fp: 5, bx: 3, ReturnAddressSize: 4, entryPC: Saved(-4)}
 )
 
-// ArchOf returns nil for any other CPU.
+// ArchOf returns nil for a CPU whose stacks cannot be walked by rules.
 func ArchOf(machine elf.Machine) *Arch {
 	return map[elf.Machine]*Arch{elf.EM_X86_64: AMD64, elf.EM_AARCH64: ARM64}[machine]
 }

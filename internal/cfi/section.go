@@ -2,11 +2,12 @@ package cfi
 
 import (
 	"bytes"
+	"iter"
 
 	"github.com/ktrace/ktrace/internal/cursor"
 )
 
-// Section is the content of a 64-bit file's .eh_frame or .debug_frame.
+// Section is the content of .eh_frame, or of a 64-bit file's .debug_frame.
 type Section struct {
 	Data []byte
 	// Address is where .eh_frame is loaded, since its pointers count from there.
@@ -19,40 +20,117 @@ type cie struct {
 	codeAlignment  uint64
 	dataAlignment  int64
 	returnRegister uint64
-	// encoding is that of addresses.
-	encoding            byte
-	augmented, isSignal bool
-	initial             state
+	// encoding is that of addresses, and tableEncoding that of the exception table's.
+	encoding, tableEncoding byte
+	augmented, isSignal     bool
+	initial                 state
+}
+
+// omitted is the encoding of a value that is not there.
+const omitted = 0xff
+
+// Entry is a frame description entry: the rows of one function, or of one part of it.
+type Entry struct {
+	Start, End uint64
+	// ExceptionTable is the address of its language-specific data, or 0.
+	ExceptionTable uint64
+
+	cie     *cie
+	program reader
 }
 
 // AddSection adds a section's rows as one source.
 func (b *Builder) AddSection(arch *Arch, s Section) {
-	cies := map[uint64]*cie{} // by offset
-	for all := readerOf(s.Data); !all.Done() && !b.Full(); {
-		start := uint64(all.At)
-		length, idSize := all.Fixed(4), 4
-		if length == 1<<32-1 {
-			length, idSize = all.Fixed(8), 8
-		}
-		idOffset := uint64(all.At)
-		if all.Take(length); all.Failed || length == 0 && !s.IsDebug {
+	for entry := range s.Entries(arch) {
+		if b.Full() {
 			break
 		}
-		entry := reader{cursor.Cursor{Data: s.Data[:all.At], At: int(idOffset)}, s.Address}
-		if !s.IsDebug {
-			idSize = 4
-		}
-		switch id := entry.Fixed(idSize); {
-		case entry.Failed:
-		case s.IsDebug && id == 1<<(8*idSize)-1, !s.IsDebug && id == 0:
-			cies[start] = readCIE(arch, &entry)
-		case s.IsDebug:
-			b.addFunction(arch, cies[id], &entry)
-		default:
-			b.addFunction(arch, cies[idOffset-id], &entry)
-		}
+		b.addFunction(arch, entry)
 	}
 	b.EndSource()
+}
+
+// Entries yields the section's entries in its own order, without running their programs.
+func (s Section) Entries(arch *Arch) iter.Seq[Entry] {
+	return func(yield func(Entry) bool) {
+		cies := map[uint64]*cie{} // by offset
+		for all := readerOf(s.Data); !all.Done(); {
+			start := uint64(all.At)
+			length, idSize := all.Fixed(4), 4
+			if length == 1<<32-1 {
+				length, idSize = all.Fixed(8), 8
+			}
+			idOffset := uint64(all.At)
+			if all.Take(length); all.Failed || length == 0 && !s.IsDebug {
+				return
+			}
+			r := reader{cursor.Cursor{Data: s.Data[:all.At], At: int(idOffset)}, s.Address}
+			if !s.IsDebug {
+				idSize = 4
+			}
+			var common *cie
+			switch id := r.Fixed(idSize); {
+			case r.Failed:
+			case s.IsDebug && id == 1<<(8*idSize)-1, !s.IsDebug && id == 0:
+				cies[start] = readCIE(arch, &r)
+			case s.IsDebug:
+				common = cies[id]
+			default:
+				common = cies[idOffset-id]
+			}
+			if entry, ok := readEntry(common, r); ok && !yield(entry) {
+				return
+			}
+		}
+	}
+}
+
+func readEntry(c *cie, r reader) (e Entry, ok bool) {
+	if c == nil {
+		return e, false
+	}
+	e.Start = r.pointer(c.encoding)
+	e.End = e.Start + r.number(c.encoding)
+	if c.augmented {
+		size := r.Unsigned()
+		data := reader{address: r.address + uint64(r.At)}
+		data.Data = r.Take(size)
+		if c.tableEncoding != omitted && len(bytes.Trim(data.Data, "\x00")) > 0 {
+			e.ExceptionTable = data.pointer(c.tableEncoding)
+		}
+	}
+	e.cie, e.program = c, r
+	return e, !r.Failed && e.Start != 0 && e.End > e.Start // the linker leaves code that it has dropped at 0
+}
+
+// IsSignal reports whether the entry is for the code that signal handlers return to. Its Start may be a byte early.
+func (e Entry) IsSignal() bool { return e.cie.isSignal }
+
+// Rows returns the entry's own rows, as Builder.Finish does.
+func (e Entry) Rows(arch *Arch) ([]Row, []Rule) {
+	b := NewBuilder()
+	b.addFunction(arch, e)
+	return b.Finish()
+}
+
+// LandingPads returns where exceptions enter the function, given the bytes at ExceptionTable in the layout that GCC and LLVM share.
+func (e Entry) LandingPads(table []byte) (pads []uint64) {
+	r := readerOf(table)
+	if r.Fixed(1) != omitted { // they count from another function
+		return nil
+	}
+	if r.Fixed(1) != omitted {
+		r.Unsigned() // where the types are
+	}
+	encoding := byte(r.Fixed(1))
+	for sites := readerOf(r.Take(r.Unsigned())); !sites.Done(); sites.Unsigned() {
+		sites.number(encoding)
+		sites.number(encoding)
+		if pad := sites.number(encoding); pad != 0 {
+			pads = append(pads, e.Start+pad)
+		}
+	}
+	return pads
 }
 
 // readCIE returns nil for one that is damaged or unknown.
@@ -63,7 +141,7 @@ func readCIE(arch *Arch, r *reader) *cie {
 	if version >= 4 {
 		r.Take(2) // the sizes of an address and a segment
 	}
-	c := &cie{codeAlignment: r.Unsigned(), dataAlignment: r.Signed(), returnRegister: r.Unsigned()}
+	c := &cie{codeAlignment: r.Unsigned(), dataAlignment: r.Signed(), returnRegister: r.Unsigned(), tableEncoding: omitted}
 	letters, augmented := bytes.CutPrefix(augmentation, []byte("z"))
 	if !augmented && len(letters) > 0 {
 		return nil
@@ -75,7 +153,7 @@ func readCIE(arch *Arch, r *reader) *cie {
 			case 'R':
 				c.encoding = byte(data.Fixed(1))
 			case 'L':
-				data.Take(1)
+				c.tableEncoding = byte(data.Fixed(1))
 			case 'P':
 				data.number(byte(data.Fixed(1)))
 			case 'S':
@@ -98,18 +176,8 @@ func readCIE(arch *Arch, r *reader) *cie {
 }
 
 // addFunction runs the program of one frame description entry.
-func (b *Builder) addFunction(arch *Arch, c *cie, r *reader) {
-	if c == nil {
-		return
-	}
-	start := r.pointer(c.encoding)
-	end := start + r.number(c.encoding)
-	if c.augmented {
-		r.Take(r.Unsigned())
-	}
-	if r.Failed || start == 0 || end <= start { // the linker leaves code that it has dropped at 0
-		return
-	}
+func (b *Builder) addFunction(arch *Arch, e Entry) {
+	c, r, start, end := e.cie, &e.program, e.Start, e.End
 	if c.isSignal && arch == AMD64 {
 		// A thread in sigreturn stands just past the last instruction.
 		b.Range(start, end, Rule{Kind: Signal})

@@ -17,6 +17,7 @@ import (
 	"sync"
 	"sync/atomic"
 
+	"github.com/ktrace/ktrace/internal/cfi"
 	"github.com/ktrace/ktrace/internal/proc"
 )
 
@@ -52,6 +53,8 @@ type File struct {
 	goVersion    func() int
 	unwindIndex  func() unwindIndex
 	imports      func() importTable
+	pointers     func() []pointer
+	frameEntries func() []cfi.Entry
 	// tableBytes is about how much memory those hold.
 	tableBytes atomic.Int64
 
@@ -89,7 +92,8 @@ func Open(reader io.ReaderAt, size int64, options Options) (*File, error) {
 	f.symbolTables = sync.OnceValues(f.readSymbolTables)
 	f.goTable, f.goVersion = sync.OnceValue(f.readGoTable), sync.OnceValue(f.readGoVersion)
 	f.unwindIndex = sync.OnceValue(f.readUnwindIndex)
-	f.imports = sync.OnceValue(f.readImports)
+	f.imports, f.pointers = sync.OnceValue(f.readImports), sync.OnceValue(f.readPointers)
+	f.frameEntries = sync.OnceValue(f.readFrameEntries)
 	f.hold(64*(len(h.sections)+len(h.segments)) + len(h.names))
 	return f, nil
 }

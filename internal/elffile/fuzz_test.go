@@ -20,6 +20,7 @@ func askEverything(data []byte, offsets []uint64) (named bool) {
 	f.Lookup("step")
 	f.Libraries()
 	f.IsGo()
+	f.RestartableRanges()
 	f.UnwindInfo().Digest()
 	f.UnwindInfo().Rows()
 	_, _ = f.Markers()
@@ -39,11 +40,13 @@ func askEverything(data []byte, offsets []uint64) (named bool) {
 		f.Offset(address, elf.PF_X)
 		f.Call(address)
 		f.Stub(address)
+		f.Pointer(address)
 		f.IsOutermost(address)
 		f.IsIndirect(address)
 		if function, ok := f.Function(address); ok {
 			f.Exits(function)
-			_ = f.CheckBoundary(function.Start, address+3)
+			f.Unwinding(function)
+			f.LineStarts(function)
 		}
 	}
 	return named

@@ -182,14 +182,14 @@ func (t *goTable) find(address uint64) (symbol Symbol, descriptor uint64, ok boo
 }
 
 func (t *goTable) place(address uint64) []Place {
-	const fileProgram, lineProgram, programCount, unitOffset = 20, 24, 28, 32 // in _func
-	const inlineProgram = 2                                                   // among those that follow it
+	const fileProgram, programCount, unitOffset = 20, 28, 32 // in _func
+	const inlineProgram = 2                                  // among those that follow it
 	symbol, descriptor, ok := t.find(address)
 	if !ok || t.descriptorSize == 0 {
 		return nil
 	}
 	field := func(offset uint64) uint32 { return uint32At(t.descriptors, descriptor+offset) }
-	file, line := t.valueAt(field(fileProgram), address-symbol.Start), t.valueAt(field(lineProgram), address-symbol.Start)
+	file, line := t.valueAt(field(fileProgram), address-symbol.Start), t.valueAt(field(goLineProgram), address-symbol.Start)
 	// The line of inlined code is in another function, which this table does not name.
 	inlined := field(programCount) > inlineProgram && t.valueAt(field(t.descriptorSize+4*inlineProgram), address-symbol.Start) >= 0
 	if file < 0 || line < 0 || inlined {

@@ -10,6 +10,7 @@ import (
 	"io"
 	"iter"
 	"slices"
+	"sync"
 )
 
 // Limits on what a file may make ktrace read.
@@ -33,10 +34,13 @@ type headers struct {
 	segments []elf.Prog64
 	sections []elf.Section64
 	names    []byte
+
+	stubSections func() []*elf.Section64
 }
 
 func readHeaders(reader io.ReaderAt, size int64) (*headers, error) {
 	h := &headers{reader: reader, size: uint64(size)}
+	h.stubSections = sync.OnceValue(h.findStubSections)
 	ident, err := h.read(0, elf.EI_NIDENT, elf.EI_NIDENT)
 	if err != nil || !bytes.HasPrefix(ident, []byte(elf.ELFMAG)) || elf.Data(ident[elf.EI_DATA]) != elf.ELFDATA2LSB {
 		return nil, ErrNotELF

@@ -17,23 +17,66 @@ type Place struct {
 // Places returns the line at an address, and then each line that it was inlined
 // into. After an error, the file goes on without its DWARF.
 func (f *File) Places(address uint64) (places []Place, err error) {
-	f.mu.Lock()
-	defer f.mu.Unlock()
-	if f.dwarfErr == nil {
-		var d *debugInfo
-		if d, err = f.loadDWARF(); err == nil {
-			places, err = d.place(address)
+	err = f.withUnitAt(address, func(d *debugInfo, u *unit) error {
+		if err := d.parse(u); err != nil {
+			return err
 		}
-		if errors.Is(err, ErrNoDWARF) {
-			err = nil
-		} else if err != nil {
-			f.dropDWARF(err)
-		}
-	}
+		places = d.placeIn(u, address)
+		return nil
+	})
 	if places == nil && f.goTable() != nil {
 		places = f.goTable().place(address)
 	}
 	return places, err
+}
+
+// LineStarts returns, in order, the addresses in a function at which the line table has a row.
+func (f *File) LineStarts(function Symbol) (starts []uint64) {
+	if table := f.goTable(); table != nil && f.IsGoFunction(function) {
+		return table.lineStarts(function)
+	}
+	_ = f.withUnitAt(function.Start, func(d *debugInfo, u *unit) error { // a damaged table is as none
+		if err := d.parseLines(u); err != nil {
+			return err
+		}
+		first := sort.Search(len(u.rows), func(i int) bool { return u.rows[i].address >= function.Start })
+		for _, row := range u.rows[first:] {
+			if row.address-function.Start >= function.Size {
+				break
+			}
+			if row.line != 0 {
+				starts = append(starts, row.address)
+			}
+		}
+		return nil
+	})
+	return starts
+}
+
+// withUnitAt calls read, under the watchdog, with the compilation unit that holds an address, if there is one.
+func (f *File) withUnitAt(address uint64, read func(*debugInfo, *unit) error) error {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	if f.dwarfErr != nil {
+		return nil
+	}
+	d, err := f.loadDWARF()
+	if errors.Is(err, ErrNoDWARF) {
+		return nil
+	}
+	if err == nil && !d.indexed {
+		d.indexed = true
+		err = d.memory.guard(d.index)
+	}
+	if err == nil {
+		if u := d.unitAt(address); u != nil {
+			err = d.memory.guard(func() error { return read(d, u) })
+		}
+	}
+	if err != nil {
+		f.dropDWARF(err)
+	}
+	return err
 }
 
 type unitSpan struct {
@@ -62,27 +105,13 @@ func (d *debugInfo) index() error {
 	return nil
 }
 
-// place returns the line at an address, and then each line that it was inlined into.
-func (d *debugInfo) place(address uint64) (places []Place, err error) {
+func (d *debugInfo) unitAt(address uint64) *unit {
 	const overlaps = 8
-	if !d.indexed {
-		d.indexed = true
-		if err := d.memory.guard(d.index); err != nil {
-			return nil, err
-		}
-	}
 	end := sort.Search(len(d.spans), func(i int) bool { return d.spans[i].start > address })
 	for _, span := range slices.Backward(d.spans[max(end-overlaps, 0):end]) {
 		if address < span.end {
-			err = d.memory.guard(func() error {
-				if err := d.parse(span.unit); err != nil {
-					return err
-				}
-				places = d.placeIn(span.unit, address)
-				return nil
-			})
-			break
+			return span.unit
 		}
 	}
-	return places, err
+	return nil
 }

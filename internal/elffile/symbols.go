@@ -5,6 +5,7 @@ import (
 	"cmp"
 	"debug/elf"
 	"fmt"
+	"iter"
 	"slices"
 	"sort"
 	"strings"
@@ -137,6 +138,22 @@ func (f *File) Exports(prefixes ...string) map[string]Symbol {
 		}
 	}
 	return exports
+}
+
+// DynamicFunctions yields the functions that the file offers to others, each version of a name by itself.
+func (f *File) DynamicFunctions() iter.Seq[Symbol] {
+	return func(yield func(Symbol) bool) {
+		raw, names, _ := f.headers.tableAndStrings(elf.SHT_DYNSYM) // a damaged table has none
+		text := string(names)
+		for s, rest, ok := f.headers.nextSymbol(raw); ok; s, rest, ok = f.headers.nextSymbol(rest) {
+			symbol := Symbol{Start: s.Value, Size: s.Size, Type: elf.ST_TYPE(s.Info)}
+			if length := len(cString(names, s.Name)); s.Shndx != 0 && length > 0 && symbol.IsFunction() {
+				if symbol.Name = text[s.Name:][:length]; !yield(symbol) {
+					return
+				}
+			}
+		}
+	}
 }
 
 // symbolTable is an ELF symbol table, sorted by address.

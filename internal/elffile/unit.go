@@ -11,10 +11,10 @@ import (
 
 // unit is the lines and inlined calls of one compilation unit.
 type unit struct {
-	offset dwarf.Offset
-	parsed bool
-	files  []string
-	rows   []lineRow
+	offset             dwarf.Offset
+	hasLines, hasCalls bool
+	files              []string
+	rows               []lineRow
 	// calls is sorted by start, and then from the outermost in.
 	calls []inlinedCall
 }
@@ -37,8 +37,24 @@ type inlinedCall struct {
 // maxParsed bounds the parsed units of one file. Past it they are parsed anew.
 const maxParsed = 64 << 20
 
+// parse reads a unit's lines and its inlined calls.
 func (d *debugInfo) parse(u *unit) error {
-	if u.parsed {
+	if err := d.parseLines(u); err != nil || u.hasCalls {
+		return err
+	}
+	u.hasCalls = true
+	reader := d.data.Reader()
+	reader.Seek(u.offset)
+	root, err := reader.Next()
+	if err == nil && root != nil && root.Children {
+		err = u.readCalls(d.data, reader)
+	}
+	d.parsed += 40 * len(u.calls)
+	return err
+}
+
+func (d *debugInfo) parseLines(u *unit) error {
+	if u.hasLines {
 		return nil
 	}
 	if d.parsed > maxParsed {
@@ -47,17 +63,15 @@ func (d *debugInfo) parse(u *unit) error {
 		}
 		d.parsed = 0
 	}
-	u.parsed = true
+	u.hasLines = true
 	reader := d.data.Reader()
 	reader.Seek(u.offset)
 	root, err := reader.Next()
 	if err != nil || root == nil {
 		return err
 	}
-	if err = u.readLines(d.data, root); err == nil && root.Children {
-		err = u.readCalls(d.data, reader)
-	}
-	d.parsed += 16*len(u.rows) + 40*len(u.calls)
+	err = u.readLines(d.data, root)
+	d.parsed += 16 * len(u.rows)
 	for _, name := range u.files {
 		d.parsed += 16 + len(name)
 	}

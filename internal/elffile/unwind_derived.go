@@ -2,6 +2,7 @@ package elffile
 
 import (
 	"bytes"
+	"debug/elf"
 	"slices"
 
 	"golang.org/x/arch/x86/x86asm"
@@ -73,15 +74,25 @@ func (f *File) hasRowsFrom(address uint64) bool {
 // deriveSigreturn finds by its bytes the code that signal handlers return to, in musl and in arm64's vDSO.
 func (u *UnwindInfo) deriveSigreturn() {
 	const largestLibc = 2 << 20
-	call := []byte("\x48\xc7\xc0\x0f\x00\x00\x00\x0f\x05") // mov $15, %rax; syscall
-	if u.arch == cfi.ARM64 {
-		call = []byte("\x68\x11\x80\xd2\x01\x00\x00\xd4") // mov x8, #139; svc #0
-	}
+	call := u.file.sigreturnCode()
 	if segments := u.file.CodeSegments(); len(segments) > 0 && segments[0].Size <= largestLibc {
 		if at := bytes.Index(u.file.headers.bytesAt(segments[0].Address, segments[0].Size), call); at > 0 {
 			u.derived = append(u.derived, sigreturnRanges(segments[0].Address+uint64(at), uint64(len(call)))...)
 		}
 	}
+}
+
+func (f *File) sigreturnCode() []byte {
+	if f.Machine() == elf.EM_AARCH64 {
+		return []byte("\x68\x11\x80\xd2\x01\x00\x00\xd4") // mov x8, #139; svc #0
+	}
+	return []byte("\x48\xc7\xc0\x0f\x00\x00\x00\x0f\x05") // mov $15, %rax; syscall
+}
+
+// IsSigreturn reports whether the code at an address is what signal handlers return to. Unwinders know it by its bytes.
+func (f *File) IsSigreturn(address uint64) bool {
+	code := f.sigreturnCode()
+	return bytes.Equal(f.Read(address, uint64(len(code))), code)
 }
 
 // sigreturnRanges adds the byte before the code, by which a return address is looked up, and the

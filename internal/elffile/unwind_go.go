@@ -8,13 +8,12 @@ import (
 
 // addRows gives rows to Go's functions, by the runtime's own table of how far each instruction has moved the stack pointer.
 func (t *goTable) addRows(b *cfi.Builder, arch *cfi.Arch) {
-	const depthProgram = 16 // in _func
 	const topFrame, writesSP = 1, 2
 	budget := 2 * cfi.MaxRows // functions can share a program
 	for i := 0; i < t.count && budget > 0; i++ {
 		function, descriptor := t.function(i)
 		flags := uint32At(t.descriptors, descriptor+t.descriptorSize-4) >> 8
-		program := uint32At(t.descriptors, descriptor+depthProgram)
+		program := uint32At(t.descriptors, descriptor+goDepthProgram)
 		kind := cfi.Call
 		switch name := function.Name; {
 		case strings.HasPrefix(name, "runtime.sigreturn"):

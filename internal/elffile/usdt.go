@@ -1,8 +1,11 @@
 package elffile
 
 import (
+	"debug/elf"
 	"errors"
 	"fmt"
+	"os"
+	"slices"
 	"strings"
 
 	"github.com/ktrace/ktrace/internal/cursor"
@@ -73,4 +76,14 @@ func splitOperands(text string) (operands []string) {
 		}
 	}
 	return operands
+}
+
+// SharesPageWithRelro reports whether writable data is in a page of the file that is also mapped as RELRO, as lld lays it out.
+func (f *File) SharesPageWithRelro(address uint64) bool {
+	page := uint64(os.Getpagesize())
+	own := f.headers.segment(address, elf.PF_W)
+	return own != nil && slices.ContainsFunc(f.headers.segments, func(p elf.Prog64) bool {
+		writable := elf.ProgType(p.Type) == elf.PT_LOAD && elf.ProgFlag(p.Flags)&elf.PF_W != 0
+		return writable && p.Vaddr < own.Vaddr && (p.Off+p.Filesz-1)/page >= (own.Off+address-own.Vaddr)/page
+	})
 }

@@ -7,35 +7,15 @@ import (
 	"strings"
 
 	"golang.org/x/arch/x86/x86asm"
+
+	"github.com/ktrace/ktrace/internal/instructions"
 )
-
-// importTable names the GOT's slots. The name is empty for a function chosen at load time (IFUNC).
-type importTable struct {
-	slots map[uint64]uint32
-	names []byte
-}
-
-func (f *File) readImports() importTable {
-	symbols, names, _ := f.headers.tableAndStrings(elf.SHT_DYNSYM)
-	table := importTable{map[uint64]uint32{}, names}
-	for _, section := range []string{".rela.plt", ".rela.dyn"} {
-		for r := range f.headers.relocations(section) {
-			switch elf.R_X86_64(elf.R_TYPE64(r.Info)) {
-			case elf.R_X86_64_JMP_SLOT, elf.R_X86_64_GLOB_DAT, elf.R_X86_64_IRELATIVE:
-				table.slots[r.Off] = uint32At(symbols, uint64(elf.R_SYM64(r.Info))*elf.Sym64Size)
-			}
-		}
-	}
-	f.hold(32*len(table.slots) + len(names))
-	return table
-}
 
 func (f *File) isAMD64() bool { return f.headers.machine == elf.EM_X86_64 && f.headers.wide }
 
 const (
-	longestInstruction = 15
+	longestInstruction = instructions.MaxLength
 	longestFunction    = 64 << 10
-	endbr64, endbr32   = "\xf3\x0f\x1e\xfa", "\xf3\x0f\x1e\xfb"
 )
 
 // Call decodes the call instruction at an address. The target of an indirect call is 0.
@@ -62,58 +42,19 @@ func (f *File) IsOutermost(address uint64) bool {
 	return bytes.Contains(before, []byte(clearBP)) && (bytes.Contains(before, []byte(popTwo)) || strings.Contains(function.Name, "clone"))
 }
 
-// Stub returns the name of the function that the PLT stub at an address leads to.
-func (f *File) Stub(address uint64) (name string, ok bool) {
-	code := f.headers.bytesAt(address, longestInstruction)
-	jump := bytes.TrimPrefix(bytes.TrimPrefix(code, []byte(endbr64)), []byte{0xf2})
-	if !f.isAMD64() || len(jump) < 6 || jump[0] != 0xff || jump[1] != 0x25 {
-		return "", false
-	}
-	return f.importAt(address + uint64(len(code)-len(jump)) + 6 + uint64(int32(le.Uint32(jump[2:]))))
-}
-
-func (f *File) importAt(slot uint64) (string, bool) {
-	table := f.imports()
-	name, ok := table.slots[slot]
-	return string(cString(table.names, name)), ok
-}
-
-// pltAt returns the section of stubs that holds an address, or nil.
-func (h *headers) pltAt(address uint64) *elf.Section64 {
-	for _, name := range []string{".plt", ".plt.sec", ".plt.got"} {
-		if s := h.section(name); s != nil && address-s.Addr < s.Size {
-			return s
-		}
-	}
-	return nil
-}
-
-// stubSymbol names an address in the PLT.
-func (f *File) stubSymbol(address uint64) (Symbol, bool) {
-	s := f.headers.pltAt(address)
-	if s == nil {
-		return Symbol{}, false
-	}
-	size := max(s.Entsize, 8)
-	start := address - (address-s.Addr)%size
-	if name, _ := f.Stub(start); name != "" {
-		return Symbol{Name: name + "@plt", Start: start, Size: size}, true
-	}
-	return Symbol{}, false
-}
-
-// decode returns an instruction of length 0 for what it does not know.
+// decode returns an instruction of length 0 for bytes that are none, and one with only a length for what x86asm does not know.
 func decode(code []byte) x86asm.Inst { return decodeIn(code, 64) }
 
 func decodeIn(code []byte, bits int) x86asm.Inst {
-	if bytes.HasPrefix(code, []byte(endbr64)) || bytes.HasPrefix(code, []byte(endbr32)) {
-		return x86asm.Inst{Op: x86asm.NOP, Len: len(endbr64)}
-	}
-	instruction, err := x86asm.Decode(code, bits)
-	if err != nil || instruction.Op == 0 {
+	fields, ok := instructions.ParseX86(code, bits == 64)
+	if !ok {
 		return x86asm.Inst{}
 	}
-	return instruction
+	// x86asm takes some instructions for longer or shorter ones.
+	if instruction, err := x86asm.Decode(code, bits); err == nil && instruction.Len == fields.Len {
+		return instruction
+	}
+	return x86asm.Inst{Len: fields.Len}
 }
 
 // Exits returns where a function jumps to outside itself: its tail calls, and
@@ -123,23 +64,15 @@ func (f *File) Exits(function Symbol) (addresses []uint64, imports []string) {
 		return nil, nil
 	}
 	code := f.headers.bytesAt(function.Start, min(function.Size, longestFunction))
-	for done := 0; done < len(code); {
-		instruction := decode(code[done:])
-		done += max(instruction.Len, 1)
-		if instruction.Op == x86asm.CALL {
-			continue
-		}
-		next := function.Start + uint64(done)
-		switch operand := instruction.Args[0].(type) {
-		case x86asm.Rel:
-			if target := next + uint64(operand); target-function.Start >= function.Size {
-				addresses = append(addresses, target)
+	for i := range instructions.AMD64.Sweep(code, function.Start) {
+		switch i.Kind {
+		case instructions.Jump, instructions.Conditional:
+			if i.Target-function.Start >= function.Size {
+				addresses = append(addresses, i.Target)
 			}
-		case x86asm.Mem:
-			if instruction.Op == x86asm.JMP && operand.Base == x86asm.RIP {
-				if name, ok := f.importAt(next + uint64(int32(operand.Disp))); ok {
-					imports = append(imports, name)
-				}
+		case instructions.IndirectJump:
+			if imported, ok := f.ImportAt(i.Operand); ok {
+				imports = append(imports, imported.Name)
 			}
 		}
 	}

@@ -41,6 +41,9 @@ func resolveSettings(manifest *object.Manifest, options Options) (s *settings, e
 	if s.config, err = object.ResolveConfig(manifest.Config, options.Getenv); err != nil {
 		return nil, err
 	}
+	if s.config.KernelUretprobe && !options.Unsafe {
+		return nil, errors.New("kernel_uretprobe replaces return addresses, which ends some programs: allow that with --unsafe")
+	}
 	s.config.Mechanism = cmp.Or(options.Mechanism, s.config.Mechanism)
 	s.config.PrintMapsOnExit = s.config.PrintMapsOnExit && options.Trials == ""
 	if err := host.CheckPrivileges(); err != nil {

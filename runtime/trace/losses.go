@@ -24,6 +24,9 @@ const (
 	cpuUnsampled    object.CounterKind = "cpu_unsampled"
 	speculationFull object.CounterKind = "speculation_full"
 	symbolsLost     object.CounterKind = "symbols_lost"
+	returnUnseen    object.CounterKind = "return_unseen"
+	callForgotten   object.CounterKind = "call_forgotten"
+	probesStripped  object.CounterKind = "probes_stripped"
 	cgroupEarly     object.CounterKind = "cgroup_early"
 	cgroupUnplaced  object.CounterKind = "cgroup_unplaced"
 )
@@ -51,7 +54,19 @@ var wordings = map[object.CounterKind]wording{
 	},
 	object.ReturnTooDeep: {
 		"{n} return{s} {were} missed, because the kernel follows only 64 uretprobes in a thread at a time",
-		"that limit holds only for a function whose return instructions ktrace cannot all find; -v lists those",
+		"that limit holds only with kernel_uretprobe; -v lists the functions",
+	},
+	returnUnseen: {
+		"{n} call{s} had no return that {subject} could see",
+		"they ended in code that ktrace cannot follow, by an exception, or not yet; probe the function that it jumps to, or its caller",
+	},
+	callForgotten: {
+		"{n} call{s} {were} forgotten by {subject}, because too many were under way, so their returns may be missing",
+		"probe fewer functions or processes",
+	},
+	probesStripped: {
+		"the probes in programs were off for a moment {n} time{s}, after a process ran a set-user-ID program, and missed any calls meanwhile",
+		"the kernel takes them off then; trace without -p and --follow to miss none",
 	},
 	object.MapFull: {
 		"{n} update{s} of {subject} {were} dropped, because the map was full",
@@ -143,6 +158,7 @@ func (l *losses) list() []*event.Loss {
 	}
 	l.faults.addLosses(&list, l.manifest)
 	l.probes.addMisses(&list)
+	l.probes.addUnseen(&list, l.maps.globals.exited())
 	for _, s := range l.probes.sites {
 		list.add(intervalBehind, s.skipped.Load(), "", s.Name)
 		if s.Kind.Traits().Shape == probe.Sample {

@@ -60,7 +60,11 @@ func findProbes(s *settings, childPID int) (*probes, error) {
 	}
 	options := attach.Options{
 		Finder: s.Finder, Config: s.config, Parameters: s.Parameters, Named: s.Named, Unsafe: s.Unsafe, Filter: s.ProbeFilter,
-		PID: s.PID, Child: childPID, Follow: s.Follow, Warn: s.warn, Log: s.Log, Progress: s.Progress, Status: s.Status, Trials: s.Trials,
+		PIDs: s.PIDs, Child: childPID, Follow: s.Follow, InCgroups: !s.selector().IsEmpty(),
+		Warn: s.warn, Log: s.Log, Progress: s.Progress, Status: s.Status, Trials: s.Trials,
+	}
+	if s.PID != 0 {
+		options.PIDs = []int{s.PID}
 	}
 	if len(s.Command) > 0 {
 		options.Command = s.Command[0]
@@ -157,5 +161,18 @@ func (p *probes) addMisses(list *lossList) {
 	for i, miss := range p.last {
 		list.add(probeMissed, miss.Missed-min(p.first[i].Missed, miss.Missed), "", miss.Probe)
 		list.add(probeSkipped, miss.Skipped-p.first[i].Skipped, "", miss.Probe)
+	}
+}
+
+// addUnseen counts what the probes in programs have missed.
+func (p *probes) addUnseen(list *lossList, stopped bool) {
+	list.add(probesStripped, p.attached.Gaps(), "", "")
+	unseen, _ := p.attached.UnseenReturns(stopped) // it fails only once the maps are closed
+	for _, u := range unseen {
+		kind := returnUnseen
+		if u.Forgotten {
+			kind = callForgotten
+		}
+		list.add(kind, u.Count, "", u.Site.Name)
 	}
 }

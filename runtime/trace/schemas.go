@@ -43,7 +43,7 @@ func (s *schemas) pair(schema *event.Schema, site *runSite) {
 	call, _ := calls.Classify(site.Name)
 	exit := s.ends[callEnd{call, calls.Return}]
 	schema.Unpaired = site.Copy && site.Inside || s.ends[callEnd{call, calls.Entry}] == nil || exit == nil
-	schema.NoTailCalls = exit != nil && exit.Exits != nil && !exit.Exits.Shared
+	schema.NoTailCalls = exit != nil && exit.Exits != nil && !exit.Exits.Shared && !exit.Exits.Incomplete
 }
 
 // A boundRecord is one statement's record at one site.

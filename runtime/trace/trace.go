@@ -23,6 +23,7 @@ import (
 	"github.com/ktrace/ktrace/bpf/diag"
 	"github.com/ktrace/ktrace/bpf/object"
 	"github.com/ktrace/ktrace/runtime/event"
+	"github.com/ktrace/ktrace/runtime/internal/child"
 	"github.com/ktrace/ktrace/runtime/internal/names"
 )
 
@@ -101,6 +102,16 @@ func (t *Tracer) ReadMap(name string) (*event.Map, error) {
 		return nil, &diag.Message{Text: "the script has no map " + name, Hint: diag.Suggest(name, slices.Values(names), 3)}
 	}
 	return t.maps.current(index)
+}
+
+// CommandPatience is how long Close lets the command clean up before it kills it.
+const CommandPatience = child.Patience
+
+// EndCommand asks the command to end, if Run has not, and waits until it has. If ctx is done first it kills the command,
+// and reports that. Call it when Run has returned, to wait for another time than Close would.
+func (t *Tracer) EndCommand(ctx context.Context) (killed bool) {
+	command := t.controller.target.child
+	return command != nil && command.Terminate(ctx)
 }
 
 // Close detaches the probes, ends the command and frees everything. Call it when Run has returned.

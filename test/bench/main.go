@@ -11,6 +11,8 @@ import (
 	"os"
 	"slices"
 	"strings"
+
+	"github.com/ktrace/ktrace/test/internal/private"
 )
 
 func main() {
@@ -33,6 +35,9 @@ func run() error {
 	}
 	if os.Geteuid() != 0 {
 		return errors.New("tracing needs root; run make bench, which uses sudo")
+	}
+	if err := private.Enter(); err != nil {
+		return err
 	}
 	dir, err := os.MkdirTemp("", "ktrace-bench")
 	if err != nil {

@@ -23,7 +23,7 @@ enum {
 	KT_HOLE_REGISTER_0 = 16,
 };
 
-enum { KT_HAS_ARGUMENT_STEPS = 1, KT_HAS_VALUE_STEPS = 2, KT_HAS_GOROUTINE = 4 };
+enum { KT_HAS_ARGUMENT_STEPS = 1, KT_HAS_VALUE_STEPS = 2, KT_HAS_GOROUTINE = 4, KT_COUNTS_CALLS = 8 };
 #define KT_USER_FLAGS KT_HOLE(KT_HOLE_USER_FLAGS)
 
 // KT_FIELD is a load from the context, whose offset and width the runtime sets.

@@ -78,3 +78,20 @@ int kt_on_fork(u64 *args)
 		__sync_fetch_and_and(word, ~(1ULL << child % 64));
 	return 0;
 }
+
+enum { KT_HOLE_PERF_CONTEXT = 63 };
+
+struct {
+	int (*type)[KT_RINGBUF];
+	int (*max_entries)[1 << 16];
+} kt_stripped SEC(".maps");
+
+// The kernel takes a process's perf events, and so its inherited uprobes, when it runs a set-user-ID program.
+SEC("raw_tp/sched_process_exec")
+int kt_on_exec(u64 *args)
+{
+	u32 pid = kt_pid();
+	if (kt_state == KT_LIVE && kt_is_followed(pid) && !kt_peek(bpf_get_current_task() + KT_HOLE(KT_HOLE_PERF_CONTEXT)))
+		kt_ringbuf_output(&kt_stripped, &pid, sizeof(pid), 0);
+	return 0;
+}

@@ -6,7 +6,6 @@
 // once with interrupts off. So this reads the process's maple tree without a lock,
 // believes a result only if the area itself agrees, and otherwise tries again.
 
-KT_HELPER(130, long, kt_ringbuf_output, void *ring, void *data, u64 size, u64 flags);
 
 KT_CONSTANT kt_offsetof__mm_struct__mm_mt__ma_root, kt_offsetof__mm_struct__context__vdso, kt_offsetof__mm_struct__exe_file;
 KT_CONSTANT kt_offsetof__mm_struct__start_code, kt_offsetof__mm_struct__end_code, kt_offsetof__mm_struct__mm_users, kt_offsetof__mm_struct__task_size;

@@ -10,11 +10,29 @@ struct kt_user_call {
 	struct kt_area area;
 	u64 ip, return_address;
 	u64 stack[2]; // a goroutine's bounds
+	// counted is set if it is among its site's open calls, and departed once it has jumped to code that is not known.
+	u32 counted, departed;
 };
 
 // Calls that never return are pushed out by later ones.
 KT_MAP(kt_calls, KT_LRU_HASH, struct kt_call_key, struct kt_user_call, 16384, 0);
 static const struct kt_user_call kt_blank_call;
+
+// Where a return fires only if its entry was kept, each site counts the calls whose return has not fired:
+// those that are open, and those whose place in the stack a later call has taken.
+struct kt_unreturned {
+	u64 open, abandoned;
+};
+KT_MAP(kt_unreturned, KT_ARRAY, u32, struct kt_unreturned, 1, KT_MMAPABLE);
+
+KT_INLINE void kt_tally(u32 site, s64 open, u64 abandoned)
+{
+	struct kt_unreturned *calls = bpf_map_lookup_elem(&kt_unreturned, &site);
+	if (calls && open)
+		__sync_fetch_and_add(&calls->open, open);
+	if (calls && abandoned)
+		__sync_fetch_and_add(&calls->abandoned, abandoned);
+}
 
 KT_INLINE struct kt_user_call *kt_find_call(void *ctx, u64 stack[2])
 {
@@ -27,13 +45,21 @@ SEC("kprobe/kt_save_call") int kt_save_call(void *ctx)
 {
 	struct kt_call_key key;
 	u64 stack[2] = {};
-	if (kt_follow && !kt_is_followed(kt_pid()))
+	if (kt_state == KT_EXITED || (kt_follow && !kt_is_followed(kt_pid())))
 		return 0;
 	kt_identify_call(ctx, false, &key, stack);
+	struct kt_user_call *call;
+	bool counted = KT_USER_FLAGS & KT_COUNTS_CALLS && kt_wanted();
+	if (counted) {
+		call = bpf_map_lookup_elem(&kt_calls, &key);
+		bool replaces = call && call->counted;
+		kt_tally(key.site, !replaces, replaces);
+	}
 	bpf_map_update_elem(&kt_calls, &key, &kt_blank_call, 0);
-	struct kt_user_call *call = bpf_map_lookup_elem(&kt_calls, &key);
+	call = bpf_map_lookup_elem(&kt_calls, &key);
 	if (!call)
 		return 0;
+	call->counted = counted;
 	call->ip = KT_FIELD(ctx, KT_HOLE_IP);
 	call->return_address = KT_ARG(ctx, 0, KT_HOLE_RETURN_ADDRESS);
 	call->stack[0] = stack[0];
@@ -49,14 +75,33 @@ SEC("kprobe/kt_is_own_return") int kt_is_own_return(void *ctx)
 {
 	u64 stack[2];
 	const struct kt_user_call *call = kt_find_call(ctx, stack);
-	return call && (!(KT_CONTEXT & KT_AT_EXIT) || call->return_address == KT_ARG(ctx, 0, KT_HOLE_RETURN_ADDRESS));
+	if (!call || !(KT_CONTEXT & KT_AT_EXIT))
+		return !!call;
+	return !call->departed && call->return_address == KT_ARG(ctx, 0, KT_HOLE_RETURN_ADDRESS);
+}
+
+// kt_depart keeps a later call of another function, from the same place, from being taken for the rest of this one.
+SEC("kprobe/kt_depart") int kt_depart(void *ctx)
+{
+	u64 stack[2];
+	struct kt_user_call *call = kt_find_call(ctx, stack);
+	if (call)
+		call->departed = 1;
+	return 0;
 }
 
 SEC("kprobe/kt_drop_call") int kt_drop_call(void *ctx)
 {
 	struct kt_call_key key;
 	u64 stack[2];
+	if (kt_state == KT_EXITED)
+		return 0;
 	kt_identify_call(ctx, true, &key, stack);
+	if (KT_USER_FLAGS & KT_COUNTS_CALLS) {
+		const struct kt_user_call *call = bpf_map_lookup_elem(&kt_calls, &key);
+		if (call && call->counted)
+			kt_tally(key.site, -1, 0);
+	}
 	bpf_map_delete_elem(&kt_calls, &key);
 	return 0;
 }

@@ -17,6 +17,7 @@ import (
 // Used for safe lookups in a Collection or CollectionSpec.
 const (
 	biolatencyProgKtEnd5           = "kt_end_5"
+	biolatencyProgKtOnExec         = "kt_on_exec"
 	biolatencyProgKtOnFork         = "kt_on_fork"
 	biolatencyProgKtRawtracepoint1 = "kt_rawtracepoint_1"
 	biolatencyProgKtRawtracepoint2 = "kt_rawtracepoint_2"
@@ -67,6 +68,7 @@ type biolatencySpecs struct {
 // It can be passed ebpf.CollectionSpec.Assign.
 type biolatencyProgramSpecs struct {
 	KtEnd5           *ebpf.ProgramSpec `ebpf:"kt_end_5"`
+	KtOnExec         *ebpf.ProgramSpec `ebpf:"kt_on_exec"`
 	KtOnFork         *ebpf.ProgramSpec `ebpf:"kt_on_fork"`
 	KtRawtracepoint1 *ebpf.ProgramSpec `ebpf:"kt_rawtracepoint_1"`
 	KtRawtracepoint2 *ebpf.ProgramSpec `ebpf:"kt_rawtracepoint_2"`
@@ -123,6 +125,7 @@ type biolatencyVariables struct {
 // It can be passed to loadBiolatencyObjects or ebpf.CollectionSpec.LoadAndAssign.
 type biolatencyPrograms struct {
 	KtEnd5           *ebpf.Program `ebpf:"kt_end_5"`
+	KtOnExec         *ebpf.Program `ebpf:"kt_on_exec"`
 	KtOnFork         *ebpf.Program `ebpf:"kt_on_fork"`
 	KtRawtracepoint1 *ebpf.Program `ebpf:"kt_rawtracepoint_1"`
 	KtRawtracepoint2 *ebpf.Program `ebpf:"kt_rawtracepoint_2"`
@@ -133,6 +136,7 @@ type biolatencyPrograms struct {
 func (p *biolatencyPrograms) Close() error {
 	return _BiolatencyClose(
 		p.KtEnd5,
+		p.KtOnExec,
 		p.KtOnFork,
 		p.KtRawtracepoint1,
 		p.KtRawtracepoint2,
@@ -155,4 +159,4 @@ func _BiolatencyClose(closers ...io.Closer) error {
 //go:embed biolatency_bpfel.o
 var _BiolatencyBytes []byte
 
-// SHA-256 of the generated C, then the object: ba54de682c8755277385c01c1aba1f2dc1f71e5b8b44910f8dcfe24bc33440e4
+// SHA-256 of the generated C, then the object: 5a6fdec43a51dbeadab4efad135c73cb0008916ee3ae6f5aa567270cf1be51f5

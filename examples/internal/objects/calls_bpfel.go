@@ -18,6 +18,7 @@ import (
 const (
 	callsProgKtBegin1      = "kt_begin_1"
 	callsProgKtCheckDepth  = "kt_check_depth"
+	callsProgKtDepart      = "kt_depart"
 	callsProgKtDropCall    = "kt_drop_call"
 	callsProgKtEnd10       = "kt_end_10"
 	callsProgKtIsOwnReturn = "kt_is_own_return"
@@ -25,6 +26,7 @@ const (
 	callsProgKtKprobe4     = "kt_kprobe_4"
 	callsProgKtKretprobe6  = "kt_kretprobe_6"
 	callsProgKtKretprobe8  = "kt_kretprobe_8"
+	callsProgKtOnExec      = "kt_on_exec"
 	callsProgKtOnFork      = "kt_on_fork"
 	callsProgKtSaveCall    = "kt_save_call"
 	callsProgKtUprobe3     = "kt_uprobe_3"
@@ -77,6 +79,7 @@ type callsSpecs struct {
 type callsProgramSpecs struct {
 	KtBegin1      *ebpf.ProgramSpec `ebpf:"kt_begin_1"`
 	KtCheckDepth  *ebpf.ProgramSpec `ebpf:"kt_check_depth"`
+	KtDepart      *ebpf.ProgramSpec `ebpf:"kt_depart"`
 	KtDropCall    *ebpf.ProgramSpec `ebpf:"kt_drop_call"`
 	KtEnd10       *ebpf.ProgramSpec `ebpf:"kt_end_10"`
 	KtIsOwnReturn *ebpf.ProgramSpec `ebpf:"kt_is_own_return"`
@@ -84,6 +87,7 @@ type callsProgramSpecs struct {
 	KtKprobe4     *ebpf.ProgramSpec `ebpf:"kt_kprobe_4"`
 	KtKretprobe6  *ebpf.ProgramSpec `ebpf:"kt_kretprobe_6"`
 	KtKretprobe8  *ebpf.ProgramSpec `ebpf:"kt_kretprobe_8"`
+	KtOnExec      *ebpf.ProgramSpec `ebpf:"kt_on_exec"`
 	KtOnFork      *ebpf.ProgramSpec `ebpf:"kt_on_fork"`
 	KtSaveCall    *ebpf.ProgramSpec `ebpf:"kt_save_call"`
 	KtUprobe3     *ebpf.ProgramSpec `ebpf:"kt_uprobe_3"`
@@ -142,6 +146,7 @@ type callsVariables struct {
 type callsPrograms struct {
 	KtBegin1      *ebpf.Program `ebpf:"kt_begin_1"`
 	KtCheckDepth  *ebpf.Program `ebpf:"kt_check_depth"`
+	KtDepart      *ebpf.Program `ebpf:"kt_depart"`
 	KtDropCall    *ebpf.Program `ebpf:"kt_drop_call"`
 	KtEnd10       *ebpf.Program `ebpf:"kt_end_10"`
 	KtIsOwnReturn *ebpf.Program `ebpf:"kt_is_own_return"`
@@ -149,6 +154,7 @@ type callsPrograms struct {
 	KtKprobe4     *ebpf.Program `ebpf:"kt_kprobe_4"`
 	KtKretprobe6  *ebpf.Program `ebpf:"kt_kretprobe_6"`
 	KtKretprobe8  *ebpf.Program `ebpf:"kt_kretprobe_8"`
+	KtOnExec      *ebpf.Program `ebpf:"kt_on_exec"`
 	KtOnFork      *ebpf.Program `ebpf:"kt_on_fork"`
 	KtSaveCall    *ebpf.Program `ebpf:"kt_save_call"`
 	KtUprobe3     *ebpf.Program `ebpf:"kt_uprobe_3"`
@@ -161,6 +167,7 @@ func (p *callsPrograms) Close() error {
 	return _CallsClose(
 		p.KtBegin1,
 		p.KtCheckDepth,
+		p.KtDepart,
 		p.KtDropCall,
 		p.KtEnd10,
 		p.KtIsOwnReturn,
@@ -168,6 +175,7 @@ func (p *callsPrograms) Close() error {
 		p.KtKprobe4,
 		p.KtKretprobe6,
 		p.KtKretprobe8,
+		p.KtOnExec,
 		p.KtOnFork,
 		p.KtSaveCall,
 		p.KtUprobe3,
@@ -191,4 +199,4 @@ func _CallsClose(closers ...io.Closer) error {
 //go:embed calls_bpfel.o
 var _CallsBytes []byte
 
-// SHA-256 of the generated C, then the object: 301a3e6e8d91058e71b9788218f5464870481536ccb215425611ff81400ee20f
+// SHA-256 of the generated C, then the object: 7c7d98d12188c7daa06ebabc336b169200cc6d6bdd7b66d967e7a26c6e1590ba

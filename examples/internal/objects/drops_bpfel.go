@@ -16,6 +16,7 @@ import (
 //
 // Used for safe lookups in a Collection or CollectionSpec.
 const (
+	dropsProgKtOnExec      = "kt_on_exec"
 	dropsProgKtOnFork      = "kt_on_fork"
 	dropsProgKtTracepoint1 = "kt_tracepoint_1"
 )
@@ -62,6 +63,7 @@ type dropsSpecs struct {
 //
 // It can be passed ebpf.CollectionSpec.Assign.
 type dropsProgramSpecs struct {
+	KtOnExec      *ebpf.ProgramSpec `ebpf:"kt_on_exec"`
 	KtOnFork      *ebpf.ProgramSpec `ebpf:"kt_on_fork"`
 	KtTracepoint1 *ebpf.ProgramSpec `ebpf:"kt_tracepoint_1"`
 }
@@ -114,12 +116,14 @@ type dropsVariables struct {
 //
 // It can be passed to loadDropsObjects or ebpf.CollectionSpec.LoadAndAssign.
 type dropsPrograms struct {
+	KtOnExec      *ebpf.Program `ebpf:"kt_on_exec"`
 	KtOnFork      *ebpf.Program `ebpf:"kt_on_fork"`
 	KtTracepoint1 *ebpf.Program `ebpf:"kt_tracepoint_1"`
 }
 
 func (p *dropsPrograms) Close() error {
 	return _DropsClose(
+		p.KtOnExec,
 		p.KtOnFork,
 		p.KtTracepoint1,
 	)
@@ -139,4 +143,4 @@ func _DropsClose(closers ...io.Closer) error {
 //go:embed drops_bpfel.o
 var _DropsBytes []byte
 
-// SHA-256 of the generated C, then the object: 8ab1f4a6607630f25345fc36652251edbf3f0bc89878ea4265d4836aea09747e
+// SHA-256 of the generated C, then the object: a583011c8b5d3be9e48d999058cc703844a382a774a15e9ea36df840d030671c

@@ -21,6 +21,7 @@ const (
 	erroriginProgKtEnd6        = "kt_end_6"
 	erroriginProgKtKprobe3     = "kt_kprobe_3"
 	erroriginProgKtKretprobe4  = "kt_kretprobe_4"
+	erroriginProgKtOnExec      = "kt_on_exec"
 	erroriginProgKtOnFork      = "kt_on_fork"
 	erroriginProgKtSaveEntry   = "kt_save_entry"
 	erroriginProgKtTracepoint2 = "kt_tracepoint_2"
@@ -74,6 +75,7 @@ type erroriginProgramSpecs struct {
 	KtEnd6        *ebpf.ProgramSpec `ebpf:"kt_end_6"`
 	KtKprobe3     *ebpf.ProgramSpec `ebpf:"kt_kprobe_3"`
 	KtKretprobe4  *ebpf.ProgramSpec `ebpf:"kt_kretprobe_4"`
+	KtOnExec      *ebpf.ProgramSpec `ebpf:"kt_on_exec"`
 	KtOnFork      *ebpf.ProgramSpec `ebpf:"kt_on_fork"`
 	KtSaveEntry   *ebpf.ProgramSpec `ebpf:"kt_save_entry"`
 	KtTracepoint2 *ebpf.ProgramSpec `ebpf:"kt_tracepoint_2"`
@@ -133,6 +135,7 @@ type erroriginPrograms struct {
 	KtEnd6        *ebpf.Program `ebpf:"kt_end_6"`
 	KtKprobe3     *ebpf.Program `ebpf:"kt_kprobe_3"`
 	KtKretprobe4  *ebpf.Program `ebpf:"kt_kretprobe_4"`
+	KtOnExec      *ebpf.Program `ebpf:"kt_on_exec"`
 	KtOnFork      *ebpf.Program `ebpf:"kt_on_fork"`
 	KtSaveEntry   *ebpf.Program `ebpf:"kt_save_entry"`
 	KtTracepoint2 *ebpf.Program `ebpf:"kt_tracepoint_2"`
@@ -146,6 +149,7 @@ func (p *erroriginPrograms) Close() error {
 		p.KtEnd6,
 		p.KtKprobe3,
 		p.KtKretprobe4,
+		p.KtOnExec,
 		p.KtOnFork,
 		p.KtSaveEntry,
 		p.KtTracepoint2,
@@ -167,4 +171,4 @@ func _ErroriginClose(closers ...io.Closer) error {
 //go:embed errorigin_bpfel.o
 var _ErroriginBytes []byte
 
-// SHA-256 of the generated C, then the object: 4a2df281685ce68910fd7bf3e509028caabdb9d7f38307f0344202e5531f106d
+// SHA-256 of the generated C, then the object: 763aa64f327186bf8706d294f34c9fb938c74f6ace50d12c38866d3ebbba3f75

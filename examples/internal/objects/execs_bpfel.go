@@ -17,6 +17,7 @@ import (
 // Used for safe lookups in a Collection or CollectionSpec.
 const (
 	execsProgKtEnd4        = "kt_end_4"
+	execsProgKtOnExec      = "kt_on_exec"
 	execsProgKtOnFork      = "kt_on_fork"
 	execsProgKtTracepoint1 = "kt_tracepoint_1"
 	execsProgKtTracepoint2 = "kt_tracepoint_2"
@@ -66,6 +67,7 @@ type execsSpecs struct {
 // It can be passed ebpf.CollectionSpec.Assign.
 type execsProgramSpecs struct {
 	KtEnd4        *ebpf.ProgramSpec `ebpf:"kt_end_4"`
+	KtOnExec      *ebpf.ProgramSpec `ebpf:"kt_on_exec"`
 	KtOnFork      *ebpf.ProgramSpec `ebpf:"kt_on_fork"`
 	KtTracepoint1 *ebpf.ProgramSpec `ebpf:"kt_tracepoint_1"`
 	KtTracepoint2 *ebpf.ProgramSpec `ebpf:"kt_tracepoint_2"`
@@ -121,6 +123,7 @@ type execsVariables struct {
 // It can be passed to loadExecsObjects or ebpf.CollectionSpec.LoadAndAssign.
 type execsPrograms struct {
 	KtEnd4        *ebpf.Program `ebpf:"kt_end_4"`
+	KtOnExec      *ebpf.Program `ebpf:"kt_on_exec"`
 	KtOnFork      *ebpf.Program `ebpf:"kt_on_fork"`
 	KtTracepoint1 *ebpf.Program `ebpf:"kt_tracepoint_1"`
 	KtTracepoint2 *ebpf.Program `ebpf:"kt_tracepoint_2"`
@@ -130,6 +133,7 @@ type execsPrograms struct {
 func (p *execsPrograms) Close() error {
 	return _ExecsClose(
 		p.KtEnd4,
+		p.KtOnExec,
 		p.KtOnFork,
 		p.KtTracepoint1,
 		p.KtTracepoint2,
@@ -151,4 +155,4 @@ func _ExecsClose(closers ...io.Closer) error {
 //go:embed execs_bpfel.o
 var _ExecsBytes []byte
 
-// SHA-256 of the generated C, then the object: b02e9c312f42ff95d4b0feb1b84aaeca3672ac449d30880fec95632335db6617
+// SHA-256 of the generated C, then the object: af9d6d11fa8e47afda9275f02d17b630bf09d9c5777cafb3e5fa532c9b9f63e3

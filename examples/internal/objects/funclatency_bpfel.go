@@ -18,11 +18,13 @@ import (
 const (
 	funclatencyProgKtBegin1      = "kt_begin_1"
 	funclatencyProgKtCheckDepth  = "kt_check_depth"
+	funclatencyProgKtDepart      = "kt_depart"
 	funclatencyProgKtDropCall    = "kt_drop_call"
 	funclatencyProgKtEnd6        = "kt_end_6"
 	funclatencyProgKtIsOwnReturn = "kt_is_own_return"
 	funclatencyProgKtKprobe2     = "kt_kprobe_2"
 	funclatencyProgKtKretprobe3  = "kt_kretprobe_3"
+	funclatencyProgKtOnExec      = "kt_on_exec"
 	funclatencyProgKtOnFork      = "kt_on_fork"
 	funclatencyProgKtSaveCall    = "kt_save_call"
 	funclatencyProgKtUprobe4     = "kt_uprobe_4"
@@ -73,11 +75,13 @@ type funclatencySpecs struct {
 type funclatencyProgramSpecs struct {
 	KtBegin1      *ebpf.ProgramSpec `ebpf:"kt_begin_1"`
 	KtCheckDepth  *ebpf.ProgramSpec `ebpf:"kt_check_depth"`
+	KtDepart      *ebpf.ProgramSpec `ebpf:"kt_depart"`
 	KtDropCall    *ebpf.ProgramSpec `ebpf:"kt_drop_call"`
 	KtEnd6        *ebpf.ProgramSpec `ebpf:"kt_end_6"`
 	KtIsOwnReturn *ebpf.ProgramSpec `ebpf:"kt_is_own_return"`
 	KtKprobe2     *ebpf.ProgramSpec `ebpf:"kt_kprobe_2"`
 	KtKretprobe3  *ebpf.ProgramSpec `ebpf:"kt_kretprobe_3"`
+	KtOnExec      *ebpf.ProgramSpec `ebpf:"kt_on_exec"`
 	KtOnFork      *ebpf.ProgramSpec `ebpf:"kt_on_fork"`
 	KtSaveCall    *ebpf.ProgramSpec `ebpf:"kt_save_call"`
 	KtUprobe4     *ebpf.ProgramSpec `ebpf:"kt_uprobe_4"`
@@ -134,11 +138,13 @@ type funclatencyVariables struct {
 type funclatencyPrograms struct {
 	KtBegin1      *ebpf.Program `ebpf:"kt_begin_1"`
 	KtCheckDepth  *ebpf.Program `ebpf:"kt_check_depth"`
+	KtDepart      *ebpf.Program `ebpf:"kt_depart"`
 	KtDropCall    *ebpf.Program `ebpf:"kt_drop_call"`
 	KtEnd6        *ebpf.Program `ebpf:"kt_end_6"`
 	KtIsOwnReturn *ebpf.Program `ebpf:"kt_is_own_return"`
 	KtKprobe2     *ebpf.Program `ebpf:"kt_kprobe_2"`
 	KtKretprobe3  *ebpf.Program `ebpf:"kt_kretprobe_3"`
+	KtOnExec      *ebpf.Program `ebpf:"kt_on_exec"`
 	KtOnFork      *ebpf.Program `ebpf:"kt_on_fork"`
 	KtSaveCall    *ebpf.Program `ebpf:"kt_save_call"`
 	KtUprobe4     *ebpf.Program `ebpf:"kt_uprobe_4"`
@@ -149,11 +155,13 @@ func (p *funclatencyPrograms) Close() error {
 	return _FunclatencyClose(
 		p.KtBegin1,
 		p.KtCheckDepth,
+		p.KtDepart,
 		p.KtDropCall,
 		p.KtEnd6,
 		p.KtIsOwnReturn,
 		p.KtKprobe2,
 		p.KtKretprobe3,
+		p.KtOnExec,
 		p.KtOnFork,
 		p.KtSaveCall,
 		p.KtUprobe4,
@@ -175,4 +183,4 @@ func _FunclatencyClose(closers ...io.Closer) error {
 //go:embed funclatency_bpfel.o
 var _FunclatencyBytes []byte
 
-// SHA-256 of the generated C, then the object: ab1545d6e0a76b33cabf65b266412440a00785e77d2f46941e963872662c6d61
+// SHA-256 of the generated C, then the object: 48445defba6fb7365b23ee32c144070ed6e081071ab6baa73a021844c21f8b50

@@ -17,6 +17,7 @@ import (
 // Used for safe lookups in a Collection or CollectionSpec.
 const (
 	offcpuProgKtEnd3           = "kt_end_3"
+	offcpuProgKtOnExec         = "kt_on_exec"
 	offcpuProgKtOnFork         = "kt_on_fork"
 	offcpuProgKtRawtracepoint1 = "kt_rawtracepoint_1"
 	offcpuProgKtRawtracepoint2 = "kt_rawtracepoint_2"
@@ -65,6 +66,7 @@ type offcpuSpecs struct {
 // It can be passed ebpf.CollectionSpec.Assign.
 type offcpuProgramSpecs struct {
 	KtEnd3           *ebpf.ProgramSpec `ebpf:"kt_end_3"`
+	KtOnExec         *ebpf.ProgramSpec `ebpf:"kt_on_exec"`
 	KtOnFork         *ebpf.ProgramSpec `ebpf:"kt_on_fork"`
 	KtRawtracepoint1 *ebpf.ProgramSpec `ebpf:"kt_rawtracepoint_1"`
 	KtRawtracepoint2 *ebpf.ProgramSpec `ebpf:"kt_rawtracepoint_2"`
@@ -119,6 +121,7 @@ type offcpuVariables struct {
 // It can be passed to loadOffcpuObjects or ebpf.CollectionSpec.LoadAndAssign.
 type offcpuPrograms struct {
 	KtEnd3           *ebpf.Program `ebpf:"kt_end_3"`
+	KtOnExec         *ebpf.Program `ebpf:"kt_on_exec"`
 	KtOnFork         *ebpf.Program `ebpf:"kt_on_fork"`
 	KtRawtracepoint1 *ebpf.Program `ebpf:"kt_rawtracepoint_1"`
 	KtRawtracepoint2 *ebpf.Program `ebpf:"kt_rawtracepoint_2"`
@@ -127,6 +130,7 @@ type offcpuPrograms struct {
 func (p *offcpuPrograms) Close() error {
 	return _OffcpuClose(
 		p.KtEnd3,
+		p.KtOnExec,
 		p.KtOnFork,
 		p.KtRawtracepoint1,
 		p.KtRawtracepoint2,
@@ -147,4 +151,4 @@ func _OffcpuClose(closers ...io.Closer) error {
 //go:embed offcpu_bpfel.o
 var _OffcpuBytes []byte
 
-// SHA-256 of the generated C, then the object: f62652abcd226954ef2b105a13128f4ac5f002afbf96d25bc0e837b4b0f77fff
+// SHA-256 of the generated C, then the object: 0556e688a16f3b9d2517d1d868d5f1d95b491ca7343b68aee22ab2d045a676a5

@@ -17,6 +17,7 @@ import (
 // Used for safe lookups in a Collection or CollectionSpec.
 const (
 	opensProgKtEnd5           = "kt_end_5"
+	opensProgKtOnExec         = "kt_on_exec"
 	opensProgKtOnFork         = "kt_on_fork"
 	opensProgKtRawtracepoint4 = "kt_rawtracepoint_4"
 	opensProgKtTracepoint1    = "kt_tracepoint_1"
@@ -67,6 +68,7 @@ type opensSpecs struct {
 // It can be passed ebpf.CollectionSpec.Assign.
 type opensProgramSpecs struct {
 	KtEnd5           *ebpf.ProgramSpec `ebpf:"kt_end_5"`
+	KtOnExec         *ebpf.ProgramSpec `ebpf:"kt_on_exec"`
 	KtOnFork         *ebpf.ProgramSpec `ebpf:"kt_on_fork"`
 	KtRawtracepoint4 *ebpf.ProgramSpec `ebpf:"kt_rawtracepoint_4"`
 	KtTracepoint1    *ebpf.ProgramSpec `ebpf:"kt_tracepoint_1"`
@@ -123,6 +125,7 @@ type opensVariables struct {
 // It can be passed to loadOpensObjects or ebpf.CollectionSpec.LoadAndAssign.
 type opensPrograms struct {
 	KtEnd5           *ebpf.Program `ebpf:"kt_end_5"`
+	KtOnExec         *ebpf.Program `ebpf:"kt_on_exec"`
 	KtOnFork         *ebpf.Program `ebpf:"kt_on_fork"`
 	KtRawtracepoint4 *ebpf.Program `ebpf:"kt_rawtracepoint_4"`
 	KtTracepoint1    *ebpf.Program `ebpf:"kt_tracepoint_1"`
@@ -133,6 +136,7 @@ type opensPrograms struct {
 func (p *opensPrograms) Close() error {
 	return _OpensClose(
 		p.KtEnd5,
+		p.KtOnExec,
 		p.KtOnFork,
 		p.KtRawtracepoint4,
 		p.KtTracepoint1,
@@ -155,4 +159,4 @@ func _OpensClose(closers ...io.Closer) error {
 //go:embed opens_bpfel.o
 var _OpensBytes []byte
 
-// SHA-256 of the generated C, then the object: 35c17e140e2880e26ec688ec8dd6cc94fab8214488431f4381c9ce9a800b7e76
+// SHA-256 of the generated C, then the object: b0c44c919542a171d2ca96f2f2e85fb52218198c8aa99140e7b81ba5dc0df57b

@@ -17,6 +17,7 @@ import (
 // Used for safe lookups in a Collection or CollectionSpec.
 const (
 	profileProgKtBegin1   = "kt_begin_1"
+	profileProgKtOnExec   = "kt_on_exec"
 	profileProgKtOnFork   = "kt_on_fork"
 	profileProgKtProfile2 = "kt_profile_2"
 )
@@ -64,6 +65,7 @@ type profileSpecs struct {
 // It can be passed ebpf.CollectionSpec.Assign.
 type profileProgramSpecs struct {
 	KtBegin1   *ebpf.ProgramSpec `ebpf:"kt_begin_1"`
+	KtOnExec   *ebpf.ProgramSpec `ebpf:"kt_on_exec"`
 	KtOnFork   *ebpf.ProgramSpec `ebpf:"kt_on_fork"`
 	KtProfile2 *ebpf.ProgramSpec `ebpf:"kt_profile_2"`
 }
@@ -117,6 +119,7 @@ type profileVariables struct {
 // It can be passed to loadProfileObjects or ebpf.CollectionSpec.LoadAndAssign.
 type profilePrograms struct {
 	KtBegin1   *ebpf.Program `ebpf:"kt_begin_1"`
+	KtOnExec   *ebpf.Program `ebpf:"kt_on_exec"`
 	KtOnFork   *ebpf.Program `ebpf:"kt_on_fork"`
 	KtProfile2 *ebpf.Program `ebpf:"kt_profile_2"`
 }
@@ -124,6 +127,7 @@ type profilePrograms struct {
 func (p *profilePrograms) Close() error {
 	return _ProfileClose(
 		p.KtBegin1,
+		p.KtOnExec,
 		p.KtOnFork,
 		p.KtProfile2,
 	)
@@ -143,4 +147,4 @@ func _ProfileClose(closers ...io.Closer) error {
 //go:embed profile_bpfel.o
 var _ProfileBytes []byte
 
-// SHA-256 of the generated C, then the object: c7c87632ce810d5f248b8890b7f787ba6e220e91dc03b59cbd6cdc974143140b
+// SHA-256 of the generated C, then the object: 088484866d1fc5e3d8dce1ffd69c2a64aee028e84d9b976c2e50421b9179a4ff

@@ -17,6 +17,7 @@ import (
 // Used for safe lookups in a Collection or CollectionSpec.
 const (
 	runqlatProgKtEnd5           = "kt_end_5"
+	runqlatProgKtOnExec         = "kt_on_exec"
 	runqlatProgKtOnFork         = "kt_on_fork"
 	runqlatProgKtRawtracepoint1 = "kt_rawtracepoint_1"
 	runqlatProgKtRawtracepoint2 = "kt_rawtracepoint_2"
@@ -67,6 +68,7 @@ type runqlatSpecs struct {
 // It can be passed ebpf.CollectionSpec.Assign.
 type runqlatProgramSpecs struct {
 	KtEnd5           *ebpf.ProgramSpec `ebpf:"kt_end_5"`
+	KtOnExec         *ebpf.ProgramSpec `ebpf:"kt_on_exec"`
 	KtOnFork         *ebpf.ProgramSpec `ebpf:"kt_on_fork"`
 	KtRawtracepoint1 *ebpf.ProgramSpec `ebpf:"kt_rawtracepoint_1"`
 	KtRawtracepoint2 *ebpf.ProgramSpec `ebpf:"kt_rawtracepoint_2"`
@@ -123,6 +125,7 @@ type runqlatVariables struct {
 // It can be passed to loadRunqlatObjects or ebpf.CollectionSpec.LoadAndAssign.
 type runqlatPrograms struct {
 	KtEnd5           *ebpf.Program `ebpf:"kt_end_5"`
+	KtOnExec         *ebpf.Program `ebpf:"kt_on_exec"`
 	KtOnFork         *ebpf.Program `ebpf:"kt_on_fork"`
 	KtRawtracepoint1 *ebpf.Program `ebpf:"kt_rawtracepoint_1"`
 	KtRawtracepoint2 *ebpf.Program `ebpf:"kt_rawtracepoint_2"`
@@ -133,6 +136,7 @@ type runqlatPrograms struct {
 func (p *runqlatPrograms) Close() error {
 	return _RunqlatClose(
 		p.KtEnd5,
+		p.KtOnExec,
 		p.KtOnFork,
 		p.KtRawtracepoint1,
 		p.KtRawtracepoint2,
@@ -155,4 +159,4 @@ func _RunqlatClose(closers ...io.Closer) error {
 //go:embed runqlat_bpfel.o
 var _RunqlatBytes []byte
 
-// SHA-256 of the generated C, then the object: 78a8792cd23741d51c80b1f6f0b81ff2f5a1ea92f992a81519bfb92e72252a09
+// SHA-256 of the generated C, then the object: b160565e29438963eb0459ef3886a7b3f73522893248ccc187e9174ec7163a98

@@ -18,6 +18,7 @@ import (
 const (
 	straceProgKtBegin1         = "kt_begin_1"
 	straceProgKtEnd7           = "kt_end_7"
+	straceProgKtOnExec         = "kt_on_exec"
 	straceProgKtOnFork         = "kt_on_fork"
 	straceProgKtRawtracepoint4 = "kt_rawtracepoint_4"
 	straceProgKtRawtracepoint6 = "kt_rawtracepoint_6"
@@ -70,6 +71,7 @@ type straceSpecs struct {
 type straceProgramSpecs struct {
 	KtBegin1         *ebpf.ProgramSpec `ebpf:"kt_begin_1"`
 	KtEnd7           *ebpf.ProgramSpec `ebpf:"kt_end_7"`
+	KtOnExec         *ebpf.ProgramSpec `ebpf:"kt_on_exec"`
 	KtOnFork         *ebpf.ProgramSpec `ebpf:"kt_on_fork"`
 	KtRawtracepoint4 *ebpf.ProgramSpec `ebpf:"kt_rawtracepoint_4"`
 	KtRawtracepoint6 *ebpf.ProgramSpec `ebpf:"kt_rawtracepoint_6"`
@@ -128,6 +130,7 @@ type straceVariables struct {
 type stracePrograms struct {
 	KtBegin1         *ebpf.Program `ebpf:"kt_begin_1"`
 	KtEnd7           *ebpf.Program `ebpf:"kt_end_7"`
+	KtOnExec         *ebpf.Program `ebpf:"kt_on_exec"`
 	KtOnFork         *ebpf.Program `ebpf:"kt_on_fork"`
 	KtRawtracepoint4 *ebpf.Program `ebpf:"kt_rawtracepoint_4"`
 	KtRawtracepoint6 *ebpf.Program `ebpf:"kt_rawtracepoint_6"`
@@ -140,6 +143,7 @@ func (p *stracePrograms) Close() error {
 	return _StraceClose(
 		p.KtBegin1,
 		p.KtEnd7,
+		p.KtOnExec,
 		p.KtOnFork,
 		p.KtRawtracepoint4,
 		p.KtRawtracepoint6,
@@ -163,4 +167,4 @@ func _StraceClose(closers ...io.Closer) error {
 //go:embed strace_bpfel.o
 var _StraceBytes []byte
 
-// SHA-256 of the generated C, then the object: 830d85ff9d46a73505fca1b3a2721601bcb64529797b61954728785c18be29d5
+// SHA-256 of the generated C, then the object: 0b541c0e1d554f3b74727d43da79ee39a729a1eac0ac4dc7dd82ec0317398eb3

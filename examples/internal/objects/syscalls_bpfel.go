@@ -17,6 +17,7 @@ import (
 // Used for safe lookups in a Collection or CollectionSpec.
 const (
 	syscallsProgKtEnd4        = "kt_end_4"
+	syscallsProgKtOnExec      = "kt_on_exec"
 	syscallsProgKtOnFork      = "kt_on_fork"
 	syscallsProgKtTracepoint1 = "kt_tracepoint_1"
 	syscallsProgKtTracepoint2 = "kt_tracepoint_2"
@@ -66,6 +67,7 @@ type syscallsSpecs struct {
 // It can be passed ebpf.CollectionSpec.Assign.
 type syscallsProgramSpecs struct {
 	KtEnd4        *ebpf.ProgramSpec `ebpf:"kt_end_4"`
+	KtOnExec      *ebpf.ProgramSpec `ebpf:"kt_on_exec"`
 	KtOnFork      *ebpf.ProgramSpec `ebpf:"kt_on_fork"`
 	KtTracepoint1 *ebpf.ProgramSpec `ebpf:"kt_tracepoint_1"`
 	KtTracepoint2 *ebpf.ProgramSpec `ebpf:"kt_tracepoint_2"`
@@ -121,6 +123,7 @@ type syscallsVariables struct {
 // It can be passed to loadSyscallsObjects or ebpf.CollectionSpec.LoadAndAssign.
 type syscallsPrograms struct {
 	KtEnd4        *ebpf.Program `ebpf:"kt_end_4"`
+	KtOnExec      *ebpf.Program `ebpf:"kt_on_exec"`
 	KtOnFork      *ebpf.Program `ebpf:"kt_on_fork"`
 	KtTracepoint1 *ebpf.Program `ebpf:"kt_tracepoint_1"`
 	KtTracepoint2 *ebpf.Program `ebpf:"kt_tracepoint_2"`
@@ -130,6 +133,7 @@ type syscallsPrograms struct {
 func (p *syscallsPrograms) Close() error {
 	return _SyscallsClose(
 		p.KtEnd4,
+		p.KtOnExec,
 		p.KtOnFork,
 		p.KtTracepoint1,
 		p.KtTracepoint2,
@@ -151,4 +155,4 @@ func _SyscallsClose(closers ...io.Closer) error {
 //go:embed syscalls_bpfel.o
 var _SyscallsBytes []byte
 
-// SHA-256 of the generated C, then the object: 0d8dd5303353010cb9787b6cc5d432a4304d8ebde64c7e60c4acbec1e8fb0528
+// SHA-256 of the generated C, then the object: e63af71ef4ec4d1671574ca3a10babbe307144efcac4b42b176d6dc1efa6daf1

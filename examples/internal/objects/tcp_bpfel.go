@@ -17,6 +17,7 @@ import (
 // Used for safe lookups in a Collection or CollectionSpec.
 const (
 	tcpProgKtEnd5        = "kt_end_5"
+	tcpProgKtOnExec      = "kt_on_exec"
 	tcpProgKtOnFork      = "kt_on_fork"
 	tcpProgKtTracepoint1 = "kt_tracepoint_1"
 	tcpProgKtTracepoint2 = "kt_tracepoint_2"
@@ -67,6 +68,7 @@ type tcpSpecs struct {
 // It can be passed ebpf.CollectionSpec.Assign.
 type tcpProgramSpecs struct {
 	KtEnd5        *ebpf.ProgramSpec `ebpf:"kt_end_5"`
+	KtOnExec      *ebpf.ProgramSpec `ebpf:"kt_on_exec"`
 	KtOnFork      *ebpf.ProgramSpec `ebpf:"kt_on_fork"`
 	KtTracepoint1 *ebpf.ProgramSpec `ebpf:"kt_tracepoint_1"`
 	KtTracepoint2 *ebpf.ProgramSpec `ebpf:"kt_tracepoint_2"`
@@ -123,6 +125,7 @@ type tcpVariables struct {
 // It can be passed to loadTcpObjects or ebpf.CollectionSpec.LoadAndAssign.
 type tcpPrograms struct {
 	KtEnd5        *ebpf.Program `ebpf:"kt_end_5"`
+	KtOnExec      *ebpf.Program `ebpf:"kt_on_exec"`
 	KtOnFork      *ebpf.Program `ebpf:"kt_on_fork"`
 	KtTracepoint1 *ebpf.Program `ebpf:"kt_tracepoint_1"`
 	KtTracepoint2 *ebpf.Program `ebpf:"kt_tracepoint_2"`
@@ -133,6 +136,7 @@ type tcpPrograms struct {
 func (p *tcpPrograms) Close() error {
 	return _TcpClose(
 		p.KtEnd5,
+		p.KtOnExec,
 		p.KtOnFork,
 		p.KtTracepoint1,
 		p.KtTracepoint2,
@@ -155,4 +159,4 @@ func _TcpClose(closers ...io.Closer) error {
 //go:embed tcp_bpfel.o
 var _TcpBytes []byte
 
-// SHA-256 of the generated C, then the object: 28b58988f46fef02ffcd14689211f416e4e2615ccc6cacbaa3a774d6b0f11b77
+// SHA-256 of the generated C, then the object: 3b85c6a650ebce8238515079dea71cb993fae6edd97595c4d3e906edce8b9f24

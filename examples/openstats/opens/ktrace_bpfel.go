@@ -16,6 +16,7 @@ import (
 //
 // Used for safe lookups in a Collection or CollectionSpec.
 const (
+	ktraceProgKtOnExec      = "kt_on_exec"
 	ktraceProgKtOnFork      = "kt_on_fork"
 	ktraceProgKtTracepoint1 = "kt_tracepoint_1"
 	ktraceProgKtTracepoint2 = "kt_tracepoint_2"
@@ -63,6 +64,7 @@ type ktraceSpecs struct {
 //
 // It can be passed ebpf.CollectionSpec.Assign.
 type ktraceProgramSpecs struct {
+	KtOnExec      *ebpf.ProgramSpec `ebpf:"kt_on_exec"`
 	KtOnFork      *ebpf.ProgramSpec `ebpf:"kt_on_fork"`
 	KtTracepoint1 *ebpf.ProgramSpec `ebpf:"kt_tracepoint_1"`
 	KtTracepoint2 *ebpf.ProgramSpec `ebpf:"kt_tracepoint_2"`
@@ -116,6 +118,7 @@ type ktraceVariables struct {
 //
 // It can be passed to loadKtraceObjects or ebpf.CollectionSpec.LoadAndAssign.
 type ktracePrograms struct {
+	KtOnExec      *ebpf.Program `ebpf:"kt_on_exec"`
 	KtOnFork      *ebpf.Program `ebpf:"kt_on_fork"`
 	KtTracepoint1 *ebpf.Program `ebpf:"kt_tracepoint_1"`
 	KtTracepoint2 *ebpf.Program `ebpf:"kt_tracepoint_2"`
@@ -123,6 +126,7 @@ type ktracePrograms struct {
 
 func (p *ktracePrograms) Close() error {
 	return _KtraceClose(
+		p.KtOnExec,
 		p.KtOnFork,
 		p.KtTracepoint1,
 		p.KtTracepoint2,
@@ -143,4 +147,4 @@ func _KtraceClose(closers ...io.Closer) error {
 //go:embed ktrace_bpfel.o
 var _KtraceBytes []byte
 
-// SHA-256 of the generated C, then the object: 3314815d8cc15d39c436eb63ffbeeb46cc57979ef8f00144a42d7a23213c6c16
+// SHA-256 of the generated C, then the object: 52d02609197c172b42047bb5a0eb7b81fb2308620d4df8df8c436b7d745672ca

@@ -145,7 +145,7 @@ func (c *checker) result() *ir.Script {
 	script := &ir.Script{
 		Config: c.config, Programs: c.programs, Kernel: c.Finder.Kernel(),
 		Manifest: &object.Manifest{
-			Version: object.Version, Revision: object.Revision, Sources: c.Sources, Config: c.settings,
+			Version: object.Version, Sources: c.Sources, Config: c.settings,
 			Options: c.options, Assumptions: c.assumptions, Unsafe: slices.Compact(c.unsafe),
 		},
 	}

@@ -27,8 +27,6 @@ type abilities struct {
 	returnsKeepStack bool
 	// multiSeesThreads is set if uprobe.multi, given a process, fires in all its threads (6.10).
 	multiSeesThreads bool
-	// uprobesKnowFunction is set if a uretprobe can ask for its function's address (6.6).
-	uprobesKnowFunction bool
 	// trampolinesKeepWords is set if fentry gets the whole register of a narrow argument, as a kprobe does (6.6).
 	trampolinesKeepWords bool
 	// countsMissedReturns is set if a kprobe's link tells how often it was missed (6.7).
@@ -40,7 +38,7 @@ func readAbilities(kernel *ktypes.Kernel) abilities {
 	if _, has := kernel.Size("bpf_kprobe_multi_link"); !has {
 		a.kprobeMulti = errors.New("this kernel has no kprobe.multi, which needs Linux 5.18 (6.14 on arm64) and CONFIG_FPROBE=y")
 	}
-	if _, a.uprobesKnowFunction = kernel.Size("bpf_uprobe_multi_link"); !a.uprobesKnowFunction {
+	if _, has := kernel.Size("bpf_uprobe_multi_link"); !has {
 		a.uprobeMulti = errors.New("this kernel has no uprobe.multi, which needs Linux 6.6")
 	}
 	_, a.returnsKeepStack = kernel.Offset("fprobe", "rethook")

@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"io/fs"
 	"maps"
-	"os"
 	"runtime"
 	"slices"
 	"strings"
@@ -18,7 +17,6 @@ import (
 	"github.com/ktrace/ktrace/bpf/diag"
 	"github.com/ktrace/ktrace/bpf/object"
 	"github.com/ktrace/ktrace/bpf/probe"
-	"github.com/ktrace/ktrace/internal/proc"
 )
 
 // attempts holds, for each site, the mechanisms that it has yet to try.
@@ -31,8 +29,6 @@ func (plan *Plan) Attach(ctx context.Context, spec *ebpf.CollectionSpec, created
 	p := &Probes{Plan: plan, branchSample: branchSample, spec: spec, maps: created, holes: map[string][]int{}}
 	p.abilities = sync.OnceValue(func() abilities { return readAbilities(plan.options.Finder.Kernel()) })
 	p.syscallPeers = sync.OnceValue(p.countSyscallPeers)
-	p.runsAlone = sync.OnceValue(func() os.FileInfo { return programRunAlone(plan.options.PID) })
-	p.unbound.Store(plan.options.PID != 0 && !proc.Running(plan.options.PID))
 	p.layouts = sync.OnceValues(p.relocationTargets)
 	for name, program := range spec.Programs {
 		p.holes[name] = holesIn(program.Instructions)
@@ -51,6 +47,7 @@ func (p *Probes) attachAll(ctx context.Context) error {
 	for _, site := range p.Sites {
 		peers[site.Kind]++
 	}
+	p.chooseReach()
 	untried := attempts{}
 	for _, site := range p.Sites {
 		var err error
@@ -59,31 +56,48 @@ func (p *Probes) attachAll(ctx context.Context) error {
 		}
 	}
 	if p.options.Follow && p.spec.Programs[object.ProgramFork] != nil {
-		if err := p.attachFork(); err != nil {
+		if err := p.attachHelper(object.ProgramFork, "sched_process_fork"); err != nil {
 			return fmt.Errorf("cannot follow new processes: %w", bare(err))
 		}
 	}
-	for pending := slices.Clone(p.Sites); ; {
-		pending = slices.DeleteFunc(pending, func(site *Site) bool { return len(untried[site]) == 0 })
-		if len(pending) == 0 {
-			return p.settle()
-		}
-		if err := p.round(ctx, pending, untried); err != nil {
-			return err
+	// Of two uprobes on one instruction the later runs first. So an entry comes before a return, and a function's return before that of one that has jumped to it.
+	ordered := slices.Clone(p.Sites)
+	slices.SortStableFunc(ordered, func(a, b *Site) int { return b.tails() - a.tails() })
+	for phase := 2; phase >= 0; phase-- {
+		pending := slices.DeleteFunc(slices.Clone(ordered), func(site *Site) bool { return min(site.tails(), 2) != phase })
+		for {
+			if pending = slices.DeleteFunc(pending, func(site *Site) bool { return len(untried[site]) == 0 }); len(pending) == 0 {
+				break
+			}
+			if err := p.round(ctx, pending, untried); err != nil {
+				return err
+			}
 		}
 	}
+	if err := p.settle(); err != nil {
+		return err
+	}
+	return p.settleReach()
 }
 
-func (p *Probes) attachFork() error {
-	site := &Site{Site: &probe.Site{Name: "rawtracepoint:sched_process_fork", Kind: probe.RawTracepoint, Symbol: "sched_process_fork"}}
-	fork, err := p.partsFor(site, byRawTracepoint, []*object.Program{{Name: object.ProgramFork}}, false)
+// tails is 0 but for a return probe in a program, where it counts the function and those that it jumps to.
+func (s *Site) tails() int {
+	if s.Exits == nil {
+		return 0
+	}
+	return 1 + s.Exits.Tails
+}
+
+// attachHelper puts a program of the support code on a raw tracepoint.
+func (p *Probes) attachHelper(program, tracepoint string) (err error) {
+	site := &Site{Site: &probe.Site{Name: "rawtracepoint:" + tracepoint, Kind: probe.RawTracepoint, Symbol: tracepoint}, Programs: []*object.Program{{Name: program}}}
+	l, err := p.loadFor(site, byRawTracepoint)
 	if err != nil {
 		return err
 	}
-	l := &load{mechanism: byRawTracepoint}
 	p.loads = append(p.loads, l)
-	if l.program, err = p.load(l.mechanism, fork, []*Site{site}); err == nil {
-		l.holds, err = l.mechanism.attach(p, l.program, []*Site{site}, false)
+	if err = p.loadAll(l); err == nil {
+		l.holds, err = p.attachSites(l, l.wanted)
 	}
 	return err
 }
@@ -131,7 +145,7 @@ func (p *Probes) group(sites []*Site, untried attempts) (loads []*load) {
 			_ = p.fail([]*Site{site}, untried, err) // only the verifier's errors end the run
 			continue
 		}
-		key := fmt.Sprint(l.mechanism.name, site.Kind, site.Exits == nil, l.parts, l.saver)
+		key := fmt.Sprint(l.mechanism.name, site.Kind, site.Exits == nil, l.parts)
 		if known := shared[key]; known != nil && l.mechanism.cookies {
 			known.wanted = append(known.wanted, site)
 			continue
@@ -140,7 +154,7 @@ func (p *Probes) group(sites []*Site, untried attempts) (loads []*load) {
 	}
 	for _, l := range loads {
 		if len(l.wanted) == 1 {
-			for _, part := range slices.Concat(l.parts, l.saver) {
+			for _, part := range slices.Concat(l.parts[:]...) {
 				part.fillings[holeSite] = constant(p.facts(l.wanted[0]))
 			}
 		}
@@ -149,8 +163,10 @@ func (p *Probes) group(sites []*Site, untried attempts) (loads []*load) {
 }
 
 func (p *Probes) loadAll(l *load) (err error) {
-	if l.program, err = p.load(l.mechanism, l.parts, l.wanted); err == nil && l.saver != nil {
-		l.entryProgram, err = p.load(l.mechanism, l.saver, l.wanted)
+	for stage, parts := range l.parts {
+		if parts != nil && err == nil {
+			l.programs[stage], err = p.load(l.mechanism, parts, l.wanted)
+		}
 	}
 	return err
 }
@@ -175,7 +191,7 @@ func (p *Probes) attachBatch(ctx context.Context, l *load, sites []*Site, untrie
 	if err := ctx.Err(); err != nil {
 		return err
 	}
-	holds, entryHolds, err := p.attachSites(l, sites)
+	holds, err := p.attachSites(l, sites)
 	// A batch fails whole for one bad site, and does not say which.
 	if half := len(sites) / 2; err != nil && half > 0 && l.mechanism.filter == nil && !errors.Is(err, fs.ErrPermission) && !errors.Is(err, ebpf.ErrNotSupported) {
 		if err := p.attachBatch(ctx, l, sites[:half], untried); err != nil {
@@ -187,7 +203,8 @@ func (p *Probes) attachBatch(ctx context.Context, l *load, sites []*Site, untrie
 	}
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	l.sites, l.holds, l.entryHolds = append(l.sites, sites...), append(l.holds, holds...), append(l.entryHolds, entryHolds...)
+	l.sites = append(l.sites, sites...)
+	l.addHolds(holds)
 	for _, site := range sites {
 		untried[site], site.failure = nil, nil
 	}
@@ -195,21 +212,23 @@ func (p *Probes) attachBatch(ctx context.Context, l *load, sites []*Site, untrie
 	return nil
 }
 
-func (p *Probes) attachSites(l *load, sites []*Site) (holds, entryHolds []*hold, err error) {
-	if l.mechanism.attach == nil {
-		return nil, nil, nil
-	}
-	// Of two uprobes on one instruction the later runs first, and a function's first can be its return.
-	if holds, err = l.mechanism.attach(p, l.program, sites, sites[0].Kind.Traits().Returns); err != nil {
-		return nil, nil, err
-	}
-	if l.entryProgram != nil {
-		if entryHolds, err = l.mechanism.attach(p, l.entryProgram, sites, false); err != nil {
-			release(holds)
-			return nil, nil, err
+func (p *Probes) attachSites(l *load, sites []*Site) (holds [stageCount][]*hold, err error) {
+	for at, program := range l.programs {
+		if program == nil || l.mechanism.attach == nil {
+			continue
+		}
+		if holds[at], err = l.mechanism.attach(p, program, sites, stage(at)); err != nil {
+			release(slices.Concat(holds[:]...))
+			return [stageCount][]*hold{}, err
 		}
 	}
-	return holds, entryHolds, nil
+	return holds, nil
+}
+
+func (l *load) addHolds(holds [stageCount][]*hold) {
+	for at := range holds {
+		l.holds[at] = append(l.holds[at], holds[at]...)
+	}
 }
 
 // fail moves sites on to their next mechanism. A program that the verifier rejects under the last one ends the run.

@@ -4,10 +4,7 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
-	"slices"
 	"strings"
-
-	"github.com/cilium/ebpf/btf"
 
 	"github.com/ktrace/ktrace/bpf/object"
 	"github.com/ktrace/ktrace/bpf/probe"
@@ -18,48 +15,14 @@ func (p *Plan) fit(block *object.Block, site *probe.Site) (_ *probe.Site, progra
 	if site.Unsafe != "" && !p.options.Unsafe {
 		return site, nil, &refusal{reason: site.Unsafe, hint: "if you are sure of it, run with --unsafe"}
 	}
-	if p.manifest.Revision == 0 && site.Kind.Traits().User {
-		if site, err = forRevision0(site); err != nil {
-			return site, nil, err
-		}
-	}
-	if p.manifest.Revision == 0 && site.Target == probe.SyscallCategory && strings.HasPrefix(site.Symbol, "sys_exit_") {
-		site = withoutSavedArguments(site)
+	if p.options.Config.KernelUretprobe && site.Exits != nil && site.Exits.Open && !site.Exits.MovesStack {
+		plain := *site
+		plain.Exits, site = nil, &plain
 	}
 	if program, err = programFor(block, site); err == nil && site.Copy {
 		err = fitsCopy(program, site)
 	}
 	return site, program, err
-}
-
-// withoutSavedArguments leaves a system call's exit only the kernel's own record.
-func withoutSavedArguments(site *probe.Site) *probe.Site {
-	plain := *site
-	return plain.WithSignature(func() (*probe.Signature, error) {
-		signature, err := site.Signature()
-		if err != nil {
-			return nil, err
-		}
-		own := slices.DeleteFunc(slices.Clone(signature.Args.Members), func(m btf.Member) bool { return m.Offset.Bytes() >= probe.SyscallExitSize })
-		return &probe.Signature{Args: &btf.Struct{Size: probe.SyscallExitSize, Members: own}}, nil
-	})
-}
-
-// forRevision0 leaves a site only what an object without steps and exits can use.
-func forRevision0(site *probe.Site) (*probe.Site, error) {
-	const reason = "the script was compiled by an older ktrace; compile it again"
-	if site.Narrow || site.Go && site.Kind == probe.Uretprobe {
-		return site, errors.New(reason)
-	}
-	plain := *site
-	plain.Exits = nil
-	return plain.WithSignature(func() (*probe.Signature, error) {
-		signature, err := site.Signature()
-		if signature != nil {
-			signature = signature.WithoutSteps(reason)
-		}
-		return signature, err
-	}), nil
 }
 
 // fitsCopy says why a program would read something else in a copy of a function than in the function itself, if it would.

@@ -29,7 +29,8 @@ const (
 	holeTooDeep
 	holeSyscallExit
 	holeTagBits
-	holeRegister0 = 16
+	holeRegister0   = 16
+	holePerfContext = 63
 
 	// fieldBit marks a hole that stands for the load after it.
 	fieldBit = 1 << 31
@@ -67,8 +68,7 @@ type filler struct {
 	site    *Site
 	layout  layout
 	program *object.Program
-	// atEntry is set for a return probe's helper, which runs at the function's entry.
-	atEntry bool
+	stage   stage
 }
 
 func (f filler) fill(number int) (filling, error) {
@@ -131,6 +131,9 @@ func (f filler) reserved(number int) (filling, error) {
 		return f.returnAddress()
 	case holeTooDeep:
 		return constant(uint64(slices.IndexFunc(f.probes.manifest.Counters, func(c object.Counter) bool { return c.Kind == object.ReturnTooDeep }))), nil
+	case holePerfContext:
+		offset, _ := f.probes.options.Finder.Kernel().Offset("task_struct", "perf_event_ctxp") // every kernel that runs the program has it
+		return constant(uint64(offset)), nil
 	case holeUserBase:
 		return constant(f.userBase()), nil
 	case holeAreaRegisters:

@@ -2,7 +2,6 @@ package attach
 
 import (
 	"cmp"
-	"errors"
 	"fmt"
 	"slices"
 
@@ -15,6 +14,7 @@ const (
 	hasArgumentSteps = 1 << iota
 	hasValueSteps
 	hasGoroutine
+	countsCalls
 )
 
 func (f filler) userFlags() (flags uint64) {
@@ -28,10 +28,15 @@ func (f filler) userFlags() (flags uint64) {
 	if f.site.Go {
 		flags |= hasGoroutine
 	}
+	if f.site.pairsReturns() {
+		flags |= countsCalls
+	}
 	return flags
 }
 
-func (f filler) atExit() bool { return f.site.Exits != nil && !f.atEntry }
+func (f filler) atExit() bool {
+	return f.stage == atReturn && f.site.Exits != nil || f.stage == atDeparture
+}
 
 func (f filler) returnAddressSize() int {
 	if f.site.Narrow {
@@ -104,29 +109,22 @@ func (f filler) value(hole object.Hole) (filling, error) {
 const (
 	baseNone = iota
 	baseInstruction
-	baseFunction // for a uretprobe in an object of revision 0
 )
 
 func (f filler) userBase() uint64 {
 	if !f.site.Kind.Traits().User {
 		return baseNone
 	}
-	switch _, fixed, err := f.probes.options.Finder.UserFile(f.site.Site); {
-	case fixed || err != nil: // userSymbol reports the error
+	if _, fixed, err := f.probes.options.Finder.UserFile(f.site.Site); fixed || err != nil { // userSymbol reports the error
 		return baseNone
-	case f.site.Kind.Traits().Returns && f.probes.manifest.Revision == 0:
-		return baseFunction
 	}
 	return baseInstruction
 }
 
 func (f filler) userSymbol(name string) (filling, error) {
 	symbol, err := f.probes.options.Finder.UserSymbol(f.site.Site, name)
-	switch base := f.userBase(); {
-	case err != nil || base == baseNone:
+	if err != nil || f.userBase() == baseNone {
 		return constant(symbol.Address), err
-	case base == baseFunction && !f.probes.abilities().uprobesKnowFunction:
-		return filling{}, errors.New("before Linux 6.6 a uretprobe cannot tell where its file is loaded; call uaddr() in a uprobe")
 	}
 	return constant(symbol.Address - f.site.Address), nil
 }

@@ -17,7 +17,7 @@ var byIterator = &mechanism{
 		spec.AttachTo = site.Symbol
 		return nil
 	},
-	attach: func(_ *Probes, program *ebpf.Program, _ []*Site, _ bool) ([]*hold, error) {
+	attach: func(_ *Probes, program *ebpf.Program, _ []*Site, _ stage) ([]*hold, error) {
 		return holdLink(link.AttachIter(link.IterOptions{Program: program}))
 	},
 }

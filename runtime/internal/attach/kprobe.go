@@ -43,19 +43,19 @@ func qualifiedName(site *Site) string {
 	return site.Target + ":" + site.Symbol
 }
 
-func attachKprobe(p *Probes, program *ebpf.Program, sites []*Site, returns bool) (holds []*hold, err error) {
+func attachKprobe(p *Probes, program *ebpf.Program, sites []*Site, at stage) (holds []*hold, err error) {
 	site := sites[0]
 	attr := unix.PerfEventAttr{Ext2: site.Offset}
 	if attr.Type, err = kprobeSource(); err != nil {
 		return nil, err
 	}
-	if returns {
+	if at == atReturn {
 		attr.Config = returnBit
 	}
 	addresses := []uint64{site.Address}
 	if site.Address == 0 {
 		if !site.Homonyms {
-			if holds, err = p.holdProbe(program, site, attr, qualifiedName(site)); !errors.Is(err, unix.EADDRNOTAVAIL) {
+			if holds, err = p.holdProbe(program, site, attr, qualifiedName(site), everyProcess); !errors.Is(err, unix.EADDRNOTAVAIL) {
 				return holds, p.explainKprobe(site, err)
 			}
 		}
@@ -68,7 +68,7 @@ func attachKprobe(p *Probes, program *ebpf.Program, sites []*Site, returns bool)
 	for _, address := range addresses {
 		attr.Ext2 = address + site.Offset
 		var more []*hold
-		if more, err = p.holdProbe(program, site, attr, ""); err == nil {
+		if more, err = p.holdProbe(program, site, attr, "", everyProcess); err == nil {
 			holds = append(holds, more...)
 		} else if !errors.Is(err, unix.EINVAL) {
 			release(holds)
@@ -124,12 +124,12 @@ func (p *Probes) absentFunction(site *Site) error {
 	return absent
 }
 
-func attachKprobeMulti(p *Probes, program *ebpf.Program, sites []*Site, returns bool) ([]*hold, error) {
+func attachKprobeMulti(p *Probes, program *ebpf.Program, sites []*Site, at stage) ([]*hold, error) {
 	var options link.KprobeMultiOptions
 	for _, site := range sites {
 		options.Symbols, options.Cookies = append(options.Symbols, site.Symbol), append(options.Cookies, p.facts(site))
 	}
-	if returns {
+	if at == atReturn {
 		return holdLink(link.KretprobeMulti(program, options))
 	}
 	return holdLink(link.KprobeMulti(program, options))

@@ -17,6 +17,7 @@ const (
 	// If isOwnReturn gives 0, the programs after it do not run.
 	isOwnReturn = "kt_is_own_return"
 	checkDepth  = "kt_check_depth"
+	depart      = "kt_depart"
 
 	saveEntry = "kt_save_entry"
 	dropEntry = "kt_drop_entry"

@@ -43,8 +43,8 @@ type mechanism struct {
 	// filter, if set, makes the joined program pick its sites out of all that one attachment sees.
 	// What it returns beside the program is closed once that is loaded.
 	filter func(*Probes, []*Site, asm.Instructions) (asm.Instructions, io.Closer, error)
-	// attach is nil where ktrace runs the program itself. returns puts it on the functions' return.
-	attach func(p *Probes, program *ebpf.Program, sites []*Site, returns bool) ([]*hold, error)
+	// attach is nil where ktrace runs the program itself.
+	attach func(p *Probes, program *ebpf.Program, sites []*Site, at stage) ([]*hold, error)
 }
 
 var byKtrace = &mechanism{name: "ktrace itself", programType: ebpf.RawTracepoint}
@@ -208,8 +208,11 @@ func (p *Probes) trampolineObstacle(site *Site) error {
 }
 
 func (p *Probes) uprobeMechanisms(site *Site, _ int) ([]*mechanism, error) {
+	if p.reach.family != nil {
+		return []*mechanism{byInheritedUprobe}, nil
+	}
 	obstacle := p.abilities().uprobeMulti
-	if p.processOf(site) != 0 && !p.abilities().multiSeesThreads {
+	if p.processesOf(site)[0] != everyProcess && !p.abilities().multiSeesThreads {
 		obstacle = cmp.Or(obstacle, errors.New("on this kernel it sees only one thread of a process"))
 	}
 	switch forced := p.options.Config.Mechanism; {

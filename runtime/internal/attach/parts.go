@@ -8,50 +8,78 @@ import (
 	"github.com/ktrace/ktrace/bpf/probe"
 )
 
+// A stage is a point in a call at which a site runs a program. Only a return probe has several.
+type stage int
+
+// The stages, in the order of attaching. Of two uprobes on one instruction the later runs first, and a function's first can be its return.
+const (
+	atReturn stage = iota
+	atDeparture
+	atResumption
+	atEntry
+	stageCount
+)
+
 func (p *Probes) loadFor(site *Site, m *mechanism) (l *load, err error) {
 	l = &load{mechanism: m, wanted: []*Site{site}}
-	atEntry, programs := p.withHelpers(site, m)
-	if l.saver, err = p.partsFor(site, m, atEntry, true); err == nil {
-		l.parts, err = p.partsFor(site, m, programs, false)
-	}
-	return l, err
-}
-
-// withHelpers returns the programs that a return probe needs on its function's entry, and those for the site itself.
-func (p *Plan) withHelpers(site *Site, m *mechanism) (atEntry, programs []*object.Program) {
-	helper := func(name string) []*object.Program { return []*object.Program{{Name: name}} }
-	if site.Kind != probe.Uretprobe || p.manifest.Revision == 0 {
-		if m.layout == registers && site.needsEntryArgs() {
-			return helper(saveEntry), slices.Concat(site.Programs, helper(dropEntry))
+	for stage, programs := range site.programsAt(m) {
+		if l.parts[stage], err = p.partsFor(site, m, programs, stage); err != nil {
+			return nil, err
 		}
-		return nil, site.Programs
 	}
-	programs = site.Programs
-	if p.keepsCalls(site) {
-		atEntry, programs = helper(saveCall), slices.Concat(programs, helper(dropCall))
-	}
-	if p.skipsStrangeReturns(site) {
-		programs = slices.Concat(helper(isOwnReturn), programs)
-	}
-	if site.Exits == nil {
-		atEntry = append(atEntry, helper(checkDepth)...)
-	}
-	return atEntry, programs
+	return l, nil
 }
 
-// skipsStrangeReturns reports whether a uretprobe must not run at a return whose entry it has not seen.
-func (p *Plan) skipsStrangeReturns(site *Site) bool {
+// mainStage is where a site's own blocks run.
+func (s *Site) mainStage() stage {
+	if s.Kind.Traits().Returns {
+		return atReturn
+	}
+	return atEntry
+}
+
+// programsAt returns the site's programs with the helpers that a return probe needs, for each stage that has any.
+func (s *Site) programsAt(m *mechanism) map[stage][]*object.Program {
+	helper := func(name string) []*object.Program { return []*object.Program{{Name: name}} }
+	at := map[stage][]*object.Program{s.mainStage(): s.Programs}
+	if s.Kind != probe.Uretprobe {
+		if m.layout == registers && s.needsEntryArgs() {
+			at[atEntry], at[atReturn] = helper(saveEntry), slices.Concat(s.Programs, helper(dropEntry))
+		}
+		return at
+	}
+	if s.keepsCalls() {
+		at[atEntry], at[atReturn] = helper(saveCall), slices.Concat(s.Programs, helper(dropCall))
+	}
+	if s.pairsReturns() {
+		at[atReturn] = slices.Concat(helper(isOwnReturn), at[atReturn])
+	}
+	if s.Exits == nil {
+		at[atEntry] = append(at[atEntry], helper(checkDepth)...)
+		return at
+	}
+	if len(s.Exits.Resumptions) > 0 {
+		at[atResumption] = at[atReturn]
+	}
+	if len(s.Exits.Departures) > 0 {
+		at[atDeparture] = helper(depart)
+	}
+	return at
+}
+
+// pairsReturns reports whether a uretprobe runs only at a return whose entry it has seen.
+func (s *Site) pairsReturns() bool {
 	readsSymbol := func(program *object.Program) bool {
 		return slices.ContainsFunc(program.Holes, func(hole object.Hole) bool { return hole.Kind == object.HoleUserSymbol })
 	}
-	return site.Exits != nil && site.Exits.Shared || slices.ContainsFunc(site.Programs, readsSymbol)
+	return s.Kind == probe.Uretprobe && (s.Exits != nil && (s.Exits.Shared || s.Exits.Incomplete) || slices.ContainsFunc(s.Programs, readsSymbol))
 }
 
-func (p *Plan) keepsCalls(site *Site) bool {
-	return site.Kind == probe.Uretprobe && (site.needsEntryArgs() || p.skipsStrangeReturns(site))
+func (s *Site) keepsCalls() bool {
+	return s.Kind == probe.Uretprobe && (s.needsEntryArgs() || s.pairsReturns())
 }
 
-func (p *Probes) partsFor(site *Site, m *mechanism, programs []*object.Program, atEntry bool) (parts []part, err error) {
+func (p *Probes) partsFor(site *Site, m *mechanism, programs []*object.Program, at stage) (parts []part, err error) {
 	for _, program := range programs {
 		numbers, exists := p.holes[program.Name]
 		if !exists {
@@ -59,7 +87,7 @@ func (p *Probes) partsFor(site *Site, m *mechanism, programs []*object.Program, 
 		}
 		fillings := make(map[int]filling, len(numbers))
 		for _, number := range numbers {
-			if fillings[number], err = (filler{p, site, m.layout, program, atEntry}).fill(number); err != nil {
+			if fillings[number], err = (filler{p, site, m.layout, program, at}).fill(number); err != nil {
 				return nil, err
 			}
 		}

@@ -29,19 +29,24 @@ type hold struct {
 	link link.Link
 	// event is the perf event under the link, or -1.
 	event int
+	// inherited is set too for a uprobe that threads and processes inherit.
+	inherited *inheritedEvent
 }
 
 func holdLink(attached link.Link, err error) ([]*hold, error) {
 	if err != nil {
 		return nil, err
 	}
-	return []*hold{{attached, -1}}, nil
+	return []*hold{{link: attached, event: -1}}, nil
 }
 
 func (h *hold) Close() error {
 	err := h.link.Close()
 	if h.event >= 0 {
 		err = errors.Join(err, unix.Close(h.event))
+	}
+	if h.inherited != nil {
+		err = errors.Join(err, h.inherited.close())
 	}
 	return err
 }
@@ -83,7 +88,7 @@ func openProbe(attr unix.PerfEventAttr, name string, pid int) (int, error) {
 		attr.Ext1 = uint64(uintptr(unsafe.Pointer(text)))
 	}
 	attr.Bits |= unix.PerfBitDisabled
-	if pid != 0 {
+	if pid != everyProcess {
 		return openEvent(attr, pid, anyCPU)
 	}
 	for cpu := 0; ; cpu++ {
@@ -101,9 +106,17 @@ func possibleCPUs() int {
 	return count
 }
 
-// holdEvent puts a program on a perf event, which it owns from then on. The
-// library would fall back on probes made through tracefs, which outlive a killed process.
+// holdEvent puts a program on a perf event, which it owns from then on.
 func holdEvent(program *ebpf.Program, event int, cookie uint64) (*hold, error) {
+	attached, err := linkEvent(program, event, cookie)
+	if err != nil {
+		return nil, errors.Join(err, unix.Close(event))
+	}
+	return &hold{link: attached, event: event}, nil
+}
+
+// linkEvent is here since the library would fall back on probes made through tracefs, which outlive a killed process.
+func linkEvent(program *ebpf.Program, event int, cookie uint64) (link.Link, error) {
 	attr := struct {
 		program, target, attachType, flags uint32
 		cookie                             uint64
@@ -111,18 +124,14 @@ func holdEvent(program *ebpf.Program, event int, cookie uint64) (*hold, error) {
 	fd, _, errno := unix.Syscall(unix.SYS_BPF, unix.BPF_LINK_CREATE, uintptr(unsafe.Pointer(&attr)), unsafe.Sizeof(attr))
 	runtime.KeepAlive(program)
 	if errno != 0 {
-		return nil, errors.Join(explain(errno), unix.Close(event))
+		return nil, explain(errno)
 	}
-	attached, err := link.NewFromFD(int(fd))
-	if err != nil {
-		return nil, errors.Join(err, unix.Close(event))
-	}
-	return &hold{attached, event}, nil
+	return link.NewFromFD(int(fd))
 }
 
 // holdProbe opens a probe for a site and puts a program on it.
-func (p *Probes) holdProbe(program *ebpf.Program, site *Site, attr unix.PerfEventAttr, name string) ([]*hold, error) {
-	event, err := openProbe(attr, name, p.processOf(site))
+func (p *Probes) holdProbe(program *ebpf.Program, site *Site, attr unix.PerfEventAttr, name string, pid int) ([]*hold, error) {
+	event, err := openProbe(attr, name, pid)
 	if err != nil {
 		return nil, err
 	}

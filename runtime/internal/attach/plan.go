@@ -31,9 +31,12 @@ type Options struct {
 	Filter *regexp.Regexp
 	// Trials is test or bench to have those probes in place of the usual ones.
 	Trials probe.Kind
-	// PID is the process of -p, and Child that of -c. Follow takes in their descendants.
-	PID, Child int
-	Follow     bool
+	// PIDs are the processes of -p, and Child that of -c. Follow takes in their descendants.
+	PIDs   []int
+	Child  int
+	Follow bool
+	// InCgroups is set if the programs pass over the processes outside some cgroups.
+	InCgroups bool
 	// Command is the program of -c.
 	Command string
 
@@ -61,6 +64,8 @@ type Site struct {
 	// failure says why the site is not attached.
 	failure error
 }
+
+func (s *Site) isUser() bool { return s.Kind.Traits().User }
 
 // A request is one pattern of one block.
 type request struct {

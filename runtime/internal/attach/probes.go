@@ -3,7 +3,6 @@ package attach
 import (
 	"errors"
 	"fmt"
-	"os"
 	"slices"
 	"sync"
 	"sync/atomic"
@@ -11,6 +10,7 @@ import (
 	"github.com/cilium/ebpf"
 	"github.com/cilium/ebpf/btf"
 	"github.com/cilium/ebpf/link"
+	"github.com/cilium/ebpf/ringbuf"
 	"golang.org/x/sync/errgroup"
 )
 
@@ -26,9 +26,13 @@ type Probes struct {
 	layouts      func() (*btf.Spec, error)
 	syscallPeers func() map[string]int
 
-	// runsAlone gives the program of the -p process, if no other runs it. unbound is set once that process's first thread has ended.
-	runsAlone func() os.FileInfo
-	unbound   atomic.Bool
+	// reach says which processes get the breakpoints of user probes.
+	reach reach
+	// stripped tells of the chosen processes that have lost their probes, and gaps counts them.
+	stripped *ringbuf.Reader
+	gaps     atomic.Uint64
+	// attaching lets one watcher at a time set probes again.
+	attaching sync.Mutex
 	// files holds the path of each *proc.File that has uprobes.
 	files sync.Map
 	// stopWatching ends the goroutines that keep the user probes true, and waits for them.
@@ -43,14 +47,27 @@ type Probes struct {
 // A load is a program in the kernel, and the sites that run it.
 type load struct {
 	mechanism *mechanism
-	parts     []part
-	// saver is the part that keeps the arguments for a return probe, if one is needed.
-	saver []part
+	parts     [stageCount][]part
 	// wanted holds the sites to attach, and sites those that are.
 	wanted, sites []*Site
 
-	program, entryProgram *ebpf.Program
-	holds, entryHolds     []*hold
+	programs [stageCount]*ebpf.Program
+	holds    [stageCount][]*hold
+}
+
+// main returns the stage at which the sites' own blocks run.
+func (l *load) main() stage {
+	if l.parts[atReturn] != nil {
+		return atReturn
+	}
+	return atEntry
+}
+
+// takeHolds leaves the load without any.
+func (l *load) takeHolds() []*hold {
+	holds := slices.Concat(l.holds[:]...)
+	clear(l.holds[:])
+	return holds
 }
 
 // Count returns how many sites are attached.
@@ -72,12 +89,12 @@ func (p *Probes) holdsOf(site *Site) []*hold {
 	l := p.loadOf(site)
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	return l.holds
+	return l.holds[l.main()]
 }
 
 // Program returns a site's program. Those of begin, end, interval and self
 // sites are raw tracepoint programs on nothing, for the caller to run.
-func (p *Probes) Program(site *Site) *ebpf.Program { return p.loadOf(site).program }
+func (p *Probes) Program(site *Site) *ebpf.Program { return p.loadOf(site).programs[site.mainStage()] }
 
 // Miss counts the firings that the kernel did not run a program for.
 type Miss struct {
@@ -100,11 +117,11 @@ func (p *Probes) Misses() (misses []Miss) {
 			continue
 		}
 		miss := Miss{Probe: nameOf(l.sites), Returns: l.sites[0].Kind.Traits().Returns}
-		if stats, err := l.program.Stats(); err == nil {
+		if stats, err := l.programs[l.main()].Stats(); err == nil {
 			miss.Skipped = stats.RecursionMisses
 		}
 		if (l.mechanism == byKprobe || l.mechanism == byKprobeMulti) && p.abilities().countsMissedReturns {
-			for _, h := range l.holds {
+			for _, h := range l.holds[l.main()] {
 				miss.Missed += missed(h.link)
 			}
 		}
@@ -143,11 +160,13 @@ func (p *Probes) Detach() error {
 	if p.stopWatching != nil {
 		p.stopWatching()
 	}
+	if p.reach.family != nil {
+		p.reach.family.withdraw()
+	}
 	var holds []*hold
 	p.mu.Lock()
 	for _, l := range p.loads {
-		holds = append(append(holds, l.holds...), l.entryHolds...)
-		l.holds, l.entryHolds = nil, nil
+		holds = append(holds, l.takeHolds()...)
 	}
 	p.mu.Unlock()
 	var work errgroup.Group
@@ -164,7 +183,9 @@ func (p *Probes) Close() error {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	for _, l := range p.loads {
-		err = errors.Join(err, l.program.Close(), l.entryProgram.Close())
+		for _, program := range l.programs {
+			err = errors.Join(err, program.Close())
+		}
 	}
 	p.loads = nil
 	return err

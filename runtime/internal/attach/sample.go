@@ -1,7 +1,6 @@
 package attach
 
 import (
-	"cmp"
 	"errors"
 
 	"github.com/cilium/ebpf"
@@ -62,7 +61,7 @@ func holdEach(program *ebpf.Program, attr unix.PerfEventAttr, scopes []scope) (h
 	return holds, nil
 }
 
-func attachCounter(p *Probes, program *ebpf.Program, sites []*Site, _ bool) ([]*hold, error) {
+func attachCounter(p *Probes, program *ebpf.Program, sites []*Site, _ stage) ([]*hold, error) {
 	site := sites[0]
 	attr := unix.PerfEventAttr{Type: unix.PERF_TYPE_SOFTWARE, Config: site.ID, Sample: site.Count}
 	switch site.Kind {
@@ -92,7 +91,7 @@ func explainCounter(attr unix.PerfEventAttr, err error) error {
 	return explain(err)
 }
 
-func attachWatchpoint(p *Probes, program *ebpf.Program, sites []*Site, _ bool) ([]*hold, error) {
+func attachWatchpoint(p *Probes, program *ebpf.Program, sites []*Site, _ stage) ([]*hold, error) {
 	site := sites[0]
 	attr := unix.PerfEventAttr{Type: unix.PERF_TYPE_BREAKPOINT, Bp_type: uint32(site.Access), Ext1: site.Address, Ext2: site.Length, Sample: 1}
 	if site.Access == probe.Execute && probe.Host() == probe.AMD64 {
@@ -100,8 +99,15 @@ func attachWatchpoint(p *Probes, program *ebpf.Program, sites []*Site, _ bool) (
 	}
 	scopes := everyCPU()
 	// An address in user space means something else in each process.
-	if pid := cmp.Or(p.options.Child, p.options.PID); pid != 0 && int64(site.Address) >= 0 {
-		scopes, attr.Bits = everyThread(pid), unix.PerfBitInherit
+	pids := p.options.PIDs
+	if p.options.Child != 0 {
+		pids = []int{p.options.Child}
+	}
+	if len(pids) > 0 && int64(site.Address) >= 0 {
+		scopes, attr.Bits = nil, unix.PerfBitInherit
+		for _, pid := range pids {
+			scopes = append(scopes, everyThread(pid)...)
+		}
 	}
 	holds, err := holdEach(program, attr, scopes)
 	switch {

@@ -31,7 +31,7 @@ func (p *Probes) prepareSemaphores() func(context.Context) {
 	if len(late) == 0 {
 		return nil
 	}
-	if p.options.Follow || p.options.PID == 0 && p.options.Child == 0 {
+	if p.options.Follow || len(p.options.PIDs) == 0 && p.options.Child == 0 {
 		p.tell("%s will not fire in processes that start later, but for the -c command: the kernel misses its semaphore where lld has put it", name)
 	}
 	if p.options.Child == 0 {

@@ -12,11 +12,8 @@ import (
 	"github.com/ktrace/ktrace/internal/location"
 )
 
-// The maps of locate.h and user_return.h.
-const (
-	mapSteps = "kt_steps"
-	mapCalls = "kt_calls"
-)
+// mapSteps is that of locate.h.
+const mapSteps = "kt_steps"
 
 // step is struct kt_step.
 type step struct {
@@ -43,8 +40,9 @@ func (s *Site) steps() (arguments, values location.Steps) {
 
 // Prepare fits to the sites the maps that serve user probes, before those are created.
 func (p *Plan) Prepare(spec *ebpf.CollectionSpec) error {
-	if calls := spec.Maps[mapCalls]; calls != nil && !slices.ContainsFunc(p.Sites, p.keepsCalls) {
-		calls.MaxEntries = 1
+	p.sizeCalls(spec)
+	if !slices.ContainsFunc(p.Sites, (*Site).isUser) {
+		delete(spec.Maps, object.MapStripped)
 	}
 	table := spec.Maps[mapSteps]
 	if table == nil {

@@ -32,7 +32,7 @@ func syscallMechanism(event string) *mechanism {
 	return &mechanism{
 		name: "the raw tracepoint " + event, programType: ebpf.RawTracepoint, layout: savedRegisters,
 		cookies: true, batch: true, filter: filterSyscalls,
-		attach: func(_ *Probes, program *ebpf.Program, _ []*Site, _ bool) ([]*hold, error) {
+		attach: func(_ *Probes, program *ebpf.Program, _ []*Site, _ stage) ([]*hold, error) {
 			return holdLink(link.AttachRawTracepoint(link.RawTracepointOptions{Name: event, Program: program}))
 		},
 	}

@@ -2,6 +2,7 @@ package attach
 
 import (
 	"testing"
+	"unsafe"
 
 	"github.com/ktrace/ktrace/bpf/object"
 	"github.com/ktrace/ktrace/bpf/probe"
@@ -40,6 +41,7 @@ func TestHolesAgreeWithC(t *testing.T) {
 
 		"KT_HOLE_USER_FLAGS": holeUserFlags, "KT_HOLE_GOROUTINE": holeGoroutine, "KT_HOLE_RETURN_ADDRESS": holeReturnAddress, "KT_HOLE_TOO_DEEP": holeTooDeep,
 		"KT_FROM_SP": fromSP, "KT_HAS_ARGUMENT_STEPS": hasArgumentSteps, "KT_HAS_VALUE_STEPS": hasValueSteps, "KT_HAS_GOROUTINE": hasGoroutine,
+		"KT_COUNTS_CALLS": countsCalls, "KT_HOLE_PERF_CONTEXT": holePerfContext, "sizeof(struct kt_unreturned)": uint64(unsafe.Sizeof(unreturned{})),
 		"sizeof(struct kt_values)": probe.ValuesSize,
 	}
 	for name, op := range map[string]location.Op{
@@ -51,5 +53,6 @@ func TestHolesAgreeWithC(t *testing.T) {
 		values["KT_STEP_"+name] = uint64(op)
 	}
 	cctest.Struct[step](values, "kt_step", "op", "size", "value")
-	cctest.Agree(t, values, "locate.h")
+	cctest.Struct[callKey](values, "kt_call_key", "owner", "depth", "site", "process")
+	cctest.Agree(t, values, "user_return.h")
 }

@@ -40,20 +40,20 @@ func (p *Probes) tracepointMechanisms(site *Site, _ int) ([]*mechanism, error) {
 	return []*mechanism{raw, byTracepoint}, nil
 }
 
-func attachTracepoint(p *Probes, program *ebpf.Program, sites []*Site, _ bool) ([]*hold, error) {
+func attachTracepoint(p *Probes, program *ebpf.Program, sites []*Site, _ stage) ([]*hold, error) {
 	site := sites[0]
 	id, err := p.options.Finder.Kernel().EventID(ktypes.Event{Category: site.Target, Name: site.Symbol})
 	if err != nil {
 		return nil, err
 	}
-	holds, err := p.holdProbe(program, site, unix.PerfEventAttr{Type: unix.PERF_TYPE_TRACEPOINT, Config: id}, "")
+	holds, err := p.holdProbe(program, site, unix.PerfEventAttr{Type: unix.PERF_TYPE_TRACEPOINT, Config: id}, "", everyProcess)
 	if errors.Is(err, unix.EINVAL) {
 		return nil, &refusal{reason: "this event is for ftrace's own use, and takes no BPF program", absent: true}
 	}
 	return holds, explain(err)
 }
 
-func attachRawTracepoint(_ *Probes, program *ebpf.Program, sites []*Site, _ bool) ([]*hold, error) {
+func attachRawTracepoint(_ *Probes, program *ebpf.Program, sites []*Site, _ stage) ([]*hold, error) {
 	holds, err := holdLink(link.AttachRawTracepoint(link.RawTracepointOptions{Name: sites[0].Symbol, Program: program}))
 	switch {
 	case errors.Is(err, unix.EINVAL):

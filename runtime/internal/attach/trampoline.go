@@ -80,7 +80,7 @@ func (p *Probes) hideTwins(cache *btf.Cache, site *Site, name string) {
 	}
 }
 
-func attachTrampoline(_ *Probes, program *ebpf.Program, _ []*Site, _ bool) ([]*hold, error) {
+func attachTrampoline(_ *Probes, program *ebpf.Program, _ []*Site, _ stage) ([]*hold, error) {
 	holds, err := holdLink(link.AttachTracing(link.TracingOptions{Program: program}))
 	if err != nil {
 		return nil, explainTrampoline(err)

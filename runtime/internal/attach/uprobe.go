@@ -31,86 +31,67 @@ func uprobeSource() (uint32, error) {
 	return source, nil
 }
 
-// processOf returns the one process whose code a site's probe is put in, or 0 for all.
-func (p *Probes) processOf(site *Site) int {
-	switch {
-	case !site.Kind.Traits().User || p.options.Follow:
-		return 0
-	case site.Kind == probe.USDT && p.options.Child != 0:
-		return p.options.Child
-	case p.options.PID == 0 || p.unbound.Load():
-		return 0
-	}
-	// The kernel ties such a probe to the first thread, which can end before the others. Where
-	// no other process pays for it, the probe goes into all, and the programs pass over the rest.
-	if file, err := p.options.Finder.OpenFile(site.Site); err == nil && p.runsAlone() != nil && sameFile(file, p.runsAlone()) {
-		return 0
-	}
-	return p.options.PID
-}
-
 func sameFile(file *proc.File, other os.FileInfo) bool {
 	info, err := file.Stat()
 	return err == nil && os.SameFile(info, other)
 }
 
-// programRunAlone returns the file of the process's program, or nil if another process runs it too.
-func programRunAlone(pid int) os.FileInfo {
-	program, err := os.Stat(proc.Path(proc.LiveThread(pid), "exe"))
-	if err != nil {
-		return nil
-	}
-	for _, other := range proc.All() {
-		if theirs, err := os.Stat(proc.Path(other, "exe")); other != pid && err == nil && os.SameFile(program, theirs) {
-			return nil
-		}
-	}
-	return program
-}
-
-// pathOf returns a path to the file that a site was found in, which no rename can change.
-func (p *Probes) pathOf(site *Site) (string, error) {
-	file, err := p.options.Finder.OpenFile(site.Site)
+// pathOf returns a path to the file that a site's place was found in, which no rename can change.
+func (p *Probes) pathOf(site *Site, target string) (string, error) {
+	file, err := p.options.Finder.OpenFile(&probe.Site{Target: target, Bare: site.Bare})
 	if err != nil {
 		return "", err
 	}
 	if !file.Unchanged() {
 		return "", &refusal{reason: "its file has been overwritten since ktrace read it", hint: "run ktrace again"}
 	}
-	p.files.Store(file, site.Target) // which also keeps it open
+	p.files.Store(file, target) // which also keeps it open
 	return fmt.Sprint("/proc/self/fd/", file.Fd()), nil
 }
 
-// places returns the offsets that a site's program goes on, and whether it needs the kernel's uretprobe there.
-func places(site *Site, returns bool) (offsets []uint64, replacesAddress bool) {
-	if returns && site.Exits != nil {
-		return site.Exits.Offsets, false
+// placesAt returns the instructions on which a site has a program at some stage.
+func (s *Site) placesAt(at stage) []probe.Place {
+	if at == atEntry || s.Exits == nil {
+		return []probe.Place{{Target: s.Target, Offset: s.Offset}}
 	}
-	return []uint64{site.Offset}, returns
+	return [...][]probe.Place{atReturn: s.Exits.Returns, atDeparture: s.Exits.Departures, atResumption: s.Exits.Resumptions}[at]
 }
 
-func attachUprobe(p *Probes, program *ebpf.Program, sites []*Site, returns bool) (all []*hold, err error) {
+// replacesAddress reports whether a site needs the kernel's uretprobe at some stage.
+func (s *Site) replacesAddress(at stage) bool { return at == atReturn && s.Exits == nil }
+
+// placesFor is placesAt, but it keeps to the file that the script names if the breakpoints go into every process.
+func (p *Probes) placesFor(site *Site, at stage) []probe.Place {
+	isElsewhere := func(place probe.Place) bool { return place.Target != site.Target }
+	if p.processesOf(site)[0] == everyProcess {
+		return slices.DeleteFunc(slices.Clone(site.placesAt(at)), isElsewhere)
+	}
+	return site.placesAt(at)
+}
+
+func attachUprobe(p *Probes, program *ebpf.Program, sites []*Site, at stage) (all []*hold, err error) {
 	const semaphoreShift = 32
 	site := sites[0]
-	path, err := p.pathOf(site)
-	if err != nil {
-		return nil, err
-	}
 	attr := unix.PerfEventAttr{Config: site.Semaphore << semaphoreShift}
 	if attr.Type, err = uprobeSource(); err != nil {
 		return nil, err
 	}
-	offsets, replacesAddress := places(site, returns)
-	if replacesAddress {
+	if site.replacesAddress(at) {
 		attr.Config |= returnBit
 	}
-	for _, attr.Ext2 = range offsets {
-		holds, err := p.holdProbe(program, site, attr, path)
-		if err != nil {
-			release(all)
-			return nil, explainUprobe(err)
+	for _, place := range p.placesFor(site, at) {
+		path, err := p.pathOf(site, place.Target)
+		attr.Ext2 = place.Offset
+		for _, pid := range p.processesOf(site) {
+			var holds []*hold
+			if err == nil {
+				holds, err = p.holdProbe(program, site, attr, path, pid)
+			}
+			if all = append(all, holds...); err != nil {
+				release(all)
+				return nil, explainUprobe(err)
+			}
 		}
-		all = append(all, holds...)
 	}
 	return all, nil
 }
@@ -126,8 +107,35 @@ func explainUprobe(err error) error {
 	return explain(err)
 }
 
-func attachUprobeMulti(p *Probes, program *ebpf.Program, sites []*Site, returns bool) ([]*hold, error) {
-	path, err := p.pathOf(sites[0])
+func attachUprobeMulti(p *Probes, program *ebpf.Program, sites []*Site, at stage) (all []*hold, err error) {
+	byFile := map[string]*link.UprobeMultiOptions{}
+	for _, site := range sites {
+		for _, place := range p.placesFor(site, at) {
+			options := byFile[place.Target]
+			if options == nil {
+				options = new(link.UprobeMultiOptions)
+				byFile[place.Target] = options
+			}
+			options.Addresses = append(options.Addresses, place.Offset)
+			options.RefCtrOffsets = append(options.RefCtrOffsets, site.Semaphore)
+			options.Cookies = append(options.Cookies, p.facts(site))
+		}
+	}
+	for target, options := range byFile {
+		for _, pid := range p.processesOf(sites[0]) {
+			options.PID = uint32(pid)
+			holds, err := p.holdUprobes(program, sites[0], target, options, at)
+			if all = append(all, holds...); err != nil {
+				release(all)
+				return nil, err
+			}
+		}
+	}
+	return all, nil
+}
+
+func (p *Probes) holdUprobes(program *ebpf.Program, site *Site, target string, options *link.UprobeMultiOptions, at stage) ([]*hold, error) {
+	path, err := p.pathOf(site, target)
 	if err != nil {
 		return nil, err
 	}
@@ -135,17 +143,7 @@ func attachUprobeMulti(p *Probes, program *ebpf.Program, sites []*Site, returns 
 	if err != nil {
 		return nil, err
 	}
-	options := &link.UprobeMultiOptions{PID: uint32(p.processOf(sites[0]))}
-	for _, site := range sites {
-		offsets, _ := places(site, returns)
-		options.Addresses = append(options.Addresses, offsets...)
-		options.RefCtrOffsets = append(options.RefCtrOffsets, slices.Repeat([]uint64{site.Semaphore}, len(offsets))...)
-		options.Cookies = append(options.Cookies, slices.Repeat([]uint64{p.facts(site)}, len(offsets))...)
-	}
-	if len(options.Addresses) == 0 {
-		return nil, nil
-	}
-	if _, replacesAddress := places(sites[0], returns); replacesAddress {
+	if site.replacesAddress(at) {
 		return holdLink(file.UretprobeMulti(nil, program, options))
 	}
 	return holdLink(file.UprobeMulti(nil, program, options))

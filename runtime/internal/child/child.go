@@ -7,6 +7,7 @@
 package child
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"os"
@@ -18,10 +19,12 @@ import (
 	"unsafe"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/ktrace/ktrace/internal/proc"
 )
 
-// patience is how long a command has between SIGTERM and SIGKILL.
-const patience = time.Second
+// Patience is how long Close lets a command clean up.
+const Patience = 30 * time.Second
 
 // shared is the page through which the two processes talk without system calls.
 type shared struct {
@@ -34,14 +37,15 @@ type shared struct {
 type Child struct {
 	PID int
 
-	path   string
-	pidfd  int
-	wake   int // the pipe that it sleeps on
-	page   []byte
-	shared *shared
-	exited chan struct{}
-	status unix.WaitStatus
-	// interrupted is when it got SIGTERM.
+	path    string
+	pidfd   int
+	wake    int // the pipe that it sleeps on
+	page    []byte
+	shared  *shared
+	exited  chan struct{}
+	status  unix.WaitStatus
+	witness *witness
+	// interrupted is when it was asked to end.
 	interrupted time.Time
 }
 
@@ -73,6 +77,9 @@ func Start(argv []string) (*Child, error) {
 	if err := <-started; err != nil {
 		return nil, errors.Join(fmt.Errorf("start %q: %w", argv[0], err), unix.Close(c.wake), unix.Munmap(c.page))
 	}
+	if c.witness, err = startWitness(); err != nil {
+		return nil, errors.Join(fmt.Errorf("start %q: %w", argv[0], err), c.Close())
+	}
 	return c, nil
 }
 
@@ -97,7 +104,7 @@ func (c *Child) supervise(plan *plan, started chan<- error) {
 // Prepare wakes the child, and returns once it has made its last system call before the exec.
 func (c *Child) Prepare() {
 	_, _ = unix.Write(c.wake, []byte{1}) // fails only if the child is dead, which Exited tells
-	for giveUp := time.Now().Add(patience); c.shared.spinning.Load() == 0 && time.Now().Before(giveUp); {
+	for giveUp := time.Now().Add(time.Second); c.shared.spinning.Load() == 0 && time.Now().Before(giveUp); {
 		select {
 		case <-c.exited:
 			return
@@ -125,28 +132,41 @@ func (c *Child) Result() (unix.WaitStatus, error) {
 	}
 }
 
-// Interrupt asks the process to end, if it still runs and has not been asked.
+// Interrupt asks the process to end with SIGTERM, unless it has been asked, by this or by a signal to its group.
 func (c *Child) Interrupt() {
-	if c.interrupted.IsZero() {
-		c.interrupted = time.Now()
+	if !c.interrupted.IsZero() {
+		return
+	}
+	c.interrupted = time.Now()
+	var signals uint64
+	if c.witness != nil {
+		signals = c.witness.dismiss() &^ ignoredAtStart
+	}
+	if group, _ := unix.Getpgid(c.PID); signals == 0 || group != unix.Getpgrp() {
 		_ = unix.PidfdSendSignal(c.pidfd, unix.SIGTERM, nil, 0) // fails if it has ended
+	}
+	if proc.Stopped(c.PID) {
 		_ = unix.PidfdSendSignal(c.pidfd, unix.SIGCONT, nil, 0)
 	}
 }
 
-// Terminate returns when the process has ended, by SIGKILL if SIGTERM is not enough.
-func (c *Child) Terminate() {
+// Terminate returns when the process has ended. If ctx is done first it kills it, and reports that.
+func (c *Child) Terminate(ctx context.Context) (killed bool) {
 	c.Interrupt()
 	select {
 	case <-c.exited:
-	case <-time.After(time.Until(c.interrupted.Add(patience))):
-		_ = unix.PidfdSendSignal(c.pidfd, unix.SIGKILL, nil, 0)
+	case <-ctx.Done():
+		killed = unix.PidfdSendSignal(c.pidfd, unix.SIGKILL, nil, 0) == nil
 		<-c.exited
 	}
+	return killed
 }
 
-// Close terminates the process and releases what was held for it.
+// Close terminates the process, within Patience of the first request, and releases what was held for it.
 func (c *Child) Close() error {
-	c.Terminate()
+	c.Interrupt()
+	ctx, cancel := context.WithDeadline(context.Background(), c.interrupted.Add(Patience))
+	defer cancel()
+	c.Terminate(ctx)
 	return errors.Join(unix.Close(c.wake), unix.Close(c.pidfd), unix.Munmap(c.page))
 }

@@ -1,6 +1,7 @@
 package child
 
 import (
+	"context"
 	"os"
 	"path/filepath"
 	"slices"
@@ -48,7 +49,7 @@ func TestUnreleasedCommandNeverRuns(t *testing.T) {
 	out := filepath.Join(t.TempDir(), "out")
 	c := start(t, "touch", out)
 	c.Prepare()
-	c.Terminate()
+	c.Terminate(t.Context())
 	if status, _ := c.Result(); status.Signal() != unix.SIGTERM {
 		t.Errorf("its status is %v", status)
 	}
@@ -95,7 +96,11 @@ func TestStubbornCommandIsKilledAndWatched(t *testing.T) {
 		t.Fatal("the watcher saw an exit too soon")
 	default:
 	}
-	c.Terminate()
+	impatient, cancel := context.WithTimeout(t.Context(), 50*time.Millisecond)
+	defer cancel()
+	if !c.Terminate(impatient) {
+		t.Error("it does not tell of the kill")
+	}
 	if status, _ := c.Result(); status.Signal() != unix.SIGKILL {
 		t.Errorf("its status is %v", status)
 	}

@@ -2,11 +2,14 @@ package child
 
 import (
 	"os"
+	"os/signal"
 	"runtime"
 	"syscall"
 	"unsafe"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/ktrace/ktrace/runtime/internal/child/nofile"
 )
 
 const (
@@ -21,19 +24,39 @@ type sigaction struct{ handler, flags, restorer, mask uintptr }
 // A plan holds everything that the forked process uses. It has no Go runtime, so
 // it can neither allocate nor grow its stack.
 type plan struct {
+	// path is nil for a witness.
 	path        *byte
 	argv, env   []*byte
 	sleep, wake uintptr // the ends of the pipe
 	shared      *shared
+	// files is the limit on open files to go back to, unless it is zero.
+	files nofile.Limit
+	// ignored has a bit for each signal to ignore again.
+	ignored uint64
 
-	pidfd         int32
-	mask          unix.Sigset_t
-	action, reset sigaction
-	message       byte
+	pidfd                 int32
+	mask                  unix.Sigset_t
+	action, reset, ignore sigaction
+	message               byte
 }
 
+// ignoredAtStart is read before the program can have asked for these signals. Go's runtime forgets whether any other was ignored.
+var ignoredAtStart = func() (set uint64) {
+	for _, s := range []unix.Signal{unix.SIGHUP, unix.SIGINT} {
+		if signal.Ignored(s) {
+			set |= 1 << (s - 1)
+		}
+	}
+	return set
+}()
+
 func newPlan(path string, argv []string) (p *plan, err error) {
-	p = new(plan)
+	p = &plan{ignored: ignoredAtStart, ignore: sigaction{handler: sigIgnore}}
+	// A program that has set its own limit means it for its children too.
+	var now unix.Rlimit
+	if unix.Getrlimit(unix.RLIMIT_NOFILE, &now) == nil && now.Max == nofile.Original.Hard && now.Cur == now.Max-1 {
+		p.files = nofile.Original
+	}
 	if p.path, err = syscall.BytePtrFromString(path); err != nil {
 		return nil, err
 	}
@@ -74,15 +97,23 @@ func (p *plan) clone() (uintptr, syscall.Errno) {
 	if errno != 0 || pid != 0 {
 		return pid, errno
 	}
+	if p.path == nil {
+		p.witness()
+	}
 
 	// As exec would, keep the signals that are ignored and reset the others.
 	for signal := uintptr(1); signal <= lastSignal; signal++ {
 		_, _, errno = syscall.RawSyscall6(unix.SYS_RT_SIGACTION, signal, 0, uintptr(unsafe.Pointer(&p.action)), sigsetSize, 0, 0)
-		if errno == 0 && p.action.handler != sigIgnore {
+		if p.ignored>>(signal-1)&1 != 0 {
+			_, _, _ = syscall.RawSyscall6(unix.SYS_RT_SIGACTION, signal, uintptr(unsafe.Pointer(&p.ignore)), 0, sigsetSize, 0, 0)
+		} else if errno == 0 && p.action.handler != sigIgnore {
 			_, _, _ = syscall.RawSyscall6(unix.SYS_RT_SIGACTION, signal, uintptr(unsafe.Pointer(&p.reset)), 0, sigsetSize, 0, 0)
 		}
 	}
 	_, _, _ = syscall.RawSyscall6(unix.SYS_RT_SIGPROCMASK, unix.SIG_SETMASK, uintptr(unsafe.Pointer(&p.mask)), 0, sigsetSize, 0, 0)
+	if p.files.Hard != 0 {
+		_, _, _ = syscall.RawSyscall6(unix.SYS_PRLIMIT64, 0, unix.RLIMIT_NOFILE, uintptr(unsafe.Pointer(&p.files)), 0, 0, 0)
+	}
 	_, _, _ = syscall.RawSyscall(unix.SYS_PRCTL, unix.PR_SET_PDEATHSIG, uintptr(unix.SIGTERM), 0)
 
 	// A parent that died before the prctl shows as the end of the pipe.

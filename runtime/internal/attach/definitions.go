@@ -1,0 +1,100 @@
+package attach
+
+import (
+	"errors"
+	"fmt"
+	"math/rand/v2"
+	"os"
+	"path/filepath"
+	"strings"
+	"sync/atomic"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/ktrace/ktrace/btf/ktypes"
+)
+
+// definitions is a run's events in tracefs, the only kind of uprobe that can be inherited.
+//
+// A definition by itself puts no breakpoint anywhere, but it outlives a ktrace that is killed,
+// and keeps its file's mount busy. So each run removes those that are old and not in use.
+type definitions struct {
+	kernel *ktypes.Kernel
+	path   string
+	group  string
+	count  atomic.Int64
+}
+
+// A group's name has the time of its making, in seconds, and a random number.
+const groupFormat = "ktrace_%d_%x"
+
+// A uprobe is one line of a definition.
+type uprobe struct {
+	path              string
+	offset, semaphore uint64
+	replacesAddress   bool
+}
+
+func openDefinitions(kernel *ktypes.Kernel) (*definitions, error) {
+	dir, err := kernel.Tracefs()
+	if err != nil {
+		return nil, err
+	}
+	d := &definitions{kernel: kernel, path: filepath.Join(dir, "uprobe_events"), group: fmt.Sprintf(groupFormat, time.Now().Unix(), rand.Uint32())}
+	if err := d.write(""); err != nil {
+		return nil, err
+	}
+	d.removeStale()
+	return d, nil
+}
+
+func (d *definitions) write(lines string) error {
+	file, err := os.OpenFile(d.path, os.O_WRONLY|os.O_APPEND, 0) // truncating it would remove everyone's
+	if err != nil {
+		return err
+	}
+	defer file.Close()
+	_, err = file.WriteString(lines)
+	return err
+}
+
+func (d *definitions) removeStale() {
+	const longestStart = 10 * time.Minute
+	text, _ := os.ReadFile(d.path) // then there is nothing to remove
+	for line := range strings.Lines(string(text)) {
+		name, _, _ := strings.Cut(line[min(len("p:"), len(line)):], " ")
+		var made int64
+		var random uint32
+		if _, err := fmt.Sscanf(name, groupFormat, &made, &random); err == nil && time.Since(time.Unix(made, 0)) > longestStart {
+			_ = d.write("-:" + name + "\n") // the kernel refuses if it is in use
+		}
+	}
+}
+
+// add defines one event that has several uprobes, and returns its name and the number that perf knows it by.
+func (d *definitions) add(uprobes []uprobe) (name string, id uint64, err error) {
+	event := ktypes.Event{Category: d.group, Name: fmt.Sprint("u", d.count.Add(1))}
+	name = event.Category + "/" + event.Name
+	var lines strings.Builder
+	for _, u := range uprobes {
+		kind := map[bool]string{false: "p", true: "r"}[u.replacesAddress]
+		fmt.Fprintf(&lines, "%s:%s %s:%#x(%#x)\n", kind, name, u.path, u.offset, u.semaphore)
+	}
+	if err = d.write(lines.String()); err == nil {
+		id, err = d.kernel.EventID(event)
+	}
+	if err != nil {
+		_ = d.remove(name) // some of its lines may have been taken
+	}
+	return name, id, err
+}
+
+// remove waits for the threads that are exiting just then, and still hold the event.
+func (d *definitions) remove(name string) (err error) {
+	for giveUp := time.Now().Add(time.Second); ; time.Sleep(time.Millisecond) {
+		if err = d.write("-:" + name + "\n"); !errors.Is(err, unix.EBUSY) || time.Now().After(giveUp) {
+			return err
+		}
+	}
+}
