@@ -41,7 +41,7 @@ var realPrograms = []realProgram{
 		command: `$run -c 'f() { local s=$1; echo "${s^^}" $((2 ** $2)); return 1; }; for i in {1..9}; do f ab$i $i; done; [[ ab =~ a(.) ]] && echo ${BASH_REMATCH[1]}; exit 3'; echo $?`,
 	},
 	{
-		name: "redis", program: "/usr/bin/redis-server", unwinds: threadEnds + `^(bioProcess.*|.*cond_wait.*|.*futex.*|.*background_thread.*|.*syscall_cancel.*)$`,
+		name: "redis", program: "/usr/bin/redis-server", unwinds: threadEnds + `^(bioProcess.*|.*cond_(timed)?wait.*|.*futex.*|.*background_thread.*|.*syscall_cancel.*)$`,
 		command: `$run --port 0 --unixsocket s --save '' >/dev/null & until redis-cli -s s ping >/dev/null 2>&1; do sleep 0.2; done
 			printf '%s\n' 'set a 1' 'incr a' 'zadd z 1.5 x 2 y' 'zrange z 0 -1 withscores' 'eval "return 6*7" 0' shutdown | redis-cli -s s; wait $!; echo $?`,
 	},
