@@ -35,6 +35,8 @@ tracepoint:skb:kfree_skb
 {
 	$skb = (struct sk_buff *)args.skbaddr;
 	if (wanted($skb)) {
-		out(packet = $skb, reason = args.reason, location = args.location);
+		// A packet on its way out has a socket, and may have no device yet.
+		$net = $skb.sk != 0 ? $skb.sk.__sk_common.skc_net.net : $skb.dev != 0 ? $skb.dev.nd_net.net : (struct net *)0;
+		out(packet = $skb, reason = args.reason, location = args.location, netns = $net);
 	}
 }

@@ -65,6 +65,12 @@ func testInGuest(t *testing.T, kernel string) {
 	if slices.Contains(anyGuest(goGuest), kernel) {
 		runGoTests(t, machine)
 	}
+	if kernel == "6.12" || kernel == "6.1" && os.Getenv("KTRACE_SWEEP") != "" {
+		t.Run("tracepoint_text", func(t *testing.T) {
+			defer logDuration(t, time.Now())
+			machine.runTests(t, self, ".", "^TestTracepointText$")
+		})
+	}
 	if kernel == "6.12" {
 		t.Run("every_function", func(t *testing.T) {
 			defer logDuration(t, time.Now())

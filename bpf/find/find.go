@@ -45,6 +45,8 @@ type Finder struct {
 	within     func() ([]int, error)
 	matches    memo[probe.Pattern, match]
 	programs   programs
+	// installed and namesakes hold some of the functions of each module.
+	installed, namesakes memo[string, []string]
 }
 
 // A match is what a pattern stands for.

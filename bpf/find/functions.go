@@ -1,19 +1,12 @@
 package find
 
 import (
-	"bytes"
 	"cmp"
 	"fmt"
-	"io"
 	"os"
 	"path/filepath"
-	"regexp"
 	"slices"
 	"strings"
-
-	"github.com/klauspost/compress/zstd"
-	"github.com/mikelolasagasti/xz"
-	"golang.org/x/sys/unix"
 
 	"github.com/ktrace/ktrace/bpf/probe"
 	"github.com/ktrace/ktrace/btf/ktypes"
@@ -26,6 +19,8 @@ func (f *Finder) kernelFunctions(p probe.Pattern) (match, error) {
 		return bpfFunctions(p)
 	case p.Name == "":
 		return f.kernelAddress(p)
+	case awaitsModule(p):
+		return f.awaitedFunctions(p)
 	case p.Wildcard():
 		return f.matchFunctions(p)
 	}
@@ -48,8 +43,8 @@ func isTrampoline(kind probe.Kind) bool { return kind == probe.Fentry || kind ==
 func (f *Finder) missingFunction(p probe.Pattern) error {
 	place := "the kernel"
 	if p.Target != "" && p.Target != ktypes.Core && !probe.IsGlob(p.Target) {
-		if _, err := os.Stat(filepath.Join("/sys/module", p.Target)); err != nil {
-			return &MissingError{fmt.Sprintf("no module %q is loaded", p.Target), func() string { return "load it with modprobe" }}
+		if !isLoaded(p.Target) {
+			return &MissingError{fmt.Sprintf("no module %q is loaded", p.Target), func() string { return "load it with modprobe; only a kprobe can wait for one" }}
 		}
 		place = "module " + p.Target
 	}
@@ -60,38 +55,12 @@ func (f *Finder) missingFunction(p probe.Pattern) error {
 	})
 	nearNames := err.hint
 	err.hint = func() string {
-		if module, _, _ := strings.Cut(p.Name, "_"); unloadedModuleHas(module, p.Name) {
-			return fmt.Sprintf("the module %s is not loaded; load it with modprobe", module)
+		if module, _, _ := strings.Cut(p.Name, "_"); f.unloadedModuleHas(module, p.Name) {
+			return fmt.Sprintf("the module %[1]s is not loaded; load it with modprobe, or wait for it with kprobe:%[1]s:%s", module, p.Name)
 		}
 		return nearNames()
 	}
 	return err
-}
-
-// unloadedModuleHas reports whether a module that is installed and not loaded mentions the fixed start of a function's name.
-func unloadedModuleHas(name, function string) bool {
-	var system unix.Utsname
-	if _, err := os.Stat(filepath.Join("/sys/module", name)); err == nil || unix.Uname(&system) != nil {
-		return false
-	}
-	folder := filepath.Join("/lib/modules", unix.ByteSliceToString(system.Release[:]))
-	installed, _ := os.ReadFile(filepath.Join(folder, "modules.dep")) // a container has none
-	match := regexp.MustCompile(`(?m)^(\S*/` + regexp.QuoteMeta(name) + `\.ko(\.\w+)?):`).FindSubmatch(installed)
-	if match == nil {
-		return false
-	}
-	code, err := os.ReadFile(filepath.Join(folder, string(match[1])))
-	switch string(match[2]) {
-	case ".xz":
-		var unpacker io.Reader
-		if unpacker, err = xz.NewReader(bytes.NewReader(code), 0); err == nil {
-			code, err = io.ReadAll(unpacker)
-		}
-	case ".zst":
-		code, err = zstd.DecodeTo(nil, code)
-	}
-	start, _, _ := strings.Cut(function+"\x00", "*")
-	return err == nil && bytes.Contains(code, []byte(start))
 }
 
 func (f *Finder) functionSite(p probe.Pattern, fn function) *probe.Site {
@@ -118,6 +87,9 @@ func (f *Finder) functionSignature(site *probe.Site) (*probe.Signature, error) {
 	name, ok := f.TypedName(site)
 	if !ok {
 		return nil, fmt.Errorf("the kernel's BTF does not describe %s; use arg0, arg1, … with casts", site.Func)
+	}
+	if f.hasOtherPrototype(site, name) {
+		return nil, fmt.Errorf("the kernel has several functions named %s, and its BTF does not say which it describes; use arg0, arg1, … with casts", name)
 	}
 	proto, err := f.kernel.Prototype(site.Target, name)
 	if err != nil {

@@ -155,3 +155,8 @@ func FindMember(t btf.Type, name string) (btf.Member, bool) {
 	}
 	return btf.Member{}, false
 }
+
+// IsBigEndian reports whether a typedef of the kernel is that of an integer in the order of the network.
+func IsBigEndian(typedef string) bool {
+	return typedef == "__be16" || typedef == "__be32" || typedef == "__be64" || typedef == "__sum16"
+}

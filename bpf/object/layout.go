@@ -28,6 +28,7 @@ const (
 	MapStripped = "kt_stripped"
 
 	VarState       = "kt_state"       // u32: a State
+	VarWriter      = "kt_writer"      // u32: one more than the thread that is writing the output, or 0
 	VarExitCode    = "kt_exit_code"   // u32
 	VarCounters    = "kt_counters"    // u64 for each of Manifest.Counters
 	VarGenerations = "kt_generations" // u32 for each of Manifest.Maps
@@ -72,13 +73,15 @@ const (
 // Offsets in the header that starts every record.
 const (
 	HeaderTime   = 0  // u64: boot time in ns
-	HeaderSite   = 8  // u32
+	HeaderSite   = 8  // u32: the site's number and, from ContextShift on, an event.Context
 	HeaderRecord = 12 // u16: index into Manifest.Records
 	HeaderLength = 14 // u16: the record's length in bytes, without the ring's padding
 	HeaderPID    = 16 // u32
 	HeaderTID    = 20 // u32
 	HeaderComm   = 24 // 16 bytes
 	HeaderSize   = 40
+
+	ContextShift = 30
 
 	// MaxRecord is the longest record, under the 65,516 bytes that a perf ring takes.
 	MaxRecord = 65000

@@ -19,6 +19,7 @@ func TestLayoutsAgreeWithC(t *testing.T) {
 
 		header("time"): HeaderTime, header("site"): HeaderSite, header("record"): HeaderRecord, header("length"): HeaderLength,
 		header("pid"): HeaderPID, header("tid"): HeaderTID, header("comm"): HeaderComm, "sizeof(struct kt_header)": HeaderSize,
+		"KT_CONTEXT_SHIFT": ContextShift,
 
 		"sizeof(struct kt_blob)": BlobHeader, "KT_WHOLE": BlobWhole, "KT_FAULT": BlobFault, "KT_CUT": BlobCut,
 
@@ -42,7 +43,7 @@ func TestLayoutsAgreeWithC(t *testing.T) {
 func TestNamesAreInTheC(t *testing.T) {
 	support := cc.Support(headers...)
 	for _, name := range []string{
-		MapWriting, MapFollowed, ProgramFork, ProgramExec, MapStripped, VarState, VarExitCode, VarCounters, VarSlots, VarFollow, VarPIDNamespace, VarChild, VarCPUs,
+		MapWriting, MapFollowed, ProgramFork, ProgramExec, MapStripped, VarState, VarWriter, VarExitCode, VarCounters, VarSlots, VarFollow, VarPIDNamespace, VarChild, VarCPUs,
 		VarStarted, VarTAIOffset, VarSeed, VarLBRMode, VarPerCPUOffsets, VarLBRUsers, VarLBRFilter, VarLBRCount, VarLBREntries,
 		VarLBRXsave, VarLBRXsaveHeader,
 	} {

@@ -6,6 +6,8 @@
 package object
 
 import (
+	"slices"
+
 	"github.com/ktrace/ktrace/bpf/diag"
 	"github.com/ktrace/ktrace/bpf/probe"
 )
@@ -121,6 +123,11 @@ const (
 	ZeroMap   Action = "zero_map"
 )
 
+// IsOutput reports whether its records make ktrace write.
+func (a Action) IsOutput() bool {
+	return slices.Contains([]Action{Out, Printf, Print, Warnf, Errorf, Time, Join, Cat, System, Packet}, a)
+}
+
 // IsControl reports whether its records travel on the control rings.
 func (a Action) IsControl() bool { return a == PrintMap || a == ClearMap || a == ZeroMap }
 
@@ -157,6 +164,7 @@ type CounterKind string
 // The counter kinds.
 const (
 	RingFull       CounterKind = "ring_full"
+	OwnOutput      CounterKind = "own_output" // a record that ktrace's own output has caused
 	ControlFull    CounterKind = "control_full"
 	NoScratch      CounterKind = "no_scratch" // too many probes were under way on one CPU
 	NoEntryArgs    CounterKind = "no_entry_args"

@@ -4,6 +4,7 @@ import (
 	"github.com/cilium/ebpf/btf"
 
 	"github.com/ktrace/ktrace/internal/location"
+	"github.com/ktrace/ktrace/internal/printfmt"
 )
 
 // The argument area is how a function's arguments lie in a record, whatever the
@@ -46,6 +47,8 @@ type Signature struct {
 	Numbered []string
 	// Locals and Results, if set, describe those as Args of an area of ValuesSize bytes. Results takes the place of Return.
 	Locals, Results *Signature
+	// Format, if set, returns how the kernel itself shows an argument, or nil.
+	Format func(name string) *printfmt.Format
 	// Digest, if set, tells apart types of one name whose members differ, as two files of a program can have.
 	Digest func(btf.Type) string
 }
@@ -103,3 +106,21 @@ const (
 	SyscallExitSize   = 24
 	SyscallRecordSize = SyscallExitSize + 6*8
 )
+
+// MaxConsumed is how many of a call's Consumed arguments are kept from its entry to its return.
+const MaxConsumed = 2
+
+// Consumed returns the arguments of a kernel function that point to what a callee takes over, and may free: packets and requests for I/O.
+func (s *Signature) Consumed() (members []btf.Member) {
+	if s == nil || s.Args == nil || s.User {
+		return nil
+	}
+	for _, member := range s.Args.Members {
+		if pointer, ok := btf.As[*btf.Pointer](member.Type); ok {
+			if target, ok := btf.As[*btf.Struct](pointer.Target); ok && (target.Name == "sk_buff" || target.Name == "bio" || target.Name == "request") {
+				members = append(members, member)
+			}
+		}
+	}
+	return members
+}

@@ -24,6 +24,8 @@ type Site struct {
 	Bare bool
 	// Homonyms is set when other kernel functions are known to have this one's name.
 	Homonyms bool
+	// Awaited is set in a module that is not loaded yet.
+	Awaited bool
 	// ID is the id of a BPF program, or the perf configuration of a counter.
 	ID uint64
 	// Semaphore is the file offset of a USDT probe's semaphore, or 0.

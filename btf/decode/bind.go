@@ -223,7 +223,7 @@ func (b *Binder) marked(stored btf.Type, marker object.Marker, f field) (btf.Typ
 			return b.results(f, signature.Results)
 		}
 		if signature.Return == nil {
-			return note(&btf.Int{Name: "u64", Size: 8}, noteStyle, styleAddress), nil
+			return note(&btf.Int{Name: "u64", Size: 8}, noteStyle, guessed+styleAddress), nil
 		}
 		return b.fieldOf(signature.Return, f, context{kernel: !signature.User})
 	case object.MarkType, object.MarkAt:
@@ -270,11 +270,18 @@ func (b *Binder) fieldOf(t btf.Type, f field, c context) (btf.Type, error) {
 		traits := f.site.Kind.Traits()
 		from = origin{owner: siteOwner(f.site), member: f.Name, kernel: !traits.User && traits.Shape != probe.None}
 	}
+	from.syscall = isSyscall(f.site) && from.owner == siteOwner(f.site)
 	bound, err := b.member(t, from, c)
 	if err != nil {
 		return nil, err
 	}
-	return mayBeCode(bound, t, f), nil
+	bound = mayBeCode(bound, t, f)
+	if f.out && f.Owner == ownerArgs && f.site.Kind == probe.Tracepoint {
+		if format := formatOf(f.site.signature(), f.Member); format != nil && !format.NeedsRecord() {
+			bound = withFormat(bound, format)
+		}
+	}
+	return bound, nil
 }
 
 func (b *Binder) contextOf(f field, kernel bool) context {
@@ -315,7 +322,7 @@ func (b *Binder) args(f field, signature *probe.Signature) (btf.Type, error) {
 	values, err := b.values(f, signature)
 	if err == nil && signature.Raw && f.site.Kind != probe.USDT {
 		for i := range values.Members {
-			values.Members[i].Type = note(values.Members[i].Type, noteStyle, styleAddress)
+			values.Members[i].Type = note(values.Members[i].Type, noteStyle, guessed+styleAddress)
 		}
 	}
 	if err == nil && signature.Raw {
@@ -353,12 +360,23 @@ func (b *Binder) values(f field, signature *probe.Signature) (*btf.Struct, error
 			members[i].Type = voidPointer()
 		}
 	}
-	bound, err := b.members(members, owner, c, true)
+	if f.site.Kind.Traits().Returns {
+		forgetConsumed(members, signature)
+	}
+	arguments := c
+	arguments.syscall = isSyscall(f.site)
+	bound, err := b.members(members, owner, arguments, true)
 	if err != nil {
 		return nil, err
 	}
 	for i, member := range members {
 		bound[i].Type = mayBeCode(bound[i].Type, member.Type, f)
+		if format := formatOf(signature, member.Name); format != nil && f.out {
+			bound[i].Type = withFormat(bound[i].Type, format)
+		}
+	}
+	if f.out && c.kernel && !arguments.syscall && strings.Contains(owner, "sockopt") {
+		bound = b.socketOptions(bound, owner)
 	}
 	if c.peeks && f.out && strings.HasPrefix(f.site.Name, "tracepoint:"+probe.SyscallCategory+":") {
 		peeks, err := syscallArguments{b, owner, signature.Args.Members, c}.peeks()
@@ -386,6 +404,16 @@ func (b *Binder) values(f field, signature *probe.Signature) (*btf.Struct, error
 		}
 	}
 	return args, nil
+}
+
+// forgetConsumed leaves as addresses the objects that a function may have freed, and of which its entry has kept no copy.
+func forgetConsumed(members []btf.Member, signature *probe.Signature) {
+	consumed := signature.Consumed()
+	for i, member := range members {
+		if slices.IndexFunc(consumed, func(m btf.Member) bool { return m.Name == member.Name }) >= probe.MaxConsumed {
+			members[i].Type = voidPointer()
+		}
+	}
 }
 
 // isTracepointPlumbing reports whether a field is one that the kernel adds to

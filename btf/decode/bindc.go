@@ -36,6 +36,13 @@ type context struct {
 	brief, followed, last bool
 	// payloads is set where an iovec's bytes are about to be written.
 	payloads bool
+	// syscall is set on the arguments of a system call, whose names have one meaning.
+	syscall bool
+}
+
+func (c context) beyondArguments() (inner context, syscall bool) {
+	syscall, c.syscall = c.syscall, false
+	return c, syscall
 }
 
 func (c context) reads() bool { return c.out && !c.overlaid }
@@ -107,10 +114,13 @@ func (b *Binder) member(t btf.Type, from origin, c context) (btf.Type, error) {
 	from.kernel = from.kernel || c.kernel
 	switch t := r.t.(type) {
 	case *btf.Int:
-		if style := styleOf(t, r.typedefs, from); c.out && style != "" {
-			return note(t, noteStyle, style), nil
+		if c.out {
+			return b.integer(t, r.typedefs, from), nil
 		}
 	case *btf.Struct:
+		if c.out && slices.Contains(r.typedefs, socketPointer) {
+			return b.structure(&btf.Struct{Name: socketPointer, Size: t.Size, Members: t.Members}, c)
+		}
 		if c.out && c.kernel && t.Size == 8 && slices.Contains(r.typedefs, "sigset_t") {
 			set := note(&btf.Int{Name: "unsigned long", Size: 8}, noteStyle, styleSignals)
 			return &btf.Struct{Size: 8, Members: []btf.Member{{Name: "sig", Type: arrayOf(set, 1)}}}, nil
@@ -182,7 +192,7 @@ func (b *Binder) bind(t btf.Type, c context) (btf.Type, error) {
 		bound, err = b.pointer(t, c)
 	case *btf.Array:
 		c.last = false
-		bound, err = b.bind(t.Type, c)
+		bound, err = b.element(t.Type, c)
 		bound = arrayOf(bound, t.Nelems)
 	case *btf.Struct:
 		bound, err = b.structure(t, c)
@@ -219,12 +229,19 @@ func (b *Binder) pointer(t *btf.Pointer, c context) (btf.Type, error) {
 	}
 	inner := c.inner()
 	inner.depth, inner.kernel, inner.nested, inner.followed, inner.last = c.depth-1, c.kernel || target.kernel, c.nested, true, true
-	if slices.Contains(target.typedefs, "sigset_t") {
-		bound, err := b.member(t.Target, origin{}, inner)
-		return &btf.Pointer{Target: bound}, err
+	bound, err := b.element(t.Target, inner)
+	if s, isStruct := target.t.(*btf.Struct); isStruct && inner.kernel && !isIdentified(s, inner) {
+		return note(&btf.Pointer{Target: bound}, noteObject), err
 	}
-	bound, err := b.bind(target.t, inner)
 	return &btf.Pointer{Target: bound}, err
+}
+
+// element binds what an array holds or a pointer leads to, for which some typedefs matter.
+func (b *Binder) element(t btf.Type, c context) (btf.Type, error) {
+	if r, _ := b.resolve(t); slices.Contains(r.typedefs, "sigset_t") || isBigEndian(r.typedefs) {
+		return b.member(t, origin{}, c)
+	}
+	return b.bind(t, c)
 }
 
 func isByte(t btf.Type) bool {
@@ -242,7 +259,7 @@ func (b *Binder) structure(t *btf.Struct, c context) (btf.Type, error) {
 	own, inner := t.Members, c
 	switch {
 	case known == knownSocket && c.brief:
-		own, inner.brief = []btf.Member{{Name: "common", Type: socketCommon(t)}}, false
+		own, inner.brief = append([]btf.Member{{Name: "common", Type: socketCommon(t)}}, socketHealth(t)...), false
 		if t.Name == "sock_common" {
 			own = t.Members
 		}
@@ -288,6 +305,7 @@ func (b *Binder) peeksOf(t *btf.Struct, known string, c context) ([]btf.Member, 
 
 // members binds the members of a struct or union, or the arguments of a site.
 func (b *Binder) members(members []btf.Member, owner string, c context, arguments bool) ([]btf.Member, error) {
+	c, syscall := c.beyondArguments()
 	bound := make([]btf.Member, 0, len(members))
 	var peeks []btf.Member
 	for i, member := range members {
@@ -314,7 +332,7 @@ func (b *Binder) members(members []btf.Member, owner string, c context, argument
 			t = noteNumbers(voidPointer(), noteCounted, b.limits.String, int(members[i-1].Offset.Bytes())-int(member.Offset.Bytes()), 8)
 		}
 		if t == nil && err == nil {
-			t, err = b.named(member, owner, inner)
+			t, err = b.named(member, origin{owner: owner, member: member.Name, syscall: syscall}, inner)
 		}
 		if err != nil {
 			return nil, err
@@ -325,9 +343,10 @@ func (b *Binder) members(members []btf.Member, owner string, c context, argument
 }
 
 // named binds one member. The members of an anonymous one count as its owner's.
-func (b *Binder) named(member btf.Member, owner string, c context) (btf.Type, error) {
+func (b *Binder) named(member btf.Member, from origin, c context) (btf.Type, error) {
+	owner := from.owner
 	if member.Name != "" || owner == "" {
-		return b.member(member.Type, origin{owner: owner, member: member.Name}, c)
+		return b.member(member.Type, from, c)
 	}
 	// The copy takes its owner's name. It is made once each time the owner is bound.
 	switch t := btf.UnderlyingType(member.Type).(type) {

@@ -1,6 +1,7 @@
 package decode
 
 import (
+	"fmt"
 	"maps"
 	"slices"
 	"strings"
@@ -47,8 +48,15 @@ const (
 	styleErrno      = "errno"
 	styleIoctl      = "ioctl"
 	styleLevel      = "level"
+	styleLevelName  = "level-name"
 	stylePoll       = "poll"
 	styleSignals    = "signals"
+
+	styleDevice      = "device"
+	styleBlockStatus = "blk-status"
+
+	// guessed goes before the name of a style that may not apply.
+	guessed = "maybe-"
 
 	styleSocketOption = "socket-option"
 	styleIPOption     = "ip-option"
@@ -58,7 +66,20 @@ const (
 
 // StyleNamed returns a style, or nil if there is none of that name.
 func StyleNamed(name string) *Style {
+	if name, isGuess := strings.CutPrefix(name, guessed); isGuess {
+		return guessOf(exactStyle(name))
+	}
+	return exactStyle(name)
+}
+
+func exactStyle(name string) *Style {
 	switch name {
+	case styleDevice:
+		const minorBits = 20
+		return &Style{base: 10, describe: func(dev int64) string { return fmt.Sprintf("%d,%d", dev>>minorBits, dev%(1<<minorBits)) }}
+	case styleBlockStatus: // the higher ones differ between kernels
+		return &Style{base: 10, choices: countFrom(0, "BLK_STS_",
+			"OK NOTSUPP TIMEOUT NOSPC TRANSPORT TARGET RESV_CONFLICT MEDIUM PROTECTION RESOURCE IOERR DM_REQUEUE AGAIN DEV_RESOURCE")}
 	case styleHex:
 		return &Style{base: 16}
 	case styleAddress:
@@ -106,8 +127,7 @@ func StyleNamed(name string) *Style {
 		return &Style{base: 16, mask: 0xf, choices: countFrom(1, "SOCK_", "STREAM DGRAM RAW RDM SEQPACKET DCCP - - - PACKET"),
 			flags: []flag{{1 << 11, "SOCK_NONBLOCK"}, {1 << 19, "SOCK_CLOEXEC"}}}
 	case styleTCP:
-		return &Style{base: 10, choices: countFrom(1, "TCP_",
-			"ESTABLISHED SYN_SENT SYN_RECV FIN_WAIT1 FIN_WAIT2 TIME_WAIT CLOSE CLOSE_WAIT LAST_ACK LISTEN CLOSING NEW_SYN_RECV")}
+		return &Style{base: 10, choices: tcpStates}
 	case styleFileMode:
 		return &Style{base: 16, flags: bitsFrom(0, "FMODE_", "READ WRITE LSEEK PREAD PWRITE EXEC")}
 	case stylePort, styleInet:
@@ -151,6 +171,8 @@ func commandStyle(name string) *Style {
 	}
 	return syscallStyle(name)
 }
+
+var tcpStates = countFrom(1, "TCP_", "ESTABLISHED SYN_SENT SYN_RECV FIN_WAIT1 FIN_WAIT2 TIME_WAIT CLOSE CLOSE_WAIT LAST_ACK LISTEN CLOSING NEW_SYN_RECV")
 
 var families = countFrom(0, "AF_",
 	"UNSPEC UNIX INET AX25 IPX APPLETALK NETROM BRIDGE ATMPVC X25 INET6 ROSE DECnet NETBEUI SECURITY KEY NETLINK PACKET "+

@@ -28,7 +28,9 @@ func syscallStyle(name string) *Style {
 		})
 		return &Style{base: 16, Brief: &Style{base: 16, mask: 1<<32 - 1, choices: choices}}
 	case styleLevel:
-		return &Style{base: 10, Brief: &Style{base: 10, choices: map[int64]string{0: "SOL_IP", 1: "SOL_SOCKET", 6: "SOL_TCP", 17: "SOL_UDP", 41: "SOL_IPV6", 270: "SOL_NETLINK"}}}
+		return &Style{base: 10, Brief: syscallStyle(styleLevelName)}
+	case styleLevelName:
+		return &Style{base: 10, choices: map[int64]string{0: "SOL_IP", 1: "SOL_SOCKET", 6: "SOL_TCP", 17: "SOL_UDP", 41: "SOL_IPV6", 270: "SOL_NETLINK"}}
 	case stylePoll:
 		flags := append(bitsFrom(0, "POLL", "IN PRI OUT ERR HUP NVAL RDNORM RDBAND WRNORM WRBAND MSG - - RDHUP"), bitsFrom(28, "EPOLL", "EXCLUSIVE WAKEUP ONESHOT ET")...)
 		return &Style{base: 10, Brief: &Style{base: 16, flags: flags}}

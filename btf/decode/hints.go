@@ -6,6 +6,9 @@ import (
 	"strings"
 
 	"github.com/cilium/ebpf/btf"
+
+	"github.com/ktrace/ktrace/bpf/object"
+	"github.com/ktrace/ktrace/internal/lazy"
 )
 
 // BTF knows nothing of #define, so what an integer means is told from its name
@@ -21,7 +24,16 @@ const (
 type origin struct {
 	owner, member string
 	kernel        bool
+	// syscall is set on a system call's own arguments and result.
+	syscall bool
 }
+
+// isSyscall reports whether a site's arguments and result are those of a system call.
+func isSyscall(site Site) bool {
+	return syscallSite().MatchString(site.Name)
+}
+
+var syscallSite = lazy.Regexp(`^tracepoint:(raw_)?syscalls:|^rawtracepoint:(\w+:)?sys_(enter|exit)$|:(__x64_sys|__arm64_sys|__do_sys|__sys|ksys)_`)
 
 // siteOwner returns a site's function or tracepoint. A system call has its bare name.
 func siteOwner(site Site) string {
@@ -74,16 +86,23 @@ var hints = []hint{
 	{"", "fd", styleFD},
 	{"", "which_clock", styleClock},
 	{"", "dfd olddfd newdfd dirfd", styleDirectory},
-	{"", "sig signo si_signo exit_signal pdeath_signal", styleSignal},
-	{"", "prot reqprot", styleProtection},
+	{"socket socketpair sock_create __sock_create sock_create_kern sock_create_lite security_socket_create", "family", styleFamily},
+	{"", "signo si_signo exit_signal pdeath_signal", styleSignal},
+	{"", "reqprot", styleProtection},
 	{"", "clone_flags unshare_flags", styleClone},
-	{"", "family sa_family sin_family sin6_family sun_family ss_family skc_family", styleFamily},
+	{"", "sa_family sin_family sin6_family sun_family ss_family skc_family", styleFamily},
 	{"", "whence", styleWhence},
 	{"", "gfp_flags gfp_mask", StyleGFP},
+}
+
+// guesses are hints for names that mean one thing in system calls, and not always that elsewhere.
+var guesses = []hint{
+	{"", "sig", styleSignal},
+	{"", "prot", styleProtection},
 	{"", "retval ret rc err error errno res result", styleResult},
 }
 
-var typedefStyles = map[string]string{"umode_t": styleMode, "mode_t": styleMode, "gfp_t": StyleGFP, "fmode_t": styleFileMode}
+var typedefStyles = map[string]string{"umode_t": styleMode, "mode_t": styleMode, "gfp_t": StyleGFP, "fmode_t": styleFileMode, "blk_status_t": styleBlockStatus}
 
 func hasWord(words, word string) bool {
 	for w := range strings.FieldsSeq(words) {
@@ -107,14 +126,21 @@ func styleOf(t *btf.Int, typedefs []string, from origin) string {
 	if !from.kernel || from.member == "" {
 		return ""
 	}
-	if slices.Contains(typedefs, "__be16") && (strings.HasSuffix(from.member, "port") || hasWord("source dest", from.member)) {
-		return stylePort
-	}
-	if slices.Contains(typedefs, "__be32") && strings.HasSuffix(from.member, "addr") {
+	switch {
+	case slices.Contains(typedefs, "dev_t") && t.Size == 4:
+		return styleDevice
+	case slices.Contains(typedefs, "__be32") && inetName().MatchString(from.member):
 		return styleInet
-	}
-	if hasWord("ret retval", from.member) && hasWord("mmap mremap brk shmat do_mmap vm_mmap_pgoff", from.owner) {
+	case slices.Contains(typedefs, "__sum16") || slices.Contains(typedefs, "__be16") && (from.member == "type" || strings.Contains(from.member, "proto")):
+		return styleHex
+	case hasWord("ret retval", from.member) && hasWord("mmap mremap brk shmat do_mmap vm_mmap_pgoff", from.owner):
 		return styleAddress
+	}
+	certain := func(style string) string {
+		if from.syscall {
+			return style
+		}
+		return guessed + style
 	}
 	matches := func(h hint) bool {
 		return strings.Contains(h.members, from.member) && hasWord(h.members, from.member) &&
@@ -123,16 +149,25 @@ func styleOf(t *btf.Int, typedefs []string, from origin) string {
 	if i := slices.IndexFunc(hints, matches); i >= 0 {
 		return hints[i].style
 	}
+	if i := slices.IndexFunc(guesses, matches); i >= 0 {
+		return certain(guesses[i].style)
+	}
 	last := from.member[strings.LastIndexByte(from.member, '_')+1:]
 	switch {
 	case hasWord("flags mask magic", last):
 		return styleHex
 	case t.Size == 8 && t.Encoding != btf.Signed && (hasWord("addr address ip sp brk", last) || hasWord("call_site vm_start vm_end newsp tls", from.member)):
-		return styleAddress
+		return certain(styleAddress)
 	case len(typedefs) == 0 && (t.Name == "unsigned long" || t.Name == "long unsigned int"):
 		return styleWord
 	}
 	return ""
+}
+
+var inetName = lazy.Regexp(`(^|_)([sd]addr|s_addr|ifa_(address|local|broadcast)|gw4)$`)
+
+func isBigEndian(typedefs []string) bool {
+	return slices.ContainsFunc(typedefs, object.IsBigEndian)
 }
 
 // isGuard reports whether a typedef of the kernel puts a struct around a number only to keep C from doing sums with it.
@@ -150,5 +185,5 @@ func isCountName(name string) bool {
 
 // isWriter reports whether a function's buffer is full on entry, whatever its type says.
 func isWriter(function string) bool {
-	return strings.Contains(function, "write") || strings.Contains(function, "send") || function == "setsockopt"
+	return strings.Contains(function, "write") || strings.Contains(function, "send") || strings.HasSuffix(function, "setsockopt")
 }

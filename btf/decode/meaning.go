@@ -1,15 +1,12 @@
 package decode
 
 import (
-	"encoding/binary"
 	"net/netip"
 	"slices"
 	"strconv"
 	"strings"
 
 	"github.com/cilium/ebpf/btf"
-
-	"github.com/ktrace/ktrace/bpf/object"
 )
 
 // The meanings that a struct can have. Recordings keep these names.
@@ -60,21 +57,10 @@ func knownAs(t *btf.Struct, c context) string {
 	return ""
 }
 
-// isSocket reports whether a struct starts with a sock_common, as tcp_sock does four levels down.
-func isSocket(t btf.Type) bool { return socketCommon(t) != nil }
-
-func socketCommon(t btf.Type) btf.Type {
-	for range 8 {
-		members := object.Members(t)
-		if len(members) == 0 {
-			return nil
-		}
-		if btf.UnderlyingType(t).TypeName() == "sock_common" {
-			return t
-		}
-		t = members[0].Type
-	}
-	return nil
+// isIdentified reports whether a struct's meaning tells it from the others of its kind, or it has no identity to speak of.
+func isIdentified(t *btf.Struct, c context) bool {
+	known := knownAs(t, c)
+	return known != "" && known != knownSocket && (!isRow(known) || !rowOf(t.Name).anonymous)
 }
 
 func isRow(known string) bool { return known == knownRow }
@@ -88,11 +74,40 @@ func carriesMeaning(owner string, member btf.Member) bool {
 type meaning struct {
 	name  string
 	parts []Member
+	// state has the members that its remark is made of, by name.
+	state map[string]Member
+}
+
+// keepState looks for some of those members in a struct that lies at the start.
+func (m *meaning) keepState(t *Type, names ...string) {
+	for _, name := range names {
+		if part, found := findPart(t, name); found {
+			m.state[name] = part
+		}
+	}
+}
+
+// Remark returns what is unusual in the state of a Struct, where its meaning does not say.
+func (v Value) Remark() string {
+	m := v.Type.meaning
+	if m == nil || len(m.state) == 0 {
+		return ""
+	}
+	number := func(name string) uint64 {
+		if part, found := m.state[name]; found {
+			return v.at(part.Type, part.Offset).Uint()
+		}
+		return 0
+	}
+	if m.name == knownDentry {
+		return pick(number("d_inode"), "negative", "")
+	}
+	return socketRemark(number("skc_family"), number("skc_state"), number("sk_protocol"), number("sk_err"))
 }
 
 // meaningOf returns nil if the struct lacks a member that the meaning needs.
 func meaningOf(name string, t *Type) *meaning {
-	m := &meaning{name: name}
+	m := &meaning{name: name, state: map[string]Member{}}
 	var needed, optional []string
 	switch name {
 	case knownFile:
@@ -105,11 +120,15 @@ func meaningOf(name string, t *Type) *meaning {
 		needed = []string{"comm", "pid"}
 	case knownSocket:
 		for t.Name != "sock_common" && len(t.Members) > 0 {
+			m.keepState(t, "sk_protocol", "sk_err")
 			t = t.Members[0].Type
 		}
+		m.keepState(t, "skc_family", "skc_state")
 		needed = []string{"skc_family", "skc_num", "skc_dport", "skc_rcv_saddr", "skc_daddr"}
 		optional = []string{"skc_v6_rcv_saddr", "skc_v6_daddr"}
-	case knownAddress, knownInet6, knownDentry, knownRow:
+	case knownDentry:
+		m.keepState(t, "d_inode")
+	case knownAddress, knownInet6, knownRow:
 	default:
 		return nil
 	}
@@ -214,44 +233,4 @@ func (v Value) capturedPath(from int32, code opCode) (Meaning, bool) {
 		return Meaning{}, false
 	}
 	return Meaning{Bytes: c.content(v.record()), Path: true}, true
-}
-
-func appendSocket(dst []byte, part func(int) Value, parts int) []byte {
-	family, first := part(0).Int(), 3
-	if family == familyInet6 {
-		first = 5
-	}
-	if family != familyInet && family != familyInet6 || first+2 > parts {
-		return append(dst, families[family]...)
-	}
-	local, _ := netip.AddrFromSlice(part(first).raw())
-	remote, _ := netip.AddrFromSlice(part(first + 1).raw())
-	dst = netip.AddrPortFrom(local, uint16(part(1).Uint())).AppendTo(dst)
-	port := uint16(part(2).Uint())
-	if port == 0 && remote.IsUnspecified() {
-		return dst
-	}
-	return netip.AddrPortFrom(remote, port<<8|port>>8).AppendTo(append(dst, "->"...))
-}
-
-// appendAddress appends a socket address. Its layout is fixed by the system call interface.
-func appendAddress(dst, address []byte) (text []byte, complete bool) {
-	if len(address) < 2 {
-		return dst, false
-	}
-	switch family := le.Uint16(address); {
-	case family == familyInet && len(address) >= 8:
-		return netip.AddrPortFrom(netip.AddrFrom4([4]byte(address[4:8])), binary.BigEndian.Uint16(address[2:])).AppendTo(dst), true
-	case family == familyInet6 && len(address) >= 24:
-		return netip.AddrPortFrom(netip.AddrFrom16([16]byte(address[8:24])), binary.BigEndian.Uint16(address[2:])).AppendTo(dst), true
-	case family == familyUnix:
-		const longestPath = 108
-		dst, address = append(dst, "unix:"...), address[2:min(len(address), 2+longestPath)]
-		if len(address) > 1 && address[0] == 0 {
-			dst, address = append(dst, '@'), address[1:]
-		}
-		return append(dst, untilNUL(address)...), true
-	default:
-		return append(dst, families[int64(family)]...), false
-	}
 }

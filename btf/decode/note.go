@@ -31,6 +31,9 @@ const (
 	notePartial verb = "partial" // on a struct of which members were left out
 	noteCode    verb = "code"    // on a word that may be an address in the kernel's code
 	noteRelLoc  verb = "relloc"  // likewise
+	noteSwapped verb = "swapped" // on an integer that is big-endian
+	noteFormat  verb = "format"  // JSON, on a value that is shown by a printfmt.Format
+	noteObject  verb = "object"  // on a followed pointer whose target cannot be told from others of its kind
 )
 
 func note(t btf.Type, v verb, arguments ...string) btf.Type {

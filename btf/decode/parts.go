@@ -32,7 +32,7 @@ func (b *Binder) rowPeeks(t *btf.Struct, r *row, c context) (peeks []btf.Member,
 				continue
 			}
 			if _, isPointer := btf.As[*btf.Pointer](member.Type); len(ops) > 0 || c.brief || isPointer && strings.HasSuffix(path, "name") {
-				if peeks, err = b.appendPart(peeks, name, member, ops, c.kernel); err != nil {
+				if peeks, err = b.appendPart(peeks, name, member, ops, origin{owner: t.Name, kernel: c.kernel}); err != nil {
 					return nil, err
 				}
 			}
@@ -42,7 +42,7 @@ func (b *Binder) rowPeeks(t *btf.Struct, r *row, c context) (peeks []btf.Member,
 	head, hasHead := object.FindMember(t, "head")
 	if offset, found := object.FindMember(t, "network_header"); t.Name == "sk_buff" && hasHead && found {
 		header := btf.Member{Type: arrayOf(byteType(), packetHeaderSize)}
-		return b.appendPart(peeks, packetHeader, header, []Op{count(offset.Offset.Bytes(), 2), load(head.Offset.Bytes()), {Code: opSkip}}, true)
+		return b.appendPart(peeks, packetHeader, header, []Op{count(offset.Offset.Bytes(), 2), load(head.Offset.Bytes()), {Code: opSkip}}, origin{kernel: true})
 	}
 	return peeks, nil
 }
@@ -82,8 +82,9 @@ func (b *Binder) follow(t btf.Type, path string) (ops []Op, member btf.Member, f
 }
 
 // appendPart peeks at a struct that holds just the member, which may be a bitfield.
-func (b *Binder) appendPart(peeks []btf.Member, name string, member btf.Member, ops []Op, kernel bool) ([]btf.Member, error) {
-	bound, err := b.member(member.Type, origin{member: member.Name}, context{out: true, kernel: kernel})
+func (b *Binder) appendPart(peeks []btf.Member, name string, member btf.Member, ops []Op, from origin) ([]btf.Member, error) {
+	from.member = member.Name
+	bound, err := b.member(member.Type, from, context{out: true, kernel: from.kernel})
 	size, _ := btf.Sizeof(bound)
 	holder := &btf.Struct{Size: uint32(size), Members: []btf.Member{{Name: "part", Type: bound, Offset: member.Offset % 8, BitfieldSize: member.BitfieldSize}}}
 	quiet := read(member.Offset.Bytes(), size)
@@ -111,8 +112,10 @@ func rowFor(t *Type) *boundRow {
 		}
 	}
 	for name, paths := range r.eachPart {
-		if member, found := findPart(t, paths[0]); found {
-			bound.inline[name] = member
+		for _, path := range slices.Backward(paths) {
+			if member, found := findPart(t, path); found {
+				bound.inline[name] = member
+			}
 		}
 	}
 	return bound
@@ -155,6 +158,11 @@ func (p parts) only(name, text string) string {
 		return ""
 	}
 	return text
+}
+
+// lacking returns the text if a part is there, and has none of some bits.
+func (p parts) lacking(name string, bits uint64, text string) string {
+	return p.only(name, pick(p.number(name)&bits, text, ""))
 }
 
 func (p parts) number(name string) uint64 {

@@ -11,6 +11,7 @@ import (
 
 	"github.com/ktrace/ktrace/bpf/object"
 	"github.com/ktrace/ktrace/internal/named"
+	"github.com/ktrace/ktrace/internal/printfmt"
 )
 
 // maxSize is what sizes are clamped to. No value has that many bytes to read.
@@ -113,6 +114,7 @@ func enumType(bound *btf.Enum) (Type, error) {
 		}
 		t.enumerators[value] = enumerator.Name
 	}
+	t.bits = flagsOf(t.enumerators)
 	return t, nil
 }
 
@@ -171,6 +173,7 @@ func (p *planner) structure(name string, size uint32, members []btf.Member) (Typ
 		offset := int(min(member.Offset.Bytes(), maxSize))
 		if member.BitfieldSize > 0 && isScalar(inner) && !inner.captures {
 			field := *inner
+			field.swapped = false
 			field.Bits, field.shift = min(int(member.BitfieldSize), 64), int(member.Offset%8)
 			field.Size = (field.shift + field.Bits + 7) / 8
 			inner = &field
@@ -232,6 +235,14 @@ func (p *planner) noted(t Type, name string) (Type, error) {
 		t.Partial = true
 	case v == noteCode && t.Size == 8 && (t.Kind == Int || isPointer && !isFollowed):
 		t.MayBeCode, t.Symbolic = true, true
+	case v == noteSwapped && t.Kind == Int && t.Size <= 8:
+		t.swapped = true
+	case v == noteFormat:
+		var err error
+		t.format, err = printfmt.Decode(arguments)
+		return t, err
+	case v == noteObject && isFollowed:
+		t.Anonymous, t.Symbolic = true, true
 	case v == noteBare && t.Kind == Struct && len(t.Members) == 1:
 		t.Bare = true
 	case v == noteSize && n[0] >= t.Size && t.Kind != String && t.storage == inline && !isScalar(&t):

@@ -19,6 +19,8 @@ type row struct {
 	format func(p parts) string
 	// anywhere is set if a program's struct of that name is the same.
 	anywhere bool
+	// anonymous is set if two structs can well have one meaning.
+	anonymous bool
 }
 
 // rowOf returns a struct's row, or nil.
@@ -33,7 +35,7 @@ var rows map[string]row
 
 func init() { //nolint:gochecknoinits // a row's format can lead to another's
 	rows = map[string]row{
-		"sk_buff": {parts: "len protocol network_header tail head data dev=dev->name route=_skb_refdst&->(dst_entry)dev->name", format: packet},
+		"sk_buff": {parts: "len protocol network_header tail head data dev=dev->name route=_skb_refdst&->(dst_entry)dev->name", anonymous: true, format: packet},
 		"net": {parts: "inum=ns.inum net_cookie", format: func(p parts) string {
 			const firstInode = 0xeffffff9 // from Linux 6.18 on
 			if p.number("net_cookie") == 1 || p.number("inum") == firstInode {
@@ -41,8 +43,19 @@ func init() { //nolint:gochecknoinits // a row's format can lead to another's
 			}
 			return p.only("inum", fmt.Sprintf("net:[%d]", p.number("inum")))
 		}},
-		"net_device": {parts: "name", format: func(p parts) string { return p.word("name") }},
-		"socket":     {parts: "sk=sk->__sk_common", format: func(p parts) string { return p.meaning("sk") }},
+		"net_device": {parts: "name flags state", format: func(p parts) string {
+			const up, noCarrier = 1, 1 << 2
+			return join(p.word("name"), cmp.Or(p.lacking("flags", up, "down"), pick(p.number("state")&noCarrier, "", "no-carrier")))
+		}},
+		"socket": {
+			parts:     "sk=sk->__sk_common family=sk->__sk_common.skc_family state=sk->__sk_common.skc_state protocol=sk->sk_protocol error=sk->sk_err",
+			anonymous: true, format: func(p parts) string {
+				return join(p.meaning("sk"), socketRemark(p.number("family"), p.number("state"), p.number("protocol"), p.number("error")))
+			},
+		},
+		socketPointer: {parts: "kernel is_kernel", format: func(p parts) string {
+			return p.only("kernel", fmt.Sprintf("%s:%#x", pick(p.number("is_kernel"), "user", "kernel"), p.number("kernel")))
+		}},
 		"msghdr": {parts: "count=msg_iter.count source=msg_iter.data_source msg_namelen name=msg_name->(sockaddr_in6)", format: func(p parts) string {
 			text := fmt.Sprint("len=", p.number("count"))
 			// On the way in, the name is yet to be filled.
@@ -58,22 +71,33 @@ func init() { //nolint:gochecknoinits // a row's format can lead to another's
 			return p.only("path", join(p.meaning("path"), fmt.Sprint("pos=", int64(p.number("ki_pos")))))
 		}},
 
-		"inode": {parts: "i_ino i_mode i_size device=i_sb->s_id", format: func(p parts) string {
+		"inode": {parts: "i_ino i_mode i_size i_nlink device=i_sb->s_id", format: func(p parts) string {
 			mode, _ := StyleNamed(styleMode).AppendBits(nil, p.number("i_mode"))
-			return p.only("i_ino", fmt.Sprintf("%s:%d %s size=%d", cmp.Or(p.word("device"), "?"), p.number("i_ino"), mode, p.number("i_size")))
+			text := fmt.Sprintf("%s:%d %s size=%d", cmp.Or(p.word("device"), "?"), p.number("i_ino"), mode, p.number("i_size"))
+			return p.only("i_ino", join(text, p.lacking("i_nlink", 1<<32-1, "unlinked")))
 		}},
-		"address_space": {parts: "ino=host->i_ino device=host->i_sb->s_id nrpages", format: func(p parts) string {
-			return p.only("ino", fmt.Sprintf("%s:%d pages=%d", p.word("device"), p.number("ino"), p.number("nrpages")))
+		"address_space": {parts: "ino=host->i_ino device=host->i_sb->s_id nrpages wb_err", format: func(p parts) string {
+			text := fmt.Sprintf("%s:%d pages=%d", p.word("device"), p.number("ino"), p.number("nrpages"))
+			return p.only("ino", join(text, errorRemark(p.number("wb_err")&maxErrno)))
 		}},
-		"super_block": {parts: "s_id type=s_type->name", format: func(p parts) string { return join(p.word("type"), p.word("s_id")) }},
-		"vfsmount":    {parts: "id=mnt_sb->s_id type=mnt_sb->s_type->name", format: func(p parts) string { return join(p.word("type"), p.word("id")) }},
-		"qstr":        {parts: "len name", format: qstr},
-		"bio": {parts: "disk=bi_bdev->bd_device.kobj.name bi_opf sector=bi_iter.bi_sector size=bi_iter.bi_size", format: func(p parts) string {
-			return p.only("sector", blockIO(p.word("disk"), p.number("bi_opf"), p.number("sector"), p.number("size")))
+		"super_block": {parts: "s_id s_flags type=s_type->name", format: func(p parts) string {
+			return join(p.word("type"), p.word("s_id"), pick(p.number("s_flags")&1, "", "read-only"))
 		}},
-		"request": {parts: "disk=q->disk->disk_name|rq_disk->disk_name cmd_flags __sector __data_len", format: func(p parts) string {
-			return p.only("__sector", blockIO(p.word("disk"), p.number("cmd_flags"), p.number("__sector"), p.number("__data_len")))
+		"vfsmount": {parts: "id=mnt_sb->s_id type=mnt_sb->s_type->name mnt_flags s_flags=mnt_sb->s_flags", format: func(p parts) string {
+			const readOnly = 0x40
+			return join(p.word("type"), p.word("id"), pick(p.number("mnt_flags")&readOnly|p.number("s_flags")&1, "", "read-only"))
 		}},
+		"qstr": {parts: "len name", format: qstr},
+		"bio": {
+			parts: "disk=bi_bdev->bd_device.kobj.name bi_opf bi_status sector=bi_iter.bi_sector size=bi_iter.bi_size", anonymous: true,
+			format: func(p parts) string {
+				return join(blockIO(p, "bi_opf", "sector", "size"), blockStatus(p.number("bi_status")))
+			},
+		},
+		"request": {
+			parts: "disk=q->disk->disk_name|rq_disk->disk_name cmd_flags __sector __data_len", anonymous: true,
+			format: func(p parts) string { return blockIO(p, "cmd_flags", "__sector", "__data_len") },
+		},
 		"block_device":  {parts: "name=bd_device.kobj.name", format: func(p parts) string { return p.word("name") }},
 		"gendisk":       {parts: "disk_name", format: func(p parts) string { return p.word("disk_name") }},
 		"request_queue": {parts: "name=disk->disk_name", format: func(p parts) string { return p.word("name") }},
@@ -83,23 +107,34 @@ func init() { //nolint:gochecknoinits // a row's format can lead to another's
 			rights := pick(flags&1, "-", "r") + pick(flags&2, "-", "w") + pick(flags&4, "-", "x") + pick(flags&0x80, "p", "s")
 			return p.only("vm_start", join(fmt.Sprintf("%#x-%#x", p.number("vm_start"), p.number("vm_end")), rights, p.meaning("path")))
 		}},
-		"mm_struct": {parts: "total_vm path=exe_file->f_path", format: func(p parts) string {
+		"mm_struct": {parts: "total_vm path=exe_file->f_path", anonymous: true, format: func(p parts) string {
 			return p.only("total_vm", join(p.meaning("path"), fmt.Sprint("pages=", p.number("total_vm"))))
 		}},
-		"folio": {parts: "mapping index ino=mapping->host->i_ino device=mapping->host->i_sb->s_id", format: folio},
+		"folio": {parts: "mapping index flags=flags.f|flags ino=mapping->host->i_ino device=mapping->host->i_sb->s_id", anonymous: true, format: func(p parts) string {
+			isUsual := func(flag string) bool { return !hasWord("locked dirty writeback error hwpoison", flag) }
+			if owner := folio(p); owner != "" {
+				return join(owner, strings.Join(slices.DeleteFunc(p.formatted("flags", "PG_"), isUsual), "|"))
+			}
+			return ""
+		}},
 
-		"task_struct": {parts: "comm pid", format: func(p parts) string { return p.only("pid", fmt.Sprintf("%s/%d", p.word("comm"), p.number("pid"))) }},
+		"task_struct": {parts: "comm pid flags", format: func(p parts) string {
+			const exiting = 4
+			return p.only("pid", join(fmt.Sprintf("%s/%d", p.word("comm"), p.number("pid")), pick(p.number("flags")&exiting, "", "exiting")))
+		}},
 		"cred": {parts: "uid=uid.val euid=euid.val gid=gid.val", format: func(p parts) string {
 			return p.only("uid", fmt.Sprintf("uid=%d euid=%d gid=%d", p.number("uid"), p.number("euid"), p.number("gid")))
 		}},
 		"cgroup": {parts: "name=kn->name id=kn->id level", format: func(p parts) string {
 			return p.only("id", fmt.Sprintf("%s id=%d", pick(p.number("level"), "/", p.word("name")), p.number("id")))
 		}},
-		"device":      {parts: "name=kobj.name", format: func(p parts) string { return p.word("name") }},
-		"pci_dev":     {parts: "name=dev.kobj.name", format: func(p parts) string { return p.word("name") }},
-		"kobject":     {parts: "name", format: func(p parts) string { return p.word("name") }},
-		"module":      {parts: "name", format: func(p parts) string { return p.word("name") }},
-		"work_struct": {parts: "func", format: func(p parts) string { return p.symbol("func") }},
+		"device":  {parts: "name=kobj.name", format: func(p parts) string { return p.word("name") }},
+		"pci_dev": {parts: "name=dev.kobj.name", format: func(p parts) string { return p.word("name") }},
+		"kobject": {parts: "name", format: func(p parts) string { return p.word("name") }},
+		"module": {parts: "name state", format: func(p parts) string {
+			return join(p.word("name"), map[uint64]string{1: "loading", 2: "unloading"}[p.number("state")])
+		}},
+		"work_struct": {parts: "func", anonymous: true, format: func(p parts) string { return p.symbol("func") }},
 
 		"timespec": seconds("tv_nsec", 9), "timespec64": seconds("tv_nsec", 9), "__kernel_timespec": seconds("tv_nsec", 9),
 		"timeval": seconds("tv_usec", 6), "__kernel_old_timeval": seconds("tv_usec", 6),
@@ -148,9 +183,20 @@ func qstr(p parts) string {
 	return ""
 }
 
-func blockIO(disk string, flags, sector, size uint64) string {
+// blockIO takes the names of the parts.
+func blockIO(p parts, flags, sector, size string) string {
 	names := map[uint64]string{0: "read", 1: "write", 2: "flush", 3: "discard", 5: "secure-erase", 9: "write-zeroes"}
-	return join(disk, cmp.Or(names[flags&0xff], fmt.Sprint("op=", flags&0xff)), fmt.Sprintf("sector=%d size=%d", sector, size))
+	operation := p.number(flags) & 0xff
+	isUsual := func(flag string) bool { return !hasWord("sync meta fua preflush rahead nowait swap", flag) }
+	return p.only(sector, join(p.word("disk"), cmp.Or(names[operation], fmt.Sprint("op=", operation)),
+		fmt.Sprintf("sector=%d size=%d", p.number(sector), p.number(size)), strings.Join(slices.DeleteFunc(p.formatted(flags, "REQ_"), isUsual), "|")))
+}
+
+func blockStatus(status uint64) string {
+	if status == 0 {
+		return ""
+	}
+	return "error=" + cmp.Or(StyleNamed(styleBlockStatus).choices[int64(status)], strconv.FormatUint(status, 10))
 }
 
 func folio(p parts) string {

@@ -4,6 +4,7 @@ import (
 	"encoding/binary"
 	"net/netip"
 	"strconv"
+	"strings"
 	"syscall"
 
 	"golang.org/x/sys/unix"
@@ -16,6 +17,8 @@ type Style struct {
 	// Brief, if set, takes its place in the brief view. It has names that programs which read the full view do not expect.
 	Brief *Style
 
+	// guess, if set, has names that go in brackets after the number.
+	guess *Style
 	// describe, if set, returns the text of a value, or "".
 	describe func(int64) string
 	// choices name the value under mask, or all of it if mask is 0.
@@ -39,6 +42,9 @@ type flag struct {
 
 // Append appends the text of an integer value. Named is false if it is only a number.
 func (s *Style) Append(dst []byte, v Value) (text []byte, named bool) {
+	if s.guess != nil {
+		return s.appendGuess(dst, v)
+	}
 	if s.describe != nil {
 		if text := s.describe(v.Int()); text != "" {
 			return append(dst, text...), true
@@ -71,6 +77,27 @@ func (s *Style) Append(dst []byte, v Value) (text []byte, named bool) {
 		return strconv.AppendInt(dst, v.Int(), 10), false
 	}
 	return strconv.AppendUint(dst, v.Uint(), 10), false
+}
+
+func guessOf(s *Style) *Style {
+	if s == nil {
+		return nil
+	}
+	return &Style{base: s.base, guess: s}
+}
+
+func (s *Style) appendGuess(dst []byte, v Value) (text []byte, named bool) {
+	name, named := s.guess.Append(dst, v)
+	if !named {
+		return name, false
+	}
+	bare, isErrno := strings.CutPrefix(string(name[len(dst):]), "-")
+	if isErrno && s.base == 10 { // even if the type is unsigned
+		dst = strconv.AppendInt(dst, v.Int(), 10)
+	} else {
+		dst, _ = (&Style{base: s.base}).Append(dst, v)
+	}
+	return append(append(append(dst, " ("...), bare...), ')'), true
 }
 
 func (s *Style) choice(value int64) string {

@@ -98,10 +98,7 @@ func styledInt(style string) btf.Type {
 
 // optionNames names a socket option by its level.
 func (s syscallArguments) optionNames(member btf.Member) (peeks []btf.Member) {
-	for _, level := range []struct {
-		number uint64
-		style  string
-	}{{0, styleIPOption}, {1, styleSocketOption}, {6, styleTCPOption}, {41, styleIPv6Option}} {
+	for _, level := range optionLevels {
 		ops := append(s.is("level", level.number), read(member.Offset.Bytes(), 4))
 		peeks = append(peeks, peekMember(roleAbout, member.Name, styledInt(level.style), ops...))
 	}

@@ -104,7 +104,7 @@ func briefMembers(members []btf.Member, known string) (kept []btf.Member, partia
 	all := flattened(members, 0)
 	kept = tellingMembers(members, 0)
 	for _, member := range all {
-		needed := known != "" && hasWord("f_path dentry mnt name", member.Name)
+		needed := known != "" && hasWord("f_path dentry mnt name d_inode", member.Name)
 		if needed && !slices.ContainsFunc(kept, func(m btf.Member) bool { return m.Name == member.Name }) {
 			kept = append(kept, member)
 		}

@@ -17,6 +17,7 @@ import (
 	"github.com/cilium/ebpf/btf"
 
 	"github.com/ktrace/ktrace/bpf/object"
+	"github.com/ktrace/ktrace/internal/printfmt"
 )
 
 // Kind is what a value is, which decides the methods of Value that apply to it.
@@ -92,6 +93,9 @@ type Type struct {
 	// MayBeCode is set on an Int or a Pointer that has a symbol if Value.IsCode holds.
 	MayBeCode bool
 
+	// Anonymous is set on a followed Pointer for which Value.NeedsAddress can hold.
+	Anonymous bool
+
 	// These come from the object's marker.
 	Mark   object.Mark
 	Mode   string
@@ -101,6 +105,9 @@ type Type struct {
 	shift       int // where a bitfield starts in its first byte
 	length      int // an Array's elements, or openLength
 	storage     storage
+	swapped     bool
+	format      *printfmt.Format
+	bits        []flag // an Enum's names, if each is one bit
 	enumerators map[uint64]string
 	meaning     *meaning
 	row         *boundRow // by the struct's name, even in a recording that gave it no meaning

@@ -72,20 +72,23 @@ func (v Value) raw() []byte {
 	return v.record()[v.off:min(int(v.end), int(v.off)+v.Type.Size)]
 }
 
-// Uint returns a scalar, extended to 64 bits by its own sign.
+// Uint returns a scalar, extended to 64 bits by its own sign. In a record of out, a __be16, __be32 or __be64 has its value, and not its bytes.
 func (v Value) Uint() uint64 {
 	t := v.Type
-	if t.Bits == 0 && t.Size > 0 && int(v.off)+t.Size <= int(v.end) && int(v.off)+8 <= len(v.whole) {
+	if t.Bits == 0 && !t.swapped && t.Size > 0 && int(v.off)+t.Size <= int(v.end) && int(v.off)+8 <= len(v.whole) {
 		return Extend(le.Uint64(v.record()[v.off:]), uint8(64-8*min(t.Size, 8)), t.Signed)
 	}
 	return v.awkwardUint()
 }
 
-// awkwardUint reads a bitfield, or a scalar at the end of its bytes.
+// awkwardUint reads a bitfield, a big-endian number, or a scalar at the end of its bytes.
 func (v Value) awkwardUint() uint64 {
 	t := v.Type
 	var padded [16]byte
 	copy(padded[:], v.raw())
+	if t.swapped {
+		return binary.BigEndian.Uint64(padded[:]) >> (64 - t.Width())
+	}
 	word := le.Uint64(padded[:])>>t.shift | uint64(padded[8])<<(64-t.shift)
 	return Extend(word, uint8(64-t.Width()), t.Signed)
 }
@@ -290,8 +293,28 @@ func (v Value) Strings() iter.Seq[Bytes] {
 
 // IsCode reports whether a value that MayBeCode lies where x86-64 or arm64 has the kernel and its modules.
 func (v Value) IsCode() bool {
-	address := v.Uint()
-	return v.Type.MayBeCode && (address>>31 == 1<<33-1 && address>>24 != 1<<40-1 || address>>32 == 0xffff8000)
+	return v.Type.MayBeCode && inKernelImage(v.Uint())
+}
+
+func inKernelImage(address uint64) bool {
+	return address>>31 == 1<<33-1 && address>>24 != 1<<40-1 || address>>32 == 0xffff8000
+}
+
+// NeedsAddress reports whether a Pointer leads to an object of the kernel that nothing but its address identifies.
+func (v Value) NeedsAddress() bool {
+	if !v.Type.Anonymous || v.Int() >= 0 {
+		return false
+	}
+	target, state := v.Follow()
+	return (state == Whole || state == Cut) && !target.isInternetSocket()
+}
+
+// MayBeVariable reports whether such a pointer can have a symbol.
+func (v Value) MayBeVariable() bool { return v.Type.Anonymous && inKernelImage(v.Uint()) }
+
+// IsIndirect reports whether the type is an address in memory, whether or not it is shown as one.
+func (t *Type) IsIndirect() bool {
+	return (t.Kind == Pointer || t.Kind == Function || t.storage == captured) && !t.Implicit
 }
 
 // Walk calls visit with each part of the value that needs a name looked up:
@@ -322,6 +345,9 @@ func (v Value) Walk(visit func(Value)) {
 			v.Index(i).Walk(visit)
 		}
 	case Pointer:
+		if v.MayBeVariable() {
+			visit(v)
+		}
 		if target, state := v.Follow(); state == Whole || state == Cut {
 			target.Walk(visit)
 		}

@@ -17,7 +17,9 @@ import (
 	"iter"
 	"os"
 	"path/filepath"
+	"slices"
 	"sync"
+	"sync/atomic"
 
 	"github.com/cilium/ebpf/btf"
 	"golang.org/x/sys/unix"
@@ -43,6 +45,9 @@ type Kernel struct {
 	events  func() ([]Event, error)
 
 	dynamicEvents func() string
+
+	// awaited holds the modules that are not loaded, and that a probe waits for.
+	awaited atomic.Pointer[[]*rawBTF]
 }
 
 // New returns the types of the running kernel.
@@ -119,9 +124,34 @@ func (k *Kernel) each(yield func(*rawBTF) bool) {
 	if err != nil || !yield(core) {
 		return
 	}
-	for _, module := range k.modules() {
+	modules := k.modules()
+	if awaited := k.awaited.Load(); awaited != nil {
+		modules = slices.Concat(modules, *awaited)
+	}
+	for _, module := range modules {
 		if !yield(module) {
 			return
+		}
+	}
+}
+
+// AddModule adds the types of a module that is not loaded, from the .BTF section of its file.
+func (k *Kernel) AddModule(name string, section []byte) error {
+	core, err := readCore()
+	if err != nil {
+		return err
+	}
+	raw, err := parseRaw(name, section, core)
+	if err != nil {
+		return fmt.Errorf("the BTF of %s is damaged: %w", name, err)
+	}
+	for {
+		old, modules := k.awaited.Load(), []*rawBTF{raw}
+		if old != nil {
+			modules = append(modules, *old...)
+		}
+		if k.awaited.CompareAndSwap(old, &modules) {
+			return nil
 		}
 	}
 }
@@ -256,6 +286,32 @@ func (k *Kernel) Size(structName string) (uint32, bool) {
 		return 0, false
 	}
 	return raw.record(ids[0]).sizeOrType(), true
+}
+
+// PerCPU returns the offset of a variable in each CPU's own data.
+func (k *Kernel) PerCPU(name string) (offset uint32, found bool) {
+	raw, err := readCore()
+	if err != nil {
+		return 0, false
+	}
+	for _, section := range raw.all(1 << kindSection) {
+		for i := 0; i < section.items() && raw.spells(section.nameOffset(), ".data..percpu"); i++ {
+			if item := section.item(i); raw.spells(raw.record(item.word(0)).nameOffset(), name) {
+				return item.word(1), true
+			}
+		}
+	}
+	return 0, false
+}
+
+// Prototypes counts the different prototypes that a module's BTF has under one name.
+func (k *Kernel) Prototypes(module, name string) int {
+	raw, ids := k.lookup(module, 1<<kindFunc, name)
+	distinct := map[uint32]bool{}
+	for _, id := range ids {
+		distinct[raw.record(id).sizeOrType()] = true
+	}
+	return len(distinct)
 }
 
 // HasFunc reports whether the core kernel's BTF describes a function.

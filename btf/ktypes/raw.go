@@ -91,9 +91,10 @@ type rawBTF struct {
 
 	firstID, firstString uint32
 
-	byName  func() *nameIndex
-	mu      sync.Mutex
-	scanned map[string][]uint32
+	byName    func() *nameIndex
+	constants func() map[string][]int64
+	mu        sync.Mutex
+	scanned   map[string][]uint32
 }
 
 func parseRaw(module string, data []byte, base *rawBTF) (*rawBTF, error) {
@@ -126,6 +127,7 @@ func parseRaw(module string, data []byte, base *rawBTF) (*rawBTF, error) {
 		return nil, errors.New("a type is cut short")
 	}
 	r.byName, r.scanned = sync.OnceValue(r.index), map[string][]uint32{}
+	r.constants = sync.OnceValue(r.readConstants)
 	return r, nil
 }
 

@@ -8,11 +8,13 @@ import (
 	"path/filepath"
 	"strconv"
 	"strings"
+	"sync"
 
 	"golang.org/x/sys/unix"
 
 	"github.com/ktrace/ktrace/bpf/probe"
 	"github.com/ktrace/ktrace/internal/machine"
+	"github.com/ktrace/ktrace/internal/printfmt"
 )
 
 const tracefsHome = "/sys/kernel/tracing"
@@ -140,5 +142,10 @@ func (k *Kernel) recordSignature(event Event) (*probe.Signature, error) {
 	if err != nil {
 		return nil, fmt.Errorf("the format of tracepoint %s:%s: %w", event.Category, event.Name, err)
 	}
-	return k.recordOf(event, fields), nil
+	signature := k.recordOf(event, fields)
+	if _, call, found := strings.Cut(string(text), "\nprint fmt: "); found && event.Category != probe.SyscallCategory {
+		formats := sync.OnceValue(func() map[string]*printfmt.Format { return k.formatsOf(call, fields) })
+		signature.Format = func(name string) *printfmt.Format { return formats()[name] }
+	}
+	return signature, nil
 }

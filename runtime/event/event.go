@@ -9,6 +9,7 @@ package event
 import (
 	"bytes"
 	"encoding/binary"
+	"fmt"
 	"time"
 
 	"github.com/ktrace/ktrace/bpf/object"
@@ -55,6 +56,32 @@ func (r *Record) Comm() []byte {
 		return comm[:end]
 	}
 	return comm
+}
+
+// Context is what a CPU was doing when a probe fired.
+type Context uint8
+
+// The contexts. In all but InTask, a record's PID, TID and Comm are those of whichever task was interrupted.
+const (
+	InTask Context = iota
+	InSoftIRQ
+	InHardIRQ
+	InNMI
+)
+
+func (c Context) String() string { return [...]string{"task", "softirq", "hardirq", "nmi"}[c&3] }
+
+// Context returns whether the record is a task's own work.
+func (r *Record) Context() Context {
+	return Context(binary.LittleEndian.Uint32(r.Data[object.HeaderSite:]) >> object.ContextShift)
+}
+
+// Actor returns whose work the record is: the thread's name, or for an interrupt a name such as [softirq/cpu0].
+func (r *Record) Actor() []byte {
+	if context := r.Context(); context != InTask {
+		return fmt.Appendf(nil, "[%v/cpu%d]", context, r.CPU)
+	}
+	return r.Comm()
 }
 
 // Call returns the goroutine of a function's call, or 0, and its position: a number that is the same at the

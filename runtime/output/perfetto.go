@@ -42,8 +42,8 @@ func (p *perfetto) Write(e event.Event) error {
 		point.Point, point.Edge = pointOf(r.Schema)
 		p.probes[r.Schema] = point
 	}
-	if string(p.comm) != string(r.Comm()) {
-		p.comm, p.shown = append(p.comm[:0], r.Comm()...), render.Printable(string(r.Comm()))
+	if actor := r.Actor(); string(p.comm) != string(actor) {
+		p.comm, p.shown = append(p.comm[:0], actor...), render.Printable(string(actor))
 	}
 	p.printer.Clock = p.clock
 	if r.Schema.Action == object.Out {
@@ -52,7 +52,8 @@ func (p *perfetto) Write(e event.Event) error {
 		p.text = p.printer.AppendMessage(p.text[:0], r)
 		p.values = append(render.AppendJSONString(append(p.values[:0], `{"text":`...), p.text), '}')
 	}
-	point.Time, point.PID, point.TID, point.Comm, point.Values = r.Time(), r.PID(), calls.Thread(r), p.shown, p.values
+	point.Time, point.Comm, point.Values = r.Time(), p.shown, p.values
+	point.PID, point.TID = calls.Thread(r)
 	_, point.Position = r.Call()
 	// A goroutine changes threads, so it has a track of its own.
 	if point.Track = calls.TrackOf(r); point.Track.Goroutine != 0 {

@@ -143,7 +143,7 @@ func (s *samples) addRecord(r *event.Record) {
 		}
 	})
 	if found {
-		s.labels = append(s.labels, profile.Frame{Name: render.Printable(string(r.Comm()))})
+		s.labels = append(s.labels, profile.Frame{Name: render.Printable(string(r.Actor()))})
 		s.total.Add(profile.Measure{Name: "records", Unit: "events"}, s.stack(), 1)
 	}
 }

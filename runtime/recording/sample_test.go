@@ -16,6 +16,20 @@ import (
 //go:embed testdata/v1.ktr
 var sample []byte
 
+// sample2 was recorded on Linux 6.12, under the same rule.
+//
+//go:embed testdata/v2.ktr
+var sample2 []byte
+
+func TestVersion2StillReads(t *testing.T) {
+	got := printRecorded(t, "text", sample2)
+	for _, want := range []string{"[softirq/cpu", "vec=NET_RX", "length=33", "lock=@rtnl_mutex {", "retval=-17 (EEXIST)"} {
+		if got.Error != "<nil>" || !strings.Contains(got.Stdout, want) {
+			t.Errorf("it lacks %q, and ends with %s:\n%s", want, got.Error, got.Stdout)
+		}
+	}
+}
+
 func TestVersion1StillReads(t *testing.T) {
 	wanted := map[string][]string{
 		"text": {

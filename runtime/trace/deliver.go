@@ -46,6 +46,7 @@ type delivery struct {
 // round delivers what is ready.
 func (d *delivery) round() error {
 	defer d.losses.faults.release()
+	defer d.maps.globals.markWriter()()
 	if clockWasSet(d.clockRead) {
 		if err := d.tellClock(); err != nil {
 			return err
@@ -88,7 +89,7 @@ func (d *delivery) take(cpu int, data []byte) error {
 		return errShortRecord
 	}
 	site, index := binary.LittleEndian.Uint32(data[object.HeaderSite:]), binary.LittleEndian.Uint16(data[object.HeaderRecord:])
-	bound, err := d.schemas.record(int(site), int(index))
+	bound, err := d.schemas.record(int(site%(1<<object.ContextShift)), int(index))
 	if err != nil {
 		return err
 	}

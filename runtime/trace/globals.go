@@ -2,6 +2,7 @@ package trace
 
 import (
 	"errors"
+	"runtime"
 	"slices"
 	"sync/atomic"
 	"unsafe"
@@ -16,9 +17,9 @@ import (
 // globals are the variables that the programs share with user space. They are
 // mapped, since a map system call would make the kernel skip probes.
 type globals struct {
-	state, exitCode *atomic.Uint32
-	counters        []atomic.Uint64
-	generations     []atomic.Uint32
+	state, exitCode, writer *atomic.Uint32
+	counters                []atomic.Uint64
+	generations             []atomic.Uint32
 	// writing holds each CPU's flag in object.MapWriting.
 	writing []*atomic.Uint32
 
@@ -42,6 +43,7 @@ func mapGlobals(manifest *object.Manifest, spec *ebpf.CollectionSpec, maps map[s
 	}
 	g.state = &view[atomic.Uint32](find(object.VarState), 1)[0]
 	g.exitCode = &view[atomic.Uint32](find(object.VarExitCode), 1)[0]
+	g.writer = &view[atomic.Uint32](find(object.VarWriter), 1)[0]
 	g.counters = view[atomic.Uint64](find(object.VarCounters), len(manifest.Counters))
 	g.generations = view[atomic.Uint32](find(object.VarGenerations), len(manifest.Maps))
 	if flags := maps[object.MapWriting]; flags != nil && err == nil {
@@ -71,6 +73,16 @@ func view[Word atomic.Uint32 | atomic.Uint64](memory []byte, count int) []Word {
 	return unsafe.Slice((*Word)(unsafe.Pointer(&memory[0])), count)
 }
 
+// markWriter tells the probes that this goroutine is writing the output, so that they send no records of that.
+func (g *globals) markWriter() (done func()) {
+	runtime.LockOSThread()
+	g.writer.Store(uint32(unix.Gettid()) + 1)
+	return func() {
+		g.writer.Store(0)
+		runtime.UnlockOSThread()
+	}
+}
+
 func (g *globals) exited() bool { return object.State(g.state.Load()) == object.Exited }
 
 func (g *globals) generation(index int) uint32 { return g.generations[index].Load() }
@@ -78,7 +90,7 @@ func (g *globals) generation(index int) uint32 { return g.generations[index].Loa
 // Close unmaps the variables. From then on they read as they last were.
 func (g *globals) Close() (err error) {
 	state, exitCode := g.state.Load(), g.exitCode.Load()
-	g.state, g.exitCode = new(atomic.Uint32), new(atomic.Uint32)
+	g.state, g.exitCode, g.writer = new(atomic.Uint32), new(atomic.Uint32), new(atomic.Uint32)
 	g.state.Store(state)
 	g.exitCode.Store(exitCode)
 	g.counters, g.generations = slices.Clone(g.counters), slices.Clone(g.generations)

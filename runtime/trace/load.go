@@ -108,7 +108,7 @@ func (t *Tracer) load(ctx context.Context, obj *object.Object, s *settings) erro
 		return err
 	}
 	t.closers.add(t.names)
-	if t.maps, err = createMaps(s, spec, schemas.maps, &t.closers); err != nil {
+	if t.maps, err = createMaps(s, spec, schemas.maps, t.probes.allocates(), &t.closers); err != nil {
 		return err
 	}
 	snapshots, err := newSnapshots(s.manifest, schemas, t.maps)

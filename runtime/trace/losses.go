@@ -27,11 +27,12 @@ const (
 	returnUnseen    object.CounterKind = "return_unseen"
 	callForgotten   object.CounterKind = "call_forgotten"
 	probesStripped  object.CounterKind = "probes_stripped"
+	moduleReloaded  object.CounterKind = "module_reloaded"
 	cgroupEarly     object.CounterKind = "cgroup_early"
 	cgroupUnplaced  object.CounterKind = "cgroup_unplaced"
 )
 
-// A wording describes one kind of loss. In text, {n} is the count, {s} and
+// A wording describes one kind of loss. In text, {n} is the count, {s}, {them} and
 // {were} agree with it, and {subject} is the map, probe or builtin.
 type wording struct{ text, remedy string }
 
@@ -39,6 +40,14 @@ var wordings = map[object.CounterKind]wording{
 	object.RingFull: {
 		"{n} event{s} {were} lost, because the output did not keep up",
 		"print less (add a predicate, or count in a map), write to a file, or raise perf_rb_pages",
+	},
+	object.OwnOutput: {
+		"{n} event{s} {were} left out, because ktrace caused {them} by writing its output",
+		"they would have caused more without end; maps still count them",
+	},
+	moduleReloaded: {
+		"{subject} has seen nothing since its module was loaded again",
+		"a kprobe outlives that only where tracefs is writable; start the trace again",
 	},
 	object.ControlFull: {
 		"{n} call{s} to print, clear or zero a map never reached user space; a clear still took effect",
@@ -222,11 +231,15 @@ func (l *losses) word(loss *event.Loss) {
 	if kind == object.MapFull || kind == object.MapBusy {
 		l.fitToMap(&words, kind, loss.Subject)
 	}
-	s, es, were := "s", "es", "were"
+	s, es, were, them := "s", "es", "were", "them"
 	if loss.Count == 1 {
-		s, es, were = "", "", "was"
+		s, es, were, them = "", "", "was", "it"
 	}
-	fill := strings.NewReplacer("{n}", fmt.Sprint(loss.Count), "{s}", s, "{es}", es, "{were}", were, "{subject}", cmp.Or(loss.Subject, "a map"))
+	subject := cmp.Or(loss.Subject, "a map")
+	if loss.Subject == "" && (kind == probeMissed || kind == probeSkipped) {
+		subject = "probes that share a program" // the kernel counts for the program
+	}
+	fill := strings.NewReplacer("{n}", fmt.Sprint(loss.Count), "{s}", s, "{es}", es, "{were}", were, "{them}", them, "{subject}", subject)
 	loss.Text, loss.Remedy = fill.Replace(words.text), fill.Replace(words.remedy)
 }
 

@@ -29,6 +29,8 @@ type scriptMaps struct {
 	sizes []uint32
 	// budgeted holds, for each that the budget has shrunk, how to get more.
 	budgeted map[int]string
+	// preallocated is set if they take their memory at the start. A probe on the allocator would see a map grow, and add a key for that.
+	preallocated bool
 
 	created map[string]*ebpf.Map
 	globals *globals
@@ -45,6 +47,9 @@ func (m *scriptMaps) size(s *settings, spec *ebpf.CollectionSpec) error {
 		if own == nil {
 			return fmt.Errorf("the object is damaged: it lacks the map %s", m.declared[i].Name)
 		}
+		if m.preallocated && m.declared[i].Keyed {
+			own.Flags &^= unix.BPF_F_NO_PREALLOC
+		}
 		maps.Resize(own, &m.declared[i], s.config.MaxMapKeys, s.cpus)
 		if m.sizes[i] = own.MaxEntries; m.declared[i].Declared || !m.declared[i].Keyed && !m.declared[i].Cleared {
 			fixed += maps.Bytes(own)
@@ -53,6 +58,9 @@ func (m *scriptMaps) size(s *settings, spec *ebpf.CollectionSpec) error {
 		}
 	}
 	budget := uint64(cmp.Or(s.config.MaxMapBytes, maps.DefaultBudget))
+	if m.preallocated {
+		budget = uint64(cmp.Or(s.config.MaxMapBytes, maps.PreallocatedBudget))
+	}
 	if s.config.MaxMapBytes == 0 && s.config.MaxMapKeys != 0 { // the script has said how large they are to be
 		budget = math.MaxUint64
 	}
@@ -74,8 +82,8 @@ func (m *scriptMaps) size(s *settings, spec *ebpf.CollectionSpec) error {
 }
 
 // createMaps creates every map of the object, with its contents.
-func createMaps(s *settings, spec *ebpf.CollectionSpec, schemas []*event.MapSchema, opened *closers) (_ *scriptMaps, err error) {
-	m := &scriptMaps{declared: s.manifest.Maps, schemas: schemas, sizes: make([]uint32, len(schemas))}
+func createMaps(s *settings, spec *ebpf.CollectionSpec, schemas []*event.MapSchema, preallocated bool, opened *closers) (_ *scriptMaps, err error) {
+	m := &scriptMaps{preallocated: preallocated, declared: s.manifest.Maps, schemas: schemas, sizes: make([]uint32, len(schemas))}
 	if err := m.size(s, spec); err != nil {
 		return nil, err
 	}

@@ -11,6 +11,7 @@ import (
 
 	"github.com/ktrace/ktrace/bpf/object"
 	"github.com/ktrace/ktrace/bpf/probe"
+	"github.com/ktrace/ktrace/internal/lazy"
 	"github.com/ktrace/ktrace/runtime/internal/attach"
 	"github.com/ktrace/ktrace/runtime/internal/maps"
 )
@@ -162,7 +163,20 @@ func (p *probes) addMisses(list *lossList) {
 		list.add(probeMissed, miss.Missed-min(p.first[i].Missed, miss.Missed), "", miss.Probe)
 		list.add(probeSkipped, miss.Skipped-p.first[i].Skipped, "", miss.Probe)
 	}
+	for _, site := range p.attached.Outlived() {
+		list.add(moduleReloaded, 1, "", site.Name)
+	}
 }
+
+// allocates reports whether a probe may fire when a map of the script takes memory for a key.
+func (p *probes) allocates() bool {
+	return slices.ContainsFunc(p.sites, func(s *runSite) bool {
+		traits := s.Kind.Traits()
+		return !traits.User && traits.Shape != probe.None && s.Target != probe.SyscallCategory && allocatorWords().MatchString(s.Name)
+	})
+}
+
+var allocatorWords = lazy.Regexp(`(^|[^f])alloc|free|slab|kmem|memcg|mem_cgroup|charge|irq_work|percpu|ipi[:_]`)
 
 // addUnseen counts what the probes in programs have missed.
 func (p *probes) addUnseen(list *lossList, stopped bool) {

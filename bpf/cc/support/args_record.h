@@ -2,8 +2,6 @@
 // A tracepoint's record. A system call's probe may run on the raw tracepoint,
 // which has none: then the fields are in the registers that the task has saved.
 
-KT_HELPER(158, void *, kt_get_current_task_btf, void);
-
 // kt_fields gives what the offsets of the fields count from.
 KT_INLINE void *kt_fields(void *ctx)
 {

@@ -45,6 +45,7 @@ KT_HELPER(114, long, bpf_probe_read_user_str, void *dst, u32 size, u64 address);
 KT_HELPER(115, long, bpf_probe_read_kernel_str, void *dst, u32 size, u64 address);
 KT_HELPER(125, u64, bpf_ktime_get_boot_ns, void);
 KT_HELPER(130, long, kt_ringbuf_output, void *ring, void *data, u64 size, u64 flags);
+KT_HELPER(158, void *, kt_get_current_task_btf, void);
 KT_HELPER(181, long, bpf_loop, u32 times, void *callback, void *state, u64 flags);
 KT_HELPER(173, u64, kt_get_func_ip, void *ctx);
 KT_HELPER(175, void *, kt_task_pt_regs, void *task);

@@ -47,7 +47,17 @@ struct kt_capture_work {
 	u64 root, count, live; // for a peek: its struct, a number, and whether it is still wanted
 	u16 slots[KT_CAPTURE_SLOTS]; // where chunks' data is in the record, or 0
 	struct kt_path_work path;
+#ifdef KT_KEEPS_CONSUMED
+	struct kt_copied copied[2 * KT_MAX_CONSUMED];
+#endif
 };
+
+// KT_SOURCE is where the bytes of an address are read from; see args_consumed.h.
+#ifdef KT_KEEPS_CONSUMED
+#define KT_SOURCE(work, address) kt_in_copy((work)->copied, address)
+#else
+#define KT_SOURCE(work, address) (address)
+#endif
 
 struct kt_capture_run {
 	struct kt_capture_work *work;
@@ -71,11 +81,11 @@ KT_INLINE void kt_capture_reckon_one(struct kt_capture_work *work, const struct 
 	u64 word = 0, operand = op->size | (u64)op->other << 32;
 	switch (op->code) {
 	case KT_OP_LOAD:
-		work->live = !kt_read(&word, 8, work->address + op->other);
+		work->live = !kt_read(&word, 8, KT_SOURCE(work, work->address + op->other));
 		work->address = word & ~(u64)op->size;
 		break;
 	case KT_OP_COUNT:
-		work->live = !kt_read(&word, kt_at_most(op->width, 8), (op->size ? work->address : work->root) + op->other);
+		work->live = !kt_read(&word, kt_at_most(op->width, 8), KT_SOURCE(work, (op->size ? work->address : work->root) + op->other));
 		work->count = word;
 		break;
 	case KT_OP_MASK:
@@ -235,7 +245,7 @@ KT_INLINE long kt_capture_read(struct kt_capture_work *work, const struct kt_cap
 	KT_PIN(size);
 	if (size > KT_CAPTURE_READ)
 		return -1;
-	if (!kt_read(chunk->data, size, work->address))
+	if (!kt_read(chunk->data, size, KT_SOURCE(work, work->address)))
 		return size;
 	u64 shorter = (u8)op->other;
 	if (op->code != KT_OP_READ || !shorter || shorter > room)
@@ -318,8 +328,12 @@ done:
 
 // kt_capture runs a plan on a record of which used bytes are filled, and returns
 // the new length. It ends the record with the offset of the first chunk and the number of faults.
-KT_INLINE u32 kt_capture(struct kt_capture_work *work, void *record, u32 capacity, u32 used, u32 plan)
+// copied is the kt_copied of a return probe, or NULL.
+KT_INLINE u32 kt_capture(struct kt_capture_work *work, void *record, u32 capacity, u32 used, u32 plan, const void *copied)
 {
+#ifdef KT_KEEPS_CONSUMED
+	__builtin_memcpy(work->copied, copied ? (const struct kt_copied *)copied : kt_nothing_consumed.copied, sizeof(work->copied));
+#endif
 	struct kt_capture_run run = { work, record, capacity };
 	work->next = plan;
 	work->step = 0;

@@ -1,5 +1,6 @@
 #include "args.h"
 #include "counters.h"
+#include "irq.h"
 #include "task.h"
 #include "values.h"
 
@@ -17,7 +18,7 @@ KT_HELPER(25, long, bpf_perf_event_output, void *ctx, void *map, u64 flags, void
 // The start of every record; see bpf/object/layout.go.
 struct kt_header {
 	u64 time;
-	u32 site;
+	u32 site; // and in its top bits the context
 	u16 record;
 	u16 length;
 	u32 pid;
@@ -76,10 +77,16 @@ KT_GLOBAL int kt_sent(int error, u32 lost)
 	return 0;
 }
 
-KT_INLINE void kt_send(void *ctx, void *rings, struct kt_header *header, u16 record, u64 length, u64 time, u32 lost)
+enum { KT_CONTEXT_SHIFT = 30, KT_HOLE_FEEDS_ON_OUTPUT = 60 };
+
+// While ktrace writes its output, this is one more than the id of that thread.
+volatile u32 kt_writer;
+
+// kt_send counts as own, unless that is negative, a record that ktrace's own output has caused.
+KT_INLINE void kt_send(void *ctx, void *rings, struct kt_header *header, u16 record, u64 length, u64 time, u32 lost, s32 own)
 {
 	header->time = time;
-	header->site = kt_site(ctx);
+	header->site = kt_site(ctx) | kt_irq_context() << KT_CONTEXT_SHIFT;
 	header->record = record;
 	header->length = length;
 	if (kt_pid_namespace) {
@@ -89,6 +96,10 @@ KT_INLINE void kt_send(void *ctx, void *rings, struct kt_header *header, u16 rec
 		u64 ids = bpf_get_current_pid_tgid();
 		header->pid = ids >> 32;
 		header->tid = ids;
+	}
+	if (own >= 0 && KT_HOLE(KT_HOLE_FEEDS_ON_OUTPUT) && !(((header->tid + 1) ^ kt_writer) | header->site >> KT_CONTEXT_SHIFT)) {
+		kt_sent(1, own);
+		return;
 	}
 	// Some kernels leave what follows the name as it was.
 	kt_zero(header->comm, sizeof(header->comm));

@@ -159,4 +159,4 @@ func _BiolatencyClose(closers ...io.Closer) error {
 //go:embed biolatency_bpfel.o
 var _BiolatencyBytes []byte
 
-// SHA-256 of the generated C, then the object: 5a6fdec43a51dbeadab4efad135c73cb0008916ee3ae6f5aa567270cf1be51f5
+// SHA-256 of the generated C, then the object: e692eda1a5a019dbce3f3f733f48b7f8a7c2394ed09c4355f4e157ae65f7d8e7

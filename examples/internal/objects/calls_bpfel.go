@@ -199,4 +199,4 @@ func _CallsClose(closers ...io.Closer) error {
 //go:embed calls_bpfel.o
 var _CallsBytes []byte
 
-// SHA-256 of the generated C, then the object: 7c7d98d12188c7daa06ebabc336b169200cc6d6bdd7b66d967e7a26c6e1590ba
+// SHA-256 of the generated C, then the object: dd75b297a11c70c70eb130957e21703af857d72ed76ee21971db11ad6a6dcb75

@@ -143,4 +143,4 @@ func _DropsClose(closers ...io.Closer) error {
 //go:embed drops_bpfel.o
 var _DropsBytes []byte
 
-// SHA-256 of the generated C, then the object: a583011c8b5d3be9e48d999058cc703844a382a774a15e9ea36df840d030671c
+// SHA-256 of the generated C, then the object: 7cf3acf8874c66ed1c869b7599a941b643b7d63c63491de1435335064c0c2aa2

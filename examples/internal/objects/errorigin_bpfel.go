@@ -16,16 +16,18 @@ import (
 //
 // Used for safe lookups in a Collection or CollectionSpec.
 const (
-	erroriginProgKtBegin1      = "kt_begin_1"
-	erroriginProgKtDropEntry   = "kt_drop_entry"
-	erroriginProgKtEnd6        = "kt_end_6"
-	erroriginProgKtKprobe3     = "kt_kprobe_3"
-	erroriginProgKtKretprobe4  = "kt_kretprobe_4"
-	erroriginProgKtOnExec      = "kt_on_exec"
-	erroriginProgKtOnFork      = "kt_on_fork"
-	erroriginProgKtSaveEntry   = "kt_save_entry"
-	erroriginProgKtTracepoint2 = "kt_tracepoint_2"
-	erroriginProgKtTracepoint5 = "kt_tracepoint_5"
+	erroriginProgKtBegin1       = "kt_begin_1"
+	erroriginProgKtDropConsumed = "kt_drop_consumed"
+	erroriginProgKtDropEntry    = "kt_drop_entry"
+	erroriginProgKtEnd6         = "kt_end_6"
+	erroriginProgKtKprobe3      = "kt_kprobe_3"
+	erroriginProgKtKretprobe4   = "kt_kretprobe_4"
+	erroriginProgKtOnExec       = "kt_on_exec"
+	erroriginProgKtOnFork       = "kt_on_fork"
+	erroriginProgKtSaveConsumed = "kt_save_consumed"
+	erroriginProgKtSaveEntry    = "kt_save_entry"
+	erroriginProgKtTracepoint2  = "kt_tracepoint_2"
+	erroriginProgKtTracepoint5  = "kt_tracepoint_5"
 )
 
 // loadErrorigin returns the embedded CollectionSpec for errorigin.
@@ -70,16 +72,18 @@ type erroriginSpecs struct {
 //
 // It can be passed ebpf.CollectionSpec.Assign.
 type erroriginProgramSpecs struct {
-	KtBegin1      *ebpf.ProgramSpec `ebpf:"kt_begin_1"`
-	KtDropEntry   *ebpf.ProgramSpec `ebpf:"kt_drop_entry"`
-	KtEnd6        *ebpf.ProgramSpec `ebpf:"kt_end_6"`
-	KtKprobe3     *ebpf.ProgramSpec `ebpf:"kt_kprobe_3"`
-	KtKretprobe4  *ebpf.ProgramSpec `ebpf:"kt_kretprobe_4"`
-	KtOnExec      *ebpf.ProgramSpec `ebpf:"kt_on_exec"`
-	KtOnFork      *ebpf.ProgramSpec `ebpf:"kt_on_fork"`
-	KtSaveEntry   *ebpf.ProgramSpec `ebpf:"kt_save_entry"`
-	KtTracepoint2 *ebpf.ProgramSpec `ebpf:"kt_tracepoint_2"`
-	KtTracepoint5 *ebpf.ProgramSpec `ebpf:"kt_tracepoint_5"`
+	KtBegin1       *ebpf.ProgramSpec `ebpf:"kt_begin_1"`
+	KtDropConsumed *ebpf.ProgramSpec `ebpf:"kt_drop_consumed"`
+	KtDropEntry    *ebpf.ProgramSpec `ebpf:"kt_drop_entry"`
+	KtEnd6         *ebpf.ProgramSpec `ebpf:"kt_end_6"`
+	KtKprobe3      *ebpf.ProgramSpec `ebpf:"kt_kprobe_3"`
+	KtKretprobe4   *ebpf.ProgramSpec `ebpf:"kt_kretprobe_4"`
+	KtOnExec       *ebpf.ProgramSpec `ebpf:"kt_on_exec"`
+	KtOnFork       *ebpf.ProgramSpec `ebpf:"kt_on_fork"`
+	KtSaveConsumed *ebpf.ProgramSpec `ebpf:"kt_save_consumed"`
+	KtSaveEntry    *ebpf.ProgramSpec `ebpf:"kt_save_entry"`
+	KtTracepoint2  *ebpf.ProgramSpec `ebpf:"kt_tracepoint_2"`
+	KtTracepoint5  *ebpf.ProgramSpec `ebpf:"kt_tracepoint_5"`
 }
 
 // erroriginMapSpecs contains maps before they are loaded into the kernel.
@@ -130,27 +134,31 @@ type erroriginVariables struct {
 //
 // It can be passed to loadErroriginObjects or ebpf.CollectionSpec.LoadAndAssign.
 type erroriginPrograms struct {
-	KtBegin1      *ebpf.Program `ebpf:"kt_begin_1"`
-	KtDropEntry   *ebpf.Program `ebpf:"kt_drop_entry"`
-	KtEnd6        *ebpf.Program `ebpf:"kt_end_6"`
-	KtKprobe3     *ebpf.Program `ebpf:"kt_kprobe_3"`
-	KtKretprobe4  *ebpf.Program `ebpf:"kt_kretprobe_4"`
-	KtOnExec      *ebpf.Program `ebpf:"kt_on_exec"`
-	KtOnFork      *ebpf.Program `ebpf:"kt_on_fork"`
-	KtSaveEntry   *ebpf.Program `ebpf:"kt_save_entry"`
-	KtTracepoint2 *ebpf.Program `ebpf:"kt_tracepoint_2"`
-	KtTracepoint5 *ebpf.Program `ebpf:"kt_tracepoint_5"`
+	KtBegin1       *ebpf.Program `ebpf:"kt_begin_1"`
+	KtDropConsumed *ebpf.Program `ebpf:"kt_drop_consumed"`
+	KtDropEntry    *ebpf.Program `ebpf:"kt_drop_entry"`
+	KtEnd6         *ebpf.Program `ebpf:"kt_end_6"`
+	KtKprobe3      *ebpf.Program `ebpf:"kt_kprobe_3"`
+	KtKretprobe4   *ebpf.Program `ebpf:"kt_kretprobe_4"`
+	KtOnExec       *ebpf.Program `ebpf:"kt_on_exec"`
+	KtOnFork       *ebpf.Program `ebpf:"kt_on_fork"`
+	KtSaveConsumed *ebpf.Program `ebpf:"kt_save_consumed"`
+	KtSaveEntry    *ebpf.Program `ebpf:"kt_save_entry"`
+	KtTracepoint2  *ebpf.Program `ebpf:"kt_tracepoint_2"`
+	KtTracepoint5  *ebpf.Program `ebpf:"kt_tracepoint_5"`
 }
 
 func (p *erroriginPrograms) Close() error {
 	return _ErroriginClose(
 		p.KtBegin1,
+		p.KtDropConsumed,
 		p.KtDropEntry,
 		p.KtEnd6,
 		p.KtKprobe3,
 		p.KtKretprobe4,
 		p.KtOnExec,
 		p.KtOnFork,
+		p.KtSaveConsumed,
 		p.KtSaveEntry,
 		p.KtTracepoint2,
 		p.KtTracepoint5,
@@ -171,4 +179,4 @@ func _ErroriginClose(closers ...io.Closer) error {
 //go:embed errorigin_bpfel.o
 var _ErroriginBytes []byte
 
-// SHA-256 of the generated C, then the object: 763aa64f327186bf8706d294f34c9fb938c74f6ace50d12c38866d3ebbba3f75
+// SHA-256 of the generated C, then the object: c63df48b47e65ed296878315f54ab3f604ddd80eece8005b3d193098e0433dcb

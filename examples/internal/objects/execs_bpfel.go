@@ -155,4 +155,4 @@ func _ExecsClose(closers ...io.Closer) error {
 //go:embed execs_bpfel.o
 var _ExecsBytes []byte
 
-// SHA-256 of the generated C, then the object: af9d6d11fa8e47afda9275f02d17b630bf09d9c5777cafb3e5fa532c9b9f63e3
+// SHA-256 of the generated C, then the object: 56e3cff944bd6b1bb951aed8b0986b76fcf2fc8f81b386ea7c6d48f66312eaa2

@@ -183,4 +183,4 @@ func _FunclatencyClose(closers ...io.Closer) error {
 //go:embed funclatency_bpfel.o
 var _FunclatencyBytes []byte
 
-// SHA-256 of the generated C, then the object: 48445defba6fb7365b23ee32c144070ed6e081071ab6baa73a021844c21f8b50
+// SHA-256 of the generated C, then the object: 23ffd31103416099f3206e8d58f7b25dbd9ddb45dbf7dbe057bc253fa53adb9d

@@ -151,4 +151,4 @@ func _OffcpuClose(closers ...io.Closer) error {
 //go:embed offcpu_bpfel.o
 var _OffcpuBytes []byte
 
-// SHA-256 of the generated C, then the object: 0556e688a16f3b9d2517d1d868d5f1d95b491ca7343b68aee22ab2d045a676a5
+// SHA-256 of the generated C, then the object: 36f0087b520abf1ee6b81c60c696f648072f210a3304b93fa0f3e0fd8743f4b5

@@ -159,4 +159,4 @@ func _OpensClose(closers ...io.Closer) error {
 //go:embed opens_bpfel.o
 var _OpensBytes []byte
 
-// SHA-256 of the generated C, then the object: b0c44c919542a171d2ca96f2f2e85fb52218198c8aa99140e7b81ba5dc0df57b
+// SHA-256 of the generated C, then the object: 85beae941979697caf926196e3e7de21d834879d80e780c6778929b5fdc62922

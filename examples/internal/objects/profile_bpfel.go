@@ -147,4 +147,4 @@ func _ProfileClose(closers ...io.Closer) error {
 //go:embed profile_bpfel.o
 var _ProfileBytes []byte
 
-// SHA-256 of the generated C, then the object: 088484866d1fc5e3d8dce1ffd69c2a64aee028e84d9b976c2e50421b9179a4ff
+// SHA-256 of the generated C, then the object: 9cfdac2293e571614393527f04804e30586a8b53f1bcffc47e26ba88a2e80bf0

@@ -159,4 +159,4 @@ func _RunqlatClose(closers ...io.Closer) error {
 //go:embed runqlat_bpfel.o
 var _RunqlatBytes []byte
 
-// SHA-256 of the generated C, then the object: b160565e29438963eb0459ef3886a7b3f73522893248ccc187e9174ec7163a98
+// SHA-256 of the generated C, then the object: b0abadc1fe906b07ea5a8c381f9672bb2d6705c500a1ab30f9dd84bcc91dc19e

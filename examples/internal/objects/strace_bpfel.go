@@ -167,4 +167,4 @@ func _StraceClose(closers ...io.Closer) error {
 //go:embed strace_bpfel.o
 var _StraceBytes []byte
 
-// SHA-256 of the generated C, then the object: 0b541c0e1d554f3b74727d43da79ee39a729a1eac0ac4dc7dd82ec0317398eb3
+// SHA-256 of the generated C, then the object: 2f54887a5f05e7406c9d18cbb52f4abf6cd58fc76e485b8507a5ce4efaf1e3be

@@ -155,4 +155,4 @@ func _SyscallsClose(closers ...io.Closer) error {
 //go:embed syscalls_bpfel.o
 var _SyscallsBytes []byte
 
-// SHA-256 of the generated C, then the object: e63af71ef4ec4d1671574ca3a10babbe307144efcac4b42b176d6dc1efa6daf1
+// SHA-256 of the generated C, then the object: 99a9fb9689f9d7cf4ffe4f7b3b2287e3da653acc50f61b30e5fae2e6604bcfc6

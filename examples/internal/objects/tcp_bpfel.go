@@ -159,4 +159,4 @@ func _TcpClose(closers ...io.Closer) error {
 //go:embed tcp_bpfel.o
 var _TcpBytes []byte
 
-// SHA-256 of the generated C, then the object: 3b85c6a650ebce8238515079dea71cb993fae6edd97595c4d3e906edce8b9f24
+// SHA-256 of the generated C, then the object: 68dcfd875bc742a60977b8c5c45891754891bbcc58df9133039a94c68501df8e

@@ -147,4 +147,4 @@ func _KtraceClose(closers ...io.Closer) error {
 //go:embed ktrace_bpfel.o
 var _KtraceBytes []byte
 
-// SHA-256 of the generated C, then the object: 52d02609197c172b42047bb5a0eb7b81fb2308620d4df8df8c436b7d745672ca
+// SHA-256 of the generated C, then the object: 9db6852c7704ae4e7b85be474edfcfd5be4b4ec02eddbe1d04ed1b9f21b7c565

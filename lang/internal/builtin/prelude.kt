@@ -159,6 +159,16 @@ macro leader_tid(task) { tid(task.group_leader) }
 macro leader_comm() { leader_comm(curtask) }
 macro leader_comm(task) { task.group_leader.comm }
 
+/// Tasks and the system
+/// usage: string irq_context
+/// `irq_level` as a word: `task`, `softirq`, `hardirq` or `nmi`.
+/// example: begin { print(irq_context); exit() }
+/// output: task
+macro irq_context() {
+	$level = irq_level;
+	$level == 0 ? "task" : $level == 1 ? "softirq" : $level == 2 ? "hardirq" : "nmi"
+}
+
 /// Network
 /// usage: uint32 skboutput(const string path, struct sk_buff *skb, uint64 length, uint64 offset)
 /// Adds a packet to a pcap file, from `offset` up to `length`, and gives 0. The offset must lead to the IP header: it is 14 where the

@@ -63,6 +63,11 @@ var tasks = []Builtin{
 		Doc: "The CPU that the probe fired on.", Example: `begin { print(cpu < ncpus); exit() }`, Output: "true\n",
 	},
 	{
+		Name: "irq_level", Signatures: sigs("uint32 irq_level"), Lower: helper(ir.Uint32, "irq.h", "kt_irq_context()"),
+		Doc:     "0 if the probe fired in a task's own work, 1 in a softirq, 2 in a hard interrupt and 3 in an NMI. Above 0, `pid` and `comm` are those of whichever task was interrupted.",
+		Example: `begin { print(irq_level); exit() }`, Output: "0\n",
+	},
+	{
 		Name: "ncpus", Signatures: sigs("uint64 ncpus"), Lower: helper(ir.Uint64, "helpers.h", "kt_cpus"),
 		Doc: "The number of CPUs that the machine can have.", Example: `begin { print(ncpus > 0); exit() }`, Output: "true\n",
 	},

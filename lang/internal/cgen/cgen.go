@@ -14,6 +14,7 @@ import (
 	"github.com/ktrace/ktrace/bpf/cc"
 	"github.com/ktrace/ktrace/bpf/diag"
 	"github.com/ktrace/ktrace/bpf/object"
+	"github.com/ktrace/ktrace/bpf/probe"
 	"github.com/ktrace/ktrace/lang/internal/ir"
 )
 
@@ -60,6 +61,8 @@ type lessons struct {
 	guards map[*ir.Map]guard
 	// long holds the programs to be written as several functions.
 	long map[*ir.Program]bool
+	// consuming holds the return probes that may print what their function has freed.
+	consuming map[*ir.Program]bool
 }
 
 func draft(script *ir.Script, known lessons) (u *unit, learnt lessons) {
@@ -68,13 +71,18 @@ func draft(script *ir.Script, known lessons) (u *unit, learnt lessons) {
 		declared: map[string]string{}, serials: map[string]int{}, counters: map[counterKey]int{}, firstOnLine: map[counterKey]*diag.Span{},
 		records: map[*ir.Emit]*record{}, maps: map[*ir.Map]*bpfMap{}, lessons: known,
 	}
-	learnt = lessons{map[*ir.Map]guard{}, map[*ir.Program]bool{}}
+	learnt = lessons{map[*ir.Map]guard{}, map[*ir.Program]bool{}, map[*ir.Program]bool{}}
 	for _, m := range script.Maps {
 		u.declareMap(m)
 	}
 	for _, program := range script.Programs {
-		if u.program(program) > 2*partLines {
+		entry, lines := u.program(program)
+		if lines > 2*partLines {
 			learnt.long[program] = true
+		}
+		captures := func(record int) bool { return u.manifest.Records[record].Capture > 0 }
+		if program.EntryArgs && program.Kind != probe.Uretprobe && slices.ContainsFunc(entry.Records, captures) {
+			learnt.consuming[program] = true
 		}
 	}
 	for source, m := range u.maps {
@@ -91,7 +99,7 @@ func Generate(script *ir.Script) (Output, error) {
 	untouched := *script.Manifest
 	untouched.Blocks = slices.Clone(untouched.Blocks)
 	u, learnt := draft(script, lessons{})
-	if len(u.errors) == 0 && len(learnt.guards)+len(learnt.long) > 0 {
+	if len(u.errors) == 0 && len(learnt.guards)+len(learnt.long)+len(learnt.consuming) > 0 {
 		*script.Manifest = untouched
 		u, _ = draft(script, learnt)
 	}
@@ -145,6 +153,9 @@ func keepType(name string) string { return fmt.Sprintf("struct %s *kt_type_%s;\n
 func (u *unit) head() string {
 	var c strings.Builder
 	fmt.Fprintf(&c, "\n#define KT_COUNTERS %d\n#define KT_CAPTURES %d\n\n", max(len(u.manifest.Counters), 1), u.captures)
+	if len(u.lessons.consuming) > 0 { // it changes the capture code, so it comes first
+		u.headers = slices.Insert(u.headers, 1, "args_consumed.h")
+	}
 	c.WriteString(cc.Support(u.headers...))
 	c.WriteString("\n" + heading("The script") + "\n\n")
 	for _, s := range u.stubs {

@@ -40,6 +40,8 @@ type generator struct {
 	needsScratch  bool
 	// entryArgs is a pointer to the function's kept arguments, or 0.
 	entryArgs string
+	// copied is a pointer to where the copies of its consumed arguments are, if it can have any.
+	copied string
 	// values is a pointer to its locals or results.
 	values string
 	// returned is the flag by which a return leaves the loops around it.
@@ -83,8 +85,8 @@ func (g *generator) hole(hole object.Hole) int {
 	return object.FirstHole + slices.Index(g.entry.Holes, hole)
 }
 
-// program returns how many lines the body has.
-func (u *unit) program(source *ir.Program) int {
+// program returns its entry in the manifest, and how many lines the body has.
+func (u *unit) program(source *ir.Program) (object.Program, int) {
 	block := &u.manifest.Blocks[source.Block]
 	name := fmt.Sprintf("%s_%d", source.Kind, u.serial("program"))
 	whole := &region{}
@@ -122,7 +124,7 @@ func (u *unit) program(source *ir.Program) int {
 	g.function(fmt.Sprintf("KT_INLINE void %s(void *ctx, struct %s *f)", name, g.frame), body)
 	g.function(fmt.Sprintf(`SEC("kprobe") int %s(void *ctx)`, g.entry.Name), g.capture(func() { g.entryPoint(name) }))
 	block.Programs = append(block.Programs, g.entry)
-	return lines
+	return g.entry, lines
 }
 
 func (g *generator) body() {
@@ -155,7 +157,12 @@ func (g *generator) gatherValues() {
 	case g.source.EntryArgs:
 		g.include(header)
 		g.entryArgs = "&" + g.work("struct kt_area")
-		g.printf("if (!%s(ctx, %s)) {", kept, g.entryArgs)
+		lacking := fmt.Sprintf("!%s(ctx, %s)", kept, g.entryArgs)
+		if g.lessons.consuming[g.source] {
+			g.copied = g.reserve("struct { struct kt_copied all[2 * KT_MAX_CONSUMED]; }", "copied", 2*probe.MaxConsumed*24) + ".all"
+			lacking += fmt.Sprintf(" || !kt_find_consumed(ctx, %s)", g.copied)
+		}
+		g.printf("if (%s) {", lacking)
 		g.printf("\tkt_count(%d);", g.counter(object.NoEntryArgs, nil, ""))
 		g.printf("\treturn;")
 		g.printf("}")

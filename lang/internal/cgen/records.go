@@ -1,11 +1,13 @@
 package cgen
 
 import (
+	"cmp"
 	"fmt"
 	"math"
 	"slices"
 
 	"github.com/ktrace/ktrace/bpf/object"
+	"github.com/ktrace/ktrace/bpf/probe"
 	"github.com/ktrace/ktrace/lang/internal/ir"
 )
 
@@ -132,7 +134,7 @@ func (g *generator) emit(e *ir.Emit) {
 	g.region = outer
 	if r.Capture > 0 {
 		plan := fmt.Sprintf("kt_site(ctx) * KT_CAPTURES + %d", r.Capture-1)
-		used := g.hold(fmt.Sprintf("kt_capture(&%s, &%s, %d, %s, %s)", g.work("struct kt_capture_work"), buffer, r.capacity, length, plan))
+		used := g.hold(fmt.Sprintf("kt_capture(&%s, &%s, %d, %s, %s, %s)", g.work("struct kt_capture_work"), buffer, r.capacity, length, plan, cmp.Or(g.copied, "0")))
 		length = fmt.Sprintf("kt_at_most(%s, %d)", used, r.capacity)
 	}
 	rings, lost := object.MapEvents, object.RingFull
@@ -140,5 +142,9 @@ func (g *generator) emit(e *ir.Emit) {
 		rings, lost = object.MapControl, object.ControlFull
 	}
 	g.declare(rings, func() (string, string) { return rings, "KT_RINGS(" + rings + ");\n" })
-	g.printf("kt_send(ctx, &%s, %s, %d, %s, %s, %d);", rings, header, r.index, length, g.takeStamp(), g.counter(lost, nil, ""))
+	own := -1
+	if r.Action.IsOutput() && g.source.Kind.Traits().Shape != probe.None {
+		own = g.counter(object.OwnOutput, nil, "")
+	}
+	g.printf("kt_send(ctx, &%s, %s, %d, %s, %s, %d, %d);", rings, header, r.index, length, g.takeStamp(), g.counter(lost, nil, ""), own)
 }

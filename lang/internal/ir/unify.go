@@ -103,6 +103,7 @@ func unifyNumbers(a, b *Type) *Type {
 	}
 	joined := JoinIntegers(a, b)
 	keepsMeaning := a.Enum() == nil || b.Flexible || b.Enum() != nil && a.Enum().Name == b.Enum().Name
+	keepsMeaning = keepsMeaning && (!a.isBigEndian() || b.Flexible || b.isBigEndian())
 	if Same(joined, a) && joined.Flexible == a.Flexible && keepsMeaning {
 		return a
 	}
@@ -110,6 +111,19 @@ func unifyNumbers(a, b *Type) *Type {
 		return b
 	}
 	return joined
+}
+
+// isBigEndian reports whether out would turn an integer from the order of the network.
+func (t *Type) isBigEndian() bool {
+	if t.C == nil {
+		return false
+	}
+	for typedef, ok := btf.QualifiedType(t.C.Type).(*btf.Typedef); ok; typedef, ok = btf.QualifiedType(typedef.Type).(*btf.Typedef) {
+		if object.IsBigEndian(typedef.Name) {
+			return true
+		}
+	}
+	return false
 }
 
 // JoinIntegers returns the integer type that holds both. Nothing holds both a

@@ -29,6 +29,8 @@ func (plan *Plan) Attach(ctx context.Context, spec *ebpf.CollectionSpec, created
 	p := &Probes{Plan: plan, branchSample: branchSample, spec: spec, maps: created, holes: map[string][]int{}}
 	p.abilities = sync.OnceValue(func() abilities { return readAbilities(plan.options.Finder.Kernel()) })
 	p.syscallPeers = sync.OnceValue(p.countSyscallPeers)
+	p.kprobeDefinitions = sync.OnceValues(func() (*definitions, error) { return openDefinitions(plan.options.Finder.Kernel(), "kprobe") })
+	p.preemptCount = sync.OnceValue(p.findPreemptCount)
 	p.layouts = sync.OnceValues(p.relocationTargets)
 	for name, program := range spec.Programs {
 		p.holes[name] = holesIn(program.Instructions)
@@ -165,7 +167,11 @@ func (p *Probes) group(sites []*Site, untried attempts) (loads []*load) {
 func (p *Probes) loadAll(l *load) (err error) {
 	for stage, parts := range l.parts {
 		if parts != nil && err == nil {
-			l.programs[stage], err = p.load(l.mechanism, parts, l.wanted)
+			m := l.mechanism
+			if m == byFexit && stage == int(atEntry) {
+				m = byFentry
+			}
+			l.programs[stage], err = p.load(m, parts, l.wanted)
 		}
 	}
 	return err

@@ -15,10 +15,10 @@ import (
 	"github.com/ktrace/ktrace/btf/ktypes"
 )
 
-// definitions is a run's events in tracefs, the only kind of uprobe that can be inherited.
+// definitions is a run's events in tracefs. Only such a uprobe can be inherited, and only such a kprobe comes back with its module.
 //
 // A definition by itself puts no breakpoint anywhere, but it outlives a ktrace that is killed,
-// and keeps its file's mount busy. So each run removes those that are old and not in use.
+// and a uprobe's keeps its file's mount busy. So each run removes those that are old and not in use.
 type definitions struct {
 	kernel *ktypes.Kernel
 	path   string
@@ -29,19 +29,20 @@ type definitions struct {
 // A group's name has the time of its making, in seconds, and a random number.
 const groupFormat = "ktrace_%d_%x"
 
-// A uprobe is one line of a definition.
-type uprobe struct {
-	path              string
-	offset, semaphore uint64
-	replacesAddress   bool
+// A definedProbe is one line of a definition.
+type definedProbe struct {
+	// place is in the syntax of its kind.
+	place    string
+	isReturn bool
 }
 
-func openDefinitions(kernel *ktypes.Kernel) (*definitions, error) {
+// openDefinitions takes the kind, which is kprobe or uprobe.
+func openDefinitions(kernel *ktypes.Kernel, kind string) (*definitions, error) {
 	dir, err := kernel.Tracefs()
 	if err != nil {
 		return nil, err
 	}
-	d := &definitions{kernel: kernel, path: filepath.Join(dir, "uprobe_events"), group: fmt.Sprintf(groupFormat, time.Now().Unix(), rand.Uint32())}
+	d := &definitions{kernel: kernel, path: filepath.Join(dir, kind+"_events"), group: fmt.Sprintf(groupFormat, time.Now().Unix(), rand.Uint32())}
 	if err := d.write(""); err != nil {
 		return nil, err
 	}
@@ -63,7 +64,8 @@ func (d *definitions) removeStale() {
 	const longestStart = 10 * time.Minute
 	text, _ := os.ReadFile(d.path) // then there is nothing to remove
 	for line := range strings.Lines(string(text)) {
-		name, _, _ := strings.Cut(line[min(len("p:"), len(line)):], " ")
+		_, rest, _ := strings.Cut(line, ":")
+		name, _, _ := strings.Cut(rest, " ")
 		var made int64
 		var random uint32
 		if _, err := fmt.Sscanf(name, groupFormat, &made, &random); err == nil && time.Since(time.Unix(made, 0)) > longestStart {
@@ -72,14 +74,13 @@ func (d *definitions) removeStale() {
 	}
 }
 
-// add defines one event that has several uprobes, and returns its name and the number that perf knows it by.
-func (d *definitions) add(uprobes []uprobe) (name string, id uint64, err error) {
+// add defines one event that has several probes, and returns its name and the number that perf knows it by.
+func (d *definitions) add(probes ...definedProbe) (name string, id uint64, err error) {
 	event := ktypes.Event{Category: d.group, Name: fmt.Sprint("u", d.count.Add(1))}
 	name = event.Category + "/" + event.Name
 	var lines strings.Builder
-	for _, u := range uprobes {
-		kind := map[bool]string{false: "p", true: "r"}[u.replacesAddress]
-		fmt.Fprintf(&lines, "%s:%s %s:%#x(%#x)\n", kind, name, u.path, u.offset, u.semaphore)
+	for _, p := range probes {
+		fmt.Fprintf(&lines, "%s:%s %s\n", map[bool]string{false: "p", true: "r"}[p.isReturn], name, p.place)
 	}
 	if err = d.write(lines.String()); err == nil {
 		id, err = d.kernel.EventID(event)

@@ -64,7 +64,7 @@ func newFamily(kernel *ktypes.Kernel, pids []int, follow bool, events int) (_ *f
 	if threads := len(f.threads(pids)); events*threads > maxEventFiles {
 		return nil, fmt.Errorf("there are too many threads, %d, to give each its own", threads)
 	}
-	if f.definitions, err = openDefinitions(kernel); err != nil {
+	if f.definitions, err = openDefinitions(kernel, "uprobe"); err != nil {
 		return nil, fmt.Errorf("keeping them to some processes needs tracefs: %w", err)
 	}
 	return f, nil
@@ -95,19 +95,19 @@ func (f *family) threads(pids []int) (threads []int) {
 
 func attachInherited(p *Probes, program *ebpf.Program, sites []*Site, at stage) (_ []*hold, err error) {
 	site, f := sites[0], p.reach.family
-	var uprobes []uprobe
+	var uprobes []definedProbe
 	for _, place := range p.placesFor(site, at) {
 		path, err := p.pathOf(site, place.Target)
 		if err != nil {
 			return nil, err
 		}
-		uprobes = append(uprobes, uprobe{path, place.Offset, site.Semaphore, site.replacesAddress(at)})
+		uprobes = append(uprobes, definedProbe{fmt.Sprintf("%s:%#x(%#x)", path, place.Offset, site.Semaphore), site.replacesAddress(at)})
 	}
 	if len(uprobes) == 0 {
 		return nil, nil
 	}
 	e := &inheritedEvent{family: f, covered: map[int]bool{}}
-	if e.name, e.id, err = f.definitions.add(uprobes); err != nil {
+	if e.name, e.id, err = f.definitions.add(uprobes...); err != nil {
 		return nil, err
 	}
 	held, err := e.hold(program, p.reach.chosen, p.facts(site))
@@ -137,7 +137,7 @@ func (e *inheritedEvent) hold(program *ebpf.Program, pids []int, cookie uint64) 
 	}
 	f.mu.Lock()
 	defer f.mu.Unlock()
-	held.inherited, f.events = e, append(f.events, e)
+	held.undefine, f.events = e.close, append(f.events, e)
 	return held, nil
 }
 

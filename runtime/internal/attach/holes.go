@@ -29,13 +29,23 @@ const (
 	holeTooDeep
 	holeSyscallExit
 	holeTagBits
-	holeRegister0   = 16
-	holePerfContext = 63
+	holeRegister0 = 16
 
 	// fieldBit marks a hole that stands for the load after it.
 	fieldBit = 1 << 31
 	// fromCookie, in holeSite, makes the program ask the kernel for its site.
 	fromCookie = 1 << 63
+)
+
+// The holes of the other headers, after those of the registers.
+const (
+	holePreemptCount = iota + 57
+	holeToGroup
+	holeToQueue
+	holeFeedsOnOutput
+	holeConsumed0
+	holeConsumed1
+	holePerfContext
 )
 
 // The sources of a location.
@@ -131,6 +141,15 @@ func (f filler) reserved(number int) (filling, error) {
 		return f.returnAddress()
 	case holeTooDeep:
 		return constant(uint64(slices.IndexFunc(f.probes.manifest.Counters, func(c object.Counter) bool { return c.Kind == object.ReturnTooDeep }))), nil
+	case holePreemptCount, holeToGroup, holeToQueue:
+		return f.preemptHole(number), nil
+	case holeFeedsOnOutput:
+		if f.site.feedsOnOutput() {
+			return constant(1), nil
+		}
+		return constant(0), nil
+	case holeConsumed0, holeConsumed1:
+		return constant(f.site.consumed[number-holeConsumed0]), nil
 	case holePerfContext:
 		offset, _ := f.probes.options.Finder.Kernel().Offset("task_struct", "perf_event_ctxp") // every kernel that runs the program has it
 		return constant(uint64(offset)), nil

@@ -9,8 +9,6 @@ import (
 	"github.com/cilium/ebpf"
 	"github.com/cilium/ebpf/link"
 	"golang.org/x/sys/unix"
-
-	"github.com/ktrace/ktrace/btf/ktypes"
 )
 
 var (
@@ -37,7 +35,7 @@ func kprobeSource() (uint32, error) {
 }
 
 func qualifiedName(site *Site) string {
-	if site.Target == ktypes.Core || site.Target == "" {
+	if !site.inModule() {
 		return site.Symbol
 	}
 	return site.Target + ":" + site.Symbol
@@ -51,6 +49,14 @@ func attachKprobe(p *Probes, program *ebpf.Program, sites []*Site, at stage) (ho
 	}
 	if at == atReturn {
 		attr.Config = returnBit
+	}
+	if site.inModule() && site.Address == 0 && !site.Homonyms {
+		if holds, err = p.holdInModule(program, site, at); err == nil || site.Awaited {
+			return holds, p.explainKprobe(site, err)
+		}
+	}
+	if site.inModule() {
+		p.noteModule(site)
 	}
 	addresses := []uint64{site.Address}
 	if site.Address == 0 {

@@ -101,6 +101,8 @@ func forcedInVain(name string, why error) error {
 
 func (p *Probes) kprobeMechanisms(site *Site, peers int) ([]*mechanism, error) {
 	switch forced := p.options.Config.Mechanism; {
+	case site.Awaited:
+		return []*mechanism{byKprobe}, nil
 	case forced == "fentry":
 		if err := p.trampolineObstacle(site); err != nil {
 			return nil, forcedInVain(forced, err)

@@ -46,6 +46,9 @@ func (s *Site) programsAt(m *mechanism) map[stage][]*object.Program {
 		if m.layout == registers && s.needsEntryArgs() {
 			at[atEntry], at[atReturn] = helper(saveEntry), slices.Concat(s.Programs, helper(dropEntry))
 		}
+		if s.keepsConsumed() {
+			at[atEntry], at[atReturn] = slices.Concat(at[atEntry], helper(saveConsumed)), slices.Concat(at[atReturn], helper(dropConsumed))
+		}
 		return at
 	}
 	if s.keepsCalls() {

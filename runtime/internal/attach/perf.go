@@ -29,8 +29,10 @@ type hold struct {
 	link link.Link
 	// event is the perf event under the link, or -1.
 	event int
-	// inherited is set too for a uprobe that threads and processes inherit.
-	inherited *inheritedEvent
+	// undefine, if set, removes the event's definition from tracefs.
+	undefine func() error
+	// site is set on a hold that serves only that one.
+	site *Site
 }
 
 func holdLink(attached link.Link, err error) ([]*hold, error) {
@@ -45,8 +47,8 @@ func (h *hold) Close() error {
 	if h.event >= 0 {
 		err = errors.Join(err, unix.Close(h.event))
 	}
-	if h.inherited != nil {
-		err = errors.Join(err, h.inherited.close())
+	if h.undefine != nil {
+		err = errors.Join(err, h.undefine())
 	}
 	return err
 }
@@ -139,6 +141,7 @@ func (p *Probes) holdProbe(program *ebpf.Program, site *Site, attr unix.PerfEven
 	if err != nil {
 		return nil, err
 	}
+	held.site = site
 	return []*hold{held}, nil
 }
 

@@ -61,6 +61,8 @@ type Site struct {
 	lastBlock int
 	// locates is set if a program of it runs its steps.
 	locates bool
+	// consumed holds the holes for the arguments that its entry has to copy.
+	consumed [probe.MaxConsumed]uint64
 	// failure says why the site is not attached.
 	failure error
 }

@@ -24,6 +24,7 @@ type Probes struct {
 	holes        map[string][]int // by program
 	abilities    func() abilities
 	layouts      func() (*btf.Spec, error)
+	preemptCount func() preemptCount
 	syscallPeers func() map[string]int
 
 	// reach says which processes get the breakpoints of user probes.
@@ -32,7 +33,10 @@ type Probes struct {
 	stripped *ringbuf.Reader
 	gaps     atomic.Uint64
 	// attaching lets one watcher at a time set probes again.
-	attaching sync.Mutex
+	attaching         sync.Mutex
+	kprobeDefinitions func() (*definitions, error)
+	// mortal holds, for each *Site whose probe dies with its module, the os.FileInfo of that.
+	mortal sync.Map
 	// files holds the path of each *proc.File that has uprobes.
 	files sync.Map
 	// stopWatching ends the goroutines that keep the user probes true, and waits for them.
@@ -98,7 +102,7 @@ func (p *Probes) Program(site *Site) *ebpf.Program { return p.loadOf(site).progr
 
 // Miss counts the firings that the kernel did not run a program for.
 type Miss struct {
-	// Probe is the site's name, or stands for the several that share a program.
+	// Probe is the site's name. It is empty where the kernel has one count for several sites.
 	Probe string
 	// Skipped counts the times that another BPF program, or this one, was already running on the CPU.
 	Skipped uint64
@@ -116,16 +120,24 @@ func (p *Probes) Misses() (misses []Miss) {
 		if len(l.sites) == 0 || l.mechanism == byKtrace {
 			continue
 		}
-		miss := Miss{Probe: nameOf(l.sites), Returns: l.sites[0].Kind.Traits().Returns}
+		miss := Miss{Returns: l.sites[0].Kind.Traits().Returns}
+		if len(l.sites) == 1 {
+			miss.Probe = l.sites[0].Name
+		}
 		if stats, err := l.programs[l.main()].Stats(); err == nil {
 			miss.Skipped = stats.RecursionMisses
 		}
-		if (l.mechanism == byKprobe || l.mechanism == byKprobeMulti) && p.abilities().countsMissedReturns {
-			for _, h := range l.holds[l.main()] {
-				miss.Missed += missed(h.link)
-			}
-		}
 		misses = append(misses, miss)
+		if l.mechanism != byKprobe && l.mechanism != byKprobeMulti || !p.abilities().countsMissedReturns {
+			continue
+		}
+		for _, h := range l.holds[l.main()] {
+			own := Miss{Probe: miss.Probe, Missed: missed(h.link), Returns: miss.Returns}
+			if h.site != nil {
+				own.Probe = h.site.Name
+			}
+			misses = append(misses, own)
+		}
 	}
 	return misses
 }

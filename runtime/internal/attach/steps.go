@@ -38,9 +38,10 @@ func (s *Site) steps() (arguments, values location.Steps) {
 	return signature.Steps, values
 }
 
-// Prepare fits to the sites the maps that serve user probes, before those are created.
+// Prepare fits to the sites the maps of the support code, before those are created.
 func (p *Plan) Prepare(spec *ebpf.CollectionSpec) error {
 	p.sizeCalls(spec)
+	p.prepareConsumed(spec)
 	if !slices.ContainsFunc(p.Sites, (*Site).isUser) {
 		delete(spec.Maps, object.MapStripped)
 	}

@@ -41,6 +41,8 @@ func TestHolesAgreeWithC(t *testing.T) {
 
 		"KT_HOLE_USER_FLAGS": holeUserFlags, "KT_HOLE_GOROUTINE": holeGoroutine, "KT_HOLE_RETURN_ADDRESS": holeReturnAddress, "KT_HOLE_TOO_DEEP": holeTooDeep,
 		"KT_FROM_SP": fromSP, "KT_HAS_ARGUMENT_STEPS": hasArgumentSteps, "KT_HAS_VALUE_STEPS": hasValueSteps, "KT_HAS_GOROUTINE": hasGoroutine,
+		"KT_HOLE_PREEMPT_COUNT": holePreemptCount, "KT_HOLE_TO_GROUP": holeToGroup, "KT_HOLE_TO_QUEUE": holeToQueue, "KT_COUNT_BY_QUEUE": countByQueue,
+		"KT_HOLE_FEEDS_ON_OUTPUT": holeFeedsOnOutput, "KT_HOLE_CONSUMED_0": holeConsumed0, "KT_CONSUMED_ROOM": consumedRoom, "KT_MAX_CONSUMED": probe.MaxConsumed,
 		"KT_COUNTS_CALLS": countsCalls, "KT_HOLE_PERF_CONTEXT": holePerfContext, "sizeof(struct kt_unreturned)": uint64(unsafe.Sizeof(unreturned{})),
 		"sizeof(struct kt_values)": probe.ValuesSize,
 	}
@@ -54,5 +56,5 @@ func TestHolesAgreeWithC(t *testing.T) {
 	}
 	cctest.Struct[step](values, "kt_step", "op", "size", "value")
 	cctest.Struct[callKey](values, "kt_call_key", "owner", "depth", "site", "process")
-	cctest.Agree(t, values, "user_return.h")
+	cctest.Agree(t, values, "user_return.h", "records.h", "args_consumed.h")
 }

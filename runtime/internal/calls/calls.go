@@ -20,15 +20,15 @@ func (t Track) Compare(other Track) int {
 	return cmp.Or(cmp.Compare(t.PID, other.PID), cmp.Compare(t.TID, other.TID), cmp.Compare(t.Goroutine, other.Goroutine))
 }
 
-// idleThreads is where the numbers of the idle threads start, which all have the id 0. No real id is as high.
-const idleThreads = 1 << 30
+// Numbers that no real thread has: for the idle threads, which all have the id 0, and after them for each kind of interrupt.
+const idleThreads, mostCPUs = 1 << 30, 1 << 16
 
-// Thread returns a record's thread, with a number of its own for each idle one.
-func Thread(r *event.Record) uint32 {
-	if r.TID() == 0 {
-		return idleThreads + uint32(r.CPU)
+// Thread returns a record's process and thread. Each CPU's idle thread and interrupts count as threads of process 0.
+func Thread(r *event.Record) (pid, tid uint32) {
+	if context := r.Context(); r.TID() == 0 || context != event.InTask {
+		return 0, idleThreads + uint32(context)*mostCPUs + uint32(r.CPU)
 	}
-	return r.TID()
+	return r.PID(), r.TID()
 }
 
 // TrackOf returns a record's track.
@@ -36,7 +36,8 @@ func TrackOf(r *event.Record) Track {
 	if goroutine, _ := r.Call(); goroutine != 0 {
 		return Track{PID: r.PID(), Goroutine: goroutine}
 	}
-	return Track{PID: r.PID(), TID: Thread(r)}
+	pid, tid := Thread(r)
+	return Track{PID: pid, TID: tid}
 }
 
 // Point is one end of a call.

@@ -33,3 +33,6 @@ func Share(specs []*ebpf.MapSpec, budget uint64) {
 		budget -= min(budget, Bytes(spec))
 	}
 }
+
+// PreallocatedBudget is DefaultBudget for maps that take all their memory at the start.
+const PreallocatedBudget = 128 << 20

@@ -23,8 +23,8 @@ func (p *Printer) AppendBriefHeading(dst []byte, r *event.Record) []byte {
 	dst, ns := p.second.append(dst, p.Clock.Boot+int64(r.Time()), p.zone(), "15:04:05.")
 	dst = append(p.paint(append(dst, '0'+byte(ns/1e8), '0'+byte(ns/1e7%10), '0'+byte(ns/1e6%10)), start, colorQuiet), ' ')
 	start = len(dst)
-	dst = appendNumber(append(appendWord(dst, r.Comm()), '/'), uint64(r.PID()), false)
-	if r.TID() != r.PID() {
+	dst = appendProcess(dst, r)
+	if r.TID() != r.PID() && r.Context() == event.InTask {
 		dst = appendNumber(append(dst, '/'), uint64(r.TID()), false)
 	}
 	return p.paint(dst, start, colorProcess)
@@ -235,11 +235,18 @@ func (p *Printer) appendBriefParts(dst []byte, v decode.Value, sparse bool) ([]b
 			return p.appendContent(dst, t, content), true
 		}
 		if meaning, known := p.meaning(v); known {
-			return p.appendMeaning(dst, meaning), true
+			return p.appendRemark(p.appendMeaning(dst, meaning), v.Remark()), true
 		}
 		return p.appendBriefStruct(dst, v, sparse, shortType(t.Name)), true
 	}
 	return dst, false
+}
+
+func (p *Printer) appendRemark(dst []byte, remark string) []byte {
+	if remark == "" {
+		return dst
+	}
+	return p.paint(append(append(dst, ' '), remark...), len(dst)+1, colorSymbol)
 }
 
 // briefText returns a value as the brief view shows it, without colours.

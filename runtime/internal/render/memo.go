@@ -33,16 +33,19 @@ type thread [object.HeaderSize - object.HeaderPID]byte
 // threadMemo is the text that names a thread and a probe.
 type threadMemo struct {
 	thread thread
-	text   []byte
+	// interrupted is set if the text names an interrupt, which is never used again.
+	interrupted bool
+	text        []byte
 }
 
 // holds reports whether the text is that of the record's thread. If not, the caller has to set it.
 func (m *threadMemo) holds(r *event.Record) bool {
 	now := (*thread)(r.Data[object.HeaderPID:])
-	if m.text != nil && *now == m.thread {
+	interrupted := r.Context() != event.InTask
+	if m.text != nil && *now == m.thread && !interrupted && !m.interrupted {
 		return true
 	}
-	m.thread = *now
+	m.thread, m.interrupted = *now, interrupted
 	return false
 }
 

@@ -75,9 +75,16 @@ func (p *Printer) AppendOut(dst []byte, r *event.Record) []byte {
 
 func (p *Printer) appendThread(dst []byte, r *event.Record) []byte {
 	dst = append(dst, ' ')
-	dst = p.paint(appendNumber(append(appendWord(dst, r.Comm()), '/'), uint64(r.PID()), false), len(dst), colorProcess)
-	dst = append(dst, ' ')
+	dst = append(p.paint(appendProcess(dst, r), len(dst), colorProcess), ' ')
 	return p.paint(AppendEscaped(dst, r.Schema.Probe), len(dst), colorProbe)
+}
+
+// appendProcess appends whose work a record is.
+func appendProcess(dst []byte, r *event.Record) []byte {
+	if r.Context() != event.InTask {
+		return append(dst, r.Actor()...)
+	}
+	return appendNumber(append(appendWord(dst, r.Comm()), '/'), uint64(r.PID()), false)
 }
 
 // appendWord appends traced text as one word, so that it cannot pass for the fields after it.
@@ -236,6 +243,11 @@ func (p *Printer) appendShown(dst []byte, v decode.Value, sparse bool) []byte {
 			return p.appendWithSymbol(dst, v, name)
 		}
 	}
+	if v.Type.HasFormat() {
+		if text, has := p.appendFormatted(dst, v); has {
+			return text
+		}
+	}
 	switch t := v.Type; t.Kind {
 	case decode.Int:
 		if p.budget > 0 && t.Name == decode.GoDuration {
@@ -265,6 +277,23 @@ func (p *Printer) appendShown(dst []byte, v decode.Value, sparse bool) []byte {
 	return p.appendPlain(dst, v)
 }
 
+// appendFormatted appends a value as the kernel's own text has it, if that has a word for it.
+func (p *Printer) appendFormatted(dst []byte, v decode.Value) (text []byte, has bool) {
+	name, whole := v.AppendFormatted(p.scratch[:0])
+	if p.scratch = name; len(name) == 0 {
+		return dst, false
+	}
+	start := len(dst)
+	switch {
+	case !whole:
+		dst = append(appendInteger(dst, v), " ("...)
+		return append(p.paint(AppendEscaped(dst, name), len(dst), colorSymbol), ')'), true
+	case bytes.IndexByte(name, ' ') >= 0:
+		return p.paint(appendQuoted(dst, name), start, colorSymbol), true
+	}
+	return p.paint(AppendEscaped(dst, name), start, colorSymbol), true
+}
+
 func (p *Printer) appendText(dst []byte, t *decode.Type, content decode.Bytes) []byte {
 	start := len(dst)
 	if content.State == decode.ErrPtr && p.record.Schema.Kind.Traits().User {
@@ -290,26 +319,6 @@ func (p *Printer) appendText(dst []byte, t *decode.Type, content decode.Bytes) [
 		return dst
 	}
 	return p.paint(appendUnread(dst, content), start, colorTrouble)
-}
-
-func (p *Printer) appendPointer(dst []byte, v decode.Value, sparse bool) []byte {
-	start, address := len(dst), v.Uint()
-	switch {
-	case v.Type.Elem != nil:
-		if target, state := v.Follow(); isRead(state) {
-			return p.appendShown(dst, target, sparse || !v.Type.Implicit)
-		}
-		return p.appendText(dst, v.Type, v.Bytes())
-	case address == 0:
-		return p.appendText(dst, v.Type, decode.Bytes{State: decode.Null})
-	case decode.IsErrPtr(address):
-		return p.appendText(dst, v.Type, decode.Bytes{State: decode.ErrPtr, Address: address})
-	case v.Type.Kind == decode.Function:
-		if frame := p.scope.Symbol(v); frame.Symbol != "" {
-			return p.paint(appendFrameName(dst, frame), start, colorSymbol)
-		}
-	}
-	return p.paint(appendHex(dst, address), start, colorQuiet)
 }
 
 // meaning returns a struct's meaning, whose text lasts until scratch is used again.
@@ -345,13 +354,11 @@ func (p *Printer) appendParts(dst []byte, v decode.Value, sparse bool) []byte {
 			return brief
 		}
 	}
-	brackets, separator := "[]", ", "
 	switch v.Type.Kind {
 	case decode.Struct:
 		if v.Type.Bare {
 			return p.appendShown(dst, v.Member(0), sparse)
 		}
-		brackets, separator = "{}", " "
 		if meaning, known := p.meaning(v); known {
 			if dst = p.appendMeaning(dst, meaning); meaning.Complete {
 				return dst
@@ -360,8 +367,6 @@ func (p *Printer) appendParts(dst []byte, v decode.Value, sparse bool) []byte {
 		} else if content, has := v.Content(); has {
 			dst = append(p.appendContent(dst, v.Type, content), ' ')
 		}
-	case decode.Tuple:
-		brackets = "()"
 	case decode.Array:
 		if text, ok := asText(v); ok {
 			return p.appendText(dst, v.Type, decode.Bytes{Data: text})
@@ -370,6 +375,17 @@ func (p *Printer) appendParts(dst []byte, v decode.Value, sparse bool) []byte {
 		if content := v.Bytes(); !isRead(content.State) {
 			return p.appendText(dst, v.Type, content)
 		}
+	}
+	return p.appendBracketed(dst, v, sparse)
+}
+
+func (p *Printer) appendBracketed(dst []byte, v decode.Value, sparse bool) []byte {
+	brackets, separator := "[]", ", "
+	switch v.Type.Kind {
+	case decode.Struct:
+		brackets, separator = "{}", " "
+	case decode.Tuple:
+		brackets = "()"
 	}
 	dst = append(dst, brackets[0])
 	n := 0

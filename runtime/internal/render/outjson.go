@@ -26,6 +26,9 @@ func appendThreadJSON(dst []byte, r *event.Record) []byte {
 	dst = appendNumber(append(dst, `,"pid":`...), uint64(r.PID()), false)
 	dst = appendNumber(append(dst, `,"tid":`...), uint64(r.TID()), false)
 	dst = AppendJSONString(append(dst, `,"comm":`...), r.Comm())
+	if context := r.Context(); context != event.InTask {
+		dst = AppendJSONString(append(dst, `,"context":`...), context.String())
+	}
 	return AppendJSONString(append(dst, `,"probe":`...), r.Schema.Probe)
 }
 
@@ -103,8 +106,15 @@ func (p *Printer) appendPointerJSON(dst []byte, v decode.Value) []byte {
 	switch {
 	case !isRead(state):
 		return appendUnreadJSON(dst, v.Bytes())
+	case isChain(v):
+		dst = appendAddressJSON(append(dst, `{"@addr":`...), v.Uint())
+		return append(p.appendTyped(append(dst, `,"@value":`...), target), '}')
 	case target.Type.Kind == decode.Struct && !v.Type.Implicit:
-		return p.appendStructJSON(appendAddressJSON(append(dst, `{"@addr":`...), v.Uint()), target, 1)
+		dst = appendAddressJSON(append(dst, `{"@addr":`...), v.Uint())
+		if name := p.variableName(v); len(name) > 0 {
+			dst = AppendJSONText(append(dst, `,"@symbol":`...), name)
+		}
+		return p.appendStructJSON(dst, target, 1)
 	}
 	return p.appendTyped(dst, target)
 }

@@ -62,7 +62,7 @@ func (p *Printer) arrange(parts []part, room int) []twig {
 			continue
 		}
 		if hasParts && next.width > room {
-			next = p.branch(part.name, inside, sparse, next)
+			next = p.branch(part, inside, sparse, next)
 		}
 		twigs = append(twigs, next)
 	}
@@ -85,7 +85,7 @@ func contents(part *part) (v decode.Value, sparse, hasParts bool) {
 	switch v.Type.Kind {
 	case decode.Array:
 		_, isText := asText(v)
-		return v, sparse, !isText
+		return v, sparse, !isText && !v.Type.HasFormat() && !part.value.Type.HasFormat()
 	case decode.Struct, decode.Tuple, decode.Argv:
 		return v, sparse, !v.Type.Bare
 	}
@@ -93,8 +93,15 @@ func contents(part *part) (v decode.Value, sparse, hasParts bool) {
 }
 
 // branch returns a line that names a value, with its parts below. If it has none, it stays flat.
-func (p *Printer) branch(name string, v decode.Value, sparse bool, flat twig) twig {
+func (p *Printer) branch(whole *part, v decode.Value, sparse bool, flat twig) twig {
+	name, pointer := whole.name, whole.value
 	text := p.appendName(nil, name)
+	for pointer.Type.Kind == decode.Pointer && pointer.Type.Elem.Kind == decode.Pointer {
+		if isChain(pointer) {
+			text = p.appendLink(text, pointer)
+		}
+		pointer, _ = pointer.Follow()
+	}
 	if meaning, known := p.meaning(v); known && meaning.Complete {
 		return flat
 	} else if known {
@@ -103,6 +110,9 @@ func (p *Printer) branch(name string, v decode.Value, sparse bool, flat twig) tw
 		text = p.appendContent(text, v.Type, content)
 	} else {
 		text = bytes.TrimSuffix(text, []byte("="))
+	}
+	if pointer.NeedsAddress() {
+		text = p.appendIdentity(append(text, ' '), pointer)
 	}
 	if v.Type.Name != "" && v.Type.Name != name {
 		text = p.paint(append(AppendEscaped(append(text, " ("...), v.Type.Name), ')'), len(text), colorQuiet)

@@ -72,7 +72,7 @@ SEC("raw_tp") int run(void *ctx)
 			arguments[0] = bpf_get_current_task();
 		record[5] = (u64)arguments;
 	}
-	return kt_capture(&work, record, CAPACITY, sizeof(struct record), 0);
+	return kt_capture(&work, record, CAPACITY, sizeof(struct record), 0, 0);
 }
 
 char capture_license[] SEC("license") = "Dual BSD/GPL";

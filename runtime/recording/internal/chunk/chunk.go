@@ -13,7 +13,7 @@ import (
 )
 
 // Version is the version of the container and of everything in its chunks.
-const Version = 1
+const Version = 2
 
 // MaxSize bounds the contents of one chunk.
 const MaxSize = 64 << 20

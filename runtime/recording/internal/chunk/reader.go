@@ -14,6 +14,9 @@ import (
 
 // Reader reads a file chunk by chunk. It needs no seeking.
 type Reader struct {
+	// Version is the file's.
+	Version int
+
 	in       io.Reader
 	decoder  *zstd.Decoder
 	stored   bytes.Buffer
@@ -48,7 +51,7 @@ func NewReader(in io.Reader) (*Reader, error) {
 	if err != nil {
 		return nil, err
 	}
-	return &Reader{in: in, decoder: decoder, offset: int64(preambleSize)}, nil
+	return &Reader{Version: int(version), in: in, decoder: decoder, offset: int64(preambleSize)}, nil
 }
 
 // Offset returns how many bytes of the file the chunks read so far reach.
