@@ -5,11 +5,12 @@ export CGO_ENABLED := 0
 export RAPID_SEED ?= 1
 
 LINTER_VERSION := 2.12.2
+DELVE_VERSION := v1.28.0
 LINTER ?= bin/golangci-lint-$(LINTER_VERSION)
 DURATIONS := bin/guest-durations.txt
 SUDO := $(if $(filter 0,$(shell id -u)),,sudo)
 
-.PHONY: all bin/ktrace demo setup test test-everywhere test-short lint generate bench sweep harmless programs pythons kubernetes compare-vmlinux dist clean help
+.PHONY: all bin/ktrace demo setup test test-everywhere test-short lint generate bench sweep harmless debuggers programs pythons kubernetes compare-vmlinux dist clean help
 
 all: bin/ktrace ## build bin/ktrace, a static executable
 
@@ -66,6 +67,11 @@ harmless: ## hold the decoder to objdump on all of this machine's files, and pro
 	@scripts/setup ci
 	KTRACE_SWEEP_ROOTS="$${ROOTS:-/usr}" go test -count=1 -v -timeout 0 ./internal/flow -run TestAgreesWithObjdump
 	KTRACE_SWEEP=1 go test -count=1 -v -timeout 60m ./test -run TestEveryFunction
+
+debuggers: ## hold values in real programs to gdb's and Delve's, and system calls to strace's
+	@scripts/setup ci
+	GOBIN="$(CURDIR)/bin" go install github.com/go-delve/delve/cmd/dlv@$(DELVE_VERSION)
+	PATH="$(CURDIR)/bin:$$PATH" KTRACE_SWEEP=1 go test -count=1 -v -timeout 60m ./test -run TestAgreesWith
 
 compare-vmlinux: setup ## check kernel symbols against Debian's debug vmlinux; downloads 1 GB
 	scripts/compare-vmlinux

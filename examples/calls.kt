@@ -6,10 +6,6 @@
 
 config = { format = calls; callees_of = "root,functions"; missing_probes = "warn" }
 
-// Those of a root that an exception or a longjmp has ended are pushed out by later ones.
-let @began = lruhash(16384);
-let @root = lruhash(16384);
-
 begin {
 	assert(getopt("root", "", "a function of the kernel, a system call, or PROGRAM:FUNCTION") != "", "--root is empty");
 	assert(getopt("levels", 3, "how many levels of calls to look for in the code") > 0, "--levels must be at least 1");
@@ -18,7 +14,7 @@ begin {
 }
 
 macro slower() { getopt("slower", 0, "show only the trees that take longer than this, such as 10ms") }
-macro failed() { getopt("failed", false, "show only the trees whose root returns a negative number") }
+macro failed() { getopt("failed", false, "show only the trees whose root returns a negative number, a Go error or a Rust Err") }
 
 macro begin_tree(@began) {
 	@began[task_id] = nsecs;
@@ -29,10 +25,12 @@ macro begin_tree(@began) {
 
 macro end_tree(@began) {
 	if (slower() > 0 || failed()) {
-		if (nsecs - @began[task_id] >= slower() && (!failed() || retval < 0 && retval >= -4095)) {
+		if (nsecs - @began[task_id] < slower()) {
+			discard();
+		} else if (!failed() || retval < 0 && retval >= -4095) {
 			commit();
 		} else {
-			discard();
+			commit_on_error();
 		}
 	}
 	$_ = delete(@began, task_id);

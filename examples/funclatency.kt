@@ -5,8 +5,6 @@
 //   ktrace tool funclatency --functions='ext4_*_iter,vfs_fsync' --follow -c 'git gc'
 //   ktrace tool funclatency ./server:main.handle -p 4121
 
-let @called = lruhash(16384);
-
 macro tally(@nsecs, $took) {
 	if ($took >= getopt("min-nsecs", 0, "leave out the calls that are quicker than this")) {
 		@nsecs[func] = hist($took);
@@ -38,7 +36,7 @@ kretprobe:${functions}
 	tally(@nsecs, $took);
 }
 
-// Calls that an exception or a longjmp ends are pushed out by later ones.
+// A call that an exception or a longjmp ends keeps its key, until another takes its place on the stack.
 uprobe:${functions} { @called[call_id, func] = nsecs; }
 
 uretprobe:${functions}

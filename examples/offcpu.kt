@@ -10,7 +10,14 @@ rawtracepoint:sched_switch
 {
 	$blocked = (uint8)arg0 == 0 && curtask.__state != 0;
 	if ($blocked || getopt("preempted", false, "also count the time after a thread is preempted")) {
-		@left[arg1] = (nsecs, comm, kstack, getopt("native", false, "leave out Python's own frames") ? ustack : ustack(mixed));
+		@left[arg1] = (nsecs, comm, kstack, getopt("native", false, "leave out Python's own frames") ? ustack(400) : ustack(mixed, 400));
+	}
+}
+
+macro tally(@usecs, $left) {
+	$away = (nsecs - $left.0) / 1000;
+	if ($away >= getopt("min-usecs", 0, "leave out the waits that are shorter than this")) {
+		@usecs[$left.1, $left.2, $left.3] = sum($away);
 	}
 }
 
@@ -20,10 +27,14 @@ rawtracepoint:sched_switch
 {
 	$left = @left[arg2];
 	delete(@left, arg2);
-	$away = (nsecs - $left.0) / 1000;
-	if ($away >= getopt("min-usecs", 0, "leave out the waits that are shorter than this")) {
-		@usecs[$left.1, $left.2, $left.3] = sum($away);
-	}
+	tally(@usecs, $left);
 }
 
-end { clear(@left) }
+// A wait that has not ended counts as far as it has gone.
+end {
+	for ($waiting : @left) {
+		$left = $waiting.1;
+		tally(@usecs, $left);
+	}
+	clear(@left);
+}

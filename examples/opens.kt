@@ -4,7 +4,7 @@
 //   ktrace tool opens --follow -c 'git status'
 //   ktrace tool opens --failed --path=/etc/
 
-// arm64 has no open().
+// arm64 has no open() or creat().
 config = { missing_probes = "ignore" }
 
 tracepoint:syscalls:sys_enter_open,
@@ -13,12 +13,19 @@ tracepoint:syscalls:sys_enter_openat
 	@call[tid] = ((uint64)args.filename, (uint32)args.flags);
 }
 
+// These are the flags O_WRONLY, O_CREAT and O_TRUNC.
+tracepoint:syscalls:sys_enter_creat
+{
+	@call[tid] = ((uint64)args.pathname, (uint32)0x241);
+}
+
 tracepoint:syscalls:sys_enter_openat2
 {
 	@call[tid] = ((uint64)args.filename, (uint32)*(uint64 *)args.how);
 }
 
 // The name is read here, once the kernel has paged it in.
+tracepoint:syscalls:sys_exit_creat,
 tracepoint:syscalls:sys_exit_open,
 tracepoint:syscalls:sys_exit_openat,
 tracepoint:syscalls:sys_exit_openat2

@@ -6,8 +6,9 @@
 
 begin { assert(getopt("hz", 99, "samples a second on each CPU") > 0, "--hz must be above 0") }
 
+// With 880 frames a key just fits in 16 KiB.
 profile:hz:${hz}
 /curtask.pid != 0 || getopt("idle", false, "also count the CPUs that are idle")/
 {
-	@samples[comm, kstack, getopt("native", false, "leave out Python's own frames") ? ustack : ustack(mixed)] = count();
+	@samples[comm, kstack, getopt("native", false, "leave out Python's own frames") ? ustack(880) : ustack(mixed, 880)] = count();
 }

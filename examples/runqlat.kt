@@ -7,6 +7,15 @@
 // These are raw tracepoints, since the kernel skips the others when they interrupt a BPF program.
 // @ready has each thread that is off its CPU: since when it could run, or 0 while it sleeps.
 
+macro tally(@usecs, @usecs_by_name, $task, $since) {
+	if ($since != 0 && getopt("by-name", false, "keep a histogram for each thread name")) {
+		$comm = ((struct task_struct *)$task).comm;
+		@usecs_by_name[$comm] = hist((nsecs - $since) / 1000);
+	} else if ($since != 0) {
+		@usecs = hist((nsecs - $since) / 1000);
+	}
+}
+
 rawtracepoint:sched_wakeup_new
 {
 	@ready[arg0] = nsecs;
@@ -31,14 +40,16 @@ rawtracepoint:sched_switch
 {
 	$since = @ready[arg2];
 	delete(@ready, arg2);
-	if ($since == 0) {
-		return;
-	}
-	if (getopt("by-name", false, "keep a histogram for each thread name")) {
-		@usecs_by_name[((struct task_struct *)arg2).comm] = hist((nsecs - $since) / 1000);
-	} else {
-		@usecs = hist((nsecs - $since) / 1000);
-	}
+	$task = (uint64)arg2;
+	tally(@usecs, @usecs_by_name, $task, $since);
 }
 
-end { clear(@ready) }
+// A wait that has not ended counts as far as it has gone.
+end {
+	for ($waiting : @ready) {
+		$task = (uint64)$waiting.0;
+		$since = $waiting.1;
+		tally(@usecs, @usecs_by_name, $task, $since);
+	}
+	clear(@ready);
+}

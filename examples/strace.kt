@@ -17,38 +17,83 @@ macro failed() { getopt("failed", false, "show only the calls that fail") }
 macro summary() { getopt("summary", false, "show only a table of the calls' counts and times") }
 macro picks() { slower() > 0 || failed() }
 
+// The number is kept, since an execveat that succeeds comes back as an execve.
+macro enter(@began, $number) {
+	if (picks() || summary()) {
+		@began[curtask] = (nsecs, $number);
+	}
+	if (picks() && !summary()) {
+		speculate();
+	}
+}
+
+// leave gives whether the call is one of those that are asked for.
+macro leave(@began, @totals, @count, @errors, $result) {
+	$wanted = true;
+	if (picks() || summary()) {
+		$call = @began[curtask];
+		$took = nsecs - $call.0;
+		$has_failed = $result < 0 && $result >= -4095;
+		$wanted = delete(@began, curtask) && $took >= slower() && (!failed() || $has_failed);
+		if (summary() && $wanted) {
+			$name = syscall_name($call.1);
+			@totals[$name] += $took;
+			@count[$name]++;
+			@errors[$name] += $has_failed;
+		}
+	}
+	$wanted && !summary()
+}
+
+macro settle($shown) {
+	if (picks() && !summary()) {
+		if ($shown) { commit() } else { discard() }
+	}
+}
+
+macro results() { getopt("results", true, "show what each call returns") }
+
 tracepoint:syscalls:sys_enter_${calls}
 {
-	if (picks() || summary()) {
-		@began[curtask] = nsecs;
-	}
+	$number = (int64)syscall_number;
+	enter(@began, $number);
 	if (!summary()) {
-		if (picks()) {
-			speculate();
-		}
 		out(args);
 	}
 }
 
 tracepoint:syscalls:sys_exit_${calls}
 {
-	$wanted = true;
-	if (picks() || summary()) {
-		$took = nsecs - @began[curtask];
-		$has_failed = syscall_result < 0 && syscall_result >= -4095;
-		$wanted = delete(@began, curtask) && $took >= slower() && (!failed() || $has_failed);
-		if (summary() && $wanted) {
-			@totals[syscall_name(syscall_number)] += $took;
-			@count[syscall_name(syscall_number)]++;
-			@errors[syscall_name(syscall_number)] += $has_failed;
-		}
-	}
-	if (!summary() && $wanted && getopt("results", true, "show what each call returns")) {
+	$result = syscall_result;
+	$shown = leave(@began, @totals, @count, @errors, $result);
+	if ($shown && results()) {
 		out(args);
 	}
-	if (!summary() && picks()) {
-		if ($wanted) { commit() } else { discard() }
+	settle($shown);
+}
+
+// A call that the kernel lacks has no tracepoints of its own.
+rawtracepoint:sys_enter
+/!syscall_has_tracepoint(arg1) && !in_32bit_call && getopt("calls", "*") == "*"/
+{
+	$number = (int64)arg1;
+	@unknown[curtask] = true;
+	@met_unknown = true;
+	enter(@began, $number);
+	if (!summary()) {
+		out(call = syscall_name($number));
 	}
+}
+
+rawtracepoint:sys_exit
+/@met_unknown && delete(@unknown, curtask)/
+{
+	$result = (int64)arg1;
+	$shown = leave(@began, @totals, @count, @errors, $result);
+	if ($shown && results()) {
+		out(ret = $result);
+	}
+	settle($shown);
 }
 
 // A thread that is only told to die with the others gets no details.
@@ -106,4 +151,6 @@ end {
 	clear(@count);
 	clear(@errors);
 	clear(@told);
+	clear(@unknown);
+	clear(@met_unknown);
 }

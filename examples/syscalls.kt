@@ -6,7 +6,8 @@
 
 tracepoint:raw_syscalls:sys_enter
 {
-	@calls[syscall_name(args.id)] = count();
+	$name = syscall_name(args.id);
+	@calls[$name] = count();
 	@call[curtask] = (args.id, nsecs, in_32bit_call);
 }
 
@@ -24,7 +25,8 @@ tracepoint:raw_syscalls:sys_exit
 	}
 	// From -512 down are the kernel's own codes, for a call that it will restart.
 	if (args.ret < 0 && args.ret > -512) {
-		@errors[$name, strerror(-args.ret)] = count();
+		$error = strerror(-args.ret);
+		@errors[$name, $error] = count();
 	}
 }
 

@@ -1,5 +1,5 @@
 #!/usr/bin/env ktrace
-// tcp: the TCP connections that processes make, accept and close
+// tcp: the TCP connections that processes make, accept, close and lose
 //
 //   ktrace tool tcp
 //   ktrace tool tcp --port=443 --follow -c 'git fetch'
@@ -24,7 +24,22 @@ macro wanted($local, $remote) {
 	$port == 0 || $local.1 == $port || $remote.1 == $port
 }
 
-// These changes of state happen in the process that asks for them. The others come with packets.
+// A connection that goes straight to CLOSE has been reset by either end, or has timed out.
+macro on_abort(@open) {
+	$sk = (struct sock *)args.skaddr;
+	if (args.newstate == TCP_CLOSE) {
+		$_ = delete(@open, args.skaddr);
+		$local = (local_end($sk).0, (uint16)args.sport);
+		$remote = remote_end($sk);
+		if ((args.oldstate == TCP_ESTABLISHED || args.oldstate == TCP_CLOSE_WAIT) && wanted($local, $remote)) {
+			$error = (int32)$sk.sk_err;
+			$is_reset = $error == 0 || $error == ECONNRESET || $error == EPIPE || $error == ECONNABORTED;
+			out(event = $is_reset ? "reset" : "timeout", local = $local, remote = $remote);
+		}
+	}
+}
+
+// These changes of state happen in the process that asks for them.
 tracepoint:sock:inet_sock_set_state
 /args.protocol == IPPROTO_TCP/
 {
@@ -34,17 +49,33 @@ tracepoint:sock:inet_sock_set_state
 	if (args.newstate == TCP_SYN_SENT) {
 		// A connect that fails forgets where it was going.
 		@connecting[tid] = ($sk, $remote);
+		@open[args.skaddr] = true;
 	} else if ((args.newstate == TCP_FIN_WAIT1 || args.newstate == TCP_LAST_ACK) && wanted($local, $remote)) {
 		out(event = "close", local = $local, remote = $remote);
 	}
+	on_abort(@open);
 }
 
-tracepoint:syscalls:sys_enter_connect
+// A packet or a timer may end a traced process's connection while any other runs.
+tracepoint:sock:inet_sock_set_state
+/any_task && has_key(@open, args.skaddr)/
+{
+	on_abort(@open);
+}
+
+// With Fast Open, the first send connects.
+tracepoint:syscalls:sys_enter_connect,
+tracepoint:syscalls:sys_enter_sendto,
+tracepoint:syscalls:sys_enter_sendmsg,
+tracepoint:syscalls:sys_enter_sendmmsg
 {
 	$had = delete(@connecting, tid);
 }
 
-tracepoint:syscalls:sys_exit_connect
+tracepoint:syscalls:sys_exit_connect,
+tracepoint:syscalls:sys_exit_sendto,
+tracepoint:syscalls:sys_exit_sendmsg,
+tracepoint:syscalls:sys_exit_sendmmsg
 /has_key(@connecting, tid)/
 {
 	$sk = @connecting[tid].0;
@@ -52,7 +83,7 @@ tracepoint:syscalls:sys_exit_connect
 	$remote = @connecting[tid].1;
 	delete(@connecting, tid);
 	if (wanted($local, $remote)) {
-		out(event = "connect", local = $local, remote = $remote, ret = args.ret);
+		out(event = "connect", local = $local, remote = $remote, ret = args.ret < 0 ? args.ret : 0);
 	}
 }
 
@@ -62,6 +93,7 @@ tracepoint:syscalls:sys_exit_accept4
 {
 	$sk = ((struct socket *)curtask.files.fdt.fd[args.ret].private_data).sk;
 	if ($sk.sk_protocol == IPPROTO_TCP) {
+		@open[(void *)$sk] = true;
 		$local = local_end($sk);
 		$remote = remote_end($sk);
 		if (wanted($local, $remote)) {
@@ -70,4 +102,4 @@ tracepoint:syscalls:sys_exit_accept4
 	}
 }
 
-end { clear(@connecting) }
+end { clear(@connecting); clear(@open) }

@@ -7,7 +7,6 @@ import (
 	"fmt"
 	"maps"
 	"os"
-	"os/exec"
 	"path/filepath"
 	"regexp"
 	"slices"
@@ -64,20 +63,8 @@ func TestEveryFunction(t *testing.T) {
 }
 
 func (p realProgram) check(t *testing.T) {
-	dir := t.TempDir()
-	shell := func(command string) []byte {
-		t.Helper()
-		sources, _ := filepath.Abs("testdata/every_function")
-		cmd := exec.Command("bash", "-ec", command)
-		cmd.Dir, cmd.Env = dir, append(os.Environ(), "SOURCES="+sources)
-		var stderr bytes.Buffer
-		cmd.Stderr = &stderr
-		output, err := cmd.Output()
-		if err != nil {
-			t.Fatalf("%s: %v\n%s", command, err, stderr.Bytes()[max(stderr.Len()-4000, 0):])
-		}
-		return output
-	}
+	w := newWorkshop(t, "every_function")
+	dir, shell := w.dir, w.run
 	// The loader is a copy too. redis-server goes by its name.
 	name := filepath.Base(cmp.Or(p.program, "program"))
 	shell(cmp.Or(p.build, "cp "+p.program+" .") + "; mkdir files; mv " + name + " files; for f in $(ldd files/* | grep -o '/[^ ]*'); do cp $f files; done")
@@ -85,12 +72,12 @@ func (p realProgram) check(t *testing.T) {
 	if loaders, _ := filepath.Glob(dir + "/files/ld-*"); len(loaders) > 0 {
 		run = "files/" + filepath.Base(loaders[0]) + " --library-path files " + run
 	}
-	must(t, os.WriteFile(dir+"/run.sh", []byte("run='"+run+"'\n"+p.command+"\n"), 0o644))
+	w.write("run.sh", "run='"+run+"'\n"+p.command+"\n")
 	script, looping := everyFunctionScript(t, dir)
-	must(t, os.WriteFile(dir+"/all.kt", []byte(script), 0o644))
+	w.write("all.kt", script)
 
 	alone := shell("bash run.sh")
-	if traced := shell("XDG_CACHE_HOME=" + runDir + "/cache " + binDir(t) + "/ktrace --follow -c 'bash run.sh' -f json -o calls.json all.kt"); !bytes.Equal(traced, alone) {
+	if traced := shell("ktrace --follow -c 'bash run.sh' -f json -o calls.json all.kt"); traced != alone {
 		t.Errorf("alone it prints\n%s\nand traced\n%s", alone, traced)
 	}
 	calls := readCalls(t, dir+"/calls.json")

@@ -5,7 +5,6 @@ import (
 	"fmt"
 	"maps"
 	"os"
-	"os/exec"
 	"path/filepath"
 	"regexp"
 	"slices"
@@ -42,20 +41,9 @@ func TestTracepointText(t *testing.T) {
 	if !inGuest() {
 		t.Skip("it traces the whole system, so TestGuest runs this")
 	}
-	dir, instance := t.TempDir(), tracefs+"/instances/text"
-	sources, _ := filepath.Abs("testdata/tracepoints")
-	shell := func(command string) string {
-		t.Helper()
-		cmd := exec.Command("bash", "-ec", command)
-		cmd.Dir, cmd.Env = dir, append(os.Environ(), "SOURCES="+sources, "INSTANCE="+instance, "PATH="+binDir(t)+":"+os.Getenv("PATH"))
-		var stderr strings.Builder
-		cmd.Stderr = &stderr
-		output, err := cmd.Output()
-		if err != nil {
-			t.Fatalf("%s: %v\n%s", command, err, &stderr)
-		}
-		return string(output)
-	}
+	const instance = tracefs + "/instances/text"
+	w := newWorkshop(t, "tracepoints", "INSTANCE="+instance)
+	shell := w.run
 	defer shell(`rmdir $INSTANCE`)
 	shell(`modprobe -a ext4 loop veth; mkdir mnt $INSTANCE; mkfs.ext4 -q -b 4096 -E lazy_itable_init=0 disk.img 32M >&2; cc -w -o traffic $SOURCES/traffic.c
 		cd $INSTANCE; echo 0 >tracing_on; echo boot >trace_clock; echo nohash-ptr >trace_options; echo 16000 >buffer_size_kb`)
@@ -74,7 +62,7 @@ func TestTracepointText(t *testing.T) {
 	script := "config = { missing_probes = warn }\n" + strings.Join(probes, ",\n") +
 		` /comm != "ktrace" && @seen[probe] < 25 && @began/ { @seen[probe]++; out(args) }
 		t:syscalls:sys_enter_mount { @began = 1 } end { clear(@seen); clear(@began) }`
-	must(t, os.WriteFile(dir+"/all.kt", []byte(script), 0o644))
+	w.write("all.kt", script)
 	shell(`ktrace record --depth 0 -o all.ktr -c "bash $SOURCES/workload.sh" all.kt`)
 	last := readKernelText(shell(`cat $INSTANCE/trace`), points)
 
@@ -180,7 +168,7 @@ func (c *comparison) compare(name string, p *tracepoint, cpu int, ours firing, n
 			c.named[id] = holds(ours.text, piece, verb) && (was || !seen)
 		case agrees:
 			c.values++
-		case isField:
+		case isField && !regexp.MustCompile(`^"[A-Z_]+"$`).Match(numbers[p.keys[n]]): // JSON has only an enum's name
 			c.differing[id] = fmt.Sprintf("%q in\n\t%s\n\t%s", piece, lines[i].text, ours.text)
 		default:
 			c.computed[id] = true
@@ -211,7 +199,7 @@ func holds(text, piece, verb string) bool {
 	if strings.Contains(text, piece) && verb[0] != 'p' && !strings.ContainsAny(piece, "0123456789") || piece == "(null)" {
 		return true
 	}
-	shown := atom.FindAllString(strings.NewReplacer("NULL", "0", "false", "0 false", "true", "1 true", "ms)", ")", "=0ms", "=0").Replace(text), -1)
+	shown := atom.FindAllString(strings.NewReplacer("NULL", "0", "false", "0 false", "true", "1 true", "ms", " ms").Replace(text), -1)
 	for _, word := range atom.FindAllString(piece, -1) {
 		number, isNumber := parseNumber(word, base)
 		same := func(ours string) bool {

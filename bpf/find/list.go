@@ -28,11 +28,16 @@ type Entry struct {
 // "struct name", several patterns with commas between them, a pattern that
 // stops early, and a glob with no kind or with a wildcard in its kind.
 func (f *Finder) List(search string) (entries []Entry, err error) {
-	if words := strings.Fields(search); len(words) == 2 && slices.Contains([]string{"struct", "union", "enum", "typedef"}, words[0]) {
-		return f.listTypes(words[0], words[1])
-	}
 	var failure error
 	for _, text := range probe.Split(search, ',') {
+		if words := strings.Fields(text); len(words) == 2 && slices.Contains([]string{"struct", "union", "enum", "typedef"}, words[0]) {
+			types, err := f.listTypes(words[0], words[1])
+			if err != nil {
+				return nil, err
+			}
+			entries = append(entries, types...)
+			continue
+		}
 		sites, err := f.search(strings.TrimSpace(text))
 		if missing := (*MissingError)(nil); err != nil && !errors.As(err, &missing) {
 			return nil, err

@@ -58,7 +58,9 @@ func (f *Finder) locateFor(pid int, target string) []programFile {
 	}
 	var found []programFile
 	for _, name := range names {
-		name = strings.TrimPrefix(name, root)
+		if name = strings.TrimPrefix(name, root); strings.HasPrefix(file, "./") && !strings.HasPrefix(name, "./") { // Glob cleans it
+			name = "./" + name
+		}
 		path, ok := proc.Resolve(root, name)
 		if !ok && strings.HasPrefix(name, "/proc/") {
 			path, ok = proc.Resolve("", name)

@@ -14,16 +14,26 @@ import (
 	"github.com/ktrace/ktrace/internal/elffile"
 	"github.com/ktrace/ktrace/internal/lazy"
 	"github.com/ktrace/ktrace/internal/location"
+	"github.com/ktrace/ktrace/internal/prologue"
 )
 
-// A value is taken from where the DWARF says that it is. At a function's entry that often
-// names a slot in a frame that is yet to be made, and then the calling convention is
-// asked, but only if the compiler is sure to have kept to it.
+// A value is taken from where the DWARF says that it is. At a function's entry that often names a slot
+// in a frame that is yet to be made, and then the prologue shows what goes there. Failing that, the
+// calling convention is asked, but only if the compiler is sure to have kept to it.
 
 func (g *program) scope(site *probe.Site, at point) (scope *utypes.Scope, err error) {
 	point := utypes.Point{Start: at.function.Start, Symbol: original(at.function.Name), Instance: at.instance, Line: at.line, OnLine: at.line > 0}
 	point.Frame = location.Frame{CPU: g.cpu, PC: at.address, AtEntry: !site.Inside, CFA: func() location.Steps { return g.cfa(at.address, !site.Inside) }}
 	point.CFAAt = func(address uint64) location.Steps { return g.cfa(address, false) }
+	if !site.Narrow {
+		point.Prologue = func(end uint64) *prologue.Effect {
+			const longest = 4096
+			if end < at.address || end > at.address+longest {
+				return nil
+			}
+			return prologue.Run(g.file.Machine(), g.file.Read(at.address, end-at.address))
+		}
+	}
 	if site.Inside {
 		if places, _ := g.file.Places(at.address); at.line == 0 && len(places) > 0 {
 			point.Line = places[len(places)-1].Line
@@ -124,15 +134,16 @@ func locateAtEntry(scope *utypes.Scope, function elffile.Symbol, usual []locatio
 		register := soleRegister(at)
 		return at.InFrame && at.Lacking != "" || !at.Listed && isBehindAnother(at, scope.Params) || !at.Listed && register != "" && !slices.Contains(probe.Host().Arguments, register)
 	}
-	agrees := true
+	agrees, contradicts := true, false
 	for i, param := range scope.Params {
 		register, expected := soleRegister(param.Location), soleRegister(usual[i])
 		agrees = agrees && (register == expected && register != "" || param.Location.Lacking == location.InFloat || unsettled(param.Location) && expected != "")
+		contradicts = contradicts || register != "" && expected != "" && register != expected && !unsettled(param.Location)
 	}
 	// gcc renames what it changes, but for the registers that it gives a static function on 32-bit x86. LLVM changes only
 	// a function that no other file can call, and only when it optimises. Rust's convention is its own to change.
 	byGCC := strings.HasPrefix(scope.Producer, "GNU ")
-	sure := !scope.Changed && !isChanged(function.Name) &&
+	sure := !scope.Changed && !scope.Unusual && !contradicts && !isChanged(function.Name) &&
 		(byGCC || agrees || !scope.Optimised && isUnoptimised(scope) || function.Source == 0 && scope.Language != utypes.Rust)
 	for i := range scope.Params {
 		// LLVM's callers pass junk for what a function does not use, and gcc's do not.
@@ -140,6 +151,7 @@ func locateAtEntry(scope *utypes.Scope, function elffile.Symbol, usual []locatio
 		size, _ := btf.Sizeof(scope.Params[i].Type)
 		passed := byGCC && !at.Covers(0, size) || at.Listed && at.Lacking != ""
 		switch {
+		case at.Proven:
 		case sure && at.Lacking != location.InFloat && (unsettled(*at) || passed):
 			*at = usual[i]
 		case unsettled(*at):
@@ -193,8 +205,9 @@ func (g *program) locateGo(scope *utypes.Scope, symbol string) {
 var goClosure = lazy.Regexp(`^(func|gowrap|deferwrap)\d+$`)
 
 func addResults(signature *probe.Signature, scope *utypes.Scope, site *probe.Site) {
-	arch, proto := probe.Host(), &btf.FuncProto{Return: scope.Return}
-	wide, isWide := arch.WideResult(scope.Return)
+	arch, proto := probe.Host(), &btf.FuncProto{Return: scope.Prototype().Return}
+	wide, isWide := arch.WideResult(proto.Return)
+	located := func(at location.Location) { scope.Results = []location.Variable{{Type: scope.Return, Location: at}} }
 	switch _, isVoid := btf.UnderlyingType(scope.Return).(*btf.Void); {
 	case scope.Language == utypes.Go && site.Narrow, scope.Changed, hasSuffix(site.Symbol, "isra", "part", "argelim"):
 		return // the compiler may have dropped the result
@@ -204,15 +217,20 @@ func addResults(signature *probe.Signature, scope *utypes.Scope, site *probe.Sit
 		return
 	case site.Narrow:
 		_, wide = probe.NarrowCall(proto)
-		scope.Results = []location.Variable{{Type: scope.Return, Location: wide}}
-	case isWide && (scope.Language != utypes.Rust || arch.RustPassesAsC(scope.Return)):
-		scope.Results = []location.Variable{{Type: scope.Return, Location: wide}}
-	case scope.Language == utypes.Rust:
-		signature.Return = arch.RustCall(proto).Return
-		return
+		located(wide)
+	case scope.Language == utypes.Rust && probe.IsAggregate(scope.Return):
+		located(arch.RustResult(scope.Return))
+	case scope.ReturnsInMemory:
+		located(arch.ResultInMemory(scope.Return))
+	case scope.UnusualResult:
+		located(location.Nowhere("the debug information does not say how it is returned"))
+	case isWide:
+		located(wide)
 	default:
-		signature.Return = arch.Call(proto).Return
-		return
+		if signature.Return = arch.Call(proto).Return; signature.Return != nil || !probe.IsAggregate(scope.Return) {
+			return
+		}
+		located(arch.ResultInMemory(scope.Return))
 	}
 	for i := range scope.Results {
 		scope.Results[i].Name = strconv.Itoa(i)

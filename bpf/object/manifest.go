@@ -63,8 +63,9 @@ type Probe struct {
 // Program describes one BPF program of the ELF file. Its section says nothing:
 // the runtime sets its type to suit the mechanism that it picks.
 type Program struct {
-	Name string     `json:"name"`
-	Kind probe.Kind `json:"kind"`
+	Number int        `json:"number"`
+	Name   string     `json:"name"`
+	Kind   probe.Kind `json:"kind"`
 	// Needs is what the program takes for granted of a site's signature.
 	Needs []Need `json:"needs,omitempty"`
 	// Holes[i] is the hole numbered FirstHole+i.
@@ -103,24 +104,25 @@ type Action string
 // The actions. PrintMap, ClearMap and ZeroMap travel on the control rings, and
 // their one field is a MarkMap.
 const (
-	Out       Action = "out"
-	Printf    Action = "printf"
-	Print     Action = "print"
-	Warnf     Action = "warnf"
-	Errorf    Action = "errorf"
-	Time      Action = "time"
-	Join      Action = "join" // its field is a MarkArgv, and Format is the separator
-	Cat       Action = "cat"
-	System    Action = "system"
-	Packet    Action = "packet" // its fields are some of its bytes and its length, and Format is the path of a pcap file
-	Unwatch   Action = "unwatch"
-	Speculate Action = "speculate"
-	Commit    Action = "commit"
-	Discard   Action = "discard"
-	Snapshot  Action = "snapshot"
-	PrintMap  Action = "print_map" // the fields after the map are top and div, as uint64
-	ClearMap  Action = "clear_map"
-	ZeroMap   Action = "zero_map"
+	Out           Action = "out"
+	Printf        Action = "printf"
+	Print         Action = "print"
+	Warnf         Action = "warnf"
+	Errorf        Action = "errorf"
+	Time          Action = "time"
+	Join          Action = "join" // its field is a MarkArgv, and Format is the separator
+	Cat           Action = "cat"
+	System        Action = "system"
+	Packet        Action = "packet" // its fields are some of its bytes and its length, and Format is the path of a pcap file
+	Unwatch       Action = "unwatch"
+	Speculate     Action = "speculate"
+	Commit        Action = "commit"
+	CommitOnError Action = "commit_on_error"
+	Discard       Action = "discard"
+	Snapshot      Action = "snapshot"
+	PrintMap      Action = "print_map" // the fields after the map are top and div, as uint64
+	ClearMap      Action = "clear_map"
+	ZeroMap       Action = "zero_map"
 )
 
 // IsOutput reports whether its records make ktrace write.
@@ -164,7 +166,8 @@ type CounterKind string
 // The counter kinds.
 const (
 	RingFull       CounterKind = "ring_full"
-	OwnOutput      CounterKind = "own_output" // a record that ktrace's own output has caused
+	OwnOutput      CounterKind = "own_output"    // a record that ktrace's own output has caused
+	DepthUnknown   CounterKind = "depth_unknown" // len of a stack that user space has yet to finish
 	ControlFull    CounterKind = "control_full"
 	NoScratch      CounterKind = "no_scratch" // too many probes were under way on one CPU
 	NoEntryArgs    CounterKind = "no_entry_args"
@@ -216,15 +219,16 @@ type BindingKind string
 
 // The binding kinds, and what Name holds for each.
 const (
-	BindOption       BindingKind = "option"        // the option
-	BindParameter    BindingKind = "parameter"     // its number; "#" gives their count
-	BindEnumerator   BindingKind = "enumerator"    // the kernel's enumerator
-	BindMacro        BindingKind = "macro"         // one of the kernel's that differ between machines
-	BindKernelSymbol BindingKind = "kernel_symbol" // the symbol, for its address
-	BindCgroup       BindingKind = "cgroup"        // the path, for its id
-	BindAddressStart BindingKind = "address_start" // an option, for the first 8 bytes of the IPv6 form of its address
-	BindAddressEnd   BindingKind = "address_end"   // likewise, for the last 8
-	BindSyscallNames BindingKind = "syscall_names" // nothing: an array of inline strings, by number; see SyscallNumbers
+	BindOption        BindingKind = "option"         // the option
+	BindParameter     BindingKind = "parameter"      // its number; "#" gives their count
+	BindEnumerator    BindingKind = "enumerator"     // the kernel's enumerator
+	BindMacro         BindingKind = "macro"          // one of the kernel's that differ between machines
+	BindKernelSymbol  BindingKind = "kernel_symbol"  // the symbol, for its address
+	BindCgroup        BindingKind = "cgroup"         // the path, for its id
+	BindAddressStart  BindingKind = "address_start"  // an option, for the first 8 bytes of the IPv6 form of its address
+	BindAddressEnd    BindingKind = "address_end"    // likewise, for the last 8
+	BindSyscallEvents BindingKind = "syscall_events" // nothing: a string with a 1 at the number of each call that has tracepoints
+	BindSyscallNames  BindingKind = "syscall_names"  // nothing: an array of inline strings, by number; see SyscallNumbers
 )
 
 // Binding is a constant that the runtime sets before it loads the programs.

@@ -68,6 +68,8 @@ type Map struct {
 	Windowed bool `json:"windowed,omitempty"`
 	// Scratch is set on a Plain map that the probes read and delete from, and so keep for themselves.
 	Scratch bool `json:"scratch,omitempty"`
+	// Shrinks is set if the probes delete keys, or the map forgets them.
+	Shrinks bool `json:"shrinks,omitempty"`
 	// KeyTexts holds the source text of each part of the key, where it is first used, with newlines between.
 	KeyTexts string `json:"key_texts,omitempty"`
 

@@ -9,7 +9,7 @@ package object
 //	usym      time, info, process, address
 //
 // Frames and branches come newest first. The process word tells apart the
-// programs that have run under one pid. A user stack that ends in EndTicket has the ticket after its frames.
+// programs that have run under one pid, and the files that have had one address. A user stack that ends in EndTicket has the ticket after its frames.
 // A mixed one goes on with a word for each of an interpreter's frames, and then one that has their number and their StackEnd.
 const (
 	StackTimeWord    = 0

@@ -66,6 +66,12 @@ func (v *value) add(t btf.Type, offset int) {
 	}
 }
 
+// IsAggregate reports whether a type is a struct, a union or an array that takes some room.
+func IsAggregate(t btf.Type) bool {
+	v := describe(t)
+	return v.aggregate && v.size > 0
+}
+
 func (v value) words() int { return (v.size + 7) / 8 }
 
 // passing is how a convention passes a value while it has registers left.
@@ -146,7 +152,7 @@ func (s *Signature) place(name string, t btf.Type, offset, size int) {
 
 func (s *Signature) add(name string, t btf.Type, offset, size int) {
 	s.Args.Members = append(s.Args.Members, btf.Member{Name: name, Type: t, Offset: btf.Bits(offset * 8)})
-	s.Args.Size = max(s.Args.Size, uint32(roundUp(offset+size, 8)))
+	s.Args.Size, s.order = max(s.Args.Size, uint32(roundUp(offset+size, 8))), append(s.order, name)
 }
 
 func roundUp(n, unit int) int { return (n + unit - 1) / unit * unit }

@@ -1,6 +1,8 @@
 package probe
 
 import (
+	"slices"
+
 	"github.com/cilium/ebpf/btf"
 
 	"github.com/ktrace/ktrace/internal/location"
@@ -51,6 +53,8 @@ type Signature struct {
 	Format func(name string) *printfmt.Format
 	// Digest, if set, tells apart types of one name whose members differ, as two files of a program can have.
 	Digest func(btf.Type) string
+
+	order []string
 }
 
 // ValuesSize is the room for a site's locals or results.
@@ -91,7 +95,15 @@ func (s *Signature) LeaveOut(name, reason string) {
 	if s.Unavailable == nil {
 		s.Unavailable = map[string]string{}
 	}
-	s.Unavailable[name] = reason
+	s.Unavailable[name], s.order = reason, append(s.order, name)
+}
+
+// Position returns where a value is among those of a function, available or not. Any other name comes last.
+func (s *Signature) Position(name string) int {
+	if i := slices.Index(s.order, name); i >= 0 {
+		return i
+	}
+	return len(s.order)
 }
 
 // SyscallCategory is the category of the tracepoints that each system call has.

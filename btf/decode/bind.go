@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"maps"
+	"runtime"
 	"slices"
 	"strconv"
 	"strings"
@@ -222,6 +223,9 @@ func (b *Binder) marked(stored btf.Type, marker object.Marker, f field) (btf.Typ
 		if signature.Results != nil {
 			return b.results(f, signature.Results)
 		}
+		if signature.Raw && signature.Registers != nil { // a Go function may have no result, or several
+			return note(&btf.Int{Name: "u64", Size: 8}, noteStyle, styleRegister), nil
+		}
 		if signature.Return == nil {
 			return note(&btf.Int{Name: "u64", Size: 8}, noteStyle, guessed+styleAddress), nil
 		}
@@ -306,7 +310,7 @@ func mayBeCode(bound, t btf.Type, f field) btf.Type {
 		!isPointer && (!isInteger || integer.Size != 8 || integer.Encoding == btf.Signed) {
 		return bound
 	}
-	return note(bound, noteCode)
+	return note(bound, noteCode, runtime.GOARCH)
 }
 
 func isVoid(t btf.Type) bool {
@@ -402,6 +406,9 @@ func (b *Binder) values(f field, signature *probe.Signature) (*btf.Struct, error
 			}
 			args.Members = append(args.Members, btf.Member{Name: name, Type: note(&btf.Void{}, noteAbsent, why)})
 		}
+	}
+	if f.site.Kind != probe.Tracepoint {
+		slices.SortStableFunc(args.Members, func(a, b btf.Member) int { return signature.Position(a.Name) - signature.Position(b.Name) })
 	}
 	return args, nil
 }

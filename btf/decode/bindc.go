@@ -3,6 +3,7 @@ package decode
 import (
 	"errors"
 	"fmt"
+	"runtime"
 	"slices"
 	"strings"
 
@@ -118,6 +119,10 @@ func (b *Binder) member(t btf.Type, from origin, c context) (btf.Type, error) {
 			return b.integer(t, r.typedefs, from), nil
 		}
 	case *btf.Struct:
+		if t.Name == "runtime.iface" && slices.Contains(r.typedefs, "error") {
+			bound, err := b.bind(t, c)
+			return note(bound, noteError), err
+		}
 		if c.out && slices.Contains(r.typedefs, socketPointer) {
 			return b.structure(&btf.Struct{Name: socketPointer, Size: t.Size, Members: t.Members}, c)
 		}
@@ -231,7 +236,7 @@ func (b *Binder) pointer(t *btf.Pointer, c context) (btf.Type, error) {
 	inner.depth, inner.kernel, inner.nested, inner.followed, inner.last = c.depth-1, c.kernel || target.kernel, c.nested, true, true
 	bound, err := b.element(t.Target, inner)
 	if s, isStruct := target.t.(*btf.Struct); isStruct && inner.kernel && !isIdentified(s, inner) {
-		return note(&btf.Pointer{Target: bound}, noteObject), err
+		return note(&btf.Pointer{Target: bound}, noteObject, runtime.GOARCH), err
 	}
 	return &btf.Pointer{Target: bound}, err
 }

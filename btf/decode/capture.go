@@ -46,6 +46,8 @@ const (
 	opUnless // or if it is
 	opTask   // the cursor goes to the current task
 	opIndex  // it follows the count's pointer in the array that Other from it points to, whose length is at Size from it
+	opLess   // the count falls by the word at Other from the cursor, and the peek is left out if nothing remains
+	opLeast  // it is at most that word
 )
 
 // Op is one step of a capture plan: struct kt_capture_op.

@@ -52,6 +52,7 @@ const (
 	stylePoll       = "poll"
 	styleSignals    = "signals"
 
+	styleRegister    = "register"
 	styleDevice      = "device"
 	styleBlockStatus = "blk-status"
 
@@ -74,6 +75,8 @@ func StyleNamed(name string) *Style {
 
 func exactStyle(name string) *Style {
 	switch name {
+	case styleRegister:
+		return &Style{base: 16, describe: func(word int64) string { return fmt.Sprintf("<no types; register %#x>", uint64(word)) }}
 	case styleDevice:
 		const minorBits = 20
 		return &Style{base: 10, describe: func(dev int64) string { return fmt.Sprintf("%d,%d", dev>>minorBits, dev%(1<<minorBits)) }}

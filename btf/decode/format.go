@@ -69,7 +69,7 @@ func formatOf(signature *probe.Signature, name string) *printfmt.Format {
 // withFormat leaves a value that has a style as it is, if the format only picks a base.
 func withFormat(bound btf.Type, format *printfmt.Format) btf.Type {
 	inner := bound
-	if typedef, noted := bound.(*btf.Typedef); noted && typedef.Name == "@"+string(noteCode) {
+	if typedef, noted := bound.(*btf.Typedef); noted && strings.HasPrefix(typedef.Name, "@"+string(noteCode)) {
 		inner = typedef.Type
 	}
 	verb, style := parseNote(inner.TypeName())

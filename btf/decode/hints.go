@@ -58,7 +58,7 @@ type hint struct {
 const styleOpenHere = styleOpen + "-" + runtime.GOARCH
 
 var hints = []hint{
-	{"open openat openat2 open_by_handle_at mq_open do_sys_open filp_open dentry_open file_open_name file_open_root open_how", "flags oflag", styleOpenHere},
+	{"creat open openat openat2 open_by_handle_at mq_open do_sys_open filp_open dentry_open file_open_name file_open_root open_how", "flags oflag", styleOpenHere},
 	{"file open_flags", "f_flags open_flag", styleOpenHere},
 	{"pipe2 dup3", "flags", styleDescriptor},
 	{"mmap mmap_pgoff do_mmap vm_mmap vm_mmap_pgoff security_mmap_file", "flags flag", styleMmap},
@@ -148,6 +148,9 @@ func styleOf(t *btf.Int, typedefs []string, from origin) string {
 	}
 	if i := slices.IndexFunc(hints, matches); i >= 0 {
 		return hints[i].style
+	}
+	if from.member == "sig" && containsAny(from.owner, "signal sig_ _sig kill") {
+		return styleSignal
 	}
 	if i := slices.IndexFunc(guesses, matches); i >= 0 {
 		return certain(guesses[i].style)

@@ -29,11 +29,12 @@ const (
 	noteDataLoc verb = "dataloc" // on a pointer to an empty array: a tracepoint's 4-byte locator
 	notePeek    verb = "peek"    // ROLE OPERATIONS LABEL, on the type of a member that is none: see peek.go
 	notePartial verb = "partial" // on a struct of which members were left out
-	noteCode    verb = "code"    // on a word that may be an address in the kernel's code
+	noteCode    verb = "code"    // CPU, on a word that may be an address in the kernel's code
 	noteRelLoc  verb = "relloc"  // likewise
 	noteSwapped verb = "swapped" // on an integer that is big-endian
 	noteFormat  verb = "format"  // JSON, on a value that is shown by a printfmt.Format
-	noteObject  verb = "object"  // on a followed pointer whose target cannot be told from others of its kind
+	noteError   verb = "error"   // on a Go interface whose type is error
+	noteObject  verb = "object"  // CPU, on a followed pointer whose target cannot be told from others of its kind
 )
 
 func note(t btf.Type, v verb, arguments ...string) btf.Type {

@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"math"
+	"slices"
 	"strings"
 
 	"github.com/cilium/ebpf/btf"
@@ -17,14 +18,17 @@ import (
 type role string
 
 const (
-	rolePart    role = "part"    // of a kernel struct's meaning; the label is its name in the row
-	roleText    role = "text"    // the struct is this string
-	roleItems   role = "items"   // the struct is this list or, with a label, that member points to it
-	roleVariant role = "variant" // the struct is this value, of the variant that the label names
-	roleName    role = "name"    // an enum that names the struct's dynamic type
-	roleFilled  role = "filled"  // the member that the label names leads to this
-	roleAbout   role = "about"   // that member stands for this, which only the brief view says
-	roleElse    role = "else"    // the struct holds nothing, which the label names
+	rolePart      role = "part"      // of a kernel struct's meaning; the label is its name in the row
+	roleText      role = "text"      // the struct is this string
+	roleItems     role = "items"     // the struct is this list or, with a label, that member points to it
+	roleVariant   role = "variant"   // the struct is this value, of the variant that the label names
+	roleName      role = "name"      // an enum that names the struct's dynamic type
+	roleFilled    role = "filled"    // the member that the label names leads to this
+	roleBuffer    role = "buffer"    // one of the buffers that the call has filled through that member or, as a number, the sign of more
+	roleEntries   role = "entries"   // the directory entries that it has
+	roleEntries64 role = "entries64" // likewise, in the layout of getdents64
+	roleAbout     role = "about"     // that member stands for this, which only the brief view says
+	roleElse      role = "else"      // the struct holds nothing, which the label names
 )
 
 type peek struct {
@@ -135,7 +139,7 @@ func (t *Type) HasPeeks() bool { return len(t.peeks) > 0 }
 func (v Value) Content() (Content, bool) {
 	for i := range v.Type.peeks {
 		p := &v.Type.peeks[i]
-		if p.role == rolePart || p.role == roleFilled || p.role == roleAbout || p.role == roleItems && p.label != "" {
+		if slices.Contains([]role{rolePart, roleFilled, roleAbout, roleBuffer, roleEntries, roleEntries64}, p.role) || p.role == roleItems && p.label != "" {
 			continue
 		}
 		value, content := v.peek(p)
@@ -183,4 +187,19 @@ func (v Value) beside(member string, one, other role) (Content, bool) {
 		}
 	}
 	return Content{}, false
+}
+
+// IsError reports whether a function's result is an Err of Rust, or is or ends in a Go error that is not nil.
+func (v Value) IsError() bool {
+	switch t := v.Type; {
+	case t.Kind == Pointer && t.Implicit:
+		target, state := v.Follow()
+		return (state == Whole || state == Cut) && target.IsError()
+	case t.Kind == Tuple && len(t.Members) > 0:
+		return v.Member(len(t.Members) - 1).IsError()
+	case t.isError:
+		return v.Uint() != 0
+	}
+	content, _ := v.Content()
+	return content.Label == "Err" && strings.HasPrefix(v.Type.Name, "Result<")
 }

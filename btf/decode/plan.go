@@ -234,15 +234,17 @@ func (p *planner) noted(t Type, name string) (Type, error) {
 	case v == notePartial && t.Kind == Struct:
 		t.Partial = true
 	case v == noteCode && t.Size == 8 && (t.Kind == Int || isPointer && !isFollowed):
-		t.MayBeCode, t.Symbolic = true, true
+		t.MayBeCode, t.Symbolic, t.onARM64 = true, true, arguments == "arm64"
 	case v == noteSwapped && t.Kind == Int && t.Size <= 8:
 		t.swapped = true
 	case v == noteFormat:
 		var err error
 		t.format, err = printfmt.Decode(arguments)
 		return t, err
+	case v == noteError && t.Kind == Struct:
+		t.isError = true
 	case v == noteObject && isFollowed:
-		t.Anonymous, t.Symbolic = true, true
+		t.Anonymous, t.Symbolic, t.onARM64 = true, true, arguments == "arm64"
 	case v == noteBare && t.Kind == Struct && len(t.Members) == 1:
 		t.Bare = true
 	case v == noteSize && n[0] >= t.Size && t.Kind != String && t.storage == inline && !isScalar(&t):

@@ -113,6 +113,9 @@ func (s syscallArguments) filled(member btf.Member, result uint32) ([]btf.Member
 	}
 	at := member.Offset.Bytes()
 	guard := []Op{count(result, 8), {Code: opMask, Width: 63, Size: 1}, when(opWhen, 0), count(at, 8), when(opUnless, 0)}
+	if received := s.received(member, result, guard); received != nil {
+		return received, nil
+	}
 	peek := func(t btf.Type, ops ...Op) btf.Member {
 		return peekMember(roleFilled, member.Name, t, slices.Concat(guard, ops)...)
 	}
@@ -171,4 +174,4 @@ func (s syscallArguments) filled(member btf.Member, result uint32) ([]btf.Member
 
 // neverWhole lists the calls in unfilled that, when they succeed, have not filled in just one value of the argument's type.
 const neverWhole = "getdents getdents64 nanosleep clock_nanosleep getgroups capget get_mempolicy move_pages io_getevents io_pgetevents io_cancel msgrcv " +
-	"lsm_get_self_attr lsm_list_modules clone set_tid_address futex shmat shmdt getcpu listmount"
+	"lsm_get_self_attr lsm_list_modules clone set_tid_address futex rseq shmat shmdt getcpu listmount"

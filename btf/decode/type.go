@@ -105,6 +105,8 @@ type Type struct {
 	shift       int // where a bitfield starts in its first byte
 	length      int // an Array's elements, or openLength
 	storage     storage
+	onARM64     bool
+	isError     bool
 	swapped     bool
 	format      *printfmt.Format
 	bits        []flag // an Enum's names, if each is one bit

@@ -7,7 +7,7 @@ import "slices"
 
 type unfilledArguments struct{ calls, arguments string }
 
-// unfilled lists those arguments of system calls, and those that a call often leaves unset.
+// unfilled lists those arguments of system calls, those that a call often leaves unset, and those of which only the address matters.
 var unfilled = []unfilledArguments{
 	{"accept accept4", "upeer_sockaddr"},
 	{"getpeername getsockname", "usockaddr"},
@@ -32,7 +32,8 @@ var unfilled = []unfilledArguments{
 	{"newuname sysinfo", "name info"},
 	{"lsm_get_self_attr lsm_list_modules", "ctx ids"},
 	{"clone set_tid_address", "parent_tidptr child_tidptr tidptr"},
-	{"futex", "utime uaddr2"},
+	{"futex", "uaddr utime uaddr2"},
+	{"rseq", "rseq"}, // the kernel's struct is longer than a program's
 	{"shmat shmdt", "shmaddr"},
 }
 

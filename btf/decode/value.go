@@ -293,10 +293,14 @@ func (v Value) Strings() iter.Seq[Bytes] {
 
 // IsCode reports whether a value that MayBeCode lies where x86-64 or arm64 has the kernel and its modules.
 func (v Value) IsCode() bool {
-	return v.Type.MayBeCode && inKernelImage(v.Uint())
+	return v.Type.MayBeCode && v.inKernelImage()
 }
 
-func inKernelImage(address uint64) bool {
+func (v Value) inKernelImage() bool {
+	address := v.Uint()
+	if v.Type.onARM64 { // which puts it anywhere in the vmalloc area
+		return address >= 0xffff8000<<32 && address < 0xfffffc00<<32
+	}
 	return address>>31 == 1<<33-1 && address>>24 != 1<<40-1 || address>>32 == 0xffff8000
 }
 
@@ -310,7 +314,7 @@ func (v Value) NeedsAddress() bool {
 }
 
 // MayBeVariable reports whether such a pointer can have a symbol.
-func (v Value) MayBeVariable() bool { return v.Type.Anonymous && inKernelImage(v.Uint()) }
+func (v Value) MayBeVariable() bool { return v.Type.Anonymous && v.inKernelImage() }
 
 // IsIndirect reports whether the type is an address in memory, whether or not it is shown as one.
 func (t *Type) IsIndirect() bool {

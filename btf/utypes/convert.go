@@ -163,6 +163,10 @@ func (p *Program) array(entry *dwarf.Entry, depth int) btf.Type {
 		}
 		t = &btf.Array{Index: &btf.Int{Name: "unsigned int", Size: 4}, Type: t, Nelems: uint32(count)}
 	}
+	const attrGNUVector = 0x2107
+	if flag(entry, attrGNUVector) {
+		p.unusual[t] = true
+	}
 	return t
 }
 
@@ -271,6 +275,9 @@ func (p *Program) members(b body, size uint32) (members []btf.Member) {
 			continue
 		}
 		width, err := btf.Sizeof(t)
+		if _, isDeclared := btf.As[*btf.Fwd](t); isDeclared {
+			p.unusual[b.of] = true
+		}
 		start, bits, placed := place(child, int64(width))
 		end := start + bits
 		if bits == 0 {

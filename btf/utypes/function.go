@@ -8,6 +8,7 @@ import (
 
 	"github.com/cilium/ebpf/btf"
 
+	"github.com/ktrace/ktrace/internal/hidden"
 	"github.com/ktrace/ktrace/internal/location"
 )
 
@@ -37,6 +38,9 @@ func (p *Program) Function(address uint64) (proto *btf.FuncProto, language Langu
 // Prototype returns the types of the parameters and of the result.
 func (s *Scope) Prototype() *btf.FuncProto {
 	proto := &btf.FuncProto{Return: s.Return}
+	if s.ReturnsInMemory { // as an array is that is too large for registers
+		proto.Return = bytesType(128)
+	}
 	for _, param := range s.Params {
 		proto.Params = append(proto.Params, btf.FuncParam{Name: param.Name, Type: param.Type})
 	}
@@ -66,13 +70,21 @@ func (p *Program) variableType(entry *dwarf.Entry) btf.Type {
 	return t
 }
 
-func (p *Program) returnType(function *dwarf.Entry) btf.Type {
-	t := p.variableType(function)
-	if p.isIndirect(t) {
-		// An array too large for registers is returned the same way: in memory that the caller provides.
-		return bytesType(128)
+// isUnusual reports whether a value is or holds a vector, or a class whose definition is not there.
+func (p *Program) isUnusual(t btf.Type) bool {
+	t = btf.UnderlyingType(t)
+	var members []btf.Member
+	switch t := t.(type) {
+	case *btf.Fwd:
+		return true
+	case *btf.Array:
+		return p.unusual[t] || p.isUnusual(t.Type)
+	case *btf.Struct:
+		members = t.Members
+	case *btf.Union:
+		members = t.Members
 	}
-	return t
+	return p.unusual[t] || slices.ContainsFunc(members, func(m btf.Member) bool { return !hidden.Is(m) && p.isUnusual(m.Type) })
 }
 
 // childrenTagged looks inside the packs of a variadic template too.
@@ -183,11 +195,11 @@ func (p *Program) forcesIndirect(class btf.Type, child *dwarf.Entry) bool {
 	}
 	const defaultedInClass = 1
 	defaulted, _ := number(child, dwarf.AttrDefaulted)
-	if child.Tag != dwarf.TagSubprogram || defaulted == defaultedInClass || flag(child, dwarf.AttrArtificial) || flag(child, dwarf.AttrDeleted) {
+	if child.Tag != dwarf.TagSubprogram || defaulted == defaultedInClass || flag(child, dwarf.AttrArtificial) {
 		return false
 	}
 	if name := nameOf(child); name != plainName(class.TypeName()) {
-		return name != "" && name[0] == '~'
+		return name != "" && name[0] == '~' && !flag(child, dwarf.AttrDeleted)
 	}
 	params := p.childrenTagged(child.Offset, dwarf.TagFormalParameter)
 	if len(params) != 2 {
@@ -199,5 +211,11 @@ func (p *Program) forcesIndirect(class btf.Type, child *dwarf.Entry) bool {
 	}
 	reference, _ := p.entry(offset)
 	isReference := reference.Tag == dwarf.TagReferenceType || reference.Tag == dwarf.TagRvalueReferenceType
-	return isReference && btf.UnderlyingType(p.typeOf(reference, 0)) == class
+	copies := isReference && btf.UnderlyingType(p.typeOf(reference, 0)) == class
+	// A class that cannot be copied is passed in registers only if it can be moved, which the DWARF need not mention.
+	if copies && flag(child, dwarf.AttrDeleted) {
+		p.unusual[class] = true
+		return false
+	}
+	return copies
 }

@@ -6,10 +6,12 @@ import (
 	"encoding/binary"
 	"slices"
 	"strings"
+	"sync"
 
 	"github.com/cilium/ebpf/btf"
 
 	"github.com/ktrace/ktrace/internal/location"
+	"github.com/ktrace/ktrace/internal/prologue"
 )
 
 // Point is an instruction, and what a probe there is about.
@@ -25,6 +27,8 @@ type Point struct {
 	OnLine bool
 	// CFAAt is Frame.CFA for another address in the function. It may be nil at its entry.
 	CFAAt func(address uint64) location.Steps
+	// Prologue, if set, runs the function from its entry up to an address. It returns nil if it cannot.
+	Prologue func(end uint64) *prologue.Effect
 }
 
 // Scope is the values that a Point can see.
@@ -36,6 +40,10 @@ type Scope struct {
 	Inlined, Optimised bool
 	// Changed is set if the compiler says that it is not called by the convention.
 	Changed bool
+	// Unusual is set if it has a value whose passing ktrace cannot work out: a vector, or a class that is only declared.
+	Unusual, UnusualResult bool
+	// ReturnsInMemory is set if the result is a class that its caller has to provide the room for.
+	ReturnsInMemory bool
 	// Return is the type of the result. Go has Results instead, which have no locations.
 	Return                  btf.Type
 	Params, Results, Locals []location.Variable
@@ -83,9 +91,21 @@ func (p *Program) scope(u *unit, outer *dwarf.Entry, at Point) (*Scope, error) {
 	function := blocks[0]
 	convention, _ := number(p.having(function, dwarf.AttrCalling), dwarf.AttrCalling)
 	s.Inlined, s.Changed = function != outer, convention >= conventionNoCall
-	s.Return = p.returnType(function)
+	s.Return = p.variableType(function)
+	s.ReturnsInMemory, s.UnusualResult = p.isIndirect(s.Return), p.isUnusual(s.Return)
+	s.Unusual = s.UnusualResult && !s.ReturnsInMemory
+	effect := sync.OnceValue(func() *prologue.Effect { return at.Prologue(l.bodyOf(function)) })
 	for _, param := range p.concreteParameters(function, s.Language) {
 		v, sized := l.variable(param, at.AtEntry || at.Instance != 0)
+		s.Unusual = s.Unusual || p.isUnusual(v.Type)
+		// In optimised code, a list may give what the first statement has made of the parameter.
+		isStored := !v.Location.Listed || !l.trustsLists && !s.Optimised && v.Location.Lacking != ""
+		if at.AtEntry && at.Prologue != nil && s.Language != Go && isStored && v.Location.Lacking != location.InFloat && effect() != nil {
+			later, _ := l.inBody(function).variable(param, true)
+			if before, known := effect().Undo(later.Location); known {
+				v.Location = before
+			}
+		}
 		if lacking := v.Location.Lacking; at.AtEntry && at.CFAAt != nil && !l.trustsLists && lacking != "" && lacking != location.InFloat {
 			if later, found := l.fromBody(function, param); found {
 				v.Location = later
@@ -95,7 +115,10 @@ func (p *Program) scope(u *unit, outer *dwarf.Entry, at Point) (*Scope, error) {
 		case !sized:
 			return nil, errUntyped
 		case flag(p.having(param, dwarf.AttrVarParam), dwarf.AttrVarParam):
-			s.Results = append(s.Results, v)
+			// A Go function that defers lists its unnamed results twice.
+			if !slices.ContainsFunc(s.Results, func(other location.Variable) bool { return other.Name == v.Name && v.Name != "_" }) {
+				s.Results = append(s.Results, v)
+			}
 		default:
 			s.Params = append(s.Params, v)
 		}
@@ -130,12 +153,18 @@ func (l *locator) bodyOf(function *dwarf.Entry) uint64 {
 	return l.prologueEnd(l.unit, ranges[max(slices.IndexFunc(ranges, func(r [2]uint64) bool { return r[0] == l.Start }), 0)])
 }
 
-// fromBody finds a parameter at entry by where it is after the prologue, if that is a constant or on the caller's stack. LLVM says no more of those.
-func (l *locator) fromBody(function, param *dwarf.Entry) (at location.Location, found bool) {
+// inBody returns the locator of the instruction after the prologue.
+func (l *locator) inBody(function *dwarf.Entry) *locator {
 	body := *l
 	body.PC, body.AtEntry, body.unready, body.Base = l.bodyOf(function), false, "", nil
 	body.CFA = func() location.Steps { return l.CFAAt(body.PC) }
 	body.findFrame(function)
+	return &body
+}
+
+// fromBody finds a parameter at entry by where it is after the prologue, if that is a constant or on the caller's stack. LLVM says no more of those.
+func (l *locator) fromBody(function, param *dwarf.Entry) (at location.Location, found bool) {
+	body := l.inBody(function)
 	v, _ := body.variable(param, true)
 	for _, piece := range v.Location.Pieces {
 		offset, isIncoming := body.incoming(piece.Steps)
@@ -194,6 +223,8 @@ func (l *locator) blockIn(outer *dwarf.Entry, depth int) *dwarf.Entry {
 // locals leaves out what an inner block hides, and what is declared further down.
 func (l *locator) locals(blocks []*dwarf.Entry) (locals []location.Variable) {
 	for _, block := range blocks {
+		// A Go closure has what it captures among its own variables, which hide those from their lines on.
+		declaredAt := map[string]int{}
 		for _, child := range l.withAbstract(block, dwarf.TagVariable) {
 			v, sized := l.variable(child, false)
 			line, _ := l.declared(child)
@@ -202,6 +233,13 @@ func (l *locator) locals(blocks []*dwarf.Entry) (locals []location.Variable) {
 			if !sized || hidden || l.Line > 0 && line > l.Line && (unset || v.Location.Lacking != "") {
 				continue
 			}
+			isKnown := slices.ContainsFunc(locals, func(outer location.Variable) bool { return outer.Name == v.Name })
+			earlier, inThisBlock := declaredAt[v.Name]
+			inEffect := func(line int) bool { return l.Line == 0 || line < l.Line }
+			if isKnown && l.language == Go && (!inEffect(line) || inThisBlock && earlier > line && inEffect(earlier)) {
+				continue
+			}
+			declaredAt[v.Name] = line
 			if unset && v.Location.Lacking == "" {
 				v.Location = location.Nowhere("it is not set until this line has run")
 			}

@@ -37,6 +37,8 @@ type Program struct {
 	types map[dwarf.Offset]btf.Type
 	// pending holds the structs whose members are still to be read.
 	pending []body
+	// unusual holds the vectors, and the classes of which it is not known how they are passed.
+	unusual map[btf.Type]bool
 	// indirect holds the classes that are passed by a hidden pointer.
 	indirect map[btf.Type]bool
 	finite   map[btf.Type]bool
@@ -58,7 +60,7 @@ type Program struct {
 // New returns the types that source describes. They are read as they are asked for.
 func New(source Source) *Program {
 	return &Program{
-		source: source, types: map[dwarf.Offset]btf.Type{}, indirect: map[btf.Type]bool{}, finite: map[btf.Type]bool{},
+		source: source, types: map[dwarf.Offset]btf.Type{}, unusual: map[btf.Type]bool{}, indirect: map[btf.Type]bool{}, finite: map[btf.Type]bool{},
 		narrowPointers: map[btf.Type]*btf.Pointer{},
 		parts:          []part{{0, source.Data}}, nextBase: dwarf.Offset(len(source.Sections["info"])), narrow: source.Data.Reader().AddressSize() == 4,
 	}

@@ -1,10 +1,12 @@
 package main
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"os"
 	"os/signal"
+	"slices"
 	"strconv"
 	"strings"
 	"time"
@@ -13,6 +15,7 @@ import (
 	"github.com/spf13/pflag"
 	"golang.org/x/sys/unix"
 
+	"github.com/ktrace/ktrace/bpf/object"
 	"github.com/ktrace/ktrace/runtime/event"
 	"github.com/ktrace/ktrace/runtime/output"
 	"github.com/ktrace/ktrace/runtime/recording"
@@ -32,6 +35,10 @@ func (f *flightFlags) register(flags *pflag.FlagSet) {
 func (f *recordFlags) recordFlight(cmd *cobra.Command, p *program) error {
 	var flight *recording.Flight
 	f.run.snapshot = func(at uint64) error { return flight.Snapshot(at) }
+	// A tool's profile is cut into windows, so that the latest of them can be kept.
+	if slices.ContainsFunc(p.object.Manifest.Maps, func(m object.Map) bool { return m.Windowed }) {
+		f.run.interval = cmp.Or(f.run.interval, max(f.flight.last/10, seconds(time.Second/10)))
+	}
 	signals := make(chan os.Signal, 1)
 	signal.Notify(signals, unix.SIGUSR2)
 	return f.run.run(cmd, p, func(tracer *trace.Tracer, options output.Options) (_ event.Sink, err error) {

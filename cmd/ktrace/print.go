@@ -16,6 +16,7 @@ import (
 	"golang.org/x/term"
 
 	"github.com/ktrace/ktrace/bpf/diag"
+	"github.com/ktrace/ktrace/internal/outfile"
 	"github.com/ktrace/ktrace/runtime/event"
 	"github.com/ktrace/ktrace/runtime/output"
 	"github.com/ktrace/ktrace/runtime/trace"
@@ -100,6 +101,9 @@ func (f *printFlags) run(cmd *cobra.Command, run *runFlags, p *program) error {
 		}
 		f.format = cmp.Or(config["format"], f.format)
 	}
+	if err := outfile.Check(f.file, outfile.Other, p.sources()...); err != nil {
+		return err
+	}
 	run.brief = f.isBrief(config["view"])
 	f.warnOfName(cmd, run.noWarnings)
 	return run.run(cmd, p, f.open)
@@ -126,21 +130,41 @@ func (f *printFlags) newSink(options output.Options) (event.Sink, error) {
 		options.FitTerminal(os.Stdout, os.Getenv)
 		return output.New(f.format, os.Stdout, options)
 	}
-	file, err := os.OpenFile(f.file, os.O_WRONLY|os.O_CREATE|os.O_TRUNC, 0o666)
+	file, err := outfile.Create(f.file, outfile.Other)
 	if err != nil {
-		return nil, fmt.Errorf("cannot write the output: %w", err)
+		return nil, err
 	}
-	options.FitTerminal(file, os.Getenv)
+	options.FitTerminal(file.OS(), os.Getenv)
 	sink, err := output.New(f.format, file, options)
+	// People watch such a file grow. Any other takes its name once it is whole.
+	if err == nil && !options.Stored && slices.Contains([]string{"text", "json", "calls"}, f.format) {
+		err = file.Keep()
+	}
 	if err != nil {
 		return nil, errors.Join(err, file.Close())
 	}
-	return fileSink{sink, file}, nil
+	return &fileSink{Sink: sink, file: file}, nil
 }
 
 type fileSink struct {
 	event.Sink
-	file *os.File
+	file *outfile.File
+	// failed is set if the events have broken off.
+	failed bool
 }
 
-func (s fileSink) Close() error { return errors.Join(s.Sink.Close(), s.file.Close()) }
+func (s *fileSink) Close() error {
+	err := s.Sink.Close()
+	if err == nil && !s.failed {
+		err = s.file.Keep()
+	}
+	return errors.Join(err, s.file.Close())
+}
+
+// closeAfter closes a sink whose events have ended, perhaps with an error. An earlier file then stays.
+func closeAfter(sink event.Sink, err error) error {
+	if s, isFile := sink.(*fileSink); isFile {
+		s.failed = err != nil
+	}
+	return cmp.Or(err, sink.Close()) // after a failed write the second only repeats the cause
+}

@@ -16,6 +16,7 @@ import (
 	"golang.org/x/term"
 
 	"github.com/ktrace/ktrace/bpf/diag"
+	"github.com/ktrace/ktrace/internal/outfile"
 	"github.com/ktrace/ktrace/runtime/event"
 	"github.com/ktrace/ktrace/runtime/output"
 	"github.com/ktrace/ktrace/runtime/recording"
@@ -99,6 +100,9 @@ type recordOutput struct {
 }
 
 func (f *recordFlags) record(cmd *cobra.Command, p *program) error {
+	if err := outfile.Check(f.file, outfile.Recording, p.sources()...); err != nil {
+		return err
+	}
 	if f.flight.last != 0 {
 		return f.recordFlight(cmd, p)
 	}

@@ -14,6 +14,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/ktrace/ktrace/bpf/diag"
+	"github.com/ktrace/ktrace/internal/outfile"
 	"github.com/ktrace/ktrace/runtime/event"
 	"github.com/ktrace/ktrace/runtime/output"
 	"github.com/ktrace/ktrace/runtime/recording"
@@ -143,7 +144,7 @@ func (f *reportFlags) describe(cmd *cobra.Command, reader *recording.Reader, pat
 	switch {
 	case err != nil:
 	case f.print.file != "":
-		err = os.WriteFile(f.print.file, text.Bytes(), 0o666)
+		err = outfile.WriteAll(f.print.file, text.Bytes())
 	default:
 		_, err = text.WriteTo(cmd.OutOrStdout())
 	}
@@ -225,5 +226,5 @@ func (f *reportFlags) replay(cmd *cobra.Command, header recording.Header, names 
 	if err != nil {
 		return err
 	}
-	return cmp.Or(events(sink, filter), sink.Close())
+	return closeAfter(sink, events(sink, filter))
 }

@@ -34,6 +34,16 @@ type program struct {
 	finder *find.Finder
 }
 
+// sources names the files of its script.
+func (p *program) sources() (paths []string) {
+	for _, source := range p.object.Manifest.Sources {
+		if source.Name != "stdin" {
+			paths = append(paths, source.Name)
+		}
+	}
+	return paths
+}
+
 // A sinkOpener makes the sink of a run. It is called when every probe is
 // attached, so a run that fails to start touches no file. The options hold the
 // names, standard error and the flags for messages. run closes the sink.
@@ -60,7 +70,9 @@ type runFlags struct {
 	unsafe, dryRun, missingKeys bool
 	quiet, verbose, noWarnings  bool
 	// These are no flags of their own: see printFlags and recordFlags.
-	brief    bool
+	brief bool
+	// wraps is set if ktrace exits with the status of its command.
+	wraps    bool
 	snapshot func(at uint64) error
 	trials   *trials
 }
@@ -223,16 +235,17 @@ func (f *runFlags) run(cmd *cobra.Command, p *program, open sinkOpener) (err err
 		return err
 	}
 	tuneCollector(p.object.Manifest)
-	err = tracer.Run(cmd.Context(), sink)
-	if closeErr := sink.Close(); err == nil {
-		err = closeErr // after a failed write it only repeats the cause
-	}
+	err = closeAfter(sink, tracer.Run(cmd.Context(), sink))
 	outputDone.Store(true)
 	if len(options.Command) > 0 {
 		awaitCommand(cmd, tracer, options.Command[0])
 	}
-	if err == nil && tracer.ExitCode() != 0 {
-		return exitStatus(tracer.ExitCode())
+	status := tracer.ExitCode()
+	if f.wraps {
+		status = cmp.Or(status, tracer.CommandStatus())
+	}
+	if err == nil && status != 0 {
+		return exitStatus(status)
 	}
 	return err
 }

@@ -13,6 +13,7 @@ import (
 	"github.com/spf13/pflag"
 
 	"github.com/ktrace/ktrace/bpf/diag"
+	"github.com/ktrace/ktrace/internal/outfile"
 	"github.com/ktrace/ktrace/lang"
 )
 
@@ -129,6 +130,9 @@ func (f *scriptFlags) format(cmd *cobra.Command, args []string, file string) err
 		return err
 	}
 	if file != "" {
+		if err := outfile.Check(file, outfile.Script); err != nil {
+			return err
+		}
 		return os.WriteFile(file, []byte(text), 0o666)
 	}
 	_, err = io.WriteString(cmd.OutOrStdout(), text)

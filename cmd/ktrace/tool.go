@@ -127,7 +127,7 @@ func setUpTool(cmd *cobra.Command, tool examples.Tool, serve func(*compiled, *co
 			if run.command == "" && !run.dryRun {
 				return &diag.Message{Text: tool.Name + " needs a command (-c) or a process (-p)", Hint: firstExample(tool)}
 			}
-			run.follow = run.command != ""
+			run.follow, run.wraps = run.command != "", takesCommand
 		}
 		return takeOperands(tool, operands, optional, a)
 	}}, cmd)

@@ -14,6 +14,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/ktrace/ktrace/bpf/probe"
+	"github.com/ktrace/ktrace/internal/outfile"
 	"github.com/ktrace/ktrace/runtime/event"
 	"github.com/ktrace/ktrace/runtime/output"
 	"github.com/ktrace/ktrace/runtime/trace"
@@ -37,10 +38,13 @@ func runTrials(cmd *cobra.Command, kind probe.Kind, run *runFlags, print *printF
 		return fmt.Errorf("--%s prints text or json", kind)
 	}
 	t := &trials{kind: kind, asJSON: print.format == "json", w: cmd.OutOrStdout()}
+	var file *outfile.File
 	if print.file != "" {
-		file, failed := os.Create(print.file)
-		if failed != nil {
-			return fmt.Errorf("cannot write the output: %w", failed)
+		if err = outfile.Check(print.file, outfile.Other, p.sources()...); err == nil {
+			file, err = outfile.Create(print.file, outfile.Other)
+		}
+		if err != nil {
+			return err
 		}
 		defer func() { err = errors.Join(err, file.Close()) }()
 		t.w = file
@@ -49,6 +53,9 @@ func runTrials(cmd *cobra.Command, kind probe.Kind, run *runFlags, print *printF
 	return run.run(cmd, p, func(_ *trace.Tracer, options output.Options) (_ event.Sink, err error) {
 		options.Stderr, options.Quiet = &t.printed, true
 		t.text, err = output.New("text", &t.printed, options)
+		if err == nil && file != nil {
+			err = file.Keep()
+		}
 		return t, err
 	})
 }

@@ -11,12 +11,10 @@ import (
 	"net/http"
 	"os"
 	"path/filepath"
-	"strconv"
 	"strings"
 	"sync"
 	"time"
 
-	"github.com/ktrace/ktrace/internal/cache"
 	"github.com/ktrace/ktrace/internal/elffile"
 	"github.com/ktrace/ktrace/internal/proc"
 	"github.com/ktrace/ktrace/internal/trust"
@@ -24,34 +22,19 @@ import (
 
 // Client fetches each file at most once. It is safe for concurrent use.
 type Client struct {
-	servers []string
+	// passedOver holds the servers whose files must have an IMA signature, which ktrace cannot verify.
+	servers, passedOver []string
 	// silence is how long a server may send nothing, and total how long one file may take.
-	silence, total time.Duration
-	maxSize        int64
-	say            func(line string)
+	silence, total   time.Duration
+	maxSize, retries int64
+	say              func(line string)
+
+	pruning, warning sync.Once
 
 	mu        sync.Mutex
 	downloads map[string]*Download
 	// failed holds the servers that did not answer, which are not asked again.
 	failed map[string]bool
-}
-
-// FromEnvironment returns nil unless DEBUGINFOD_URLS is set. say, which may be nil, is given progress and failures.
-func FromEnvironment(say func(line string)) *Client {
-	servers := strings.Fields(os.Getenv("DEBUGINFOD_URLS"))
-	if len(servers) == 0 {
-		return nil
-	}
-	setting := func(name string, usual int64) int64 {
-		if n, _ := strconv.ParseInt(os.Getenv("DEBUGINFOD_"+name), 10, 64); n > 0 {
-			return n
-		}
-		return usual
-	}
-	return &Client{
-		servers: servers, say: say, downloads: map[string]*Download{}, failed: map[string]bool{}, maxSize: setting("MAXSIZE", 4<<30),
-		silence: time.Duration(setting("TIMEOUT", 10)) * time.Second, total: time.Duration(setting("MAXTIME", 120)) * time.Second,
-	}
 }
 
 func (c *Client) sayf(format string, args ...any) {
@@ -92,29 +75,17 @@ func (c *Client) Fetch(buildID, path string) *Download {
 	return d
 }
 
-// cacheDir returns "" if there is no cache that only this user can write to.
-func cacheDir() string {
-	dir := os.Getenv("DEBUGINFOD_CACHE_PATH")
-	if base, err := os.UserCacheDir(); dir == "" && err == nil {
-		dir = filepath.Join(base, "debuginfod_client")
-	}
-	if dir == "" {
-		return ""
-	}
-	dir, _ = cache.MakePrivate(dir)
-	return dir
-}
-
 func (c *Client) get(buildID, path string) *os.File {
-	// An empty file says that no server had it a moment ago.
-	const retryAfter = 10 * time.Minute
 	dir, entry := cacheDir(), ""
 	if dir != "" {
 		entry = filepath.Join(dir, buildID, "debuginfo")
-		if info, err := os.Stat(entry); err == nil && info.Size() == 0 && time.Since(info.ModTime()) < retryAfter {
+		c.pruning.Do(func() { prune(dir) })
+		// An empty file says that no server had it a moment ago.
+		if info, err := os.Stat(entry); err == nil && info.Size() == 0 && time.Since(info.ModTime()) < control(dir, "cache_miss_s", 10*time.Minute) {
 			return nil
 		}
 		if file, err := os.Open(entry); err == nil && trust.File(file) == nil && check(file, buildID) == nil {
+			_ = os.Chtimes(entry, time.Now(), time.Time{}) // or it is pruned sooner
 			return file
 		}
 	}
@@ -135,11 +106,24 @@ func (c *Client) get(buildID, path string) *os.File {
 	return file
 }
 
-var errNotFound = errors.New("the server does not have it")
+var (
+	errNotFound = errors.New("the server does not have it")
+	errLimit    = errors.New("raise DEBUGINFOD")
+)
+
+// isPassing reports whether a download may do better a second time.
+func isPassing(err error) bool {
+	return err != nil && !errors.Is(err, errNotFound) && !errors.Is(err, errLimit)
+}
 
 // ask tries each server. It leaves the file empty if none has it, and reports whether they all said so.
 func (c *Client) ask(file *os.File, buildID, path string) (found, certain bool) {
-	certain = true
+	certain = len(c.passedOver) == 0
+	if !certain {
+		c.warning.Do(func() {
+			c.sayf("Not asking %s for debug info: ktrace cannot verify IMA signatures. Fetch it with debuginfod-find, which can", strings.Join(c.passedOver, ", "))
+		})
+	}
 	for _, server := range c.servers {
 		c.mu.Lock()
 		failed := c.failed[server]
@@ -148,7 +132,11 @@ func (c *Client) ask(file *os.File, buildID, path string) (found, certain bool) 
 			certain = false
 			continue
 		}
-		answered, err := c.download(file, strings.TrimSuffix(server, "/")+"/buildid/"+buildID+"/debuginfo", path)
+		url := strings.TrimSuffix(strings.TrimSuffix(server, "/"), "/buildid") + "/buildid/" + buildID + "/debuginfo"
+		answered, err := c.download(file, url, path)
+		for try := int64(0); try < c.retries && isPassing(err) && file.Truncate(0) == nil; try++ {
+			answered, err = c.download(file, url, path)
+		}
 		if err == nil {
 			err = check(file, buildID)
 		}
@@ -170,18 +158,25 @@ func (c *Client) ask(file *os.File, buildID, path string) (found, certain bool) 
 }
 
 func (c *Client) download(file *os.File, url, path string) (answered bool, err error) {
-	ctx, stop := context.WithTimeoutCause(context.Background(), c.total, fmt.Errorf("it takes more than %v; raise DEBUGINFOD_MAXTIME", c.total))
+	ctx, stop := context.WithTimeoutCause(context.Background(), c.total, fmt.Errorf("it takes more than %v; %w_MAXTIME", c.total, errLimit))
 	defer stop()
 	ctx, cancel := context.WithCancelCause(ctx)
 	defer cancel(nil)
-	silence := time.AfterFunc(c.silence, func() { cancel(fmt.Errorf("the server has sent nothing for %v; raise DEBUGINFOD_TIMEOUT", c.silence)) })
+	silence := time.AfterFunc(c.silence, func() { cancel(fmt.Errorf("the server has sent nothing for %v; %w_TIMEOUT", c.silence, errLimit)) })
 	defer silence.Stop()
 
 	request, err := http.NewRequestWithContext(ctx, http.MethodGet, url, nil)
 	if err != nil {
 		return false, err
 	}
-	response, err := http.DefaultClient.Do(request)
+	if request.Header, err = readHeaders(); err != nil {
+		return false, fmt.Errorf("DEBUGINFOD_HEADERS_FILE: %w", err)
+	}
+	client := http.DefaultClient
+	if request.URL.Scheme == "file" { // only here, so that no server can redirect to one
+		client = &http.Client{Transport: http.NewFileTransport(http.Dir("/"))}
+	}
+	response, err := client.Do(request)
 	if err != nil {
 		return false, cmp.Or(context.Cause(ctx), err)
 	}
@@ -206,7 +201,7 @@ func (c *Client) download(file *os.File, url, path string) (answered bool, err e
 			return true, cmp.Or(context.Cause(ctx), err)
 		}
 	}
-	return true, fmt.Errorf("it is larger than %d bytes; raise DEBUGINFOD_MAXSIZE", c.maxSize)
+	return true, fmt.Errorf("it is larger than %d bytes; %w_MAXSIZE", c.maxSize, errLimit)
 }
 
 func progress(done, total int64) string {

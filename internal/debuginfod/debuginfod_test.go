@@ -89,3 +89,47 @@ func TestNoServerIsAskedUnlessOneIsNamed(t *testing.T) {
 		t.Error("there is a client")
 	}
 }
+
+func TestSettings(t *testing.T) {
+	served, cache := t.TempDir(), t.TempDir()
+	stale := cache + "/abcd/debuginfo"
+	build := exec.Command("sh", "-ec", `mkdir -p "$1/buildid/$3" "$2/abcd"; echo 'int main(void) {}' | gcc -xc - -o "$1/buildid/$3/debuginfo" -Wl,--build-id=0x$3
+		printf '\357\273\277Token: secret\r\n \n' >"$1/headers"; echo 0 >"$2/cache_clean_interval_s"; touch -d '8 days ago' "$2/abcd/debuginfo"`, "sh", served, cache, buildID)
+	if output, err := build.CombinedOutput(); err != nil {
+		t.Fatalf("%v: %s", err, output)
+	}
+	var asks atomic.Int32
+	server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		if asks.Add(1) < 3 || r.Header.Get("Token") != "secret" {
+			http.Error(w, "later", http.StatusServiceUnavailable)
+			return
+		}
+		http.ServeFile(w, r, served+r.URL.Path)
+	}))
+	defer server.Close()
+	t.Setenv("DEBUGINFOD_HEADERS_FILE", served+"/headers")
+	t.Setenv("DEBUGINFOD_TIMEOUT", "0")
+	for _, c := range []struct {
+		urls  string
+		asks  int32
+		found bool
+	}{
+		{"ima:enforcing " + server.URL + " ima:ignore", 0, false},
+		{"ima:enforcing ima:ignore " + strings.TrimPrefix(server.URL, "http://"), 3, true},
+		{"file://" + served, 0, true},
+	} {
+		t.Setenv("DEBUGINFOD_URLS", c.urls)
+		t.Setenv("DEBUGINFOD_CACHE_PATH", cache)
+		file := FromEnvironment(nil).Fetch(buildID, "app").Open()
+		if file != nil {
+			file.Close()
+		}
+		isCached := os.Remove(cache+"/"+buildID+"/debuginfo") == nil
+		if n := asks.Swap(0); n != c.asks || (file != nil) != c.found || isCached != c.found {
+			t.Errorf("%s: asked %d times, got %v, cached %v", c.urls, n, file, isCached)
+		}
+	}
+	if _, err := os.Stat(stale); err == nil {
+		t.Error("a file that nobody has read for 8 days is still there")
+	}
+}

@@ -76,6 +76,9 @@ func (f *File) readGoTable() *goTable {
 	if data == nil {
 		data = f.headers.content(".data.rel.ro.gopclntab", maxTable)
 	}
+	if data == nil && f.IsGo() {
+		data = f.headers.mergedGoTable()
+	}
 	t := parseGoTable(data)
 	if t == nil {
 		return nil
@@ -87,6 +90,26 @@ func (f *File) readGoTable() *goTable {
 	}
 	f.hold(len(data))
 	return t
+}
+
+// mergedGoTable finds the table in the section that a C linker has merged it into, for a PIE from before Go 1.26.
+func (h *headers) mergedGoTable() []byte {
+	const section, textField, headerSize = ".data.rel.ro", 24, 72
+	data := h.content(section, maxTable)
+	for at := 0; at+headerSize <= len(data); at += 8 {
+		// The names follow the header at once, and the other parts in their order.
+		table, word := data[at:], func(i int) uint64 { return le.Uint64(data[at+8+8*i:]) }
+		if le.Uint32(table)|1 != 0xfffffff1 || le.Uint16(table[4:]) != 0 || word(3) > 2*headerSize || !slices.IsSorted([]uint64{headerSize, word(3), word(4), word(5), word(6), word(7), uint64(len(table))}) {
+			continue
+		}
+		for r := range h.relocations(".rela.dyn") {
+			if r.Off == h.section(section).Addr+uint64(at)+textField {
+				le.PutUint64(table[textField:], uint64(r.Addend))
+			}
+		}
+		return table
+	}
+	return nil
 }
 
 func parseGoTable(data []byte) *goTable {

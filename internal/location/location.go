@@ -127,6 +127,8 @@ type Location struct {
 	InFrame bool
 	// Listed is set if the compiler gave it for this instruction, and not for all of a function.
 	Listed bool
+	// Proven is set if it comes from following the function's own prologue.
+	Proven bool
 }
 
 // Variable is a parameter, a result or a local variable.

@@ -3,8 +3,8 @@ package recording
 import (
 	"bytes"
 	"cmp"
-	"errors"
 	"fmt"
+	"os"
 	"path/filepath"
 	"slices"
 	"strings"
@@ -13,6 +13,7 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
+	"github.com/ktrace/ktrace/internal/outfile"
 	"github.com/ktrace/ktrace/internal/proc"
 	"github.com/ktrace/ktrace/runtime/event"
 	"github.com/ktrace/ktrace/runtime/internal/zone"
@@ -20,7 +21,7 @@ import (
 
 // FlightOptions say what a Flight keeps, and where it writes that.
 type FlightOptions struct {
-	// Path names the first file. Later ones get numbers.
+	// Path names the first file. Later ones get numbers, and so does the first if that name is taken.
 	Path string
 	Last time.Duration
 	// MaxSize is in bytes. 0 stands for 64 MB.
@@ -53,7 +54,10 @@ type Flight struct {
 	// trimmed is the time up to which MaxSize has cost events.
 	trimmed uint64
 
-	writing        errgroup.Group
+	writing errgroup.Group
+	claim   *outfile.Claim
+	// number counts the names that are taken.
+	number         int
 	files, skipped int
 	lastSnapshot   uint64
 	closed         bool
@@ -68,13 +72,32 @@ type segment struct {
 func Fly(run Run, header Header, options FlightOptions) (*Flight, error) {
 	options.MaxSize = cmp.Or(options.MaxSize, 64e6)
 	// A path that cannot be written is to show now, and not days later.
-	trial, err := replace(options.Path)
+	f := &Flight{run: run, header: header, options: options}
+	trial, err := Create(f.freePath())
+	if err == nil {
+		err = trial.Close()
+	}
+	if err == nil {
+		f.claim, err = outfile.ClaimName(options.Path + " and its successors")
+	}
 	if err != nil {
 		return nil, err
 	}
-	f := &Flight{run: run, header: header, options: options}
 	f.writing.SetLimit(1)
-	return f, errors.Join(trial.Close(), f.open())
+	return f, f.open()
+}
+
+// freePath returns the next name that no snapshot has, of this run or of an earlier one.
+func (f *Flight) freePath() string {
+	extension := filepath.Ext(f.options.Path)
+	for path := f.options.Path; ; f.number++ {
+		if f.number > 0 {
+			path = fmt.Sprintf("%s.%d%s", strings.TrimSuffix(f.options.Path, extension), f.number+1, extension)
+		}
+		if info, err := os.Stat(path); err != nil || info.Size() == 0 {
+			return path
+		}
+	}
 }
 
 func (f *Flight) open() (err error) {
@@ -146,12 +169,10 @@ func (f *Flight) snapshot(at uint64, losses []*event.Loss) error {
 	}
 	f.files, f.lastSnapshot = f.files+1, at
 	s := snapshot{
-		path: f.options.Path, header: f.header, segments: slices.Clone(f.segments),
+		path: f.freePath(), header: f.header, segments: slices.Clone(f.segments),
 		since: at - min(at, uint64(f.options.Last)), programs: f.run.Programs(),
 	}
-	if extension := filepath.Ext(s.path); f.files > 1 {
-		s.path = fmt.Sprintf("%s.%d%s", strings.TrimSuffix(s.path, extension), f.files, extension)
-	}
+	f.number++
 	if f.trimmed > s.since {
 		s.remarks = append(s.remarks, &event.Message{
 			Level: event.Warning, Hint: "raise --max-size, or print less",
@@ -187,5 +208,5 @@ func (f *Flight) Close() (err error) {
 	if f.skipped > 0 && f.options.Skipped != nil {
 		f.options.Skipped(f.skipped)
 	}
-	return cmp.Or(err, f.writing.Wait(), f.current.Close())
+	return cmp.Or(err, f.writing.Wait(), f.current.Close(), f.claim.Close())
 }

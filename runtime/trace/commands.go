@@ -7,10 +7,13 @@ import (
 	"io"
 	"os"
 	"os/exec"
+	"time"
 
 	"golang.org/x/sys/unix"
 
 	"github.com/ktrace/ktrace/bpf/object"
+	"github.com/ktrace/ktrace/bpf/probe"
+	"github.com/ktrace/ktrace/internal/proc"
 	"github.com/ktrace/ktrace/runtime/event"
 	"github.com/ktrace/ktrace/runtime/internal/render"
 )
@@ -57,6 +60,10 @@ func readStart(path string, limit int) ([]byte, error) {
 
 // system runs a command to its end, and passes on its standard output.
 func (d *delivery) system(record *event.Record) error {
+	if d.hasOutstayed(record) {
+		d.losses.commandsDropped.Add(1)
+		return nil
+	}
 	command, err := render.Command(record, d.names, d.clock).Command()
 	if err != nil {
 		return d.say(event.Error, record, "system did not run its command: "+err.Error(), "")
@@ -81,6 +88,12 @@ func (d *delivery) system(record *event.Record) error {
 		d.logf("%s: the command ended with %v", placeOf(record), command.ProcessState)
 	}
 	return err
+}
+
+// hasOutstayed reports whether a probe's command still waits a second after the run was told to stop.
+func (d *delivery) hasOutstayed(record *event.Record) bool {
+	asked := d.stop.asked.Load()
+	return asked != 0 && proc.Now() > asked+uint64(time.Second) && record.Schema.Kind != probe.End
 }
 
 // commandOutput makes one event of a command's output or, to bound the memory, one of each megabyte of lines.

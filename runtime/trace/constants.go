@@ -1,11 +1,13 @@
 package trace
 
 import (
+	"bytes"
 	"cmp"
 	"encoding/binary"
 	"fmt"
 	"math/rand/v2"
 	"net/netip"
+	"slices"
 	"strconv"
 	"strings"
 
@@ -112,6 +114,10 @@ func (s *settings) bind(binding object.Binding, variable *ebpf.VariableSpec) err
 	var err error
 	switch binding.Kind {
 	case object.BindOption:
+		if binding.Type == object.String && s.namesProbes(binding.Name) && len(variable.Value) >= object.BlobHeader+2 {
+			object.PutString(variable.Value, s.Named[binding.Name]) // a long list is cut and marked, and its probes are all there
+			return nil
+		}
 		return putText(variable, binding.Type, s.Named[binding.Name], "option --"+binding.Name)
 	case object.BindParameter:
 		if binding.Name == "#" {
@@ -140,10 +146,12 @@ func (s *settings) bind(binding object.Binding, variable *ebpf.VariableSpec) err
 		if wrong != nil {
 			return fmt.Errorf("option --%s: %q is neither an IPv4 nor an IPv6 address", binding.Name, s.Named[binding.Name])
 		}
-		bytes := address.As16()
-		if number = binary.LittleEndian.Uint64(bytes[:]); binding.Kind == object.BindAddressEnd {
-			number = binary.LittleEndian.Uint64(bytes[8:])
+		octets := address.As16()
+		if number = binary.LittleEndian.Uint64(octets[:]); binding.Kind == object.BindAddressEnd {
+			number = binary.LittleEndian.Uint64(octets[8:])
 		}
+	case object.BindSyscallEvents:
+		return s.putSyscallEvents(variable)
 	case object.BindSyscallNames:
 		return putSyscallNames(variable)
 	default:
@@ -153,6 +161,25 @@ func (s *settings) bind(binding object.Binding, variable *ebpf.VariableSpec) err
 		return err
 	}
 	return variable.Set(number)
+}
+
+// namesProbes reports whether an option is a list of functions or events.
+func (s *settings) namesProbes(option string) bool {
+	mentions := func(p object.Probe) bool { return strings.Contains(p.Pattern, "${"+option+"}") }
+	return slices.Contains(strings.Split(s.config.CalleesOf, ","), option) ||
+		slices.ContainsFunc(s.manifest.Blocks, func(b object.Block) bool { return slices.ContainsFunc(b.Probes, mentions) })
+}
+
+func (s *settings) putSyscallEvents(variable *ebpf.VariableSpec) error {
+	events, err := s.Finder.Kernel().Events()
+	has := bytes.Repeat([]byte("0"), object.SyscallNumbers)
+	for _, e := range events {
+		call, isEntry := strings.CutPrefix(e.Name, "sys_enter_")
+		if number, known := probe.SyscallOfEvent(call); isEntry && known && number < len(has) {
+			has[number] = '1'
+		}
+	}
+	return cmp.Or(err, putText(variable, object.String, string(has), "the table of system calls"))
 }
 
 // putText sets a constant from the text that the user gave for it.

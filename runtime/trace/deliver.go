@@ -30,6 +30,9 @@ type delivery struct {
 	metrics   *metrics.Exporter // or nil
 	// snapshotWanted has the time of a call of Tracer.Snapshot.
 	snapshotWanted chan uint64
+	// hasResults is set once a probe has sent a record, or a map has been printed with something in it.
+	hasResults   bool
+	lastSnapshot uint64
 
 	sink  event.Sink
 	clock event.Clock
@@ -46,7 +49,9 @@ type delivery struct {
 // round delivers what is ready.
 func (d *delivery) round() error {
 	defer d.losses.faults.release()
-	defer d.maps.globals.markWriter()()
+	if _, isLoop := d.sink.(yieldSink); !isLoop { // what a loop over Events does is the program's own work
+		defer d.maps.globals.markWriter()()
+	}
 	if clockWasSet(d.clockRead) {
 		if err := d.tellClock(); err != nil {
 			return err
@@ -98,6 +103,7 @@ func (d *delivery) take(cpu int, data []byte) error {
 	if bound.prints && d.losses.speculations.hold(record) {
 		return nil
 	}
+	d.hasResults = d.hasResults || bound.counted && !bound.schema.Action.IsControl()
 	if limit := d.Count; limit > 0 && bound.counted {
 		if d.counted++; d.counted > limit {
 			return nil
@@ -124,6 +130,11 @@ func (d *delivery) take(cpu int, data []byte) error {
 		return nil
 	case object.Commit:
 		return d.losses.speculations.commit(calls.TrackOf(record), d.take)
+	case object.CommitOnError:
+		if d.losses.speculations.endsInError(record) {
+			return d.losses.speculations.commit(calls.TrackOf(record), d.take)
+		}
+		fallthrough
 	case object.Discard:
 		d.losses.speculations.end(calls.TrackOf(record))
 		return nil
@@ -144,9 +155,19 @@ func (d *delivery) take(cpu int, data []byte) error {
 
 func (d *delivery) snapshot(at uint64) error {
 	if d.Snapshot != nil {
+		// The results so far belong in it. A script may ask far more often than snapshots are written.
+		if at > d.lastSnapshot+uint64(time.Second) {
+			d.lastSnapshot = at
+			if err := d.printMaps(false, func(m *object.Map) bool { return m.Aggregate != object.Plain }); err != nil {
+				return err
+			}
+		}
 		return d.Snapshot(at)
 	}
-	d.Snapshot = func(uint64) error { return nil }
+	if d.lastSnapshot != 0 {
+		return nil
+	}
+	d.lastSnapshot = at
 	return d.sink.Write(&event.Message{Level: event.Warning, Text: "snapshot() does nothing here", Hint: "it is for ktrace record --last"})
 }
 
@@ -168,5 +189,5 @@ func (d *delivery) control(record *event.Record, mapField int) error {
 			*argument = fields.Member(field).Uint()
 		}
 	}
-	return d.sink.Write(snapshot)
+	return d.writeMap(snapshot)
 }

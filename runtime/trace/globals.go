@@ -19,7 +19,7 @@ import (
 type globals struct {
 	state, exitCode, writer *atomic.Uint32
 	counters                []atomic.Uint64
-	generations             []atomic.Uint32
+	generations, fired      []atomic.Uint32
 	// writing holds each CPU's flag in object.MapWriting.
 	writing []*atomic.Uint32
 
@@ -44,6 +44,8 @@ func mapGlobals(manifest *object.Manifest, spec *ebpf.CollectionSpec, maps map[s
 	g.state = &view[atomic.Uint32](find(object.VarState), 1)[0]
 	g.exitCode = &view[atomic.Uint32](find(object.VarExitCode), 1)[0]
 	g.writer = &view[atomic.Uint32](find(object.VarWriter), 1)[0]
+	fired := find(object.VarFired)
+	g.fired = view[atomic.Uint32](fired, len(fired)/4)
 	g.counters = view[atomic.Uint64](find(object.VarCounters), len(manifest.Counters))
 	g.generations = view[atomic.Uint32](find(object.VarGenerations), len(manifest.Maps))
 	if flags := maps[object.MapWriting]; flags != nil && err == nil {
@@ -85,6 +87,10 @@ func (g *globals) markWriter() (done func()) {
 
 func (g *globals) exited() bool { return object.State(g.state.Load()) == object.Exited }
 
+func (g *globals) hasFired(p *object.Program) bool {
+	return p.Number >= len(g.fired) || g.fired[p.Number].Load() != 0
+}
+
 func (g *globals) generation(index int) uint32 { return g.generations[index].Load() }
 
 // Close unmaps the variables. From then on they read as they last were.
@@ -93,7 +99,7 @@ func (g *globals) Close() (err error) {
 	g.state, g.exitCode, g.writer = new(atomic.Uint32), new(atomic.Uint32), new(atomic.Uint32)
 	g.state.Store(state)
 	g.exitCode.Store(exitCode)
-	g.counters, g.generations = slices.Clone(g.counters), slices.Clone(g.generations)
+	g.counters, g.generations, g.fired = slices.Clone(g.counters), slices.Clone(g.generations), nil
 	for _, memory := range g.sections {
 		if memory != nil {
 			err = errors.Join(err, unix.Munmap(memory))

@@ -27,6 +27,7 @@ const (
 	returnUnseen    object.CounterKind = "return_unseen"
 	callForgotten   object.CounterKind = "call_forgotten"
 	probesStripped  object.CounterKind = "probes_stripped"
+	commandDropped  object.CounterKind = "command_dropped"
 	moduleReloaded  object.CounterKind = "module_reloaded"
 	cgroupEarly     object.CounterKind = "cgroup_early"
 	cgroupUnplaced  object.CounterKind = "cgroup_unplaced"
@@ -45,9 +46,13 @@ var wordings = map[object.CounterKind]wording{
 		"{n} event{s} {were} left out, because ktrace caused {them} by writing its output",
 		"they would have caused more without end; maps still count them",
 	},
+	commandDropped: {"{n} command{s} of system() still waited when the run was stopped, and {were} not run", "call system() less often"},
 	moduleReloaded: {
 		"{subject} has seen nothing since its module was loaded again",
 		"a kprobe outlives that only where tracefs is writable; start the trace again",
+	},
+	object.DepthUnknown: {
+		"len gave too few frames {n} time{s}, for a stack that led into a file whose unwind table was not loaded yet", loadedAtStart,
 	},
 	object.ControlFull: {
 		"{n} call{s} to print, clear or zero a map never reached user space; a clear still took effect",
@@ -147,9 +152,9 @@ type losses struct {
 	cgroups   cgroupFilter
 
 	// Delivery keeps these. late counts the records that came after a later one.
-	faults       faults
-	speculations speculations
-	late         atomic.Uint64
+	faults                faults
+	speculations          speculations
+	late, commandsDropped atomic.Uint64
 }
 
 func (l *losses) list() []*event.Loss {
@@ -175,6 +180,7 @@ func (l *losses) list() []*event.Loss {
 		}
 	}
 	list.add(speculationFull, l.speculations.dropped.Load(), "", "")
+	list.add(commandDropped, l.commandsDropped.Load(), "", "")
 	list.add(outOfOrder, l.late.Load(), "", "")
 	list.add(cgroupEarly, l.cgroups.early.Load(), "", "")
 	list.add(cgroupUnplaced, l.cgroups.unplaced.Load(), "", "")
@@ -240,7 +246,7 @@ func (l *losses) word(loss *event.Loss) {
 		subject = "probes that share a program" // the kernel counts for the program
 	}
 	fill := strings.NewReplacer("{n}", fmt.Sprint(loss.Count), "{s}", s, "{es}", es, "{were}", were, "{them}", them, "{subject}", subject)
-	loss.Text, loss.Remedy = fill.Replace(words.text), fill.Replace(words.remedy)
+	loss.Text, loss.Remedy = fill.Replace(words.text), cmp.Or(loss.Remedy, fill.Replace(words.remedy))
 }
 
 // fitToMap names the setting that sizes this map.

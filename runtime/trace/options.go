@@ -223,9 +223,12 @@ func parseScalar(t object.ValueType, text string) (uint64, error) {
 		}
 		return n, nil
 	default:
+		if n, err := strconv.ParseUint(text, 0, 64); err == nil { // such as an address in the kernel
+			return n, nil
+		}
 		n, err := strconv.ParseInt(text, 0, 64)
 		if err != nil {
-			return 0, fmt.Errorf("%q is not a signed 64-bit integer", text)
+			return 0, fmt.Errorf("%q is not a 64-bit integer", text)
 		}
 		return uint64(n), nil
 	}

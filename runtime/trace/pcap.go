@@ -1,37 +1,42 @@
 package trace
 
 import (
+	"cmp"
 	"encoding/binary"
-	"errors"
 	"fmt"
-	"os"
 
 	"github.com/ktrace/ktrace/bpf/object"
+	"github.com/ktrace/ktrace/internal/outfile"
 	"github.com/ktrace/ktrace/runtime/event"
 )
 
 // pcapFiles holds the files that a script writes packets to, by path.
-type pcapFiles map[string]*os.File
+type pcapFiles map[string]*outfile.File
 
 // openPcapFiles makes each file, so that a run without packets leaves one that says so.
 func openPcapFiles(manifest *object.Manifest, opened *closers) (pcapFiles, error) {
-	const inNanoseconds, version, longest, rawIP = 0xa1b23c4d, 4<<16 | 2, 1 << 18, 101
 	files := pcapFiles{}
 	for _, record := range manifest.Records {
 		if record.Action != object.Packet || files[record.Format] != nil {
 			continue
 		}
-		file, err := os.OpenFile(record.Format, os.O_WRONLY|os.O_CREATE|os.O_TRUNC, 0o600)
-		if err == nil {
-			opened.add(file)
-			err = binary.Write(file, binary.LittleEndian, []uint32{inNanoseconds, version, 0, 0, longest, rawIP})
-		}
+		file, err := outfile.Create(record.Format, outfile.Other)
 		if err != nil {
-			return nil, manifest.Sources.Errorf(record.Span, "cannot write the packets to %q: %v", record.Format, errors.Unwrap(err))
+			return nil, manifest.Sources.Errorf(record.Span, "cannot write the packets: %v", err)
 		}
+		opened.add(file)
 		files[record.Format] = file
 	}
 	return files, nil
+}
+
+// begin gives each file its header, and its name.
+func (files pcapFiles) begin() (err error) {
+	const inNanoseconds, version, longest, rawIP = 0xa1b23c4d, 4<<16 | 2, 1 << 18, 101
+	for _, file := range files {
+		err = cmp.Or(err, binary.Write(file, binary.LittleEndian, []uint32{inNanoseconds, version, 0, 0, longest, rawIP}), file.Keep())
+	}
+	return err
 }
 
 func (files pcapFiles) write(record *event.Record, clock event.Clock) error {

@@ -9,6 +9,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/ktrace/ktrace/bpf/object"
 	"github.com/ktrace/ktrace/internal/proc"
 	"github.com/ktrace/ktrace/runtime/event"
 	"github.com/ktrace/ktrace/runtime/internal/child"
@@ -27,7 +28,7 @@ func (t *Tracer) Run(ctx context.Context, sink event.Sink) error {
 	defer context.AfterFunc(ctx, t.Stop)()
 	c, d := t.controller, t.delivery
 	d.sink, d.cutTold = sink, map[int]bool{}
-	if err := d.tellClock(); err != nil {
+	if err := cmp.Or(d.packets.begin(), d.tellClock()); err != nil {
 		return err
 	}
 	defer c.listen()()
@@ -53,7 +54,7 @@ func (t *Tracer) Run(ctx context.Context, sink event.Sink) error {
 		case <-c.mapsWanted:
 			mapsDue = d.reader.Sync() // after the events so far
 		case <-mapsDue:
-			mapsDue, err = nil, d.printMaps(false)
+			mapsDue, err = nil, d.printMaps(false, everyMap)
 		case snapshotTime = <-snapshotWanted:
 			snapshotWanted, snapshotDue = nil, d.reader.Sync()
 		case <-snapshotDue:
@@ -138,7 +139,7 @@ func (d *delivery) announce(probes int) error {
 // finish sends what follows the last record. ended is the command, if it ended by itself.
 func (d *delivery) finish(ended *child.Child) error {
 	if d.config.PrintMapsOnExit || d.Interval > 0 {
-		if err := d.printMaps(true); err != nil {
+		if err := d.printMaps(true, everyMap); err != nil {
 			return err
 		}
 	}
@@ -147,6 +148,14 @@ func (d *delivery) finish(ended *child.Child) error {
 	}
 	if note := unnamedNote(d.names); note != nil {
 		if err := d.sink.Write(note); err != nil {
+			return err
+		}
+	}
+	for _, remark := range []*event.Message{d.whyEmpty(), d.stillRunning(ended)} {
+		if remark == nil {
+			continue
+		}
+		if err := d.sink.Write(remark); err != nil {
 			return err
 		}
 	}
@@ -163,10 +172,15 @@ func (d *delivery) finish(ended *child.Child) error {
 	return d.sink.Flush()
 }
 
-// printMaps sends every map that is not empty, in the order of their names.
-func (d *delivery) printMaps(final bool) error {
+func everyMap(*object.Map) bool { return true }
+
+// printMaps sends some maps unless they are empty, in the order of their names.
+func (d *delivery) printMaps(final bool, wanted func(*object.Map) bool) error {
 	now := proc.Now()
 	for _, index := range d.maps.byName() {
+		if !wanted(&d.maps.declared[index]) {
+			continue
+		}
 		snapshot, err := d.maps.current(index)
 		if err != nil {
 			return err
@@ -174,7 +188,7 @@ func (d *delivery) printMaps(final bool) error {
 		// The last window ends with the run.
 		snapshot.Time, snapshot.Final, snapshot.Window = now, final, final && d.Interval > 0 && snapshot.Schema.Windowed
 		if len(snapshot.Entries) > 0 && (!final || snapshot.Window || d.config.PrintMapsOnExit) {
-			if err := d.sink.Write(snapshot); err != nil {
+			if err := d.writeMap(snapshot); err != nil {
 				return err
 			}
 		}

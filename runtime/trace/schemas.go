@@ -117,7 +117,7 @@ func (s *schemas) bind(number, index int) (*boundRecord, error) {
 		return nil, err
 	}
 	s.pair(schema, site)
-	unseen := []object.Action{object.ClearMap, object.ZeroMap, object.Speculate, object.Commit, object.Discard, object.Snapshot}
+	unseen := []object.Action{object.ClearMap, object.ZeroMap, object.Speculate, object.Commit, object.CommitOnError, object.Discard, object.Snapshot}
 	bound := &boundRecord{
 		schema: schema, captures: schema.Plan.Captures(),
 		prints:  slices.Contains([]object.Action{object.Out, object.Printf, object.Print, object.Time, object.Join}, schema.Action),

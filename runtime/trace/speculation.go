@@ -31,6 +31,8 @@ type speculation struct {
 	// records has, for each, its CPU, its size and its bytes.
 	records       []byte
 	held, dropped uint64
+	// last is the latest of them, if it had room.
+	last event.Record
 }
 
 func speculationAt(e *list.Element) *speculation { return e.Value.(*speculation) } //nolint:forcetypeassert // the list holds nothing else
@@ -62,16 +64,32 @@ func (s *speculations) hold(r *event.Record) bool {
 	for other := s.oldestFirst.Front(); s.bytes+size > mostHeld && other != element; other = other.Next() {
 		old := speculationAt(other)
 		s.bytes -= len(old.records)
-		old.records, old.held, old.dropped = nil, 0, old.dropped+old.held
+		old.records, old.last, old.held, old.dropped = nil, event.Record{}, 0, old.dropped+old.held
 	}
 	if len(own.records)+size > mostHeldByOne || s.bytes+size > mostHeld {
 		own.dropped++
+		own.last = event.Record{}
 		return true
 	}
 	own.records = append(binary.NativeEndian.AppendUint32(binary.NativeEndian.AppendUint32(own.records, uint32(r.CPU)), uint32(len(r.Data))), r.Data...)
 	own.held++
+	own.last = event.Record{Schema: r.Schema, Data: own.records[len(own.records)-len(r.Data):]}
 	s.bytes += size
 	return true
+}
+
+// endsInError reports whether the last record that a call's track holds is that call's result, and an error. One that was dropped may have been.
+func (s *speculations) endsInError(call *event.Record) bool {
+	element := s.byTrack[calls.TrackOf(call)]
+	if element == nil {
+		return false
+	}
+	own := speculationAt(element)
+	if own.last.Schema == nil {
+		return own.dropped > 0
+	}
+	result, found := own.last.Fields().Lookup("retval")
+	return found && own.last.Schema.Func == call.Schema.Func && result.IsError()
 }
 
 func (s *speculations) end(track calls.Track) *speculation {

@@ -3,11 +3,15 @@ package trace
 import (
 	"cmp"
 	"fmt"
+	"path"
 	"slices"
+	"strings"
 
 	"github.com/ktrace/ktrace/bpf/object"
+	"github.com/ktrace/ktrace/btf/decode"
 	"github.com/ktrace/ktrace/runtime/event"
 	"github.com/ktrace/ktrace/runtime/internal/names"
+	"github.com/ktrace/ktrace/runtime/internal/stack"
 )
 
 // The kinds of loss for user stacks that did not reach their thread's start.
@@ -43,7 +47,7 @@ var stackWordings = map[object.CounterKind]wording{
 		incompleteIn + ", at code that has neither an unwind table nor a frame pointer",
 		"build it with -fasynchronous-unwind-tables, or have it keep frame pointers",
 	},
-	stackTooDeep:    {"{n} user stack{s} {were} incomplete, at the limit on frames", "raise the limit, as in ustack(1024)"},
+	stackTooDeep:    {"{n} user stack{s} {were} incomplete, at the limit on frames", "a script can ask for more, as in ustack(1024); \"ktrace tool NAME --source\" prints a tool's script"},
 	stackNotCode:    {incompleteIn + ", at a return address that is no code", "the stack is overwritten there, or the file's unwind table is wrong"},
 	stackUnreadable: {incompleteIn + ", at memory that could not be read", "the stack was swapped out, or the file's unwind table is wrong"},
 	stackNoTable: {
@@ -58,20 +62,60 @@ var stackWordings = map[object.CounterKind]wording{
 	},
 }
 
-// addIncompleteStacks names the files at which most stacks have stopped, and adds up the rest.
+// addIncompleteStacks adds one loss for each kind, which names the files at which most stacks have stopped.
 func addIncompleteStacks(list *lossList, names *names.Live) {
-	const maxFiles = 6
-	var files int
+	const maxFiles = 3
+	stops := map[object.CounterKind][]stack.Stop{}
 	for stop, count := range names.Stops {
-		subject := cmp.Or(stop.Object, "code that has no file")
-		if files++; files > maxFiles {
-			subject = "other files"
-		}
-		if stop.End == object.EndLimit || stop.End == object.EndNoInterpreter {
-			subject = ""
-		}
-		list.add(stackLosses[stop.End], count, "", subject)
+		kind := stackLosses[stop.End]
+		list.add(kind, count, "", "")
+		stops[kind] = append(stops[kind], stop)
 	}
+	for _, loss := range *list {
+		kind := object.CounterKind(loss.Kind)
+		if stops[kind] == nil || kind == stackTooDeep || kind == stackNoInterpreter {
+			continue
+		}
+		var files []string
+		for _, stop := range stops[kind] {
+			if file := cmp.Or(stop.Object, "code that has no file"); !slices.Contains(files, file) {
+				files = append(files, file)
+			}
+		}
+		if loss.Subject = strings.Join(files[:min(len(files), maxFiles)], ", "); len(files) > maxFiles {
+			loss.Subject += " and other files"
+		}
+		if kind == stackNoRule || kind == stackNoFramePointer {
+			loss.Remedy = adviceBeyondC(stops[kind][0])
+		}
+	}
+}
+
+// adviceBeyondC returns "" if a C compiler's flags would help.
+func adviceBeyondC(stop stack.Stop) string {
+	switch {
+	case stop.InGo:
+		return "Go has frame pointers, but for some of its assembly and its switches between stacks; the frames that are shown are right"
+	case stop.Object == "", path.Base(stop.Object) == "libjvm.so":
+		return "have the JIT keep frame pointers, as Java does with -XX:+PreserveFramePointer"
+	}
+	return ""
+}
+
+// writeMap gives a map to the sink. An incomplete stack in a key of counts stands for that many.
+func (d *delivery) writeMap(m *event.Map) error {
+	d.hasResults = d.hasResults || len(m.Entries) > 0 && !allZero(m)
+	if err := d.sink.Write(m); err != nil || m.Schema.Aggregate != object.Count || !d.names.HasStops() {
+		return err
+	}
+	for _, entry := range m.Entries {
+		m.Schema.Key.Value(entry.Key).Walk(func(v decode.Value) {
+			if v.Type.Mark == object.MarkUstack {
+				d.names.Weigh(v.Bytes().Data, entry.Word(0))
+			}
+		})
+	}
+	return nil
 }
 
 // unnamedNote returns nil unless one file has many of the frames, and no names for them.

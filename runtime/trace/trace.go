@@ -22,6 +22,7 @@ import (
 
 	"github.com/ktrace/ktrace/bpf/diag"
 	"github.com/ktrace/ktrace/bpf/object"
+	"github.com/ktrace/ktrace/internal/proc"
 	"github.com/ktrace/ktrace/runtime/event"
 	"github.com/ktrace/ktrace/runtime/internal/child"
 	"github.com/ktrace/ktrace/runtime/internal/names"
@@ -47,6 +48,8 @@ type Tracer struct {
 type stopSignal struct {
 	once   sync.Once
 	raised chan struct{}
+	// asked is when Stop was called, or 0.
+	asked atomic.Uint64
 }
 
 func (s *stopSignal) raise() { s.once.Do(func() { close(s.raised) }) }
@@ -86,10 +89,28 @@ func (t *Tracer) Losses() []*event.Loss { return t.losses.list() }
 func (t *Tracer) Probes() int { return t.probes.attached.Count() }
 
 // Stop ends the run as exit() would. It does not wait: Run returns when the last event is delivered.
-func (t *Tracer) Stop() { t.stop.raise() }
+// Commands of system() that still wait a second later are dropped, and counted.
+func (t *Tracer) Stop() {
+	t.stop.asked.CompareAndSwap(0, proc.Now())
+	t.stop.raise()
+}
 
 // ExitCode returns what the script passed to exit, or 0.
 func (t *Tracer) ExitCode() int { return int(t.maps.globals.exitCode.Load()) }
+
+// CommandStatus returns the status that a shell would give for the command, if that ended before the run did, and otherwise 0. Call it when Run has returned.
+func (t *Tracer) CommandStatus() int {
+	const signalled = 128
+	command := t.controller.endedCommand()
+	if command == nil {
+		return 0
+	}
+	status, _ := command.Result() // Run has reported that
+	if status.Signaled() {
+		return signalled + int(status.Signal())
+	}
+	return status.ExitStatus()
+}
 
 // ReadMap returns the script's map of that name, such as "@bytes", as it is now. It works until Close.
 func (t *Tracer) ReadMap(name string) (*event.Map, error) {

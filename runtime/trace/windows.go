@@ -45,7 +45,7 @@ func (d *delivery) printWindow(w window) error {
 		}
 		entries, err := d.maps.store.Read(index, generation, w.end)
 		if err == nil {
-			err = d.sink.Write(&event.Map{Schema: d.maps.schemas[index], Time: w.end, Generation: generation, Window: true, Entries: entries})
+			err = d.writeMap(&event.Map{Schema: d.maps.schemas[index], Time: w.end, Generation: generation, Window: true, Entries: entries})
 		}
 		if err == nil {
 			err = d.retire(index, generation, d.maps.store.Clear)

@@ -19,6 +19,7 @@ enum {
 enum { KT_OP_END, KT_OP_JUMP, KT_OP_READ, KT_OP_STRING, KT_OP_COUNTED, KT_OP_ARGV, KT_OP_DATA_LOC, KT_OP_REL_LOC, KT_OP_PATH, KT_OP_DENTRY };
 // A peek reads what a struct means. The operations after it only work out where.
 enum { KT_OP_PEEK = KT_OP_DENTRY + 1, KT_OP_ROOT, KT_OP_LOAD, KT_OP_COUNT, KT_OP_MASK, KT_OP_SKIP, KT_OP_SPAN, KT_OP_WHEN, KT_OP_UNLESS, KT_OP_TASK, KT_OP_INDEX };
+enum { KT_OP_LESS = KT_OP_INDEX + 1, KT_OP_LEAST };
 enum { KT_CHUNK_LAST = KT_CUT + 1 };
 
 struct kt_capture_op {
@@ -96,6 +97,11 @@ KT_INLINE void kt_capture_reckon_one(struct kt_capture_work *work, const struct 
 		break;
 	case KT_OP_SPAN:
 		work->count = (work->count - work->address) / op->size;
+		break;
+	case KT_OP_LESS:
+	case KT_OP_LEAST:
+		work->live = !kt_read(&word, 8, work->address + op->other) && (op->code == KT_OP_LEAST || work->count > word);
+		work->count = op->code == KT_OP_LESS ? work->count - word : work->count < word ? work->count : word;
 		break;
 	case KT_OP_TASK:
 		work->address = bpf_get_current_task();

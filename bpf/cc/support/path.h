@@ -1,4 +1,4 @@
-#include "base.h"
+#include "counters.h"
 
 // The path of a file, as d_path gives it. The kernel's own helper is allowed in
 // only a few functions, so this walks up the dentries and mounts itself, and
@@ -132,8 +132,25 @@ KT_STATIC long kt_path_digest(u32 index, struct kt_path_work **state)
 	return 0;
 }
 
+KT_CONSTANT kt_offsetof__task_struct__files, kt_offsetof__files_struct__fdt, kt_offsetof__fdtable__fd, kt_offsetof__fdtable__max_fds;
+KT_CONSTANT kt_offsetof__file__f_path, kt_offsetof__fs_struct__pwd;
+
+// kt_path_of_number gives the struct path of an open descriptor, and any other number as it is. No address in the kernel is an int.
+KT_INLINE u64 kt_path_of_number(u64 number)
+{
+	const s32 at_fdcwd = -100;
+	u64 task = bpf_get_current_task();
+	if (number >> 32 && number != (u64)(s32)number)
+		return number;
+	if ((s32)number == at_fdcwd)
+		return kt_peek(task + kt_offsetof__task_struct__fs) + kt_offsetof__fs_struct__pwd;
+	u64 table = kt_peek(kt_peek(task + kt_offsetof__task_struct__files) + kt_offsetof__files_struct__fdt);
+	u64 file = number < (u32)kt_peek(table + kt_offsetof__fdtable__max_fds) ? kt_peek(kt_peek(table + kt_offsetof__fdtable__fd) + 8 * number) : 0;
+	return file ? file + kt_offsetof__file__f_path : number;
+}
+
 // kt_read_path makes a string blob of the struct path at an address. One that is too long loses its start.
-KT_INLINE void kt_read_path(struct kt_path_work *work, struct kt_blob *dst, u32 capacity, u64 path)
+KT_INLINE void kt_read_path(struct kt_path_work *work, struct kt_blob *dst, u32 capacity, u64 path, u32 faults)
 {
 	struct kt_path_work *state = work;
 	kt_path_begin(work, kt_peek(path + kt_offsetof__path__mnt), kt_peek(path + kt_offsetof__path__dentry));
@@ -142,6 +159,7 @@ KT_INLINE void kt_read_path(struct kt_path_work *work, struct kt_blob *dst, u32 
 	dst->length = 0;
 	dst->words[0] = dst->words[1] = 0;
 	if (work->mark == KT_FAULT) {
+		kt_count(faults);
 		dst->mark = KT_FAULT;
 		dst->words[1] = path;
 		return;

@@ -1,66 +1,17 @@
 #include "digest.h"
 #include "stack_unwinder.h"
 
-// From an address to its mapping, its file and that file's table. bpf_find_vma
-// will not do: it fails while another thread holds the mmap lock, and works only
-// once with interrupts off. So this reads the process's maple tree without a lock,
-// believes a result only if the area itself agrees, and otherwise tries again.
+// From an address to its mapping, its file and that file's table.
 
-
-KT_CONSTANT kt_offsetof__mm_struct__mm_mt__ma_root, kt_offsetof__mm_struct__context__vdso, kt_offsetof__mm_struct__exe_file;
+KT_CONSTANT kt_offsetof__mm_struct__context__vdso, kt_offsetof__mm_struct__exe_file;
 KT_CONSTANT kt_offsetof__mm_struct__start_code, kt_offsetof__mm_struct__end_code, kt_offsetof__mm_struct__mm_users, kt_offsetof__mm_struct__task_size;
 KT_CONSTANT kt_offsetof__mm_struct__mmap_lock;
-KT_CONSTANT kt_offsetof__maple_range_64__slot, kt_offsetof__maple_arange_64__slot;
-KT_CONSTANT kt_offsetof__vm_area_struct__vm_start, kt_offsetof__vm_area_struct__vm_end, kt_offsetof__vm_area_struct__vm_mm;
 KT_CONSTANT kt_offsetof__vm_area_struct__vm_flags, kt_offsetof__vm_area_struct__vm_pgoff, kt_offsetof__vm_area_struct__vm_file;
 KT_CONSTANT kt_offsetof__file__f_inode, kt_offsetof__super_block__s_dev;
 KT_CONSTANT kt_offsetof__inode__i_ino, kt_offsetof__inode__i_generation, kt_offsetof__inode__i_sb, kt_offsetof__inode__i_size;
 // The time of an inode's last change has had three names, so the runtime finds it.
 KT_CONSTANT kt_ctime_seconds, kt_ctime_nanoseconds;
 KT_CONSTANT kt_page_shift;
-
-#define KT_AT(pointer, member) kt_peek((pointer) + kt_offsetof__##member)
-
-// kt_maple_child replaces the node in u->value by its child that covers an address, and reports whether that is a node too.
-// A node is its parent, then the last address of each child but the last, and then the children.
-KT_GLOBAL int kt_maple_child(struct kt_unwinder *u, u64 address)
-{
-	enum { leaf = 1, with_gaps = 3, most_pivots = 15 };
-	if (!u)
-		return 0;
-	u64 type = u->value >> 3 & 15;
-	u64 pivots = (type == with_gaps ? kt_offsetof__maple_arange_64__slot : kt_offsetof__maple_range_64__slot) / 8 - 1;
-	bpf_probe_read_kernel(u->node, sizeof(u->node), u->value & ~255ULL);
-	u64 child = 0;
-#pragma nounroll
-	for (; child < most_pivots; child++) {
-		KT_PIN(child);
-		if (child >= pivots || u->node[1 + child] - 1 >= address - 1) // a pivot of 0 ends a node that is not full
-			break;
-	}
-	u->value = u->node[(1 + pivots + child) % KT_MAPLE_WORDS];
-	return type > leaf;
-}
-
-// kt_find_area puts the vm_area_struct of an address into u->value, or 0 if it has none. It fails if the tree was being changed.
-KT_GLOBAL int kt_find_area(struct kt_unwinder *u, u64 address)
-{
-	enum { tries = 3, most_levels = 8 };
-	if (!u)
-		return 0;
-#pragma nounroll
-	for (int try = 0; try < tries; try++) {
-		u->value = KT_AT(u->mm, mm_struct__mm_mt__ma_root);
-#pragma nounroll
-		for (int level = 0; level < most_levels && kt_maple_child(u, address); level++)
-			;
-		u64 area = u->value;
-		if (area && KT_AT(area, vm_area_struct__vm_start) <= address && address < KT_AT(area, vm_area_struct__vm_end) &&
-		    KT_AT(area, vm_area_struct__vm_mm) == u->mm)
-			return 1;
-	}
-	return !u->value;
-}
 
 // What user space is told of a mapping, once for each process. The kernel's own
 // notices miss a setuid program, and code that mremap has moved.
@@ -142,7 +93,7 @@ KT_GLOBAL int kt_find_code(struct kt_unwinder *u, u64 address)
 			return 0;
 		}
 	}
-	if (!kt_find_area(u, address))
+	if (!kt_find_area(&u->search, address))
 		return KT_END_BUSY;
 	u64 area = u->value, flags = KT_AT(area, vm_area_struct__vm_flags), file = KT_AT(area, vm_area_struct__vm_file);
 	if (!area && !u->guessed && kt_may_be_remapping(u->mm) && address - lowest < KT_AT(u->mm, mm_struct__task_size))
@@ -152,6 +103,7 @@ KT_GLOBAL int kt_find_code(struct kt_unwinder *u, u64 address)
 	code->start = code->bias = KT_AT(area, vm_area_struct__vm_start);
 	code->end = KT_AT(area, vm_area_struct__vm_end);
 	code->table = KT_NO_TABLE;
+	code->file = 0;
 	if (file && !(flags & huge_pages)) {
 		code->bias -= KT_AT(area, vm_area_struct__vm_pgoff) << kt_page_shift;
 		kt_find_table(u, KT_AT(file, file__f_inode), true);
@@ -233,13 +185,15 @@ KT_INLINE bool kt_recall_rule(struct kt_unwinder *u, struct kt_unwind_shared *sh
 	u64 rule = known->rule;
 	if (!u->layout || known->check != question + rule)
 		return false;
-	kt_copy_rule(u, tables, rule);
+	kt_copy_rule(u, tables, (u32)rule);
+	u->files = kt_mix(u->files, rule >> 32);
 	return true;
 }
 
 KT_INLINE void kt_remember_rule(struct kt_unwinder *u, struct kt_unwind_shared *shared, u64 address, u64 rule)
 {
 	u64 question = kt_mix(u->layout, address);
+	rule |= u->code.file >> 32 << 32;
 	if (u->layout)
 		*kt_known_rule(shared, question) = (struct kt_known_rule){question + rule, rule};
 }

@@ -72,7 +72,7 @@ KT_GLOBAL int kt_copy_stack(struct kt_unwinder *u, u32 limit)
 	if (!kt_table_mask || !u || !shared || shared->copied >= shared->copy_limit || !(kt_register(u, KT_SP) || kt_register(u, KT_FP)))
 		return 0;
 	u64 sp = u->value, start = (sp - KT_RED_ZONE) & -KT_PIECE;
-	u64 end = kt_find_area(u, sp) && u->value ? KT_AT(u->value, vm_area_struct__vm_end) : start + KT_MOST_PIECES * KT_PIECE;
+	u64 end = kt_find_area(&u->search, sp) && u->value ? KT_AT(u->value, vm_area_struct__vm_end) : start + KT_MOST_PIECES * KT_PIECE;
 	// The first thread has its arguments and its environment above its frames.
 	u64 arguments = KT_AT(u->mm, mm_struct__start_stack);
 	if (arguments - sp < end - sp)

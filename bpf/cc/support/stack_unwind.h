@@ -155,6 +155,7 @@ KT_INLINE int kt_enter_code(struct kt_unwinder *u, u32 limit)
 		u->code.file = u->rule.kind = 0;
 	} else {
 		u32 rule = kt_find_rule(u, address);
+		u->files = kt_mix(u->files, u->code.file >> 32);
 		if (u->code.table != KT_NOT_LOADED)
 			kt_remember_rule(u, shared, address, rule);
 		if (u->code.table != KT_NOT_LOADED || u->starved || u->count + 1 == limit)
@@ -199,7 +200,7 @@ KT_GLOBAL int kt_start_unwinding(struct kt_unwinder *u, u64 utask)
 	if (!u)
 		return 0;
 	kt_interrupt(u, false);
-	u->count = u->starved = 0;
+	u->files = u->count = u->starved = 0;
 	u->window_start = KT_NO_WINDOW;
 	u->code.start = u->code.end = u->trampoline = u->hijacked = 0;
 #pragma unroll

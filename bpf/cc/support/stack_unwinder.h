@@ -1,3 +1,4 @@
+#include "areas.h"
 #include "stack_process.h"
 
 // The state of a walk of a user stack by the program's own unwind tables. User
@@ -37,7 +38,7 @@ struct kt_code {
 };
 enum { KT_NOT_LOADED, KT_NO_TABLE };
 
-enum { KT_SAVED_REGISTERS = 34, KT_RECENT_CODE = 4, KT_MAPLE_WORDS = 32, KT_WINDOW_WORDS = 64 };
+enum { KT_SAVED_REGISTERS = 34, KT_RECENT_CODE = 4, KT_WINDOW_WORDS = 64 };
 
 // No window starts there.
 #define KT_NO_WINDOW (~7ULL)
@@ -57,13 +58,19 @@ struct kt_unwinder {
 	u8 guessed;     // pc has come from a frame pointer that no table vouches for
 	u8 starved;     // a table was missing, and the stack could not be copied
 	u32 end, count, pid, next_recent;
-	u64 value; // the result of kt_register, and of kt_find_area
-	u64 mm, process, ticket;
+	union {
+		struct kt_area_search search;
+		struct {
+			u64 mm, value, node[KT_MAPLE_WORDS]; // value is also the result of kt_register
+		};
+	};
+	u64 process, ticket;
+	u64 files; // a digest of the file of each frame so far
 	u64 layout; // a digest that changes with the process's mappings and with the tables, or 0 if nothing is to be remembered
 	u64 trampoline, hijacked; // the page of uprobes, and the next return_instance
 	struct kt_rule rule;
 	struct kt_code code, recent[KT_RECENT_CODE];
-	u64 saved[KT_SAVED_REGISTERS], node[KT_MAPLE_WORDS];
+	u64 saved[KT_SAVED_REGISTERS];
 	u64 window_start, window[KT_WINDOW_WORDS];
 };
 
@@ -76,7 +83,7 @@ struct kt_unwind_shared {
 	// A stack is copied only while copied is below copy_limit, which user space raises as it catches up.
 	u64 copied, copy_limit;
 	u64 evictions; // of tables
-	// Where the rules of recent addresses are. CPUs need no lock, since check covers the other word.
+	// Where the rules of recent addresses are, under the upper half of their file's digest. CPUs need no lock, since check covers the other word.
 	struct kt_known_rule {
 		u64 check, rule;
 	} known[1 << KT_KNOWN_BITS];

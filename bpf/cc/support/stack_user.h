@@ -1,3 +1,4 @@
+#include "counters.h"
 #include "stack_calls.h"
 #include "stack_exec.h"
 #include "stack_unwind.h"
@@ -113,6 +114,7 @@ KT_STATIC void kt_ustack(void *ctx, struct kt_blob *dst, u32 frames, union kt_st
 		kt_finish_return(regs, &u->saved[KT_ARM64 ? 32 : 16], &u->saved[KT_ARM64 ? 31 : 19]);
 		count = kt_at_most(kt_unwind(u, mm, kt_uprobe_state(task), walked, frames), frames + 1);
 		end = u->end;
+		dst->words[2] += u->files;
 		// The last thing that execve sets is the registers.
 		if (end == KT_END_NOT_CODE && !u->count && kt_in_exec(task))
 			count = 0, end = KT_END_OUTERMOST;
@@ -126,12 +128,14 @@ KT_STATIC void kt_ustack(void *ctx, struct kt_blob *dst, u32 frames, union kt_st
 	dst->words[1] |= end << KT_END_BIT;
 }
 
-// kt_ustack_depth counts the frames of the deeper of the stack's two sources, and an interpreter's.
-KT_INLINE u32 kt_ustack_depth(const struct kt_blob *stack)
+// kt_ustack_depth counts the frames of the deeper of the stack's two sources, and an interpreter's. Those behind a ticket are not known yet.
+KT_INLINE u32 kt_ustack_depth(const struct kt_blob *stack, u32 unknown)
 {
 	if (stack->length <= KT_USER_HEADER * 8)
 		return 0;
 	u32 calls = (u8)(stack->words[1] >> 48), ticket = stack->words[1] >> KT_END_BIT == KT_END_TICKET;
+	if (ticket)
+		kt_count(unknown);
 	u32 walked = stack->length / 8 - KT_USER_HEADER - 2 * calls - ticket - !!(stack->words[1] & KT_MIXED);
 	return walked > calls ? walked : calls + 1;
 }

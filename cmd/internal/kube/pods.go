@@ -61,15 +61,20 @@ type janitor struct {
 }
 
 func (r *Run) startJanitor() (*janitor, error) {
-	const script = `read -r _; for pause in 1 5 0; do kubectl "$@" && exit; sleep $pause; done; exit 1`
+	// It is given the selector, the deletion and kubectl's flags. It ends when it has seen that the pods are gone.
+	const script = `read -r _; selector=$1 deletion=$2; shift 2
+		for pause in 1 5 0; do
+			timeout 20 kubectl "$@" $deletion "$selector" && left=$(timeout 20 kubectl "$@" get pods "$selector" --output=name) && [ -z "$left" ] && exit
+			sleep $pause
+		done; exit 1`
 	// --force is for a node that no longer answers.
-	deletion := []string{"delete", "pods", r.selector(), "--force", "--grace-period=0", "--wait=false", "--request-timeout=20s"}
+	deletion := strings.Join(r.deletion, " ") + " --force --grace-period=0"
 	input, lifeline, err := os.Pipe()
 	if err != nil {
 		return nil, err
 	}
 	defer input.Close()
-	cmd := exec.CommandContext(context.Background(), "sh", slices.Concat([]string{"-c", script, "sh"}, r.Kubectl.Flags, deletion)...)
+	cmd := exec.CommandContext(context.Background(), "sh", slices.Concat([]string{"-c", script, "sh", r.selector(), deletion}, r.Kubectl.Flags)...)
 	cmd.Stdin, cmd.SysProcAttr = input, &syscall.SysProcAttr{Setsid: true}
 	if err := cmd.Start(); err != nil {
 		return nil, errors.Join(err, lifeline.Close())
@@ -86,7 +91,7 @@ func (j *janitor) finish() error {
 
 // createPods may succeed for some.
 func (r *Run) createPods(j *janitor) error {
-	cmd := r.Kubectl.background(context.Background(), "create", "--filename=-", "--validate=false", "--request-timeout=30s")
+	cmd := r.Kubectl.background(context.Background(), "create", "--filename=-", "--validate=false")
 	// While this holds the lifeline too, the janitor cannot delete the pods before they are there.
 	cmd.Stdin, cmd.ExtraFiles = bytes.NewReader(r.Manifest()), []*os.File{j.lifeline}
 	_, err := output(cmd)
@@ -98,8 +103,10 @@ func (r *Run) createPods(j *janitor) error {
 
 // sweep removes the pods that have ended after their client lost the cluster. If that fails, a later run tries again.
 func (r *Run) sweep(ctx context.Context) {
-	_, _ = output(r.Kubectl.background(ctx, "delete", "pods", "--selector=app.kubernetes.io/name=ktrace-tracer,app.kubernetes.io/instance!="+r.id(),
-		"--field-selector=status.phase!=Pending,status.phase!=Running", "--wait=false", "--request-timeout=30s"))
+	ended := []string{
+		"--selector=app.kubernetes.io/name=ktrace-tracer,app.kubernetes.io/instance!=" + r.id(), "--field-selector=status.phase!=Pending,status.phase!=Running",
+	}
+	_, _ = output(r.Kubectl.background(ctx, slices.Concat(r.deletion, ended)...))
 }
 
 // state says what a pod that does not run is at, and whether it never will.

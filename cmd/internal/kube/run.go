@@ -39,8 +39,9 @@ type Run struct {
 
 	Fleet recording.Fleet
 
-	name string
-	sink event.Sink
+	name     string
+	deletion []string
+	sink     event.Sink
 	// stop ends the trace, as Ctrl-C does.
 	stop context.CancelFunc
 
@@ -73,6 +74,7 @@ func (r *Run) Trace(ctx context.Context, open func() (event.Sink, error)) (_ Res
 	if r.sink, err = open(); err != nil {
 		return Result{}, err
 	}
+	r.deletion = r.Kubectl.deletion(context.WithoutCancel(ctx))
 	janitor, err := r.startJanitor()
 	if err != nil {
 		return Result{}, errors.Join(err, r.sink.Close())

@@ -159,4 +159,4 @@ func _BiolatencyClose(closers ...io.Closer) error {
 //go:embed biolatency_bpfel.o
 var _BiolatencyBytes []byte
 
-// SHA-256 of the generated C, then the object: e692eda1a5a019dbce3f3f733f48b7f8a7c2394ed09c4355f4e157ae65f7d8e7
+// SHA-256 of the generated C, then the object: 05882c44cfbb8743962e18973230dfab2b61fe1a309e22a9e139ccc819c0a201

@@ -199,4 +199,4 @@ func _CallsClose(closers ...io.Closer) error {
 //go:embed calls_bpfel.o
 var _CallsBytes []byte
 
-// SHA-256 of the generated C, then the object: dd75b297a11c70c70eb130957e21703af857d72ed76ee21971db11ad6a6dcb75
+// SHA-256 of the generated C, then the object: 909c34965ef1312d6f23b81eb2bf9dd019685c7e079d009af1dc8783fdc6d5cb

@@ -143,4 +143,4 @@ func _DropsClose(closers ...io.Closer) error {
 //go:embed drops_bpfel.o
 var _DropsBytes []byte
 
-// SHA-256 of the generated C, then the object: 7cf3acf8874c66ed1c869b7599a941b643b7d63c63491de1435335064c0c2aa2
+// SHA-256 of the generated C, then the object: 8b38c531b9a774075b57814872a6ab9c7c9b36a14feee2382d7c820222683a67

@@ -179,4 +179,4 @@ func _ErroriginClose(closers ...io.Closer) error {
 //go:embed errorigin_bpfel.o
 var _ErroriginBytes []byte
 
-// SHA-256 of the generated C, then the object: c63df48b47e65ed296878315f54ab3f604ddd80eece8005b3d193098e0433dcb
+// SHA-256 of the generated C, then the object: 69db19dc33199ed3e2c7a413e160d316cb1ca78e2920412ea50ce41cc05cccd0

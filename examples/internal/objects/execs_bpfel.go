@@ -155,4 +155,4 @@ func _ExecsClose(closers ...io.Closer) error {
 //go:embed execs_bpfel.o
 var _ExecsBytes []byte
 
-// SHA-256 of the generated C, then the object: 56e3cff944bd6b1bb951aed8b0986b76fcf2fc8f81b386ea7c6d48f66312eaa2
+// SHA-256 of the generated C, then the object: 6202a2c8f33b10c3ef0a1cd8bc299e060b79a0f6684dab456652e575fd65d888

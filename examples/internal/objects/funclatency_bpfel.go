@@ -183,4 +183,4 @@ func _FunclatencyClose(closers ...io.Closer) error {
 //go:embed funclatency_bpfel.o
 var _FunclatencyBytes []byte
 
-// SHA-256 of the generated C, then the object: 23ffd31103416099f3206e8d58f7b25dbd9ddb45dbf7dbe057bc253fa53adb9d
+// SHA-256 of the generated C, then the object: 45ec3667b10b12e8f99a1f750687bbaea6e8e347c82784781800993081a00521

@@ -151,4 +151,4 @@ func _OffcpuClose(closers ...io.Closer) error {
 //go:embed offcpu_bpfel.o
 var _OffcpuBytes []byte
 
-// SHA-256 of the generated C, then the object: 36f0087b520abf1ee6b81c60c696f648072f210a3304b93fa0f3e0fd8743f4b5
+// SHA-256 of the generated C, then the object: 7bb1076466e4c0eab70514b91a94f6cb1984abc40bf3c9cc029d730bbea9f424

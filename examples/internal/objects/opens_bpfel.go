@@ -16,13 +16,14 @@ import (
 //
 // Used for safe lookups in a Collection or CollectionSpec.
 const (
-	opensProgKtEnd5           = "kt_end_5"
+	opensProgKtEnd6           = "kt_end_6"
 	opensProgKtOnExec         = "kt_on_exec"
 	opensProgKtOnFork         = "kt_on_fork"
-	opensProgKtRawtracepoint4 = "kt_rawtracepoint_4"
+	opensProgKtRawtracepoint5 = "kt_rawtracepoint_5"
 	opensProgKtTracepoint1    = "kt_tracepoint_1"
 	opensProgKtTracepoint2    = "kt_tracepoint_2"
 	opensProgKtTracepoint3    = "kt_tracepoint_3"
+	opensProgKtTracepoint4    = "kt_tracepoint_4"
 )
 
 // loadOpens returns the embedded CollectionSpec for opens.
@@ -67,13 +68,14 @@ type opensSpecs struct {
 //
 // It can be passed ebpf.CollectionSpec.Assign.
 type opensProgramSpecs struct {
-	KtEnd5           *ebpf.ProgramSpec `ebpf:"kt_end_5"`
+	KtEnd6           *ebpf.ProgramSpec `ebpf:"kt_end_6"`
 	KtOnExec         *ebpf.ProgramSpec `ebpf:"kt_on_exec"`
 	KtOnFork         *ebpf.ProgramSpec `ebpf:"kt_on_fork"`
-	KtRawtracepoint4 *ebpf.ProgramSpec `ebpf:"kt_rawtracepoint_4"`
+	KtRawtracepoint5 *ebpf.ProgramSpec `ebpf:"kt_rawtracepoint_5"`
 	KtTracepoint1    *ebpf.ProgramSpec `ebpf:"kt_tracepoint_1"`
 	KtTracepoint2    *ebpf.ProgramSpec `ebpf:"kt_tracepoint_2"`
 	KtTracepoint3    *ebpf.ProgramSpec `ebpf:"kt_tracepoint_3"`
+	KtTracepoint4    *ebpf.ProgramSpec `ebpf:"kt_tracepoint_4"`
 }
 
 // opensMapSpecs contains maps before they are loaded into the kernel.
@@ -124,24 +126,26 @@ type opensVariables struct {
 //
 // It can be passed to loadOpensObjects or ebpf.CollectionSpec.LoadAndAssign.
 type opensPrograms struct {
-	KtEnd5           *ebpf.Program `ebpf:"kt_end_5"`
+	KtEnd6           *ebpf.Program `ebpf:"kt_end_6"`
 	KtOnExec         *ebpf.Program `ebpf:"kt_on_exec"`
 	KtOnFork         *ebpf.Program `ebpf:"kt_on_fork"`
-	KtRawtracepoint4 *ebpf.Program `ebpf:"kt_rawtracepoint_4"`
+	KtRawtracepoint5 *ebpf.Program `ebpf:"kt_rawtracepoint_5"`
 	KtTracepoint1    *ebpf.Program `ebpf:"kt_tracepoint_1"`
 	KtTracepoint2    *ebpf.Program `ebpf:"kt_tracepoint_2"`
 	KtTracepoint3    *ebpf.Program `ebpf:"kt_tracepoint_3"`
+	KtTracepoint4    *ebpf.Program `ebpf:"kt_tracepoint_4"`
 }
 
 func (p *opensPrograms) Close() error {
 	return _OpensClose(
-		p.KtEnd5,
+		p.KtEnd6,
 		p.KtOnExec,
 		p.KtOnFork,
-		p.KtRawtracepoint4,
+		p.KtRawtracepoint5,
 		p.KtTracepoint1,
 		p.KtTracepoint2,
 		p.KtTracepoint3,
+		p.KtTracepoint4,
 	)
 }
 
@@ -159,4 +163,4 @@ func _OpensClose(closers ...io.Closer) error {
 //go:embed opens_bpfel.o
 var _OpensBytes []byte
 
-// SHA-256 of the generated C, then the object: 85beae941979697caf926196e3e7de21d834879d80e780c6778929b5fdc62922
+// SHA-256 of the generated C, then the object: cb8ff780e71e14356068caa00db1b360c9506151713bb8888acd471df324606b

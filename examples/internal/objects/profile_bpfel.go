@@ -147,4 +147,4 @@ func _ProfileClose(closers ...io.Closer) error {
 //go:embed profile_bpfel.o
 var _ProfileBytes []byte
 
-// SHA-256 of the generated C, then the object: 9cfdac2293e571614393527f04804e30586a8b53f1bcffc47e26ba88a2e80bf0
+// SHA-256 of the generated C, then the object: aafe4d6d7317c086669d94347f03a99d21d47ee55f4fc64726ed91a462d1c210

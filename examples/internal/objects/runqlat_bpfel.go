@@ -159,4 +159,4 @@ func _RunqlatClose(closers ...io.Closer) error {
 //go:embed runqlat_bpfel.o
 var _RunqlatBytes []byte
 
-// SHA-256 of the generated C, then the object: b0abadc1fe906b07ea5a8c381f9672bb2d6705c500a1ab30f9dd84bcc91dc19e
+// SHA-256 of the generated C, then the object: bcc61fc0fa5943b2d8a1d9e41a61516662c62969c94900f28892747bee950bfb

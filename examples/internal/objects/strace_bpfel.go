@@ -17,14 +17,16 @@ import (
 // Used for safe lookups in a Collection or CollectionSpec.
 const (
 	straceProgKtBegin1         = "kt_begin_1"
-	straceProgKtEnd7           = "kt_end_7"
+	straceProgKtEnd9           = "kt_end_9"
 	straceProgKtOnExec         = "kt_on_exec"
 	straceProgKtOnFork         = "kt_on_fork"
 	straceProgKtRawtracepoint4 = "kt_rawtracepoint_4"
+	straceProgKtRawtracepoint5 = "kt_rawtracepoint_5"
 	straceProgKtRawtracepoint6 = "kt_rawtracepoint_6"
+	straceProgKtRawtracepoint8 = "kt_rawtracepoint_8"
 	straceProgKtTracepoint2    = "kt_tracepoint_2"
 	straceProgKtTracepoint3    = "kt_tracepoint_3"
-	straceProgKtTracepoint5    = "kt_tracepoint_5"
+	straceProgKtTracepoint7    = "kt_tracepoint_7"
 )
 
 // loadStrace returns the embedded CollectionSpec for strace.
@@ -70,14 +72,16 @@ type straceSpecs struct {
 // It can be passed ebpf.CollectionSpec.Assign.
 type straceProgramSpecs struct {
 	KtBegin1         *ebpf.ProgramSpec `ebpf:"kt_begin_1"`
-	KtEnd7           *ebpf.ProgramSpec `ebpf:"kt_end_7"`
+	KtEnd9           *ebpf.ProgramSpec `ebpf:"kt_end_9"`
 	KtOnExec         *ebpf.ProgramSpec `ebpf:"kt_on_exec"`
 	KtOnFork         *ebpf.ProgramSpec `ebpf:"kt_on_fork"`
 	KtRawtracepoint4 *ebpf.ProgramSpec `ebpf:"kt_rawtracepoint_4"`
+	KtRawtracepoint5 *ebpf.ProgramSpec `ebpf:"kt_rawtracepoint_5"`
 	KtRawtracepoint6 *ebpf.ProgramSpec `ebpf:"kt_rawtracepoint_6"`
+	KtRawtracepoint8 *ebpf.ProgramSpec `ebpf:"kt_rawtracepoint_8"`
 	KtTracepoint2    *ebpf.ProgramSpec `ebpf:"kt_tracepoint_2"`
 	KtTracepoint3    *ebpf.ProgramSpec `ebpf:"kt_tracepoint_3"`
-	KtTracepoint5    *ebpf.ProgramSpec `ebpf:"kt_tracepoint_5"`
+	KtTracepoint7    *ebpf.ProgramSpec `ebpf:"kt_tracepoint_7"`
 }
 
 // straceMapSpecs contains maps before they are loaded into the kernel.
@@ -129,27 +133,31 @@ type straceVariables struct {
 // It can be passed to loadStraceObjects or ebpf.CollectionSpec.LoadAndAssign.
 type stracePrograms struct {
 	KtBegin1         *ebpf.Program `ebpf:"kt_begin_1"`
-	KtEnd7           *ebpf.Program `ebpf:"kt_end_7"`
+	KtEnd9           *ebpf.Program `ebpf:"kt_end_9"`
 	KtOnExec         *ebpf.Program `ebpf:"kt_on_exec"`
 	KtOnFork         *ebpf.Program `ebpf:"kt_on_fork"`
 	KtRawtracepoint4 *ebpf.Program `ebpf:"kt_rawtracepoint_4"`
+	KtRawtracepoint5 *ebpf.Program `ebpf:"kt_rawtracepoint_5"`
 	KtRawtracepoint6 *ebpf.Program `ebpf:"kt_rawtracepoint_6"`
+	KtRawtracepoint8 *ebpf.Program `ebpf:"kt_rawtracepoint_8"`
 	KtTracepoint2    *ebpf.Program `ebpf:"kt_tracepoint_2"`
 	KtTracepoint3    *ebpf.Program `ebpf:"kt_tracepoint_3"`
-	KtTracepoint5    *ebpf.Program `ebpf:"kt_tracepoint_5"`
+	KtTracepoint7    *ebpf.Program `ebpf:"kt_tracepoint_7"`
 }
 
 func (p *stracePrograms) Close() error {
 	return _StraceClose(
 		p.KtBegin1,
-		p.KtEnd7,
+		p.KtEnd9,
 		p.KtOnExec,
 		p.KtOnFork,
 		p.KtRawtracepoint4,
+		p.KtRawtracepoint5,
 		p.KtRawtracepoint6,
+		p.KtRawtracepoint8,
 		p.KtTracepoint2,
 		p.KtTracepoint3,
-		p.KtTracepoint5,
+		p.KtTracepoint7,
 	)
 }
 
@@ -167,4 +175,4 @@ func _StraceClose(closers ...io.Closer) error {
 //go:embed strace_bpfel.o
 var _StraceBytes []byte
 
-// SHA-256 of the generated C, then the object: 2f54887a5f05e7406c9d18cbb52f4abf6cd58fc76e485b8507a5ce4efaf1e3be
+// SHA-256 of the generated C, then the object: adc2dcf6ca9c43f110d69afdcb89c165ceaeee76fc897f32a6e9136aa7d0bc12

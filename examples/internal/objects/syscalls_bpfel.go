@@ -155,4 +155,4 @@ func _SyscallsClose(closers ...io.Closer) error {
 //go:embed syscalls_bpfel.o
 var _SyscallsBytes []byte
 
-// SHA-256 of the generated C, then the object: 99a9fb9689f9d7cf4ffe4f7b3b2287e3da653acc50f61b30e5fae2e6604bcfc6
+// SHA-256 of the generated C, then the object: 5b4fb1f21c2d3d4eb6e0ce59f0cae0ff86d2b5e5e1e03df1b6e9fda228d3d374

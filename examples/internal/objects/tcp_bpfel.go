@@ -16,13 +16,14 @@ import (
 //
 // Used for safe lookups in a Collection or CollectionSpec.
 const (
-	tcpProgKtEnd5        = "kt_end_5"
+	tcpProgKtEnd6        = "kt_end_6"
 	tcpProgKtOnExec      = "kt_on_exec"
 	tcpProgKtOnFork      = "kt_on_fork"
 	tcpProgKtTracepoint1 = "kt_tracepoint_1"
 	tcpProgKtTracepoint2 = "kt_tracepoint_2"
 	tcpProgKtTracepoint3 = "kt_tracepoint_3"
 	tcpProgKtTracepoint4 = "kt_tracepoint_4"
+	tcpProgKtTracepoint5 = "kt_tracepoint_5"
 )
 
 // loadTcp returns the embedded CollectionSpec for tcp.
@@ -67,13 +68,14 @@ type tcpSpecs struct {
 //
 // It can be passed ebpf.CollectionSpec.Assign.
 type tcpProgramSpecs struct {
-	KtEnd5        *ebpf.ProgramSpec `ebpf:"kt_end_5"`
+	KtEnd6        *ebpf.ProgramSpec `ebpf:"kt_end_6"`
 	KtOnExec      *ebpf.ProgramSpec `ebpf:"kt_on_exec"`
 	KtOnFork      *ebpf.ProgramSpec `ebpf:"kt_on_fork"`
 	KtTracepoint1 *ebpf.ProgramSpec `ebpf:"kt_tracepoint_1"`
 	KtTracepoint2 *ebpf.ProgramSpec `ebpf:"kt_tracepoint_2"`
 	KtTracepoint3 *ebpf.ProgramSpec `ebpf:"kt_tracepoint_3"`
 	KtTracepoint4 *ebpf.ProgramSpec `ebpf:"kt_tracepoint_4"`
+	KtTracepoint5 *ebpf.ProgramSpec `ebpf:"kt_tracepoint_5"`
 }
 
 // tcpMapSpecs contains maps before they are loaded into the kernel.
@@ -124,24 +126,26 @@ type tcpVariables struct {
 //
 // It can be passed to loadTcpObjects or ebpf.CollectionSpec.LoadAndAssign.
 type tcpPrograms struct {
-	KtEnd5        *ebpf.Program `ebpf:"kt_end_5"`
+	KtEnd6        *ebpf.Program `ebpf:"kt_end_6"`
 	KtOnExec      *ebpf.Program `ebpf:"kt_on_exec"`
 	KtOnFork      *ebpf.Program `ebpf:"kt_on_fork"`
 	KtTracepoint1 *ebpf.Program `ebpf:"kt_tracepoint_1"`
 	KtTracepoint2 *ebpf.Program `ebpf:"kt_tracepoint_2"`
 	KtTracepoint3 *ebpf.Program `ebpf:"kt_tracepoint_3"`
 	KtTracepoint4 *ebpf.Program `ebpf:"kt_tracepoint_4"`
+	KtTracepoint5 *ebpf.Program `ebpf:"kt_tracepoint_5"`
 }
 
 func (p *tcpPrograms) Close() error {
 	return _TcpClose(
-		p.KtEnd5,
+		p.KtEnd6,
 		p.KtOnExec,
 		p.KtOnFork,
 		p.KtTracepoint1,
 		p.KtTracepoint2,
 		p.KtTracepoint3,
 		p.KtTracepoint4,
+		p.KtTracepoint5,
 	)
 }
 
@@ -159,4 +163,4 @@ func _TcpClose(closers ...io.Closer) error {
 //go:embed tcp_bpfel.o
 var _TcpBytes []byte
 
-// SHA-256 of the generated C, then the object: 68dcfd875bc742a60977b8c5c45891754891bbcc58df9133039a94c68501df8e
+// SHA-256 of the generated C, then the object: 542c3a6e4cd96d5602098662e36c5e24593dce8ec637cc727cc42388d0a38e81

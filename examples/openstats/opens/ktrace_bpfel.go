@@ -147,4 +147,4 @@ func _KtraceClose(closers ...io.Closer) error {
 //go:embed ktrace_bpfel.o
 var _KtraceBytes []byte
 
-// SHA-256 of the generated C, then the object: 9db6852c7704ae4e7b85be474edfcfd5be4b4ec02eddbe1d04ed1b9f21b7c565
+// SHA-256 of the generated C, then the object: f5454fb93b43687a8832dd03ac882e51f24f4dae182084df3513325a6caf9a46

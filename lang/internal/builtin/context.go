@@ -5,6 +5,7 @@ import (
 
 	"github.com/ktrace/ktrace/bpf/object"
 	"github.com/ktrace/ktrace/bpf/probe"
+	"github.com/ktrace/ktrace/internal/location"
 	"github.com/ktrace/ktrace/lang/internal/ir"
 )
 
@@ -184,9 +185,9 @@ func wholeReturnValue(c Call) ir.Expr {
 	return ir.As(t, rawReturnValue())
 }
 
-// readsResults reports whether retval is more than a register. A C function's pair of words has always been its first.
+// readsResults reports whether retval is more than a register. Of a struct in C, C++ or Rust, it is the first register.
 func readsResults(site *probe.Site, signature *probe.Signature) bool {
-	return signature != nil && signature.Results != nil && (site.Go || site.Narrow || len(signature.Results.Unavailable) > 0)
+	return signature != nil && signature.Results != nil && (site.Go || site.Narrow || signature.Results.Unavailable["0"] == location.InFloat)
 }
 
 func goroutineID(c Call) ir.Expr {

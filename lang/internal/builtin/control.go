@@ -53,6 +53,11 @@ var control = []Builtin{
 		Doc: "Prints what `speculate()` has held back.", Example: `begin { speculate(); print(1); commit(); print(2); exit() }`, Output: "1\n2\n",
 	},
 	{
+		Name: "commit_on_error", Signatures: sigs("void commit_on_error()"), Lower: bare(object.CommitOnError),
+		Doc:     "In a return probe that has just called `out(retval)`: `commit()` if that is a Go `error` or a Rust `Err`, and otherwise `discard()`.",
+		Example: `uprobe:libc:open { speculate() } uretprobe:libc:open { out(retval); commit_on_error() }`,
+	},
+	{
 		Name: "discard", Signatures: sigs("void discard()"), Lower: bare(object.Discard),
 		Doc: "Drops what `speculate()` has held back.", Example: `begin { speculate(); print(1); discard(); print(2); exit() }`, Output: "2\n",
 	},

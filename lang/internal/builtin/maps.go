@@ -81,7 +81,7 @@ func length(c Call) ir.Expr {
 	case object.MarkKstack:
 		return ir.C(ir.Int64, "stack_kernel.h", "kt_kstack_depth({0})", stack)
 	case object.MarkUstack:
-		return ir.C(ir.Int64, "stack_user.h", "kt_ustack_depth({0})", stack)
+		return ir.C(ir.Int64, "stack_user.h", "kt_ustack_depth({0}, {1})", stack, &ir.Counter{Kind: object.DepthUnknown, Span: c.Span()})
 	}
 	c.Fail(0, "", "len takes a map with keys or a stack, not %s", stack.Type())
 	return nil

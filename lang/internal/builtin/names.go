@@ -36,6 +36,11 @@ var numberNames = []Builtin{
 		Doc: "Likewise, `args.ret` at a system call's exit.", Example: `tracepoint:syscalls:sys_exit_open* /syscall_result < 0/ { @ = count() }`,
 	},
 	{
+		Name: "syscall_has_tracepoint", Signatures: sigs("bool syscall_has_tracepoint(uint64 number)"), MinArgs: 1, MaxArgs: 1, Lower: syscallHasTracepoint,
+		Doc:     "Whether this kernel has `syscalls` tracepoints for a call. One that it does not implement has none.",
+		Example: `begin { print(syscall_has_tracepoint(9999)); exit() }`, Output: "false\n",
+	},
+	{
 		Name: "in_32bit_call", Signatures: sigs("bool in_32bit_call"), Lower: in32BitCall,
 		Doc:     "Whether the thread is inside a 32-bit system call. The kernel fires `raw_syscalls` for those, but no `syscalls` tracepoint.",
 		Example: `begin { print(in_32bit_call); exit() }`, Output: "false\n",
@@ -119,4 +124,9 @@ func syscallName(c Call) ir.Expr {
 		index = codef(ir.Uint64, "", list(index, table), "({0} < %d ? {0} + {1} * %[1]d : -1ULL)", object.SyscallNumbers)
 		return &ir.Bound{Typed: ir.Typed{T: nameType}, Binding: binding, Index: index, Length: 2 * object.SyscallNumbers}
 	})
+}
+
+func syscallHasTracepoint(c Call) ir.Expr {
+	table := &ir.Bound{Typed: ir.Typed{T: ir.StringOf(object.SyscallNumbers + 1)}, Binding: object.Binding{Kind: object.BindSyscallEvents, Type: object.String, Span: c.Span()}}
+	return codef(ir.BoolType, "search.h", list(table, integer(c, 0)), "(kt_character({0}, %d, {1}) == '1')", table.T.Words())
 }

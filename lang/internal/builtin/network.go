@@ -4,6 +4,7 @@ import (
 	"encoding/binary"
 	"net/netip"
 	"slices"
+	"strings"
 
 	"golang.org/x/sys/unix"
 
@@ -38,8 +39,8 @@ var network = []Builtin{
 	},
 	{
 		Name: "socket_cookie", Signatures: sigs("uint64 socket_cookie(struct sock *)"), MinArgs: 1, MaxArgs: 1, Lower: socketCookie,
-		Where:   &Context{"fentry and fexit", func(t probe.Traits) bool { return t.Shape == probe.Typed && t.Function }},
-		Doc:     "The number that the kernel keeps for a socket for all its life. The socket must be one of the function's arguments.",
+		Where:   &Context{"fentry, fexit and raw tracepoints", func(t probe.Traits) bool { return t.Shape == probe.Typed }},
+		Doc:     "The number that the kernel keeps for a socket for all its life. The socket must be one of the probe's arguments.",
 		Example: `fentry:tcp_connect { print(socket_cookie(args.sk)) }`,
 	},
 }
@@ -125,7 +126,7 @@ func bswap(c Call) ir.Expr {
 // The helper wants a pointer whose type the verifier knows, which only a direct load from the context gives.
 func socketCookie(c Call) ir.Expr {
 	from, _ := c.Arg(0).(*ir.From)
-	if from == nil || from.Owner != "args" || from.Type().String() != "struct sock *" {
+	if from == nil || from.Owner != "args" || strings.TrimPrefix(from.Type().String(), "const ") != "struct sock *" {
 		c.Fail(0, "write it as in socket_cookie(args.sk)", "expected a struct sock * that is one of the function's arguments")
 	}
 	hole := &ir.Hole{Hole: object.Hole{Kind: object.HoleTypedMember, Name: from.Member}}

@@ -53,8 +53,8 @@ var stringFunctions = []Builtin{
 		Example: `begin { print(memcmp("abc", "abd", 3)); exit() }`, Output: "-1\n",
 	},
 	{
-		Name: "path", Signatures: sigs("string path(struct path *path, const int size)"), MinArgs: 1, MaxArgs: 2, Lower: path,
-		Doc:     "The full name of a `struct path`, in any probe. One that is longer than `size` or `max_strlen` is cut at the front.",
+		Name: "path", Signatures: sigs("string path(struct path *path, const int size)", "string path(int fd, const int size)"), MinArgs: 1, MaxArgs: 2, Lower: path,
+		Doc:     "The full name of a `struct path`, or of one of the current process's descriptors, in any probe. One that is longer than `size` or `max_strlen` is cut at the front.",
 		Example: `begin { print(path(curtask.fs.root)); exit() }`, Output: "/\n",
 	},
 	{
@@ -217,13 +217,16 @@ func path(c Call) ir.Expr {
 	switch t := source.Type(); {
 	case t.String() == "struct path":
 		source = ir.Address(source)
-	case t.Kind != ir.Int && t.String() != "struct path *":
-		c.Fail(0, "a struct file has one in f_path", "expected a struct path or a pointer to one, found %s", t)
+	case t.Kind == ir.Int:
+		source = ir.C(ir.Uint64, "path.h", "kt_path_of_number({0})", source)
+	case t.String() != "struct path *":
+		c.Fail(0, "a struct file has one in f_path", "expected a struct path, a pointer to one or a descriptor, found %s", t)
 	}
 	t := ir.StringOf(c.Config().MaxStrlen)
 	if c.Len() == 2 {
 		t = ir.StringOf(int(constant(c, 1, 1, object.LongestString)))
 	}
 	// Cleared first, since a short string is zero to its end.
-	return codef(t, "path.h", list(&ir.Work{C: "struct kt_path_work"}, source), "kt_zero({dst}, %d), kt_read_path({0}, {dst}, %d, {1})", min(t.Storage(), 8+8*ir.ShortWords), t.Size)
+	return codef(t, "path.h", list(&ir.Work{C: "struct kt_path_work"}, source, ir.Faults(c.Span())),
+		"kt_zero({dst}, %d), kt_read_path({0}, {dst}, %d, {1}, {2})", min(t.Storage(), 8+8*ir.ShortWords), t.Size)
 }

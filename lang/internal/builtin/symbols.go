@@ -8,19 +8,22 @@ import (
 
 const mostFrames = 1024
 
+// An iterator runs in ktrace's own thread, whatever it visits.
+var inTheTracedTask = &Context{"all probes but iterators", func(t probe.Traits) bool { return t.Shape != probe.Cursor }}
+
 var symbols = []Builtin{
 	{
-		Name: "kstack", Signatures: sigs("kstack", "kstack(bpftrace | perf | raw, const int frames)"), MaxArgs: 2, Lower: kstack,
+		Name: "kstack", Signatures: sigs("kstack", "kstack(bpftrace | perf | raw, const int frames)"), MaxArgs: 2, Lower: kstack, Where: inTheTracedTask,
 		Doc:     "The kernel's stack, of up to 127 frames unless a limit is given. Both arguments are optional. See [stacks](stacks.md).",
 		Example: `profile:hz:99 { @[kstack(perf, 5)] = count() }`,
 	},
 	{
-		Name: "ustack", Signatures: sigs("ustack", "ustack(bpftrace | perf | raw | build_id | mixed, const int frames)"), MaxArgs: 2, Lower: ustack,
+		Name: "ustack", Signatures: sigs("ustack", "ustack(bpftrace | perf | raw | build_id | mixed, const int frames)"), MaxArgs: 2, Lower: ustack, Where: inTheTracedTask,
 		Doc:     "The current thread's own stack, by the program's unwind tables, the CPU's branch records where they work, and frame pointers. `mixed` adds [Python's frames](languages.md).",
 		Example: `profile:hz:99 { @[ustack] = count() }`,
 	},
 	{
-		Name: "dw_ustack", Signatures: sigs("dw_ustack", "dw_ustack(bpftrace | perf | raw | build_id | mixed, const int frames)"), MaxArgs: 2, Lower: ustack,
+		Name: "dw_ustack", Signatures: sigs("dw_ustack", "dw_ustack(bpftrace | perf | raw | build_id | mixed, const int frames)"), MaxArgs: 2, Lower: ustack, Where: inTheTracedTask,
 		Doc:     "The same as `ustack`, under bpftrace's name for a stack by unwind tables.",
 		Example: `profile:hz:99 { @[dw_ustack(5)] = count() }`,
 	},
@@ -104,7 +107,7 @@ func kernelSymbol(c Call, at ir.Expr) ir.Expr {
 
 func userSymbol(c Call, at ir.Expr) ir.Expr {
 	c.Program().Stacks |= object.UsesUserAddresses
-	return ir.C(&ir.Type{Kind: ir.Marked, Mark: object.MarkUsym}, "stack_usym.h", "kt_usym({dst}, {0})", at)
+	return ir.C(&ir.Type{Kind: ir.Marked, Mark: object.MarkUsym}, "stack_usym.h", "kt_usym({dst}, {0}, {1})", at, &ir.Work{C: "struct kt_area_search"})
 }
 
 func uaddr(c Call) ir.Expr {

@@ -2,6 +2,7 @@ package builtin
 
 import (
 	"github.com/ktrace/ktrace/bpf/object"
+	"github.com/ktrace/ktrace/bpf/probe"
 	"github.com/ktrace/ktrace/lang/internal/ir"
 )
 
@@ -27,7 +28,11 @@ var tasks = []Builtin{
 	{
 		Name: "curtask", Signatures: sigs("struct task_struct *curtask"),
 		Lower: func(c Call) ir.Expr {
-			return ir.C(ir.PointerTo(c.KernelType("struct", "task_struct")), "", "bpf_get_current_task()").Giving(ir.CurrentThread)
+			t := ir.PointerTo(c.KernelType("struct", "task_struct"))
+			if runsInKtrace(c) {
+				return ir.C(t, "task_ids.h", "kt_first_thread()")
+			}
+			return ir.C(t, "", "bpf_get_current_task()").Giving(ir.CurrentTask)
 		},
 		Doc: "The current thread.", Example: `begin { print(curtask.comm == comm); exit() }`, Output: "true\n",
 	},
@@ -104,6 +109,9 @@ var tasks = []Builtin{
 	},
 }
 
+// runsInKtrace holds in begin, end and their kin. Any of ktrace's threads may run those, and they see its first.
+func runsInKtrace(c Call) bool { return traits(c).Shape == probe.None }
+
 func taskID(id string, fact ir.Fact, first string) func(Call) ir.Expr {
 	return func(c Call) ir.Expr {
 		if c.Len() == 1 && (c.Word(0) == "" || c.Word(0) == "curtask") {
@@ -113,8 +121,14 @@ func taskID(id string, fact ir.Fact, first string) func(Call) ir.Expr {
 			}
 			return ir.C(ir.Uint32, "task_ids.h", "kt_"+id+"_of({0})", task)
 		}
-		if c.Len() == 1 && choice(c, 0, "curr_ns", "init") == "init" {
+		inFirst := c.Len() == 1 && choice(c, 0, "curr_ns", "init") == "init"
+		switch {
+		case inFirst && runsInKtrace(c):
+			return ir.C(ir.Uint32, "", "(bpf_get_current_pid_tgid() >> 32)")
+		case inFirst:
 			return ir.C(ir.Uint32, "", first)
+		case id == "tid" && runsInKtrace(c):
+			return ir.C(ir.Uint32, "task.h", "kt_pid()")
 		}
 		return ir.C(ir.Uint32, "task.h", "kt_"+id+"()").Giving(fact)
 	}

@@ -89,6 +89,7 @@ func draft(script *ir.Script, known lessons) (u *unit, learnt lessons) {
 		if needed := m.neededGuard(); needed != unguarded {
 			learnt.guards[source] = needed
 		}
+		u.manifest.Maps[m.index].Shrinks = m.LRU || slices.Contains(m.uses.verbs, verbDelete)
 		u.manifest.Maps[m.index].Scratch = m.entry.Aggregate == object.Plain && m.Read && slices.Contains(m.uses.verbs, verbDelete)
 	}
 	return u, learnt
@@ -161,6 +162,7 @@ func (u *unit) head() string {
 	for _, s := range u.stubs {
 		c.WriteString(s.declaration() + "\n")
 	}
+	fmt.Fprintf(&c, "volatile u32 %s[%d];\n", object.VarFired, max(len(u.script.Programs), 1))
 	if len(u.script.Maps) > 0 {
 		fmt.Fprintf(&c, "volatile u32 %s[%d];\n", object.VarGenerations, len(u.script.Maps))
 	}

@@ -143,7 +143,7 @@ func (u *unit) accessor(m *bpfMap, v verb) string {
 
 func (g *generator) accessorBody(m *bpfMap, v verb) {
 	symbol, overwrites := m.entry.Symbol, v == verbStore && m.guard == inPlace
-	if m.guard != locked {
+	if !m.guard.locks() {
 		g.completeKey(m)
 	}
 	if m.digested || v == verbFind || v == verbSlot || overwrites {

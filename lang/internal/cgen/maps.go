@@ -228,7 +228,7 @@ func (g *generator) mapLoop(e *ir.Loop) {
 			g.printf("if (key->generation != %s)", m.generation())
 			g.printf("\treturn KT_CONTINUE;")
 		}
-		if m.guard == locked {
+		if m.guard.locks() {
 			g.lookAgain(m, takePair)
 		} else {
 			takePair("key->key")

@@ -95,7 +95,7 @@ func (u *unit) program(source *ir.Program) (object.Program, int) {
 		names: map[string]int{}, vars: map[*ir.Var]string{}, windows: map[*ir.MapGeneration]*window{}, whole: whole, region: whole, entryArgs: "0", needsScratch: source.Loops || u.lessons.long[source],
 		isLong: u.lessons.long[source],
 		entry: object.Program{
-			Name: "kt_" + name, Kind: source.Kind, Needs: source.Needs, Registers: source.Registers,
+			Name: "kt_" + name, Number: u.serials["program"] - 1, Kind: source.Kind, Needs: source.Needs, Registers: source.Registers,
 			EntryArgs: source.EntryArgs, Loops: source.Loops, Stacks: source.Stacks,
 			PairsCalls: source.PairsCalls, Locates: source.Kind.Traits().User && (source.Arguments || source.Values),
 		},
@@ -213,6 +213,10 @@ func (g *generator) entryPoint(body string) {
 	default:
 		g.printf("if (!kt_wanted())")
 		g.printf("\t%s", done)
+	}
+	if inTask {
+		g.printf("if (!%s[%d])", object.VarFired, g.entry.Number)
+		g.printf("\t%s[%d] = 1;", object.VarFired, g.entry.Number)
 	}
 	if !g.needsScratch {
 		g.printf("struct %s frame = {};", g.frame)

@@ -50,7 +50,7 @@ func (c *checker) builtinCall(b *builtin.Builtin, site syntax.Expr, e *syntax.Ca
 		if b.Name == "retval" && kind == probe.Tracepoint {
 			hint = "the result of a system call is args.ret, on its sys_exit_ tracepoint"
 		}
-		c.fail(span, hint, "%s cannot be used in a %s probe", e.Name, kind)
+		c.fail(span, hint, "%s cannot be used in %s probes", e.Name, kind)
 	}
 	if b.Unsafe && !c.dead {
 		if !c.Unsafe {

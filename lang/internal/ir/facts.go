@@ -12,7 +12,8 @@ const (
 	CurrentPID         // the current process, in ktrace's pid namespace
 	CommandPID         // the process of the -c command
 	ThreadName         // comm
-	CurrentThread      // its id, or its task
+	CurrentThread      // its id, which is 0 in idle threads and outside the pid namespace
+	CurrentTask        // curtask
 )
 
 // Giving notes what the call's result is, and returns the call.
@@ -66,12 +67,12 @@ func Gives(x Expr, fact Fact) bool {
 	return isCall && call.Gives == fact
 }
 
-// ThreadIn returns which part of a key tells the current thread from all others, or -1.
-func ThreadIn(key Expr) int {
+// PartGiving returns which part of a key is a fact, or -1.
+func PartGiving(key Expr, fact Fact) int {
 	if tuple, ok := value(key).(*MakeTuple); ok {
-		return slices.IndexFunc(tuple.Elems, func(part Expr) bool { return Gives(part, CurrentThread) })
+		return slices.IndexFunc(tuple.Elems, func(part Expr) bool { return Gives(part, fact) })
 	}
-	if Gives(key, CurrentThread) {
+	if Gives(key, fact) {
 		return 0
 	}
 	return -1

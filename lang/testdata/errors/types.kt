@@ -102,8 +102,8 @@ begin { printf("%d %d", 1); printf("%d", 1, 2); printf("%s", 1); printf("%f", 1)
 //^ `comm` must be a string literal
 
 begin { print(retval); print(arg0) }
-//^ `retval` cannot be used in a begin probe
-//^ `arg0` cannot be used in a begin probe
+//^ `retval` cannot be used in begin probes
+//^ `arg0` cannot be used in begin probes
 
 begin { str() }
 //^ `str` takes 1 to 2 arguments, not 0; usage: string str(

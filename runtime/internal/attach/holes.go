@@ -299,8 +299,8 @@ func (f filler) member(hole object.Hole) (filling, error) {
 // typedMember locates an argument for a plain load, which gives a pointer that the verifier knows the type of.
 func (f filler) typedMember(name string) (filling, error) {
 	member, err := f.lookUp(name)
-	if err == nil && f.layout != trampoline {
-		err = errors.New("the script needs a typed pointer, which only fentry and fexit give")
+	if err == nil && f.layout != trampoline && f.layout != row {
+		err = errors.New("the script needs a typed pointer, which only fentry, fexit and raw tracepoints give")
 	}
 	return readFrom(fromContext, wordAt(f.site, int(member.Offset.Bytes()))*8, 0), err
 }

@@ -72,7 +72,7 @@ var choosers = map[probe.Kind]chooser{
 	probe.Fentry:        always(byFentry),
 	probe.Fexit:         always(byFexit),
 	probe.Tracepoint:    (*Probes).tracepointMechanisms,
-	probe.RawTracepoint: always(byRawTracepoint),
+	probe.RawTracepoint: (*Probes).rawTracepointMechanisms,
 	probe.Uprobe:        (*Probes).uprobeMechanisms,
 	probe.Uretprobe:     (*Probes).uprobeMechanisms,
 	probe.USDT:          (*Probes).uprobeMechanisms,

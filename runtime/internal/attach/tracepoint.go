@@ -13,9 +13,28 @@ import (
 )
 
 var (
-	byTracepoint    = &mechanism{name: "tracepoints", programType: ebpf.TracePoint, layout: record, cookies: true, attach: attachTracepoint}
-	byRawTracepoint = &mechanism{name: "raw tracepoints", programType: ebpf.RawTracepoint, layout: row, attach: attachRawTracepoint}
+	byTracepoint      = &mechanism{name: "tracepoints", programType: ebpf.TracePoint, layout: record, cookies: true, attach: attachTracepoint}
+	byRawTracepoint   = &mechanism{name: "raw tracepoints", programType: ebpf.RawTracepoint, layout: row, attach: attachRawTracepoint}
+	byTypedTracepoint = &mechanism{
+		name: "raw tracepoints with types", programType: ebpf.Tracing, attachType: ebpf.AttachTraceRawTp, layout: row,
+		target: func(_ *Probes, site *Site, spec *ebpf.ProgramSpec) error {
+			spec.AttachTo = site.Symbol
+			return nil
+		},
+		attach: func(_ *Probes, program *ebpf.Program, _ []*Site, _ stage) ([]*hold, error) {
+			return holdLink(link.AttachTracing(link.TracingOptions{Program: program}))
+		},
+	}
 )
+
+// rawTracepointMechanisms gives the verifier the types of the arguments only if a helper needs them.
+func (p *Probes) rawTracepointMechanisms(site *Site, _ int) ([]*mechanism, error) {
+	isTyped := func(hole object.Hole) bool { return hole.Kind == object.HoleTypedMember }
+	if slices.ContainsFunc(site.Programs, func(program *object.Program) bool { return slices.ContainsFunc(program.Holes, isTyped) }) {
+		return []*mechanism{byTypedTracepoint}, nil
+	}
+	return []*mechanism{byRawTracepoint}, nil
+}
 
 // tracepointMechanisms prefers the raw tracepoint where the script cannot tell. It costs less, and detaches at once.
 func (p *Probes) tracepointMechanisms(site *Site, _ int) ([]*mechanism, error) {

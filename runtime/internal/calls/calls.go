@@ -104,7 +104,9 @@ func (s Stack[T]) Alive(entry Point) int {
 // Find returns the index of the call that a return ends, or -1. Those after it have missed their returns.
 func (s Stack[T]) Find(exit Point) int {
 	for i, open := range slices.Backward(s) {
-		if open.Call == exit.Call && (open.Position == exit.Position || !exit.comparable(open.Point)) {
+		// On x86-64 an execveat that succeeds comes back under the number of execve.
+		isExec := exit.Call == Call{"execve", probe.SyscallCategory} && open.Call == Call{"execveat", probe.SyscallCategory}
+		if isExec || open.Call == exit.Call && (open.Position == exit.Position || !exit.comparable(open.Point)) {
 			return i
 		}
 	}

@@ -3,15 +3,17 @@
 // A series that counts is the sum of two parts: what the generations that clear has
 // ended had counted, which is kept here, and what the kernel holds now. One lock covers
 // the move from the second part to the first, so a scrape never sees an update twice or not at all.
-//
-// The format is written by hand: Prometheus's library would break the targets for the start (docs/performance.md).
 package metrics
 
 import (
+	"bytes"
 	"cmp"
 	"fmt"
-	"slices"
+	"strconv"
 	"sync"
+
+	dto "github.com/prometheus/client_model/go"
+	"github.com/prometheus/common/expfmt"
 
 	"github.com/ktrace/ktrace/bpf/diag"
 	"github.com/ktrace/ktrace/bpf/object"
@@ -49,29 +51,30 @@ type Exporter struct {
 // family is one map's series.
 type family struct {
 	*event.MapSchema
-	name, kind string
-	labels     []string
-	limit      int
+	name   string
+	kind   dto.MetricType
+	labels []string
+	limit  int
 	// series is in the order in which they came, and byLabels has the same.
 	series   []*series
 	byLabels map[string]*series
-	// overflows counts each time that a key has had no series, and falls each time that a series would have gone down.
-	overflows, falls uint64
+	// overflows counts each time that a key has had no series.
+	overflows uint64
 }
 
 type series struct {
-	labels string
-	// retired is what has left the kernel, shown what the last scrape gave, and now is being gathered.
-	retired, shown, now []byte
+	labels []*dto.LabelPair
+	// retired is what has left the kernel, and now is that and what the kernel holds.
+	retired, now []byte
 }
 
 // New says why if the maps cannot be served.
 func New(source Source) (*Exporter, error) {
 	e := &Exporter{source: source, families: make([]*family, len(source.Maps))}
-	owners := map[string]string{lostName: "ktrace itself", overflowsName: "ktrace itself", fallsName: "ktrace itself"}
+	owners := map[string]string{lostName: "ktrace itself", overflowsName: "ktrace itself"}
 	for i, schema := range source.Maps {
 		f := &family{MapSchema: schema, name: metricName(schema), kind: typeOf(schema), labels: labelNames(schema), byLabels: map[string]*series{}}
-		if f.kind == "" {
+		if f.kind == noMetric {
 			continue
 		}
 		if hasStack(schema.Key.Root) {
@@ -93,7 +96,7 @@ func (e *Exporter) Retire(index int, take func() ([]event.Entry, error)) error {
 	e.mu.Lock()
 	defer e.mu.Unlock()
 	entries, err := take()
-	if f := e.families[index]; f != nil && f.kind != gauge {
+	if f := e.families[index]; f != nil && accumulates(f.MapSchema) {
 		e.gather(f, entries, func(s *series) *[]byte { return &s.retired })
 	}
 	return err
@@ -102,23 +105,24 @@ func (e *Exporter) Retire(index int, take func() ([]event.Entry, error)) error {
 // gather adds each entry to a part of its series.
 func (e *Exporter) gather(f *family, entries []event.Entry, part func(*series) *[]byte) {
 	scope, clock := event.Scope{Names: e.source.Names, Time: proc.Now()}, e.source.Clock()
-	var labels []byte
 	for _, entry := range entries {
-		labels = labels[:0]
-		for i, value := range render.KeyParts(f.Key.Value(entry.Key))[:len(f.labels)] {
-			labels = appendLabel(labels, f.labels[i], render.Exact(scope, clock, value))
+		var labels []*dto.LabelPair
+		var id string
+		for i, part := range render.KeyParts(f.Key.Value(entry.Key))[:len(f.labels)] {
+			value := render.Exact(scope, clock, part)
+			labels, id = append(labels, label(f.labels[i], value)...), id+strconv.Quote(value)
 		}
-		s := f.byLabels[string(labels)]
+		s := f.byLabels[id]
 		if s == nil && len(f.series) >= f.limit {
-			if f.overflows++; f.kind == gauge {
+			if f.overflows++; !accumulates(f.MapSchema) {
 				continue
 			}
-			labels = appendLabel(labels[:0], overflowLabel, "true")
-			s = f.byLabels[string(labels)]
+			labels, id = label(overflowLabel, "true"), overflowLabel
+			s = f.byLabels[id]
 		}
 		if s == nil {
-			s = &series{labels: string(labels)}
-			f.series, f.byLabels[s.labels] = append(f.series, s), s
+			s = &series{labels: labels}
+			f.series, f.byLabels[id] = append(f.series, s), s
 		}
 		f.add(part(s), entry.Value)
 	}
@@ -132,13 +136,14 @@ func (f *family) add(into *[]byte, value []byte) {
 	}
 }
 
-// update brings each series' shown up to date.
+// update brings each series up to date.
 func (e *Exporter) update(index int, f *family) error {
-	entries, err := e.source.Read(index, f.kind != gauge)
+	goesOn := accumulates(f.MapSchema)
+	entries, err := e.source.Read(index, goesOn)
 	if err != nil {
 		return err
 	}
-	if f.kind == gauge { // it has the keys that the map has
+	if !goesOn { // it has the keys that the map has
 		f.series = f.series[:0]
 		clear(f.byLabels)
 	}
@@ -146,47 +151,19 @@ func (e *Exporter) update(index int, f *family) error {
 		s.now = append(s.now[:0], s.retired...)
 	}
 	e.gather(f, entries, func(s *series) *[]byte { return &s.now })
-	for _, s := range f.series {
-		if f.holdUp(s) {
-			f.falls++
-		}
-		s.shown, s.now = s.now, s.shown
-	}
-	// A counter without keys is 0 before it counts.
-	if len(f.series) == 0 && !f.Keyed && f.kind != gauge {
+	// A total without keys is 0 before it counts.
+	if len(f.series) == 0 && !f.Keyed && goesOn {
 		f.series = []*series{{}}
 		f.byLabels[""] = f.series[0]
 	}
 	return nil
 }
 
-// holdUp keeps a series from falling, as it would when its key is deleted or a sum is given a negative value.
-func (f *family) holdUp(s *series) (fell bool) {
-	if len(s.shown) == 0 {
-		return false
-	}
-	for _, part := range []*[]byte{&s.now, &s.retired} {
-		*part = append(*part, make([]byte, len(s.shown)-len(*part))...)
-	}
-	shown, now, retired := event.Entry{Value: s.shown}, event.Entry{Value: s.now}, event.Entry{Value: s.retired}
-	// These words count. The next is the total, which only a counter may not let fall by itself.
-	total := max(f.BucketWords(), 1)
-	for i := range min(total+1, f.Words()) {
-		drop := shown.Word(i) - now.Word(i)
-		if int64(drop) > 0 && (i < total || f.kind == counter) || i == total && fell {
-			setWord(now, i, shown.Word(i))
-			setWord(retired, i, retired.Word(i)+drop)
-			fell = true
-		}
-	}
-	return fell
-}
-
 // Scrape returns every metric.
 func (e *Exporter) Scrape() ([]byte, error) {
-	var text exposition
 	e.mu.Lock()
 	defer e.mu.Unlock()
+	var all []*dto.MetricFamily
 	for index, f := range e.families {
 		if f == nil {
 			continue
@@ -194,8 +171,16 @@ func (e *Exporter) Scrape() ([]byte, error) {
 		if err := e.update(index, f); err != nil {
 			return nil, err
 		}
-		text.family(f)
+		all = append(all, f.metrics()...)
 	}
-	text.shortfalls(slices.DeleteFunc(slices.Clone(e.families), func(f *family) bool { return f == nil }), e.source.Losses())
-	return text, nil
+	var text bytes.Buffer
+	for _, family := range append(all, e.shortfalls()...) {
+		if len(family.Metric) == 0 {
+			continue
+		}
+		if _, err := expfmt.MetricFamilyToText(&text, family); err != nil {
+			return nil, err
+		}
+	}
+	return text.Bytes(), nil
 }

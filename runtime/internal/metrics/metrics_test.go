@@ -37,25 +37,14 @@ func sums(t testing.TB, keyText string, entries *[]event.Entry) *Exporter {
 	return e
 }
 
-func TestACounterGoesOnFromWhereItWouldHaveFallen(t *testing.T) {
+func TestWhatCanFallIsAGauge(t *testing.T) {
 	var entries []event.Entry
 	e := sums(t, "$theKey", &entries)
-	for _, step := range []struct {
-		why          string
-		value        []byte
-		total, falls int
-	}{
-		{"first", words(1, 10), 10, 0}, {"a negative value", words(2, 4), 10, 1}, {"more", words(3, 9), 15, 1},
-		{"a delete", nil, 15, 2}, {"still deleted", nil, 15, 2}, {"the key again", words(1, 2), 17, 2},
-	} {
-		if entries = nil; step.value != nil {
-			entries = []event.Entry{{Key: words(7), Value: step.value}}
-		}
-		text, err := e.Scrape()
-		for _, want := range []string{fmt.Sprintf(`ktrace_m_total{the_key="7"} %d`, step.total), fmt.Sprintf(`%s{map="@m"} %d`, fallsName, step.falls)} {
-			if err != nil || !strings.Contains(string(text), want+"\n") {
-				t.Errorf("after %s there is no %s in\n%s%v", step.why, want, text, err)
-			}
+	for _, total := range []int64{10, 6, -3} {
+		entries = []event.Entry{{Key: words(7), Value: words(1, uint64(total))}}
+		want := fmt.Sprintf("# TYPE ktrace_m gauge\nktrace_m{the_key=\"7\"} %d\n", total)
+		if text, err := e.Scrape(); err != nil || !strings.Contains(string(text), want) {
+			t.Errorf("there is no %s in\n%s%v", want, text, err)
 		}
 	}
 }

@@ -5,6 +5,8 @@ import (
 	"strconv"
 	"strings"
 
+	dto "github.com/prometheus/client_model/go"
+
 	"github.com/ktrace/ktrace/bpf/object"
 	"github.com/ktrace/ktrace/btf/decode"
 	"github.com/ktrace/ktrace/internal/lazy"
@@ -20,29 +22,36 @@ const (
 
 // Prometheus's types.
 const (
-	counter   = "counter"
-	gauge     = "gauge"
-	histogram = "histogram"
-	summary   = "summary"
+	counter   = dto.MetricType_COUNTER
+	gauge     = dto.MetricType_GAUGE
+	histogram = dto.MetricType_HISTOGRAM
+	summary   = dto.MetricType_SUMMARY
+	noMetric  = dto.MetricType_UNTYPED
 )
 
-// typeOf returns "" for a map that is no metric.
-func typeOf(s *event.MapSchema) string {
+func typeOf(s *event.MapSchema) dto.MetricType {
 	switch s.Aggregate {
 	case object.Count, object.Sum:
-		return counter
+		if canFall := s.Shrinks || s.Aggregate == object.Sum && s.Signed; !canFall {
+			return counter
+		}
 	case object.Hist, object.LHist:
 		return histogram
 	case object.Stats, object.Quantiles:
 		return summary
 	case object.TSeries:
-		return ""
+		return noMetric
 	case object.Plain:
 		if _, isNumber := s.Number(event.Entry{}); !isNumber || s.Scratch {
-			return ""
+			return noMetric
 		}
 	}
 	return gauge
+}
+
+// accumulates reports whether a map's series go on across a clear.
+func accumulates(s *event.MapSchema) bool {
+	return !s.Shrinks && (typeOf(s) != gauge || s.Aggregate == object.Sum)
 }
 
 func metricName(s *event.MapSchema) string {
@@ -54,7 +63,7 @@ func metricName(s *event.MapSchema) string {
 }
 
 // suffixes are those that a type's series add to its name.
-var suffixes = map[string][]string{histogram: {"_bucket", "_sum", "_count"}, summary: {"_sum", "_count"}}
+var suffixes = map[dto.MetricType][]string{histogram: {"_bucket", "_sum", "_count"}, summary: {"_sum", "_count"}}
 
 var (
 	notInName = lazy.Regexp(`[^a-z0-9]+`)
@@ -91,14 +100,13 @@ func labelNames(s *event.MapSchema) (names []string) {
 	return names
 }
 
-var labelEscaper = strings.NewReplacer(`\`, `\\`, `"`, `\"`, "\n", `\n`)
-
-// appendLabel adds to a list of labels, which has no braces.
-func appendLabel(labels []byte, name, value string) []byte {
-	if len(labels) > 0 {
-		labels = append(labels, ',')
+// label returns a list of one. The format escapes only newlines, and people read it on terminals.
+func label(name, value string) []*dto.LabelPair {
+	lines := strings.Split(value, "\n")
+	for i, line := range lines {
+		lines[i] = render.Printable(line)
 	}
-	return append(append(append(append(labels, name...), `="`...), labelEscaper.Replace(value)...), '"')
+	return []*dto.LabelPair{{Name: &name, Value: new(strings.Join(lines, "\n"))}}
 }
 
 func hasStack(t *decode.Type) bool {

@@ -4,6 +4,8 @@ import (
 	"cmp"
 	"fmt"
 	"slices"
+
+	"github.com/ktrace/ktrace/internal/lazy"
 )
 
 // function is what the page and the table add up by: a frame without its line and address.
@@ -133,16 +135,25 @@ type tableRow struct {
 	Total    weights `json:"total"`
 }
 
+var scheduler = lazy.Regexp(`^(_*(io_|preempt_)?schedule|_*cond_resched$|context_switch$|finish_task_switch|trace_sched_switch$)`)
+
 // table leaves out a label, unless some stack is nothing else. A recursive function counts once for each stack.
 func (g *graph) table(functions []function) []tableRow {
 	rows, lastStack := make([]tableRow, len(functions)), make([]int, len(functions))
+	// Every wait ends in the scheduler, so there the function that has called it tells more.
+	isScheduler := func(f int) bool { return functions[f].Origin == Kernel && scheduler().MatchString(functions[f].Name) }
+	waits := !slices.ContainsFunc(g.stacks, func(s functionStack) bool { return !isScheduler(s.functions[len(s.functions)-1]) })
 	for i, stack := range g.stacks {
+		own := len(stack.functions) - 1
+		for waits && own > 0 && isScheduler(stack.functions[own]) {
+			own--
+		}
 		for depth, f := range stack.functions {
 			if rows[f].Function = f; lastStack[f] != i+1 {
 				lastStack[f] = i + 1
 				rows[f].Total.add(stack.weights)
 			}
-			if depth == len(stack.functions)-1 {
+			if depth == own {
 				rows[f].Self.add(stack.weights)
 			}
 		}

@@ -1,7 +1,10 @@
 package profile
 
 import (
+	"cmp"
 	"io"
+	"path"
+	"slices"
 	"strings"
 
 	pprof "github.com/google/pprof/profile"
@@ -31,10 +34,30 @@ func (p *Profile) WritePprof(out io.Writer) error {
 		values[s.measure] = s.weight
 		b.Sample = append(b.Sample, &pprof.Sample{Value: values, Location: b.stack(p.frames.values, s.frames)})
 	}
+	b.putProgramFirst()
 	if err := b.CheckValid(); err != nil {
 		return err
 	}
 	return b.Write(out)
+}
+
+// putProgramFirst moves the mapping of the busiest program to where pprof looks for the main one.
+func (b *pprofBuilder) putProgramFirst() {
+	weights := map[*pprof.Mapping]int64{}
+	for _, s := range b.Sample {
+		for _, location := range s.Location {
+			weights[location.Mapping] += slices.Max(s.Value)
+		}
+	}
+	for frame, m := range b.mappings {
+		if name := path.Base(frame.Object); frame.Origin != User || frame.Object == "" || strings.Contains(name+".", ".so.") || name[0] == '[' {
+			delete(weights, m)
+		}
+	}
+	slices.SortStableFunc(b.Mapping, func(x, y *pprof.Mapping) int { return cmp.Compare(weights[y], weights[x]) })
+	for i, m := range b.Mapping {
+		m.ID = uint64(i + 1)
+	}
 }
 
 type pprofBuilder struct {

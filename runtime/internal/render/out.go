@@ -211,7 +211,29 @@ func listed(holder decode.Value, name string) (decode.Content, bool) {
 	return holder.Items(name)
 }
 
+// appendMember appends a member, and what a system call has received through it.
 func (p *Printer) appendMember(dst []byte, holder decode.Value, name string, v decode.Value, sparse bool) []byte {
+	if dst = p.appendOwnValue(dst, holder, name, v, sparse); holder.Type == nil {
+		return dst
+	}
+	texts := holder.Received(name)
+	if texts == nil {
+		return dst
+	}
+	dst = append(dst, " ["...)
+	for i, start := 0, len(dst); i < len(texts); i++ {
+		if dst = appendAfterFirst(dst, i, ", "); p.budget > 0 && len(dst)-start > 2*p.budget {
+			dst = append(dst, leftOut...)
+			break
+		}
+		dst = p.appendText(dst, bufferType, texts[i])
+	}
+	return append(dst, ']')
+}
+
+var bufferType = &decode.Type{Kind: decode.Buffer}
+
+func (p *Printer) appendOwnValue(dst []byte, holder decode.Value, name string, v decode.Value, sparse bool) []byte {
 	if items, isList := listed(holder, name); isList && v.Uint() != 0 {
 		if p.budget == 0 && v.Type.Elem == nil && !items.Filled { // the full view keeps the address
 			dst = append(p.appendShown(dst, v, sparse), ' ')

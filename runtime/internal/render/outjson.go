@@ -191,6 +191,19 @@ func (p *Printer) appendBesideJSON(dst []byte, holder decode.Value, i int) []byt
 	if symbol := p.codeName(member); len(symbol) > 0 {
 		return AppendJSONText(append(AppendJSONString(append(dst, ','), name+"@text"), ':'), symbol)
 	}
+	dst = p.appendListedJSON(dst, holder, name, member)
+	texts := holder.Received(name)
+	if texts == nil {
+		return dst
+	}
+	dst = append(AppendJSONString(append(dst, ','), name+"@received"), ":["...)
+	for i, text := range texts {
+		dst = appendTextJSON(appendAfterFirst(dst, i, ","), bufferType, text)
+	}
+	return append(dst, ']')
+}
+
+func (p *Printer) appendListedJSON(dst []byte, holder decode.Value, name string, member decode.Value) []byte {
 	switch items, isList := listed(holder, name); {
 	case !isList || member.Uint() == 0:
 		return dst

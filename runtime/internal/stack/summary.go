@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"maps"
 	"slices"
+	"strings"
 	"sync"
 
 	"github.com/ktrace/ktrace/bpf/object"
@@ -16,16 +17,23 @@ type Stop struct {
 	Object string
 	// End is EndUntold for a walk by frame pointers.
 	End object.StackEnd
+	// InGo is set if the last frame is Go's, which needs other advice than C.
+	InGo bool
 }
 
 // tally counts what the user stacks that have been named lack. A stack is often
-// looked up several times, so each capture counts once, and a map's key is one capture.
+// looked up several times, so each capture counts once, until Weigh says that a map's key stands for more.
 type tally struct {
 	mu      sync.Mutex
-	counted map[captureID]bool
+	counted map[captureID]weighed
 	stops   map[Stop]uint64
 	frames  uint64
 	unnamed map[string]uint64 // by file
+}
+
+type weighed struct {
+	Stop
+	weight uint64
 }
 
 type captureID struct{ time, process uint64 }
@@ -37,32 +45,51 @@ func (t *tally) add(b blob, stack *event.Stack, end object.StackEnd, incomplete 
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	if t.stops == nil {
-		t.counted, t.stops, t.unnamed = map[captureID]bool{}, map[Stop]uint64{}, map[string]uint64{}
+		t.counted, t.stops, t.unnamed = map[captureID]weighed{}, map[Stop]uint64{}, map[string]uint64{}
 	}
 	var last string
+	var inGo bool
 	for i := range stack.Frames {
 		frame := &stack.Frames[i]
 		if frame.Marker != "" || frame.Inlined || frame.Glue {
 			continue
 		}
-		t.frames, last = t.frames+1, frame.Object
+		t.frames, last, inGo = t.frames+1, frame.Object, strings.HasSuffix(frame.File, ".go") || strings.HasPrefix(frame.Symbol, "runtime.")
 		if frame.Symbol == "" && (len(t.unnamed) < maxObjects || t.unnamed[last] > 0) {
 			t.unnamed[last]++
 		}
 	}
 	id := captureID{b.time(), b.word(object.StackProcessWord)}
-	if !incomplete || t.counted[id] {
+	if !incomplete || t.counted[id].weight > 0 {
 		return
 	}
 	if len(t.counted) >= maxCounted {
 		clear(t.counted)
 	}
-	stop := Stop{last, end}
+	stop := Stop{last, end, inGo}
 	if end == object.EndLimit || end == object.EndNoInterpreter || len(t.stops) >= maxObjects && t.stops[stop] == 0 {
 		stop.Object = ""
 	}
-	t.counted[id] = true
+	t.counted[id] = weighed{stop, 1}
 	t.stops[stop]++
+}
+
+// HasStops reports whether any stack so far was incomplete.
+func (r *Resolver) HasStops() bool {
+	r.tally.mu.Lock()
+	defer r.tally.mu.Unlock()
+	return len(r.tally.stops) > 0
+}
+
+// Weigh says how often a user stack that has been named was captured.
+func (r *Resolver) Weigh(data []byte, times uint64) {
+	t, id := &r.tally, captureID{blob(data).time(), blob(data).word(object.StackProcessWord)}
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	if known := t.counted[id]; known.weight > 0 && times > known.weight {
+		t.stops[known.Stop] += times - known.weight
+		t.counted[id] = weighed{known.Stop, times}
+	}
 }
 
 // Stops yields the counts of incomplete user stacks, the greatest first.

@@ -10,6 +10,8 @@ import (
 	"encoding/binary"
 	"errors"
 	"hash/crc32"
+
+	"github.com/ktrace/ktrace/internal/outfile"
 )
 
 // Version is the version of the container and of everything in its chunks.
@@ -18,8 +20,7 @@ const Version = 2
 // MaxSize bounds the contents of one chunk.
 const MaxSize = 64 << 20
 
-// magic starts every file. As in PNG, its odd bytes show up a transfer in text mode.
-const magic = "\x89KTR\r\n\x1a\n"
+const magic = outfile.RecordingMagic
 
 const (
 	preambleSize = len(magic) + 8
