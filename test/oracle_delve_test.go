@@ -14,7 +14,8 @@ import (
 	"testing"
 )
 
-const httpTests = `^Test(ReadRequest|ReadResponse|RequestWrite|ResponseWrite|.*Cookies?|Header.*|ParseTime|ParseRange|ParseForm.*|ParsePattern|RoutingNode.*|CleanHost|NewRequest.*)$`
+// These start no server, whose goroutines would run in another order each time.
+const httpTests = `^Test(ReadRequest|ReadResponse|RequestWrite|ResponseWrite|(WriteSet|Set|Add|ReadSet|Read|Parse|ParseSet|Request)Cookies?|HeaderWrite|ParseTime|ParseRange|ParseFormQuery.*|ParsePattern|RoutingNode.*|CleanHost|NewRequest.*)$`
 
 // TestAgreesWithDelve holds arguments, locals and results to Delve's, in the tests of net/http.
 func TestAgreesWithDelve(t *testing.T) {
@@ -58,8 +59,8 @@ type delveVariable struct {
 	Children                []delveVariable
 }
 
-// oracle leaves out addresses, which differ from run to run.
-func (v delveVariable) oracle() *oracleValue {
+// oracle leaves out addresses, which differ from run to run. Like values.py it follows depth pointers.
+func (v delveVariable) oracle(depth int) *oracleValue {
 	members := map[string]*oracleValue{}
 	switch {
 	case v.Unreadable != "":
@@ -67,20 +68,20 @@ func (v delveVariable) oracle() *oracleValue {
 	case v.Kind == reflect.Bool:
 		return &oracleValue{Number: map[string]string{"true": "1", "false": "0"}[v.Value]}
 	case v.Kind >= reflect.Int && v.Kind < reflect.Uintptr:
-		return &oracleValue{Number: v.Value}
+		_, number, isNamed := strings.Cut(strings.TrimSuffix(v.Value, ")"), "(") // StateIdle (2)
+		if !isNamed {
+			number = v.Value
+		}
+		return &oracleValue{Number: number}
 	case v.Kind == reflect.String:
 		return &oracleValue{Text: &v.Value}
 	case v.Kind == reflect.Slice:
 		members["len"] = &oracleValue{Number: strconv.Itoa(v.Len)}
-	case v.Kind == reflect.Pointer && len(v.Children) == 1 && v.Children[0].Kind == reflect.Struct:
-		for _, member := range v.Children[0].Children {
-			if member.Kind != reflect.Pointer {
-				members[member.Name] = member.oracle()
-			}
-		}
+	case v.Kind == reflect.Pointer && depth > 0 && len(v.Children) == 1 && v.Children[0].Kind == reflect.Struct:
+		return v.Children[0].oracle(depth - 1)
 	case v.Kind == reflect.Struct:
 		for _, member := range v.Children {
-			members[member.Name] = member.oracle()
+			members[member.Name] = member.oracle(depth)
 		}
 	default:
 		return nil
@@ -207,9 +208,9 @@ func chosen(key string, arguments, locals []delveVariable, line int) *oracleValu
 	for _, v := range map[string][]delveVariable{"args": arguments, "retval": arguments, "locals": locals}[kind] {
 		switch {
 		case kind == "retval" && v.Flags&isResult != 0:
-			members[strconv.Itoa(len(members))] = v.oracle()
+			members[strconv.Itoa(len(members))] = v.oracle(1)
 		case kind == "args" && v.Flags&isResult == 0, kind == "locals" && v.Flags&shadowed == 0 && v.DeclLine < line:
-			members[v.Name] = v.oracle()
+			members[v.Name] = v.oracle(1)
 		}
 	}
 	switch {

@@ -24,7 +24,8 @@ func TestAgreesWithGDB(t *testing.T) {
 	if os.Getenv("KTRACE_SWEEP") != "" {
 		functions, levels = 300, []string{"-O0", "-O2"}
 		builds["clang++"] = "clang++ -std=c++17 -g -gdwarf-4 $LEVEL -o app $SOURCES/library.cc"
-		builds["sqlite"] = getSQLite + "gcc -g $LEVEL -I. -DSQLITE_THREADSAFE=0 -o app $SOURCES/queries.c sqlite3-binding.c -lm"
+		// Lazy binding leaves registers on the stack, other ones under gdb, and SQLite does not clear all that it keeps there.
+		builds["sqlite"] = getSQLite + "gcc -g $LEVEL -Wl,-z,now -I. -DSQLITE_THREADSAFE=0 -o app $SOURCES/queries.c sqlite3-binding.c -lm"
 		builds["rust"] = "rustc -g -C opt-level=${LEVEL#-O} -o app $SOURCES/report.rs"
 	}
 	for name, build := range builds {

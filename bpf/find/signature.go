@@ -208,9 +208,12 @@ func addResults(signature *probe.Signature, scope *utypes.Scope, site *probe.Sit
 	arch, proto := probe.Host(), &btf.FuncProto{Return: scope.Prototype().Return}
 	wide, isWide := arch.WideResult(proto.Return)
 	located := func(at location.Location) { scope.Results = []location.Variable{{Type: scope.Return, Location: at}} }
+	altered := scope.Changed || hasSuffix(site.Symbol, "isra", "part", "argelim")
 	switch _, isVoid := btf.UnderlyingType(scope.Return).(*btf.Void); {
-	case scope.Language == utypes.Go && site.Narrow, scope.Changed, hasSuffix(site.Symbol, "isra", "part", "argelim"):
-		return // the compiler may have dropped the result
+	case scope.Language == utypes.Go && site.Narrow, altered && (site.Narrow || isVoid):
+		return
+	case altered:
+		located(location.Nowhere("the compiler may have dropped the result"))
 	case scope.Language == utypes.Go && len(scope.Results) > 0:
 	case isVoid:
 		signature.Return = &btf.Void{}
