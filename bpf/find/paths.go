@@ -285,6 +285,3 @@ func rootOf(pid int) string {
 	}
 	return proc.RootPath(proc.LiveThread(pid))
 }
-
-// Threads returns the ids that a process's threads have in this pid namespace.
-func Threads(pid int) (ids []int) { return proc.Threads(pid) }

@@ -8,19 +8,6 @@ import (
 	"github.com/ktrace/ktrace/internal/location"
 )
 
-// GoCall lays out arguments by Go's register convention, which gives each
-// field of a struct a register of its own.
-func (a *Arch) GoCall(proto *btf.FuncProto) *Signature {
-	var params []location.Variable
-	for _, param := range proto.Params {
-		params = append(params, location.Variable{Name: param.Name, Type: param.Type})
-	}
-	a.LocateGo(params, nil, true)
-	signature := Layout{Arch: a, Registers: a.GoArguments[:AreaRegisters], AtEntry: true}.Arguments(params)
-	signature.Registers = a.GoArguments[:AreaRegisters]
-	return signature
-}
-
 // LocateGo gives a Go function's parameters their locations at its entry, and its results theirs at its return instructions.
 func (a *Arch) LocateGo(params, results []location.Variable, useRegisters bool) {
 	stack := 8 - a.ReturnAddressSize // on arm64 the caller keeps a word for its own return address

@@ -6,6 +6,8 @@ import (
 	"testing"
 
 	"github.com/cilium/ebpf/btf"
+
+	"github.com/ktrace/ktrace/internal/location"
 )
 
 var (
@@ -79,7 +81,7 @@ func TestCallingConventions(t *testing.T) {
 
 func TestOtherLanguages(t *testing.T) {
 	pair, triple := structOf(long, long), structOf(long, long, long)
-	if got, want := places(AMD64.GoCall, long, triple, structOf(word32, word32), double, long), "r0 steps - r5"; got != want {
+	if got, want := places(goCall, long, triple, structOf(word32, word32), double, long), "r0 steps - r5"; got != want {
 		t.Errorf("Go: got %s, want %s", got, want)
 	}
 	if got, want := places(AMD64.RustCall, long, pair, long, triple, long), "r0 r2 - -"; got != want {
@@ -95,4 +97,13 @@ func TestResultOutsideOneRegister(t *testing.T) {
 			}
 		}
 	}
+}
+
+func goCall(proto *btf.FuncProto) *Signature {
+	var params []location.Variable
+	for _, param := range proto.Params {
+		params = append(params, location.Variable{Name: param.Name, Type: param.Type})
+	}
+	AMD64.LocateGo(params, nil, true)
+	return Layout{Arch: AMD64, Registers: AMD64.GoArguments[:AreaRegisters], AtEntry: true}.Arguments(params)
 }

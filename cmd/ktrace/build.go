@@ -40,7 +40,7 @@ func (f *portableFlags) register(cmd *cobra.Command) {
 	flags := cmd.Flags()
 	f.script.register(flags)
 	flags.Lookup("script").Usage = "compile `SCRIPT`, not a file"
-	flags.BoolVar(&f.unsafe, "unsafe", false, "allow system(), signal() and override(), which a run must allow too")
+	flags.BoolVar(&f.unsafe, "unsafe", false, "allow system, signal, signal_thread, override, write_user and kernel_uretprobe, which a run must allow too")
 }
 
 // compile reads and compiles the script. With --emit-c it prints the C, and returns no result.

@@ -98,7 +98,7 @@ func (f *runFlags) register(flags *pflag.FlagSet) {
 	flags.StringVar(&f.traceable, "traceable-functions", "", "take the kernel functions that can be probed from `FILE`, not from the kernel's list")
 	flags.Bool("usdt-file-activation", false, "has no effect: the kernel raises USDT semaphores in every process")
 	_ = flags.MarkHidden("usdt-file-activation") // it was defined just now
-	flags.BoolVar(&f.unsafe, "unsafe", false, "allow system(), signal() and override()")
+	flags.BoolVar(&f.unsafe, "unsafe", false, "allow system, signal, signal_thread, override, write_user and kernel_uretprobe")
 	flags.BoolVar(&f.dryRun, "dry-run", false, "load and attach the probes, and stop")
 	flags.BoolVarP(&f.missingKeys, "missing-keys", "k", false, "also report each delete() that finds no key")
 	flags.BoolVarP(&f.quiet, "quiet", "q", false, "leave out status lines")
@@ -115,11 +115,7 @@ func (f *runFlags) newFinder() *find.Finder {
 
 func (f *runFlags) setTargets(options *trace.Options) {
 	options.Cgroups, options.Containers, options.Pods = f.cgroups, f.containers, f.pods
-	if pids := slices.Compact(slices.Sorted(slices.Values(f.pids))); len(pids) == 1 {
-		options.PID = pids[0]
-	} else {
-		options.PIDs = pids
-	}
+	options.PIDs = slices.Compact(slices.Sorted(slices.Values(f.pids)))
 }
 
 // hasTarget reports whether the flags choose some running processes.

@@ -11,8 +11,6 @@ import (
 //
 // A blob is the content of a stack, branches or usym value, without its header.
 // Its first word is the time of capture. An empty blob is never asked about.
-//
-// Names gains no methods. Further lookups are optional interfaces, such as NumberNames.
 type Names interface {
 	// Stack resolves a blob of object.MarkKstack or object.MarkUstack. It never returns nil.
 	Stack(mark object.Mark, blob []byte) *Stack
@@ -22,30 +20,9 @@ type Names interface {
 	UserSymbol(blob []byte) Frame
 	// Symbol resolves an address as of a boot time: in the kernel if pid is 0, else in that process.
 	Symbol(pid uint32, address, time uint64) Frame
-	// Username returns the name of a user, or "" if there is none.
-	Username(uid uint32) string
-	// Cgroup returns "hierarchy:path" for each hierarchy that matches the filter, with commas between.
-	Cgroup(id uint64, filter string) string
-}
-
-// NumberNames is a Names that also names the values of kind decode.Named.
-type NumberNames interface {
-	// Name returns "" for a number that has no name. The mark and the text are those of the value's type.
+	// Name names a value of kind decode.Cgroup, decode.Username or decode.Named, or returns "".
+	// The mark and the text are those of the value's type.
 	Name(mark object.Mark, number uint64, text string) string
-}
-
-// NameOf names a value of kind decode.Cgroup, decode.Username or decode.Named, or returns "".
-func NameOf(names Names, mark object.Mark, number uint64, text string) string {
-	switch mark {
-	case object.MarkUsername:
-		return names.Username(uint32(number))
-	case object.MarkCgroup:
-		return names.Cgroup(number, text)
-	}
-	if numbers, ok := names.(NumberNames); ok {
-		return numbers.Name(mark, number, text)
-	}
-	return ""
 }
 
 // Source is where a stack's frames came from.
@@ -197,7 +174,7 @@ func (s Scope) resolve(v decode.Value) {
 	case decode.Branches:
 		s.Branches(v)
 	case decode.Cgroup, decode.Username, decode.Named:
-		NameOf(s.Names, v.Type.Mark, v.Uint(), v.Type.Text)
+		s.Names.Name(v.Type.Mark, v.Uint(), v.Type.Text)
 	default:
 		s.Symbol(v)
 	}

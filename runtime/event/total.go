@@ -102,7 +102,7 @@ func (a *answers) keep(scope Scope, v decode.Value) {
 	case decode.Ksym, decode.Usym:
 		kept.frame = new(scope.Symbol(v))
 	case decode.Cgroup, decode.Username, decode.Named:
-		if kept.name = NameOf(scope.Names, v.Type.Mark, v.Uint(), v.Type.Text); kept.name == "" && v.Type.Kind == decode.Username {
+		if kept.name = scope.Names.Name(v.Type.Mark, v.Uint(), v.Type.Text); kept.name == "" && v.Type.Kind == decode.Username {
 			kept.name = strconv.FormatUint(v.Uint(), 10)
 		}
 	default:
@@ -138,9 +138,5 @@ func (a *answers) Symbol(_ uint32, address, _ uint64) Frame {
 	}
 	return Frame{Address: address}
 }
-
-func (a *answers) Username(uid uint32) string { return a.at(uint64(uid)).name }
-
-func (a *answers) Cgroup(id uint64, _ string) string { return a.at(id).name }
 
 func (a *answers) Name(_ object.Mark, number uint64, _ string) string { return a.at(number).name }

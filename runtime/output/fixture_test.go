@@ -60,8 +60,9 @@ func (pagedNames) Symbol(_ uint32, address, _ uint64) event.Frame {
 
 func (pagedNames) Branches([]byte) []event.Branch { return nil }
 func (pagedNames) UserSymbol([]byte) event.Frame  { return event.Frame{} }
-func (pagedNames) Username(uint32) string         { return "root" }
-func (pagedNames) Cgroup(uint64, string) string   { return "unified:/" }
+func (pagedNames) Name(mark object.Mark, _ uint64, _ string) string {
+	return map[object.Mark]string{object.MarkUsername: "root", object.MarkCgroup: "unified:/"}[mark]
+}
 
 // datum is a value as a probe would send it. Its size is a multiple of 8.
 type datum struct {

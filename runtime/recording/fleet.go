@@ -146,8 +146,6 @@ func (f *Fleet) Flush(sink event.Sink) error {
 // nodeNames has the methods of whichever table is current.
 type nodeNames struct{ *nameTable }
 
-var _ event.NumberNames = (*nodeNames)(nil)
-
 type memberQueue []*member
 
 func (q memberQueue) Len() int      { return len(q) }

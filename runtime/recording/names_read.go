@@ -136,9 +136,3 @@ func (t *nameTable) Symbol(pid uint32, address, time uint64) event.Frame {
 func (t *nameTable) Name(mark object.Mark, number uint64, text string) string {
 	return t.find(t.name(mark, number, text)).text
 }
-
-func (t *nameTable) Username(uid uint32) string { return t.Name(object.MarkUsername, uint64(uid), "") }
-
-func (t *nameTable) Cgroup(id uint64, filter string) string {
-	return t.Name(object.MarkCgroup, id, filter)
-}

@@ -128,13 +128,7 @@ func (k *nameKeeper) Symbol(pid uint32, address, time uint64) event.Frame {
 }
 
 func (k *nameKeeper) Name(mark object.Mark, number uint64, text string) string {
-	name := event.NameOf(k.live, mark, number, text)
+	name := k.live.Name(mark, number, text)
 	k.keep(k.name(mark, number, text), answer{text: name})
 	return name
-}
-
-func (k *nameKeeper) Username(uid uint32) string { return k.Name(object.MarkUsername, uint64(uid), "") }
-
-func (k *nameKeeper) Cgroup(id uint64, filter string) string {
-	return k.Name(object.MarkCgroup, id, filter)
 }

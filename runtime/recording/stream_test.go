@@ -49,9 +49,8 @@ func (s system) Branches(blob []byte) (branches []event.Branch) {
 func (s system) UserSymbol(blob []byte) event.Frame {
 	return s.Stack(object.MarkUstack, blob).Frames[0]
 }
-func (system) Username(uid uint32) string { return fmt.Sprint("user", uid) }
-func (system) Cgroup(id uint64, filter string) string {
-	return fmt.Sprintf("unified:/%d%s", id, filter)
+func (system) Name(mark object.Mark, number uint64, text string) string {
+	return map[object.Mark]string{object.MarkUsername: fmt.Sprint("user", number), object.MarkCgroup: fmt.Sprintf("unified:/%d%s", number, text)}[mark]
 }
 
 const (

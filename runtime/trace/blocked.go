@@ -17,11 +17,11 @@ import (
 
 // showBlocked tells of the threads that are in a system call already, which no probe will see until it returns.
 func (d *delivery) showBlocked() error {
-	sleepers := unwind.NewSleepers(d.PID)
+	sleepers := unwind.NewSleepers(d.solePID())
 	defer sleepers.Close()
-	for _, thread := range proc.Threads(d.PID) {
+	for _, thread := range proc.Threads(d.solePID()) {
 		read := func(name string) string {
-			text, _ := os.ReadFile(proc.Path(d.PID, fmt.Sprintf("task/%d/%s", thread, name))) // the thread may have ended
+			text, _ := os.ReadFile(proc.Path(d.solePID(), fmt.Sprintf("task/%d/%s", thread, name))) // the thread may have ended
 			return string(text)
 		}
 		// The call's number, six arguments, and two registers.
@@ -56,7 +56,7 @@ func (d *delivery) showBlocked() error {
 func (d *delivery) describeCall(digits string, values []string) string {
 	number, _ := strconv.Atoi(digits)
 	names := probe.SyscallNames()
-	if file, err := elffile.OpenPath(proc.Path(d.PID, "exe")); err == nil {
+	if file, err := elffile.OpenPath(proc.Path(d.solePID(), "exe")); err == nil {
 		defer file.Close()
 		if file.WordSize() == 4 {
 			names = probe.SyscallNames32()

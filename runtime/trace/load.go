@@ -190,7 +190,7 @@ func openNames(s *settings, spec *ebpf.CollectionSpec, target *target, probes *p
 	if schemas.captureUserFunctions() {
 		options.Use, onlyCommand = options.Use|object.UsesUserAddresses, false
 	}
-	if s.Follow || s.PID != 0 || onlyCommand {
+	if s.Follow || s.solePID() != 0 || onlyCommand {
 		options.PID = target.pid
 	}
 	live, err := names.Open(options, containers)

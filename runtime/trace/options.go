@@ -32,11 +32,9 @@ type Options struct {
 
 	// Command is a program and its arguments. It starts once every probe is live, and its exit ends the run.
 	Command []string
-	// PID limits the probes to one process, whose exit ends the run.
-	PID int
-	// PIDs is PID for several processes. The run ends when all have.
+	// PIDs limits the probes to some processes. The run ends when all have exited.
 	PIDs []int
-	// Follow limits the probes to Command or PID, and its descendants.
+	// Follow limits the probes to Command or PIDs, and their descendants.
 	Follow bool
 	// Cgroups, Containers and Pods hold globs that limit the probes, also to what starts later.
 	// Each list that is not empty must be met. A pod is "namespace/name".
@@ -57,7 +55,7 @@ type Options struct {
 	Brief bool
 	// Stacks is where user stacks come from: "auto" (the default), "lbr", "cfi" or "fp".
 	Stacks string
-	// UnwindPIDs are processes whose unwind tables are loaded before the run starts, as those of Command and PID are.
+	// UnwindPIDs are processes whose unwind tables are loaded before the run starts, as those of Command and PIDs are.
 	UnwindPIDs []int
 	// Vmlinux is a kernel image with debug info, and DebugDirs are further places for that of programs.
 	Vmlinux   string
@@ -95,27 +93,33 @@ type Options struct {
 
 // NewFinder returns a finder that looks for programs as the Command, the processes or the containers see them.
 func (o *Options) NewFinder() *find.Finder {
-	options := find.Options{PID: o.PID, DebugDirs: o.DebugDirs, Status: o.Status, TraceableFunctions: o.TraceableFunctions}
+	options := find.Options{PID: o.solePID(), DebugDirs: o.DebugDirs, Status: o.Status, TraceableFunctions: o.TraceableFunctions}
 	if len(o.Command) > 0 {
 		options.Command = o.Command[0]
 	}
-	if pids := slices.Clone(o.PIDs); len(pids) > 0 {
+	if pids := slices.Clone(o.PIDs); len(pids) > 1 {
 		options.Within = func() ([]int, error) { return pids, nil }
-	} else if selector := o.selector(); !selector.IsEmpty() && o.PID == 0 && len(o.Command) == 0 {
+	} else if selector := o.selector(); !selector.IsEmpty() && !o.hasProcesses() && len(o.Command) == 0 {
 		options.Within = func() ([]int, error) { return processesIn(selector) }
 	}
 	return find.New(options)
 }
 
 // hasProcesses reports whether the run is about some that are running already.
-func (o *Options) hasProcesses() bool { return o.PID != 0 || len(o.PIDs) > 0 }
+func (o *Options) hasProcesses() bool { return len(o.PIDs) > 0 }
+
+// solePID returns the run's process if it has just one, and otherwise 0.
+func (o *Options) solePID() int {
+	if len(o.PIDs) != 1 {
+		return 0
+	}
+	return o.PIDs[0]
+}
 
 func (o *Options) check(manifest *object.Manifest) error {
 	switch {
 	case len(o.Command) > 0 && o.hasProcesses():
 		return errors.New("a run takes a command (-c) or a process (-p), not both")
-	case o.PID != 0 && len(o.PIDs) > 0:
-		return errors.New("a run takes PID or PIDs, not both")
 	case o.Trials != "" && (o.Trials != probe.Test && o.Trials != probe.Bench || o.Tried == nil):
 		return errors.New("a run's Trials are test or bench, and need Tried")
 	case o.Interval < 0:

@@ -64,9 +64,6 @@ func findProbes(s *settings, childPID int) (*probes, error) {
 		PIDs: s.PIDs, Child: childPID, Follow: s.Follow, InCgroups: !s.selector().IsEmpty(),
 		Warn: s.warn, Log: s.Log, Progress: s.Progress, Status: s.Status, Trials: s.Trials,
 	}
-	if s.PID != 0 {
-		options.PIDs = []int{s.PID}
-	}
 	if len(s.Command) > 0 {
 		options.Command = s.Command[0]
 	}

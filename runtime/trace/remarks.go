@@ -44,8 +44,8 @@ func (d *delivery) whyEmpty() *event.Message {
 		note.Text += ": " + someOf(silent) + " never fired"
 	}
 	var family int
-	if d.PID != 0 && !d.Follow && proc.VisitDescendants(d.PID, func(int) { family++ }) == nil && family > 0 {
-		note.Hint = fmt.Sprintf("process %d has children, which may do the work: add --follow", d.PID)
+	if d.solePID() != 0 && !d.Follow && proc.VisitDescendants(d.solePID(), func(int) { family++ }) == nil && family > 0 {
+		note.Hint = fmt.Sprintf("process %d has children, which may do the work: add --follow", d.solePID())
 	} else if len(silent) == 0 {
 		return nil
 	}

@@ -128,7 +128,7 @@ func (d *delivery) announce(probes int) error {
 	if err := d.sink.Write(&event.Attached{Probes: probes}); err != nil {
 		return err
 	}
-	if d.config.ShowBlocked && d.PID != 0 {
+	if d.config.ShowBlocked && d.solePID() != 0 {
 		if err := d.showBlocked(); err != nil {
 			return err
 		}

@@ -143,8 +143,5 @@ func expectedCode(s *settings, sites []*runSite) (files []string, pids []int) {
 			programs = append(programs, site.Target)
 		}
 	}
-	if pids = slices.Concat(s.UnwindPIDs, s.PIDs); s.PID != 0 {
-		pids = append(pids, s.PID)
-	}
-	return s.Finder.WithLibraries(programs), pids
+	return s.Finder.WithLibraries(programs), slices.Concat(s.UnwindPIDs, s.PIDs)
 }

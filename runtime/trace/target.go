@@ -35,13 +35,13 @@ func startTarget(options *Options, opened *closers) (*target, error) {
 		}
 		opened.add(command)
 		return &target{pid: command.PID, exited: command.Exited(), child: command}, nil
-	case options.PID != 0:
-		watcher, err := child.Watch(options.PID)
+	case options.solePID() != 0:
+		watcher, err := child.Watch(options.solePID())
 		if err != nil {
 			return nil, err
 		}
 		opened.add(watcher)
-		return &target{pid: options.PID, exited: watcher.Exited()}, nil
+		return &target{pid: options.solePID(), exited: watcher.Exited()}, nil
 	case len(options.PIDs) > 0:
 		return watchSeveral(options.PIDs, opened)
 	}

@@ -29,7 +29,7 @@ func call(divisor int) { _, _ = unix.Getsid(5000000 + divisor) }
 
 func load(t *testing.T, obj *object.Object) *trace.Tracer {
 	t.Helper()
-	tracer, err := trace.Load(t.Context(), obj, trace.Options{PID: os.Getpid()})
+	tracer, err := trace.Load(t.Context(), obj, trace.Options{PIDs: []int{os.Getpid()}})
 	if err != nil {
 		t.Fatal(err)
 	}

@@ -2,7 +2,8 @@
 //
 // Every scalar is a u64 in the C, extended by its sign. Anything else lives in
 // the program's frame, which is on the BPF stack if it is tiny and in a scratch
-// map otherwise, so that no script meets the 512-byte limit.
+// map otherwise. That leaves the stack's 512 bytes to clang's spills and to the
+// callbacks of nested loops, which can still fill them.
 package cgen
 
 import (

@@ -33,16 +33,10 @@ func Open(options stack.Options, containers *container.Tracker) (_ *Live, err er
 	return l, nil
 }
 
-// Name implements event.NumberNames.
+// Name implements event.Names.
 func (l *Live) Name(mark object.Mark, number uint64, text string) string {
 	return l.system.Name(string(mark), number, text)
 }
-
-// Username implements event.Names.
-func (l *Live) Username(uid uint32) string { return l.Name(object.MarkUsername, uint64(uid), "") }
-
-// Cgroup implements event.Names.
-func (l *Live) Cgroup(id uint64, filter string) string { return l.Name(object.MarkCgroup, id, filter) }
 
 // Warn queues a warning, since a lookup comes in the middle of a line of output.
 func (l *Live) Warn(text string) { l.queue(event.Warning, text) }
@@ -62,7 +56,4 @@ func (l *Live) TakeMessages() []*event.Message {
 	return messages
 }
 
-var _ interface {
-	event.Names
-	event.NumberNames
-} = (*Live)(nil)
+var _ event.Names = (*Live)(nil)

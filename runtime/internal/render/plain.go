@@ -8,7 +8,6 @@ import (
 	"time"
 
 	"github.com/ktrace/ktrace/btf/decode"
-	"github.com/ktrace/ktrace/runtime/event"
 )
 
 const (
@@ -119,7 +118,7 @@ func (p *Printer) appendNamed(dst []byte, v decode.Value) []byte {
 	case decode.Time:
 		return appendStrftime(dst, t.Text, p.moment(v))
 	case decode.Cgroup, decode.Username, decode.Named:
-		if name := event.NameOf(p.Names, t.Mark, v.Uint(), t.Text); name != "" || t.Kind != decode.Username {
+		if name := p.Names.Name(t.Mark, v.Uint(), t.Text); name != "" || t.Kind != decode.Username {
 			return appendTraced(p, dst, name)
 		}
 	case decode.Void:
