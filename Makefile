@@ -10,7 +10,7 @@ LINTER ?= bin/golangci-lint-$(LINTER_VERSION)
 DURATIONS := bin/guest-durations.txt
 SUDO := $(if $(filter 0,$(shell id -u)),,sudo)
 
-.PHONY: all bin/ktrace demo setup test test-everywhere test-short lint generate bench sweep harmless debuggers programs pythons kubernetes compare-vmlinux dist clean help
+.PHONY: all bin/ktrace demo setup test test-everywhere unit test-short lint generate bench sweep harmless debuggers programs pythons kubernetes compare-vmlinux dist clean help
 
 all: bin/ktrace ## build bin/ktrace, a static executable
 
@@ -29,6 +29,9 @@ test: setup ## run every test, in the QEMU guests too
 
 test-everywhere: ## run each test that any guest can run in all of them
 	KTRACE_EVERYWHERE=1 $(MAKE) test
+
+unit: ## run the packages' own tests, which need no root, no network and no guest
+	go test -short $(TESTFLAGS) $$(go list ./... | grep -v '/ktrace/test$$')
 
 test-short: setup ## run the tests that need no guest
 	go test -count=1 -short $(TESTFLAGS) ./...
@@ -65,7 +68,7 @@ sweep: setup ## put out(args) on every tracepoint and 500 functions of the 6.12 
 
 harmless: ## hold the decoder to objdump on all of this machine's files, and probe every function of nine real programs
 	@scripts/setup ci
-	KTRACE_SWEEP_ROOTS="$${ROOTS:-/usr}" go test -count=1 -v -timeout 0 ./internal/flow -run TestAgreesWithObjdump
+	KTRACE_SWEEP_ROOTS="$${ROOTS:-/usr}" go test -count=1 -v -timeout 0 ./internal/binary/flow -run TestAgreesWithObjdump
 	KTRACE_SWEEP=1 go test -count=1 -v -timeout 60m ./test -run TestEveryFunction
 
 debuggers: ## hold values in real programs to gdb's and Delve's, and system calls to strace's

@@ -13,8 +13,8 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/ktrace/ktrace/internal/elffile"
-	"github.com/ktrace/ktrace/internal/flow"
+	"github.com/ktrace/ktrace/internal/binary/elffile"
+	"github.com/ktrace/ktrace/internal/binary/flow"
 )
 
 // A realProgram is a shell command in which $run stands for a private copy of a program.

@@ -26,9 +26,6 @@ func TestImportRules(t *testing.T) {
 		if packages[0] == "./runtime" || packages[0] == "./btf" {
 			t.Errorf("%s has Go files, and its name clashes with an import", packages[0])
 		}
-		if packages[0] == "./internal/cctest" { // only tests import it
-			continue
-		}
 		from := topFolder(packages[0])
 		checked[from] = true
 		for _, dependency := range packages[1:] {

@@ -82,14 +82,14 @@ func (d *drawing) block(statements, loops int) string {
 }
 
 func (d *drawing) statement(loops int) string {
-	const mostNested, mostStatements = 4, 40
+	const maxNested, maxStatements = 4, 40
 	d.names++
 	name, inner := d.names, 1+d.IntN(2)
 	switch kind := d.IntN(10); {
-	case d.names > mostStatements || kind >= 5:
+	case d.names > maxStatements || kind >= 5:
 	case kind == 0:
 		return fmt.Sprintf("if (%s) { %s } else { %s }", d.number(), d.block(inner, loops), d.block(1, loops))
-	case loops < mostNested:
+	case loops < maxNested:
 		head := d.one("for ($i%d : 0..cpu)", "for ($i%d : 0..3)", "for ($pair%d : @number)", "for ($pair%d : @text)", "while ($n > %d)")
 		return fmt.Sprintf(head+" { %s }", name, d.block(inner, loops+1))
 	}

@@ -4,7 +4,6 @@
 // generated code is built on.
 //
 // Other programs need only Error and Clang; the rest serves package lang.
-// All that a release has exported stays.
 package cc
 
 import (

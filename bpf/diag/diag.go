@@ -3,7 +3,6 @@
 // type error.
 //
 // Other programs meet List and Message, as the errors and warnings of lang and trace.
-// All that a release has exported stays.
 package diag
 
 import (

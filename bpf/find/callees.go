@@ -6,19 +6,19 @@ import (
 	"strings"
 
 	"github.com/ktrace/ktrace/bpf/probe"
-	"github.com/ktrace/ktrace/internal/elffile"
-	"github.com/ktrace/ktrace/internal/instructions"
+	"github.com/ktrace/ktrace/internal/binary/elffile"
+	"github.com/ktrace/ktrace/internal/binary/instructions"
 )
 
-// MostCallees bounds a search, since each function takes time to attach.
-const MostCallees = 600
+// MaxCallees bounds a search, since each function takes time to attach.
+const MaxCallees = 600
 
 // Callees is the functions that some others reach by direct calls.
 type Callees struct {
 	// Patterns names each, and the roots, without a kind of probe.
 	Patterns []string
 	// Indirect lists those that also call through a pointer. Avoided lists the callees that are left out as unsafe or as
-	// not probeable, and Beyond those that lie past the levels or past MostCallees.
+	// not probeable, and Beyond those that lie past the levels or past MaxCallees.
 	Indirect, Avoided, Beyond []string
 }
 
@@ -71,7 +71,7 @@ func (f *Finder) Callees(roots []string, levels int) (found Callees, err error) 
 					delete(seen, target)
 				case pattern == "":
 					found.Avoided = append(found.Avoided, symbol.Name)
-				case depth >= levels || len(found.Patterns) >= MostCallees:
+				case depth >= levels || len(found.Patterns) >= MaxCallees:
 					found.Beyond = append(found.Beyond, symbol.Name)
 				default:
 					found.Patterns, next = append(found.Patterns, pattern), append(next, target)

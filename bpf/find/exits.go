@@ -5,7 +5,7 @@ import (
 	"slices"
 
 	"github.com/ktrace/ktrace/bpf/probe"
-	"github.com/ktrace/ktrace/internal/elffile"
+	"github.com/ktrace/ktrace/internal/binary/elffile"
 )
 
 // The kernel's uretprobe replaces the return address. That ends a program that then unwinds, moves or switches its

@@ -3,7 +3,6 @@
 // works as far as it can without root, and remembers what it has read.
 //
 // Other programs need New and Options, to share a Finder between lang and trace, and List.
-// All that a release has exported stays.
 package find
 
 import (
@@ -14,7 +13,7 @@ import (
 	"github.com/ktrace/ktrace/bpf/diag"
 	"github.com/ktrace/ktrace/bpf/probe"
 	"github.com/ktrace/ktrace/btf/ktypes"
-	"github.com/ktrace/ktrace/internal/debuginfod"
+	"github.com/ktrace/ktrace/internal/binary/debuginfod"
 )
 
 // Options says which process a script is about, if any.

@@ -4,8 +4,8 @@ import (
 	"sort"
 
 	"github.com/ktrace/ktrace/bpf/probe"
-	"github.com/ktrace/ktrace/internal/cfi"
-	"github.com/ktrace/ktrace/internal/location"
+	"github.com/ktrace/ktrace/internal/binary/cfi"
+	"github.com/ktrace/ktrace/internal/binary/location"
 )
 
 // frameTable says for each instruction of a program where its function's frame is.

@@ -10,7 +10,7 @@ import (
 
 	"github.com/ktrace/ktrace/bpf/probe"
 	"github.com/ktrace/ktrace/btf/ktypes"
-	"github.com/ktrace/ktrace/internal/kallsyms"
+	"github.com/ktrace/ktrace/internal/system/kallsyms"
 )
 
 func (f *Finder) kernelFunctions(p probe.Pattern) (match, error) {

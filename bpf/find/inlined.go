@@ -9,8 +9,8 @@ import (
 
 	"github.com/ktrace/ktrace/bpf/probe"
 	"github.com/ktrace/ktrace/btf/utypes"
+	"github.com/ktrace/ktrace/internal/binary/elffile"
 	"github.com/ktrace/ktrace/internal/cache"
-	"github.com/ktrace/ktrace/internal/elffile"
 )
 
 // inlinedIn says how often a function is inlined, and in which units.

@@ -9,7 +9,7 @@ import (
 
 	"github.com/ktrace/ktrace/bpf/diag"
 	"github.com/ktrace/ktrace/btf/ktypes"
-	"github.com/ktrace/ktrace/internal/kallsyms"
+	"github.com/ktrace/ktrace/internal/system/kallsyms"
 )
 
 // A function is a kernel function's name and home.

@@ -6,8 +6,8 @@ import (
 	"fmt"
 	"slices"
 
-	"github.com/ktrace/ktrace/internal/elffile"
-	"github.com/ktrace/ktrace/internal/instructions"
+	"github.com/ktrace/ktrace/internal/binary/elffile"
+	"github.com/ktrace/ktrace/internal/binary/instructions"
 	"github.com/ktrace/ktrace/internal/lazy"
 )
 

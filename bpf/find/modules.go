@@ -20,7 +20,7 @@ import (
 
 	"github.com/ktrace/ktrace/bpf/probe"
 	"github.com/ktrace/ktrace/btf/ktypes"
-	"github.com/ktrace/ktrace/internal/machine"
+	"github.com/ktrace/ktrace/internal/system/machine"
 )
 
 func isLoaded(module string) bool {

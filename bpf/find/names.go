@@ -8,7 +8,7 @@ import (
 	"github.com/ianlancetaylor/demangle"
 
 	"github.com/ktrace/ktrace/bpf/probe"
-	"github.com/ktrace/ktrace/internal/elffile"
+	"github.com/ktrace/ktrace/internal/binary/elffile"
 	"github.com/ktrace/ktrace/internal/lazy"
 )
 

@@ -8,7 +8,7 @@ import (
 	"github.com/ktrace/ktrace/bpf/probe"
 	"github.com/ktrace/ktrace/btf/ktypes"
 	"github.com/ktrace/ktrace/internal/cache"
-	"github.com/ktrace/ktrace/internal/machine"
+	"github.com/ktrace/ktrace/internal/system/machine"
 )
 
 // Static functions can share a name. From pahole 1.25 on, BTF describes such a name only if they all have one

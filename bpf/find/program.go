@@ -16,10 +16,10 @@ import (
 
 	"github.com/ktrace/ktrace/bpf/probe"
 	"github.com/ktrace/ktrace/btf/utypes"
-	"github.com/ktrace/ktrace/internal/elffile"
-	"github.com/ktrace/ktrace/internal/flow"
-	"github.com/ktrace/ktrace/internal/location"
-	"github.com/ktrace/ktrace/internal/proc"
+	"github.com/ktrace/ktrace/internal/binary/elffile"
+	"github.com/ktrace/ktrace/internal/binary/flow"
+	"github.com/ktrace/ktrace/internal/binary/location"
+	"github.com/ktrace/ktrace/internal/system/proc"
 )
 
 // A program is a file that user probes are set in. It stays open until it is collected.

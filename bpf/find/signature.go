@@ -11,10 +11,10 @@ import (
 
 	"github.com/ktrace/ktrace/bpf/probe"
 	"github.com/ktrace/ktrace/btf/utypes"
-	"github.com/ktrace/ktrace/internal/elffile"
+	"github.com/ktrace/ktrace/internal/binary/elffile"
+	"github.com/ktrace/ktrace/internal/binary/location"
+	"github.com/ktrace/ktrace/internal/binary/prologue"
 	"github.com/ktrace/ktrace/internal/lazy"
-	"github.com/ktrace/ktrace/internal/location"
-	"github.com/ktrace/ktrace/internal/prologue"
 )
 
 // A value is taken from where the DWARF says that it is. At a function's entry that often names a slot

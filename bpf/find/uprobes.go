@@ -10,8 +10,8 @@ import (
 	"strings"
 
 	"github.com/ktrace/ktrace/bpf/probe"
-	"github.com/ktrace/ktrace/internal/elffile"
-	"github.com/ktrace/ktrace/internal/flow"
+	"github.com/ktrace/ktrace/internal/binary/elffile"
+	"github.com/ktrace/ktrace/internal/binary/flow"
 )
 
 func (g *program) functions(p probe.Pattern, shown string) (found match, err error) {

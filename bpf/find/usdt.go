@@ -8,9 +8,9 @@ import (
 	"github.com/cilium/ebpf/btf"
 
 	"github.com/ktrace/ktrace/bpf/probe"
-	"github.com/ktrace/ktrace/internal/elffile"
-	"github.com/ktrace/ktrace/internal/instructions"
-	"github.com/ktrace/ktrace/internal/location"
+	"github.com/ktrace/ktrace/internal/binary/elffile"
+	"github.com/ktrace/ktrace/internal/binary/instructions"
+	"github.com/ktrace/ktrace/internal/binary/location"
 )
 
 func (g *program) markers(p probe.Pattern, shown string) (found match, err error) {

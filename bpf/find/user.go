@@ -10,7 +10,7 @@ import (
 
 	"github.com/ktrace/ktrace/bpf/probe"
 	"github.com/ktrace/ktrace/btf/ktypes"
-	"github.com/ktrace/ktrace/internal/elffile"
+	"github.com/ktrace/ktrace/internal/binary/elffile"
 )
 
 // mergedIntoLibc lists the libraries that glibc 2.34 left empty. Scripts still name them.

@@ -62,7 +62,7 @@ func TestUserFunctions(t *testing.T) {
 			"uprobe:P:shapes::area": `uprobe:P:"shapes::area(int)"|int side|` +
 				`uprobe:P:"shapes::area(point const&)"|const struct point * corner`,
 			`uprobe:P:cpp:"shapes::area(int)"`: `uprobe:P:cpp:"shapes::area(int)"|int side`,
-			"uretprobe:P:_ZN6shapes4copy*":     "uretprobe:P:_ZN6shapes4copyE5owneri|struct owner * from|int shift",
+			"uretprobe:P:_ZN6shapes4copy*":     "uretprobe:P:_ZN6shapes4copyE5owneri|struct owner * from|int shift|struct owner retval",
 			"usdt:P":                           "usdt:P:shapes:step|uint64 arg0|int32 arg1",
 			"uprobe:P:wlak":                    `P has no function "wlak"|did you mean "walk"?`,
 			"uprobe:P@shapes.cc:2":             "no statement of P starts at that place in shapes.cc|",

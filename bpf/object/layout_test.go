@@ -6,8 +6,8 @@ import (
 	"testing"
 
 	"github.com/ktrace/ktrace/bpf/cc"
+	"github.com/ktrace/ktrace/bpf/cctest"
 	"github.com/ktrace/ktrace/bpf/probe"
-	"github.com/ktrace/ktrace/internal/cctest"
 )
 
 var headers = []string{"records.h", "args_area.h", "follow.h", "helpers.h", "scratch.h", "digest.h", "stack_user.h", "stack_kernel.h"}
@@ -30,7 +30,7 @@ func TestLayoutsAgreeWithC(t *testing.T) {
 		cctest.Offset("kt_area", "stack"): probe.AreaStackStart, "sizeof(struct kt_area)": probe.AreaSize,
 
 		"KT_KERNEL_HEADER": KernelStackHeader, "KT_USER_HEADER": UserStackHeader, "KT_EXACT": StackExact, "1ULL << KT_GUESSED_BIT": StackGuessed,
-		"KT_IN_SWITCH": ContextSwitch, "KT_AT_EXIT": ContextAtExit, "1ULL << KT_END_BIT": 1 << 56, "KT_MOST_BRANCHES": MostBranches,
+		"KT_IN_SWITCH": ContextSwitch, "KT_AT_EXIT": ContextAtExit, "1ULL << KT_END_BIT": 1 << 56, "KT_MAX_BRANCHES": MaxBranches,
 		"KT_KERNEL_HEADER + KT_OWN_FRAMES": uint64(StackWords(MarkKstack, 0)), "(u32)KT_NO_MEMBER": NoOffset,
 		"KT_END_UNTOLD": uint64(EndUntold), "KT_END_OUTERMOST": uint64(EndOutermost), "KT_END_LIMIT": uint64(EndLimit), "KT_END_NO_RULE": uint64(EndNoRule),
 		"KT_END_NOT_CODE": uint64(EndNotCode), "KT_END_UNREADABLE": uint64(EndUnreadable), "KT_END_TICKET": uint64(EndTicket),

@@ -2,7 +2,6 @@
 // runtime: a BPF ELF file with a manifest in a section of its own.
 //
 // Other programs need Load, Object and the Manifest; the names and layouts serve lang and trace.
-// All that a release has exported stays.
 package object
 
 import (

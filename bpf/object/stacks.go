@@ -34,8 +34,8 @@ const (
 	// DefaultFrames is the limit of a stack for which the script gives none.
 	DefaultFrames = 127
 
-	// MostBranches is the depth of the deepest LBR.
-	MostBranches = 32
+	// MaxBranches is the depth of the deepest LBR.
+	MaxBranches = 32
 )
 
 // ContextRaw is the Context flag of a program that runs as a raw tracepoint,
@@ -98,15 +98,15 @@ const (
 func StackWords(mark Mark, frames int) int {
 	const (
 		terminator = 1
-		ownFrames  = 8                // KT_OWN_FRAMES
-		snapshot   = 3 * MostBranches // as the kernel writes it
+		ownFrames  = 8               // KT_OWN_FRAMES
+		snapshot   = 3 * MaxBranches // as the kernel writes it
 		ticket     = 1
 	)
 	switch mark {
 	case MarkKstack:
 		return KernelStackHeader + frames + ownFrames
 	case MarkUstack:
-		return UserStackHeader + 2*MostBranches + max(frames, MostBranches) + ticket + terminator
+		return UserStackHeader + 2*MaxBranches + max(frames, MaxBranches) + ticket + terminator
 	case MarkBranches:
 		return KernelStackHeader + snapshot
 	case MarkUsym:

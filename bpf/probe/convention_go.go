@@ -5,7 +5,7 @@ import (
 
 	"github.com/cilium/ebpf/btf"
 
-	"github.com/ktrace/ktrace/internal/location"
+	"github.com/ktrace/ktrace/internal/binary/location"
 )
 
 // LocateGo gives a Go function's parameters their locations at its entry, and its results theirs at its return instructions.

@@ -6,8 +6,8 @@ import (
 
 	"github.com/cilium/ebpf/btf"
 
+	"github.com/ktrace/ktrace/internal/binary/location"
 	"github.com/ktrace/ktrace/internal/hidden"
-	"github.com/ktrace/ktrace/internal/location"
 )
 
 // RustResult returns where a struct or an enum is at a return. rustc returns two scalars in two registers, anything else

@@ -2,7 +2,6 @@
 // kinds, patterns as scripts write them, and the sites that patterns match.
 //
 // Other programs meet Kind and its Traits in an event's schema; the rest serves lang and trace.
-// All that a release has exported stays.
 package probe
 
 import (
@@ -79,7 +78,7 @@ var timerForms = []string{"hz:", "ms:", "s:", "us:"}
 
 const timerUsage = ":1s, :ms:100 or :hz:99"
 
-// kinds is the table. Beside its row, a kind needs a search in bpf/find and a mechanism in runtime/internal/attach.
+// kinds is the table. Beside its row, a kind needs a search in bpf/find and a mechanism in runtime/internal/kernel/attach.
 var kinds = map[Kind]Traits{
 	Begin: {Aliases: []string{"BEGIN"}, parse: parseBare},
 	End:   {Aliases: []string{"END"}, parse: parseBare},

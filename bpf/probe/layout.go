@@ -6,7 +6,7 @@ import (
 
 	"github.com/cilium/ebpf/btf"
 
-	"github.com/ktrace/ktrace/internal/location"
+	"github.com/ktrace/ktrace/internal/binary/location"
 )
 
 // A Layout puts values whose locations are known into an area.

@@ -15,7 +15,7 @@ import (
 
 	"github.com/ktrace/ktrace/bpf/object"
 	"github.com/ktrace/ktrace/bpf/probe"
-	"github.com/ktrace/ktrace/internal/location"
+	"github.com/ktrace/ktrace/internal/binary/location"
 )
 
 // MaxDepth is the most levels of pointers that a plan follows.

@@ -17,11 +17,11 @@ const GoDuration = "time.Duration"
 
 // Limits on what is read of a program's containers. docs/output.md states them.
 const (
-	mostItems = 16
+	maxItems = 16
 	// deepestPeek is how many containers may lie in one another.
 	deepestPeek = 3
 	// An interface that is not itself a value of the record shows only its likeliest types' values.
-	mostInnerVariants = 6
+	maxInnerVariants = 6
 )
 
 // inner returns the context of what a container holds.
@@ -97,7 +97,7 @@ func (b *Binder) itemsPeek(label string, element btf.Type, c context, ops ...Op)
 	if size == 0 || size > maxRead || c.nested >= deepestPeek {
 		return nil, nil
 	}
-	most := min(mostItems>>c.nested, maxRead/size)
+	most := min(maxItems>>c.nested, maxRead/size)
 	if size == 1 {
 		most *= 4
 	}
@@ -111,8 +111,8 @@ func (b *Binder) itemsPeek(label string, element btf.Type, c context, ops ...Op)
 }
 
 func (b *Binder) enumPeeks(variants []hidden.Variant, c context) (peeks []btf.Member, err error) {
-	const mostVariants = 64
-	for _, v := range variants[:min(len(variants), mostVariants)] {
+	const maxVariants = 64
+	for _, v := range variants[:min(len(variants), maxVariants)] {
 		bits := uint64(1)<<(8*v.Width) - 1
 		ops := []Op{count(v.Offset, int(v.Width))}
 		for _, other := range variants {
@@ -142,7 +142,7 @@ func (b *Binder) interfacePeeks(t *btf.Struct, variants []hidden.Variant, c cont
 	hash := []Op{load(0), {Code: opCount, Width: 4, Size: 1, Other: hashOffset}}
 	for i, v := range variants {
 		names.Values = append(names.Values, btf.EnumValue{Name: v.Name, Value: v.Tag})
-		if size, _ := btf.Sizeof(v.Type); size == 0 || (c.followed || c.nested > 0) && i >= mostInnerVariants {
+		if size, _ := btf.Sizeof(v.Type); size == 0 || (c.followed || c.nested > 0) && i >= maxInnerVariants {
 			continue
 		}
 		// The second word is the value if that is one pointer, and otherwise leads to it.

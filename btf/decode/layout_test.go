@@ -3,7 +3,7 @@ package decode
 import (
 	"testing"
 
-	"github.com/ktrace/ktrace/internal/cctest"
+	"github.com/ktrace/ktrace/bpf/cctest"
 )
 
 func TestLayoutsAgreeWithC(t *testing.T) {

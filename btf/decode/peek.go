@@ -63,11 +63,11 @@ func when(code opCode, value uint64) Op {
 	return Op{Code: code, Size: uint32(value), Other: int32(value >> 32)}
 }
 
-const mostPeeks = 1 << 10
+const maxPeeks = 1 << 10
 
 func (p *planner) addPeek(t *Type, member *btf.Typedef) (err error) {
 	words := strings.SplitN(member.Name, " ", 4)
-	if len(words) < 4 || len(t.peeks) >= mostPeeks {
+	if len(words) < 4 || len(t.peeks) >= maxPeeks {
 		return errors.New("a struct's peeks are damaged")
 	}
 	added := peek{role: role(words[1]), label: words[3]}
@@ -96,10 +96,10 @@ func (p *planner) addPeek(t *Type, member *btf.Typedef) (err error) {
 // numberPeeks gives tags that differ from those of a struct at the start of this one.
 func (t *Type) numberPeeks() {
 	if len(t.peeks) > 0 {
-		t.peekLevel = min(t.peekLevel+1, math.MaxUint16/mostPeeks)
+		t.peekLevel = min(t.peekLevel+1, math.MaxUint16/maxPeeks)
 	}
 	for i := range t.peeks {
-		t.peeks[i].tag = t.peekLevel*mostPeeks + uint16(i)
+		t.peeks[i].tag = t.peekLevel*maxPeeks + uint16(i)
 	}
 }
 

@@ -6,8 +6,8 @@ import (
 	"github.com/cilium/ebpf/btf"
 )
 
-// mostBuffers is how many of a call's iovecs are shown.
-const mostBuffers = 4
+// maxBuffers is how many of a call's iovecs are shown.
+const maxBuffers = 4
 
 // received returns the peeks of what a call has scattered over buffers, or has listed of a directory. guard leaves them out if it has failed.
 func (s syscallArguments) received(member btf.Member, result uint32, guard []Op) (peeks []btf.Member) {
@@ -24,7 +24,7 @@ func (s syscallArguments) received(member btf.Member, result uint32, guard []Op)
 	default:
 		return nil
 	}
-	for at := uint32(0); at < mostBuffers*iovecSize; at += iovecSize {
+	for at := uint32(0); at < maxBuffers*iovecSize; at += iovecSize {
 		buffer := []Op{{Code: opLeast, Other: int32(at + lengthField)}, load(at), s.text(0)}
 		peeks = append(peeks, peekMember(roleBuffer, member.Name, &btf.Void{}, slices.Concat(toVector, buffer)...))
 		toVector = append(toVector, Op{Code: opLess, Other: int32(at + lengthField)})

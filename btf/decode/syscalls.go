@@ -153,9 +153,9 @@ func (s syscallArguments) filled(member btf.Member, result uint32) ([]btf.Member
 	case is("epoll_wait epoll_pwait epoll_pwait2", "events"):
 		size, _ := btf.Sizeof(pointer.Target)
 		bound, err := s.bind(pointer.Target, inner)
-		all := read(0, mostItems*size)
+		all := read(0, maxItems*size)
 		all.Offset = uint16(size)
-		return []btf.Member{peek(arrayOf(bound, mostItems), count(result, 8), load(at), all)}, err
+		return []btf.Member{peek(arrayOf(bound, maxItems), count(result, 8), load(at), all)}, err
 	case !isUnfilled(s.name, member.Name) || hasWord(neverWhole, s.name):
 		return nil, nil
 	}

@@ -9,8 +9,8 @@ import (
 	"github.com/ktrace/ktrace/bpf/object"
 )
 
-// mostTelling is more members than fit in a line, since many are zero.
-const mostTelling = 16
+// maxTelling is more members than fit in a line, since many are zero.
+const maxTelling = 16
 
 // tellingMembers picks, among bound members, those that say most of their struct, the best first. It takes apart
 // the anonymous ones, and leaves out locks, lists, padding and a union's other aliases.
@@ -20,7 +20,7 @@ func tellingMembers(members []btf.Member, weight int) (telling []btf.Member) {
 	}
 	telling = slices.DeleteFunc(flattened(members, 0), func(m btf.Member) bool { return rank(m) < 0 })
 	slices.SortStableFunc(telling, func(a, b btf.Member) int { return rank(a) - rank(b) })
-	return telling[:min(len(telling), mostTelling)]
+	return telling[:min(len(telling), maxTelling)]
 }
 
 func flattened(members []btf.Member, offset btf.Bits) (flat []btf.Member) {

@@ -10,7 +10,6 @@
 // record cannot disagree.
 //
 // Other programs need Value, Type and Kind, to read an event; binding and capture serve trace.
-// All that a release has exported stays.
 package decode
 
 import (

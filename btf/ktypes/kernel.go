@@ -6,7 +6,6 @@
 // decoded from them when it is asked for. A test holds the result to the library's.
 //
 // Other programs meet Kernel through a Finder; the rest serves lang and trace.
-// All that a release has exported stays.
 package ktypes
 
 import (

@@ -13,8 +13,8 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/ktrace/ktrace/bpf/probe"
-	"github.com/ktrace/ktrace/internal/machine"
 	"github.com/ktrace/ktrace/internal/printfmt"
+	"github.com/ktrace/ktrace/internal/system/machine"
 )
 
 const tracefsHome = "/sys/kernel/tracing"

@@ -10,8 +10,8 @@ import (
 
 	"github.com/cilium/ebpf/btf"
 
+	"github.com/ktrace/ktrace/internal/binary/location"
 	"github.com/ktrace/ktrace/internal/hidden"
-	"github.com/ktrace/ktrace/internal/location"
 )
 
 // deepest bounds how types may nest, in case they form a loop.

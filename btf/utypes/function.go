@@ -8,8 +8,8 @@ import (
 
 	"github.com/cilium/ebpf/btf"
 
+	"github.com/ktrace/ktrace/internal/binary/location"
 	"github.com/ktrace/ktrace/internal/hidden"
-	"github.com/ktrace/ktrace/internal/location"
 )
 
 // Values of DW_AT_language and DW_AT_calling_convention.

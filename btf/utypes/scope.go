@@ -10,8 +10,8 @@ import (
 
 	"github.com/cilium/ebpf/btf"
 
-	"github.com/ktrace/ktrace/internal/location"
-	"github.com/ktrace/ktrace/internal/prologue"
+	"github.com/ktrace/ktrace/internal/binary/location"
+	"github.com/ktrace/ktrace/internal/binary/prologue"
 )
 
 // Point is an instruction, and what a probe there is about.

@@ -8,8 +8,8 @@ import (
 	"slices"
 	"sort"
 
-	"github.com/ktrace/ktrace/internal/elffile"
-	"github.com/ktrace/ktrace/internal/location"
+	"github.com/ktrace/ktrace/internal/binary/elffile"
+	"github.com/ktrace/ktrace/internal/binary/location"
 )
 
 // The attributes of split DWARF before version 5.

@@ -5,7 +5,6 @@
 // reference becomes a pointer. What BTF cannot say becomes bytes, or void behind a pointer.
 //
 // It serves lang and trace, and is not meant for other programs.
-// All that a release has exported stays.
 package utypes
 
 import (

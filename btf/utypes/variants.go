@@ -76,7 +76,7 @@ type GoRuntime struct {
 
 // dynamicTypes states what an interface may hold, the likeliest first. Of the rest only the names are kept.
 func (p *Program) dynamicTypes(name string) (members []btf.Member) {
-	const hashOffset, mostNames, mostTypes = 16, 256, 24
+	const hashOffset, maxNames, maxTypes = 16, 256, 24
 	if name == "" || p.source.Go == nil || p.narrow {
 		return nil
 	}
@@ -93,7 +93,7 @@ func (p *Program) dynamicTypes(name string) (members []btf.Member) {
 		names = slices.Collect(maps.Keys(p.goTypes))
 	}
 	slices.SortFunc(names, func(a, b string) int { return cmp.Or(unlikeliness(a)-unlikeliness(b), strings.Compare(a, b)) })
-	for _, name := range names[:min(len(names), mostNames)] {
+	for _, name := range names[:min(len(names), maxNames)] {
 		entry := p.goTypes[name]
 		if entry == nil {
 			continue
@@ -107,7 +107,7 @@ func (p *Program) dynamicTypes(name string) (members []btf.Member) {
 			continue
 		}
 		variant := hidden.Variant{Name: name, Type: &btf.Void{}, Tag: uint64(binary.LittleEndian.Uint32(hash))}
-		if len(members) < mostTypes {
+		if len(members) < maxTypes {
 			variant.Type = p.convert(entry.Offset, 0)
 		}
 		members = append(members, variant.Member())

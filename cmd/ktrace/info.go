@@ -11,7 +11,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/ktrace/ktrace/bpf/cc"
-	"github.com/ktrace/ktrace/internal/machine"
+	"github.com/ktrace/ktrace/internal/system/machine"
 	"github.com/ktrace/ktrace/runtime/trace"
 )
 

@@ -7,8 +7,8 @@ import (
 	"strings"
 	"time"
 
-	"github.com/ktrace/ktrace/internal/container"
-	"github.com/ktrace/ktrace/internal/proc"
+	"github.com/ktrace/ktrace/internal/system/container"
+	"github.com/ktrace/ktrace/internal/system/proc"
 )
 
 // cached reads a list when it is first needed, and again for a number that is

@@ -9,7 +9,7 @@ import (
 	"slices"
 	"sync"
 
-	"github.com/ktrace/ktrace/internal/container"
+	"github.com/ktrace/ktrace/internal/system/container"
 )
 
 // Kind is one row of the table.

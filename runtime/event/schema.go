@@ -109,17 +109,17 @@ func (s *MapSchema) UnmarshalBinary(data []byte) error {
 }
 
 func checkAggregation(a object.Aggregation) error {
-	const mostBuckets, mostBits = 1 << 20, 5
+	const maxBuckets, maxBits = 1 << 20, 5
 	var valid bool
 	switch a.Aggregate {
 	case object.Plain, object.Count, object.Sum, object.Avg, object.Stats, object.Min, object.Max:
 		valid = true
 	case object.Hist, object.Quantiles:
-		valid = a.Bits >= 0 && a.Bits <= mostBits
+		valid = a.Bits >= 0 && a.Bits <= maxBits
 	case object.LHist:
-		valid = a.Step > 0 && a.Max >= a.Min && a.Max-a.Min >= 0 && (a.Max-a.Min)/a.Step <= mostBuckets
+		valid = a.Step > 0 && a.Max >= a.Min && a.Max-a.Min >= 0 && (a.Max-a.Min)/a.Step <= maxBuckets
 	case object.TSeries:
-		valid = a.Interval > 0 && a.Intervals > 0 && a.Intervals <= mostBuckets
+		valid = a.Interval > 0 && a.Intervals > 0 && a.Intervals <= maxBuckets
 	}
 	if !valid {
 		return fmt.Errorf("there is no aggregate %q with such parameters", a.Aggregate)

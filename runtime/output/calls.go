@@ -11,18 +11,18 @@ import (
 	"github.com/ktrace/ktrace/bpf/object"
 	"github.com/ktrace/ktrace/bpf/probe"
 	"github.com/ktrace/ktrace/runtime/event"
-	"github.com/ktrace/ktrace/runtime/internal/calls"
-	"github.com/ktrace/ktrace/runtime/internal/render"
+	"github.com/ktrace/ktrace/runtime/internal/analysis/calls"
+	"github.com/ktrace/ktrace/runtime/internal/format/render"
 )
 
 // Limits of the calls format. docs/calls.md states them.
 const (
 	// A call is shown as unfinished when it has been held back through two ticks.
 	heldTick       = 400 * time.Millisecond
-	mostOpenCalls  = 1 << 16
-	mostHeldBytes  = 32 << 20
+	maxOpenCalls   = 1 << 16
+	maxHeldBytes   = 32 << 20
 	deepestIndent  = 256
-	openCallWeight = mostHeldBytes / mostOpenCalls
+	openCallWeight = maxHeldBytes / maxOpenCalls
 )
 
 const usualHeading = len("10:42:07.318 systemd-journal/1234567/1234567")
@@ -111,7 +111,7 @@ func (s *callsSink) Write(e event.Event) error {
 		s.lastTick = r.Time()
 		s.tick()
 	}
-	if s.weight > mostHeldBytes {
+	if s.weight > maxHeldBytes {
 		s.forget()
 	}
 	site, track := s.site(r.Schema), calls.TrackOf(r)

@@ -26,7 +26,7 @@ import (
 	"github.com/ktrace/ktrace/btf/decode"
 	"github.com/ktrace/ktrace/btf/ktypes"
 	"github.com/ktrace/ktrace/runtime/event"
-	"github.com/ktrace/ktrace/runtime/internal/host"
+	"github.com/ktrace/ktrace/runtime/internal/kernel/host"
 )
 
 //go:embed testdata/capture.c
@@ -48,7 +48,7 @@ func newRig(t *testing.T) *rig {
 	if os.Geteuid() != 0 {
 		t.Skip("loading BPF needs root; the guests run this test")
 	}
-	file, err := cc.Compile(t.Context(), cc.Support("capture.h")+captureSource)
+	file, err := cc.Compile(t.Context(), "#define KT_COUNTERS 1\n"+cc.Support("capture.h")+captureSource)
 	must(t, err)
 	spec, err := ebpf.LoadCollectionSpecFromReader(bytes.NewReader(file))
 	must(t, err)

@@ -7,7 +7,7 @@ import (
 
 	"github.com/ktrace/ktrace/bpf/object"
 	"github.com/ktrace/ktrace/runtime/event"
-	"github.com/ktrace/ktrace/runtime/internal/render"
+	"github.com/ktrace/ktrace/runtime/internal/format/render"
 )
 
 // jsonSink prints one JSON object a line. All but out's records and the losses have bpftrace's shapes.

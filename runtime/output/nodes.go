@@ -8,7 +8,7 @@ import (
 	"slices"
 
 	"github.com/ktrace/ktrace/runtime/event"
-	"github.com/ktrace/ktrace/runtime/internal/render"
+	"github.com/ktrace/ktrace/runtime/internal/format/render"
 )
 
 // prefixLines puts a text before each line from start on that is not empty.

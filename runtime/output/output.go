@@ -11,7 +11,7 @@ import (
 	"time"
 
 	"github.com/ktrace/ktrace/runtime/event"
-	"github.com/ktrace/ktrace/runtime/internal/zone"
+	"github.com/ktrace/ktrace/runtime/internal/format/zone"
 )
 
 // Buffering says when text and JSON are written out.

@@ -6,9 +6,9 @@ import (
 
 	"github.com/ktrace/ktrace/bpf/object"
 	"github.com/ktrace/ktrace/runtime/event"
-	"github.com/ktrace/ktrace/runtime/internal/calls"
-	"github.com/ktrace/ktrace/runtime/internal/render"
-	"github.com/ktrace/ktrace/runtime/internal/timeline"
+	"github.com/ktrace/ktrace/runtime/internal/analysis/calls"
+	"github.com/ktrace/ktrace/runtime/internal/format/render"
+	"github.com/ktrace/ktrace/runtime/internal/format/timeline"
 )
 
 var errNoRecords = errors.New("there are no records to show: a timeline needs probes that call out() or printf(), " +

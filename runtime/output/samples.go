@@ -13,8 +13,8 @@ import (
 	"github.com/ktrace/ktrace/bpf/object"
 	"github.com/ktrace/ktrace/btf/decode"
 	"github.com/ktrace/ktrace/runtime/event"
-	"github.com/ktrace/ktrace/runtime/internal/profile"
-	"github.com/ktrace/ktrace/runtime/internal/render"
+	"github.com/ktrace/ktrace/runtime/internal/format/profile"
+	"github.com/ktrace/ktrace/runtime/internal/format/render"
 )
 
 func newFolded(w io.Writer, options Options) event.Sink {

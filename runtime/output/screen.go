@@ -11,7 +11,7 @@ import (
 	"golang.org/x/text/width"
 
 	"github.com/ktrace/ktrace/runtime/event"
-	"github.com/ktrace/ktrace/runtime/internal/render"
+	"github.com/ktrace/ktrace/runtime/internal/format/render"
 )
 
 // screen redraws a terminal with the largest keys of each window.
@@ -39,14 +39,14 @@ func newScreen(w io.Writer, options Options) event.Sink {
 }
 
 func (s *screen) Write(e event.Event) error {
-	const mostRemarks, tallest = 3, 500
+	const maxRemarks, tallest = 3, 500
 	switch e := e.(type) {
 	case *event.Clock:
 		s.printer.Clock = *e
 	case *event.Record, *event.Output:
 		s.records++
 	case *event.Message:
-		s.remarks = append(s.remarks[max(len(s.remarks)-mostRemarks+1, 0):], string(e.Level)+": "+render.Printable(e.Text))
+		s.remarks = append(s.remarks[max(len(s.remarks)-maxRemarks+1, 0):], string(e.Level)+": "+render.Printable(e.Text))
 	case *event.Map:
 		// The last window is only a part of one.
 		if !e.Window || e.Final && s.tables != nil && e.Time != s.windowEnd {

@@ -7,7 +7,7 @@ import (
 
 	"github.com/ktrace/ktrace/bpf/object"
 	"github.com/ktrace/ktrace/runtime/event"
-	"github.com/ktrace/ktrace/runtime/internal/render"
+	"github.com/ktrace/ktrace/runtime/internal/format/render"
 )
 
 // statusSink tells on standard error what is not data, and passes every event on.

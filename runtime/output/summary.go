@@ -7,7 +7,7 @@ import (
 	"time"
 
 	"github.com/ktrace/ktrace/runtime/event"
-	"github.com/ktrace/ktrace/runtime/internal/render"
+	"github.com/ktrace/ktrace/runtime/internal/format/render"
 )
 
 // runSummary is what a profile or a timeline says of the run as a whole. Such a
@@ -20,7 +20,7 @@ type runSummary struct {
 	notes    []string
 }
 
-const mostSubjects, mostNotes = 4, 32
+const maxSubjects, maxNotes = 4, 32
 
 func (s *runSummary) observe(e event.Event) {
 	switch e := e.(type) {
@@ -47,7 +47,7 @@ func (s *runSummary) include(subject string, at uint64) {
 	if moment.After(s.last) {
 		s.last = moment
 	}
-	if len(s.subjects) < mostSubjects && !slices.Contains(s.subjects, subject) {
+	if len(s.subjects) < maxSubjects && !slices.Contains(s.subjects, subject) {
 		s.subjects = append(s.subjects, subject)
 	}
 }
@@ -56,15 +56,15 @@ func (s *runSummary) note(text string) {
 	if s.clock.Node != "" {
 		text = s.clock.Node + ": " + text
 	}
-	if text = render.Printable(text); len(s.notes) < mostNotes && !slices.Contains(s.notes, text) {
+	if text = render.Printable(text); len(s.notes) < maxNotes && !slices.Contains(s.notes, text) {
 		s.notes = append(s.notes, text)
 	}
 }
 
 func (s *runSummary) subject() string {
 	subjects := s.subjects
-	if len(subjects) == mostSubjects {
-		subjects = append(slices.Clone(subjects[:mostSubjects-1]), "…")
+	if len(subjects) == maxSubjects {
+		subjects = append(slices.Clone(subjects[:maxSubjects-1]), "…")
 	}
 	return render.Printable(strings.Join(subjects, ", "))
 }

@@ -14,9 +14,9 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/ktrace/ktrace/internal/outfile"
-	"github.com/ktrace/ktrace/internal/proc"
+	"github.com/ktrace/ktrace/internal/system/proc"
 	"github.com/ktrace/ktrace/runtime/event"
-	"github.com/ktrace/ktrace/runtime/internal/zone"
+	"github.com/ktrace/ktrace/runtime/internal/format/zone"
 )
 
 // FlightOptions say what a Flight keeps, and where it writes that.
@@ -33,8 +33,8 @@ type FlightOptions struct {
 
 const (
 	// Events are dropped a segment at a time, and a full Flight has about this many.
-	segmentsKept  = 16
-	mostSnapshots = 1000
+	segmentsKept = 16
+	maxSnapshots = 1000
 )
 
 // Flight is an event.Sink that keeps only the latest events, and writes them to a file when it is asked to.
@@ -156,7 +156,7 @@ func (f *Flight) Flush() error {
 func (f *Flight) Snapshot(at uint64) error {
 	f.mutex.Lock()
 	defer f.mutex.Unlock()
-	if f.closed || f.files == mostSnapshots || f.files > 0 && at < f.lastSnapshot+uint64(time.Second) {
+	if f.closed || f.files == maxSnapshots || f.files > 0 && at < f.lastSnapshot+uint64(time.Second) {
 		f.skipped++
 		return nil
 	}

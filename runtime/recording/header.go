@@ -7,8 +7,8 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/ktrace/ktrace/internal/elffile"
-	"github.com/ktrace/ktrace/runtime/internal/zone"
+	"github.com/ktrace/ktrace/internal/binary/elffile"
+	"github.com/ktrace/ktrace/runtime/internal/format/zone"
 )
 
 // Header describes the run that a recording comes from.

@@ -38,8 +38,8 @@ type answer struct {
 	frames    []event.Frame
 }
 
-// mostFrames is far above what a record has room for, with inlined functions added.
-const mostFrames = 1 << 16
+// maxFrames is far above what a record has room for, with inlined functions added.
+const maxFrames = 1 << 16
 
 // asker makes questions, each valid until the next.
 type asker struct{ subject []byte }

@@ -17,12 +17,12 @@ type nameTable struct {
 	timed   map[timedSubject][]byte // for the coming event only
 	cost    int
 
-	// stacks holds decoded answers, until they have mostDecoded frames in all.
+	// stacks holds decoded answers, until they have maxDecoded frames in all.
 	stacks  map[string]*event.Stack
 	decoded int
 }
 
-const mostDecoded = 1 << 15
+const maxDecoded = 1 << 15
 
 type timedSubject struct {
 	subject string
@@ -53,7 +53,7 @@ func (t *nameTable) addAnswer(item []byte) error {
 	f.bytes()
 	f.number()
 	for count := 0; len(f.rest) > 0; count++ {
-		if f.number() >= uint64(len(t.frames)) || count == mostFrames {
+		if f.number() >= uint64(len(t.frames)) || count == maxFrames {
 			return errors.New("a stack has frames that are not in the file")
 		}
 	}
@@ -102,7 +102,7 @@ func (t *nameTable) Stack(mark object.Mark, blob []byte) *event.Stack {
 	a := t.find(q)
 	stack := &event.Stack{Source: event.Source(a.text), Truncated: a.truncated, Frames: a.frames}
 	if t.timed == nil {
-		if t.decoded += 1 + len(a.frames) + len(q.subject)/frameCost; t.decoded > mostDecoded {
+		if t.decoded += 1 + len(a.frames) + len(q.subject)/frameCost; t.decoded > maxDecoded {
 			clear(t.stacks)
 			t.decoded = 0
 		}

@@ -90,8 +90,8 @@ func (k *nameKeeper) frameNumber(frame *event.Frame) uint64 {
 		}
 	}
 	// Programs can follow each other at one address without end. A frame that is dropped is only written again.
-	const mostAtOneAddress = 32
-	k.frames[key] = append(kept[max(len(kept)-mostAtOneAddress, 0):], keptFrame{*frame, k.count})
+	const maxAtOneAddress = 32
+	k.frames[key] = append(kept[max(len(kept)-maxAtOneAddress, 0):], keptFrame{*frame, k.count})
 	k.item = appendFrame(k.item[:0], frame)
 	k.cost += frameCost + len(k.item)
 	k.put(tagFrame, k.item)

@@ -12,8 +12,8 @@ import (
 	"github.com/ktrace/ktrace/runtime/recording/internal/chunk"
 )
 
-// mostHeld bounds what a file can make a Reader hold at once: schemas, names, and the maps of one event.
-const mostHeld = 2 << 30
+// maxHeld bounds what a file can make a Reader hold at once: schemas, names, and the maps of one event.
+const maxHeld = 2 << 30
 
 // Reader reads a recording as a stream, in memory that does not grow with its length.
 type Reader struct {
@@ -88,8 +88,8 @@ func (r *Reader) Next() (event.Event, error) {
 			r.err = r.damaged(err)
 		case e != nil:
 			return e, nil
-		case r.names.cost+r.schemasCost+r.mapsCost > mostHeld:
-			r.err = fmt.Errorf("an event before byte %d needs more than the limit of %d GiB of memory", r.Offset(), mostHeld>>30)
+		case r.names.cost+r.schemasCost+r.mapsCost > maxHeld:
+			r.err = fmt.Errorf("an event before byte %d needs more than the limit of %d GiB of memory", r.Offset(), maxHeld>>30)
 		}
 	}
 	return nil, r.err
@@ -194,7 +194,7 @@ func (r *Reader) takeRecord(item []byte) (event.Event, error) {
 func (r *Reader) addEntries(item []byte) error {
 	r.mapsCost += len(item)
 	f := fields{rest: bytes.Clone(item)}
-	for len(f.rest) > 0 && r.mapsCost <= mostHeld {
+	for len(f.rest) > 0 && r.mapsCost <= maxHeld {
 		r.entries = append(r.entries, event.Entry{Key: f.bytes(), Value: f.bytes()})
 		r.mapsCost += entryCost
 	}

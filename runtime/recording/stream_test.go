@@ -29,7 +29,7 @@ func (system) Symbol(pid uint32, address, time uint64) event.Frame {
 }
 
 func (s system) Stack(mark object.Mark, blob []byte) *event.Stack {
-	stack, pid := &event.Stack{Source: event.SourceKernel, Truncated: len(blob) == 8*(1+mostTestFrames)}, uint32(0)
+	stack, pid := &event.Stack{Source: event.SourceKernel, Truncated: len(blob) == 8*(1+maxTestFrames)}, uint32(0)
 	if mark == object.MarkUstack {
 		stack.Source, pid = event.SourceFP, 1
 	}
@@ -54,8 +54,8 @@ func (system) Name(mark object.Mark, number uint64, text string) string {
 }
 
 const (
-	mostTestFrames = 4
-	blobSize       = object.BlobHeader + 8*(1+mostTestFrames)
+	maxTestFrames = 4
+	blobSize      = object.BlobHeader + 8*(1+maxTestFrames)
 )
 
 var (
@@ -131,7 +131,7 @@ func makeRecord(schema *event.Schema, time uint64, pid uint32, comm string, fram
 func streams() *rapid.Generator[[]event.Event] {
 	schemas := rapid.SampledFrom([]*event.Schema{recordSchema("kprobe:vfs_read"), recordSchema("kretprobe:vfs_read")})
 	calls := stackMapSchema()
-	frames, times := rapid.SliceOfN(rapid.Uint64Range(1, 3), 1, mostTestFrames), rapid.Uint64Range(0, 3000)
+	frames, times := rapid.SliceOfN(rapid.Uint64Range(1, 3), 1, maxTestFrames), rapid.Uint64Range(0, 3000)
 	entries := rapid.SliceOfN(rapid.Custom(func(t *rapid.T) event.Entry {
 		return event.Entry{Key: stackBlob(times.Draw(t, "time"), frames.Draw(t, "frames")...), Value: words(nil, rapid.Uint64Range(1, 50).Draw(t, "count"))}
 	}), 0, 8)

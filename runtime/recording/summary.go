@@ -13,7 +13,7 @@ import (
 	"time"
 
 	"github.com/ktrace/ktrace/runtime/event"
-	"github.com/ktrace/ktrace/runtime/internal/render"
+	"github.com/ktrace/ktrace/runtime/internal/format/render"
 )
 
 // Summary describes a whole recording.

@@ -5,7 +5,7 @@ import (
 	"slices"
 	"time"
 
-	"github.com/ktrace/ktrace/runtime/internal/zone"
+	"github.com/ktrace/ktrace/runtime/internal/format/zone"
 )
 
 // Zone is a time zone spelled out, so that the reader needs no zone database,
@@ -20,13 +20,13 @@ type Period struct {
 	Offset int32  `json:"offset"`
 }
 
-// mostPeriods keeps the names of a zone within reach of TZif's one-byte indexes.
-const mostPeriods, longestName = 16, 15
+// maxPeriods keeps the names of a zone within reach of TZif's one-byte indexes.
+const maxPeriods, longestName = 16, 15
 
 // ZoneAround returns the zone of t, from a year before it to a year after.
 func ZoneAround(t time.Time) Zone {
 	var periods Zone
-	for at := t.AddDate(-1, 0, 0); !at.IsZero() && at.Before(t.AddDate(1, 0, 0)) && len(periods) < mostPeriods; _, at = at.ZoneBounds() {
+	for at := t.AddDate(-1, 0, 0); !at.IsZero() && at.Before(t.AddDate(1, 0, 0)) && len(periods) < maxPeriods; _, at = at.ZoneBounds() {
 		name, offset := at.Zone()
 		periods = append(periods, Period{From: at.Unix(), Name: name, Offset: int32(offset)})
 	}
@@ -35,7 +35,7 @@ func ZoneAround(t time.Time) Zone {
 
 // Location returns the zone as package time wants it, or UTC if it makes no sense.
 func (z Zone) Location() *time.Location {
-	if len(z) == 0 || len(z) > mostPeriods {
+	if len(z) == 0 || len(z) > maxPeriods {
 		return time.UTC
 	}
 	var times, indexes, types, names []byte

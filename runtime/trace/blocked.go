@@ -8,11 +8,11 @@ import (
 
 	"github.com/ktrace/ktrace/bpf/probe"
 	"github.com/ktrace/ktrace/btf/ktypes"
-	"github.com/ktrace/ktrace/internal/elffile"
-	"github.com/ktrace/ktrace/internal/proc"
+	"github.com/ktrace/ktrace/internal/binary/elffile"
+	"github.com/ktrace/ktrace/internal/system/proc"
 	"github.com/ktrace/ktrace/runtime/event"
-	"github.com/ktrace/ktrace/runtime/internal/render"
-	"github.com/ktrace/ktrace/runtime/internal/unwind"
+	"github.com/ktrace/ktrace/runtime/internal/format/render"
+	"github.com/ktrace/ktrace/runtime/internal/stack/unwind"
 )
 
 // showBlocked tells of the threads that are in a system call already, which no probe will see until it returns.

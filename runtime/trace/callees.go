@@ -10,7 +10,7 @@ import (
 	"github.com/ktrace/ktrace/bpf/find"
 	"github.com/ktrace/ktrace/bpf/object"
 	"github.com/ktrace/ktrace/bpf/probe"
-	"github.com/ktrace/ktrace/runtime/internal/render"
+	"github.com/ktrace/ktrace/runtime/internal/format/render"
 )
 
 // deepSearch is the levels of a search for which none are given.
@@ -52,19 +52,19 @@ func (s *settings) findCallees() error {
 	}
 	s.Named[object.CalleesOption] = strings.Join(found.Patterns, ",")
 	s.tellLeftOut(found.Indirect, "the calls through pointers in", "name their targets with --"+options[len(options)-1])
-	s.tellLeftOut(found.Beyond, "the calls of", fmt.Sprintf("they lie past --levels, or past the first %d functions", find.MostCallees))
+	s.tellLeftOut(found.Beyond, "the calls of", fmt.Sprintf("they lie past --levels, or past the first %d functions", find.MaxCallees))
 	s.tellLeftOut(found.Avoided, "the calls of", "they cannot be probed safely, or are in another file")
 	return nil
 }
 
 func (s *settings) tellLeftOut(names []string, what, why string) {
-	const mostNamed = 4
+	const maxNamed = 4
 	if len(names) == 0 || s.Status == nil {
 		return
 	}
 	list := strings.Join(names, ", ")
-	if len(names) > mostNamed && s.Log == nil {
-		list = fmt.Sprintf("%s and %d more (-v lists all)", strings.Join(names[:mostNamed], ", "), len(names)-mostNamed)
+	if len(names) > maxNamed && s.Log == nil {
+		list = fmt.Sprintf("%s and %d more (-v lists all)", strings.Join(names[:maxNamed], ", "), len(names)-maxNamed)
 	}
 	s.Status(render.Printable(fmt.Sprintf("Left out: %s %s; %s", what, list, why)))
 }

@@ -12,8 +12,8 @@ import (
 
 	"github.com/ktrace/ktrace/bpf/diag"
 	"github.com/ktrace/ktrace/bpf/object"
-	"github.com/ktrace/ktrace/internal/container"
-	"github.com/ktrace/ktrace/runtime/internal/maps"
+	"github.com/ktrace/ktrace/internal/system/container"
+	"github.com/ktrace/ktrace/runtime/internal/kernel/maps"
 )
 
 const cgroupBucketBits = 10

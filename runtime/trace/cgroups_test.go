@@ -3,8 +3,8 @@ package trace
 import (
 	"testing"
 
+	"github.com/ktrace/ktrace/bpf/cctest"
 	"github.com/ktrace/ktrace/bpf/object"
-	"github.com/ktrace/ktrace/internal/cctest"
 )
 
 func TestCgroupSetAgreesWithC(t *testing.T) {

@@ -17,9 +17,9 @@ import (
 	"github.com/ktrace/ktrace/bpf/diag"
 	"github.com/ktrace/ktrace/bpf/object"
 	"github.com/ktrace/ktrace/bpf/probe"
-	"github.com/ktrace/ktrace/internal/machine"
-	"github.com/ktrace/ktrace/internal/proc"
-	"github.com/ktrace/ktrace/runtime/internal/host"
+	"github.com/ktrace/ktrace/internal/system/machine"
+	"github.com/ktrace/ktrace/internal/system/proc"
+	"github.com/ktrace/ktrace/runtime/internal/kernel/host"
 )
 
 // checkAssumptions refuses a kernel whose types differ from those that the object was compiled for.

@@ -9,12 +9,12 @@ import (
 	"sync"
 	"time"
 
-	"github.com/ktrace/ktrace/runtime/internal/child"
-	"github.com/ktrace/ktrace/runtime/internal/maps"
+	"github.com/ktrace/ktrace/runtime/internal/kernel/child"
+	"github.com/ktrace/ktrace/runtime/internal/kernel/maps"
 
 	"github.com/ktrace/ktrace/bpf/object"
 	"github.com/ktrace/ktrace/bpf/probe"
-	"github.com/ktrace/ktrace/internal/proc"
+	"github.com/ktrace/ktrace/internal/system/proc"
 )
 
 // A controller takes a run through its states: begin, live, stop, end.

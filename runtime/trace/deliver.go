@@ -8,10 +8,10 @@ import (
 	"github.com/ktrace/ktrace/bpf/object"
 	"github.com/ktrace/ktrace/btf/decode"
 	"github.com/ktrace/ktrace/runtime/event"
-	"github.com/ktrace/ktrace/runtime/internal/calls"
-	"github.com/ktrace/ktrace/runtime/internal/metrics"
+	"github.com/ktrace/ktrace/runtime/internal/analysis/calls"
+	"github.com/ktrace/ktrace/runtime/internal/format/metrics"
+	"github.com/ktrace/ktrace/runtime/internal/kernel/ring"
 	"github.com/ktrace/ktrace/runtime/internal/names"
-	"github.com/ktrace/ktrace/runtime/internal/ring"
 )
 
 // A delivery turns the records of the rings into events, and does what the others ask of user space.

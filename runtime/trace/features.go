@@ -4,9 +4,9 @@ import (
 	"cmp"
 
 	"github.com/ktrace/ktrace/bpf/find"
-	"github.com/ktrace/ktrace/internal/machine"
-	"github.com/ktrace/ktrace/runtime/internal/attach"
-	"github.com/ktrace/ktrace/runtime/internal/host"
+	"github.com/ktrace/ktrace/internal/system/machine"
+	"github.com/ktrace/ktrace/runtime/internal/kernel/attach"
+	"github.com/ktrace/ktrace/runtime/internal/kernel/host"
 	"github.com/ktrace/ktrace/runtime/internal/stack"
 )
 

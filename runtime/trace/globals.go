@@ -11,7 +11,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/ktrace/ktrace/bpf/object"
-	scriptmaps "github.com/ktrace/ktrace/runtime/internal/maps"
+	scriptmaps "github.com/ktrace/ktrace/runtime/internal/kernel/maps"
 )
 
 // globals are the variables that the programs share with user space. They are

@@ -14,8 +14,8 @@ import (
 
 	"github.com/ktrace/ktrace/bpf/diag"
 	"github.com/ktrace/ktrace/bpf/object"
-	"github.com/ktrace/ktrace/internal/container"
-	"github.com/ktrace/ktrace/runtime/internal/host"
+	"github.com/ktrace/ktrace/internal/system/container"
+	"github.com/ktrace/ktrace/runtime/internal/kernel/host"
 	"github.com/ktrace/ktrace/runtime/internal/names"
 	"github.com/ktrace/ktrace/runtime/internal/stack"
 )

@@ -10,8 +10,8 @@ import (
 	"github.com/ktrace/ktrace/bpf/object"
 	"github.com/ktrace/ktrace/bpf/probe"
 	"github.com/ktrace/ktrace/runtime/event"
+	"github.com/ktrace/ktrace/runtime/internal/kernel/ring"
 	"github.com/ktrace/ktrace/runtime/internal/names"
-	"github.com/ktrace/ktrace/runtime/internal/ring"
 )
 
 // The kinds of loss that user space counts.

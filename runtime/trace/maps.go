@@ -16,9 +16,9 @@ import (
 
 	"github.com/ktrace/ktrace/bpf/object"
 	"github.com/ktrace/ktrace/btf/decode"
-	"github.com/ktrace/ktrace/internal/proc"
+	"github.com/ktrace/ktrace/internal/system/proc"
 	"github.com/ktrace/ktrace/runtime/event"
-	"github.com/ktrace/ktrace/runtime/internal/maps"
+	"github.com/ktrace/ktrace/runtime/internal/kernel/maps"
 )
 
 // scriptMaps is the object's maps in the kernel, and the ways to read the script's own.

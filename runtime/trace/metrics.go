@@ -2,7 +2,7 @@ package trace
 
 import (
 	"github.com/ktrace/ktrace/runtime/event"
-	"github.com/ktrace/ktrace/runtime/internal/metrics"
+	"github.com/ktrace/ktrace/runtime/internal/format/metrics"
 )
 
 // serveMetrics returns nil unless the run is to Listen.

@@ -22,11 +22,11 @@ func TestResolveNamed(t *testing.T) {
 		t.Errorf("got %v and %v", got, err)
 	}
 	for given, want := range map[[2]string]string{
-		{"depht", "1"}:                   `did you mean "depth"`,
-		{"other", "1"}:                   "it has --depth, --size, --errors",
-		{"depth", "9223372036854775808"}: "not a signed",
-		{"size", "-1"}:                   "not an unsigned",
-		{"errors", "maybe"}:              "neither true nor false",
+		{"depht", "1"}:                    `did you mean "depth"`,
+		{"other", "1"}:                    "it has --depth, --size, --errors",
+		{"depth", "18446744073709551616"}: "not a 64-bit",
+		{"size", "-1"}:                    "not an unsigned",
+		{"errors", "maybe"}:               "neither true nor false",
 	} {
 		if _, err := resolveNamed(declared, map[string]string{given[0]: given[1]}); err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("%v gave %v, want %q", given, err, want)

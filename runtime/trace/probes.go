@@ -12,8 +12,8 @@ import (
 	"github.com/ktrace/ktrace/bpf/object"
 	"github.com/ktrace/ktrace/bpf/probe"
 	"github.com/ktrace/ktrace/internal/lazy"
-	"github.com/ktrace/ktrace/runtime/internal/attach"
-	"github.com/ktrace/ktrace/runtime/internal/maps"
+	"github.com/ktrace/ktrace/runtime/internal/kernel/attach"
+	"github.com/ktrace/ktrace/runtime/internal/kernel/maps"
 )
 
 // A runSite is a site of the plan, with what the run keeps for it.

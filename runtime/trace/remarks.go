@@ -7,9 +7,9 @@ import (
 	"strings"
 
 	"github.com/ktrace/ktrace/bpf/object"
-	"github.com/ktrace/ktrace/internal/proc"
+	"github.com/ktrace/ktrace/internal/system/proc"
 	"github.com/ktrace/ktrace/runtime/event"
-	"github.com/ktrace/ktrace/runtime/internal/child"
+	"github.com/ktrace/ktrace/runtime/internal/kernel/child"
 )
 
 // allZero holds for an aggregate without keys that nothing has been added to.

@@ -12,7 +12,7 @@ import (
 
 	"github.com/ktrace/ktrace/bpf/object"
 	"github.com/ktrace/ktrace/bpf/probe"
-	"github.com/ktrace/ktrace/runtime/internal/ring"
+	"github.com/ktrace/ktrace/runtime/internal/kernel/ring"
 )
 
 // orderDelay is how long a record waits for an older one that another CPU is still writing.

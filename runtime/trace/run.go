@@ -10,9 +10,9 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/ktrace/ktrace/bpf/object"
-	"github.com/ktrace/ktrace/internal/proc"
+	"github.com/ktrace/ktrace/internal/system/proc"
 	"github.com/ktrace/ktrace/runtime/event"
-	"github.com/ktrace/ktrace/runtime/internal/child"
+	"github.com/ktrace/ktrace/runtime/internal/kernel/child"
 )
 
 // Run runs the script and writes its events to sink, from the calling goroutine.

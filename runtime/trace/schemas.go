@@ -9,7 +9,7 @@ import (
 	"github.com/ktrace/ktrace/bpf/object"
 	"github.com/ktrace/ktrace/btf/decode"
 	"github.com/ktrace/ktrace/runtime/event"
-	"github.com/ktrace/ktrace/runtime/internal/calls"
+	"github.com/ktrace/ktrace/runtime/internal/analysis/calls"
 )
 
 // schemas holds what decodes the records and the maps.

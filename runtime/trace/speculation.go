@@ -6,14 +6,14 @@ import (
 	"sync/atomic"
 
 	"github.com/ktrace/ktrace/runtime/event"
-	"github.com/ktrace/ktrace/runtime/internal/calls"
+	"github.com/ktrace/ktrace/runtime/internal/analysis/calls"
 )
 
 // Limits on what speculate holds. docs/calls.md states them.
 const (
-	mostHeldByOne = 8 << 20
-	mostHeld      = 64 << 20
-	mostHolders   = 1 << 16
+	maxHeldByOne = 8 << 20
+	maxHeld      = 64 << 20
+	maxHolders   = 1 << 16
 )
 
 // speculations holds records back, by their track.
@@ -43,7 +43,7 @@ func (s *speculations) begin(track calls.Track) {
 	if s.byTrack == nil {
 		s.byTrack = map[calls.Track]*list.Element{}
 	}
-	if len(s.byTrack) == mostHolders {
+	if len(s.byTrack) == maxHolders {
 		oldest := s.end(speculationAt(s.oldestFirst.Front()).track)
 		s.dropped.Add(oldest.held + oldest.dropped) // its commit will not be known for one
 	}
@@ -61,12 +61,12 @@ func (s *speculations) hold(r *event.Record) bool {
 	}
 	own, size := speculationAt(element), 8+len(r.Data)
 	// The oldest are the likeliest never to end.
-	for other := s.oldestFirst.Front(); s.bytes+size > mostHeld && other != element; other = other.Next() {
+	for other := s.oldestFirst.Front(); s.bytes+size > maxHeld && other != element; other = other.Next() {
 		old := speculationAt(other)
 		s.bytes -= len(old.records)
 		old.records, old.last, old.held, old.dropped = nil, event.Record{}, 0, old.dropped+old.held
 	}
-	if len(own.records)+size > mostHeldByOne || s.bytes+size > mostHeld {
+	if len(own.records)+size > maxHeldByOne || s.bytes+size > maxHeld {
 		own.dropped++
 		own.last = event.Record{}
 		return true

@@ -10,9 +10,9 @@ import (
 
 	"github.com/ktrace/ktrace/bpf/diag"
 	"github.com/ktrace/ktrace/bpf/object"
-	"github.com/ktrace/ktrace/internal/proc"
-	"github.com/ktrace/ktrace/runtime/internal/child"
-	"github.com/ktrace/ktrace/runtime/internal/maps"
+	"github.com/ktrace/ktrace/internal/system/proc"
+	"github.com/ktrace/ktrace/runtime/internal/kernel/child"
+	"github.com/ktrace/ktrace/runtime/internal/kernel/maps"
 )
 
 // target is the command or the process that a run is about. The zero value is the whole system.

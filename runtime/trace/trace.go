@@ -22,9 +22,9 @@ import (
 
 	"github.com/ktrace/ktrace/bpf/diag"
 	"github.com/ktrace/ktrace/bpf/object"
-	"github.com/ktrace/ktrace/internal/proc"
+	"github.com/ktrace/ktrace/internal/system/proc"
 	"github.com/ktrace/ktrace/runtime/event"
-	"github.com/ktrace/ktrace/runtime/internal/child"
+	"github.com/ktrace/ktrace/runtime/internal/kernel/child"
 	"github.com/ktrace/ktrace/runtime/internal/names"
 )
 

@@ -13,7 +13,7 @@ import (
 	"github.com/ktrace/ktrace/bpf/object"
 	"github.com/ktrace/ktrace/lang"
 	"github.com/ktrace/ktrace/runtime/event"
-	"github.com/ktrace/ktrace/runtime/internal/host"
+	"github.com/ktrace/ktrace/runtime/internal/kernel/host"
 	"github.com/ktrace/ktrace/runtime/trace"
 )
 

@@ -1,9 +1,9 @@
 package trace
 
 import (
-	"github.com/ktrace/ktrace/internal/proc"
+	"github.com/ktrace/ktrace/internal/system/proc"
+	"github.com/ktrace/ktrace/runtime/internal/kernel/ring"
 	"github.com/ktrace/ktrace/runtime/internal/names"
-	"github.com/ktrace/ktrace/runtime/internal/ring"
 )
 
 // nameUpkeep tells the names, before each round of records, what they need to stay current and small.

@@ -3,7 +3,7 @@ package trace
 import (
 	"time"
 
-	"github.com/ktrace/ktrace/internal/proc"
+	"github.com/ktrace/ktrace/internal/system/proc"
 	"github.com/ktrace/ktrace/runtime/event"
 )
 

@@ -1,6 +1,6 @@
 #include "base.h"
 // Reading a probe's context. Where a value is depends on the CPU, the site and
-// the attach mechanism, so it comes from a hole: see runtime/internal/attach/holes.go.
+// the attach mechanism, so it comes from a hole: see runtime/internal/kernel/attach/holes.go.
 
 KT_HELPER(174, u64, kt_get_attach_cookie, void *ctx);
 KT_HELPER(183, long, kt_get_func_arg, void *ctx, u32 index, u64 *value);

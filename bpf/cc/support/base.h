@@ -49,7 +49,7 @@ KT_HELPER(158, void *, kt_get_current_task_btf, void);
 KT_HELPER(181, long, bpf_loop, u32 times, void *callback, void *state, u64 flags);
 KT_HELPER(173, u64, kt_get_func_ip, void *ctx);
 KT_HELPER(175, void *, kt_task_pt_regs, void *task);
-#define KT_MOST_ITERATIONS (1 << 23)
+#define KT_MAX_ITERATIONS (1 << 23)
 
 // KT_HOLE is a value that the runtime fills in for each site; see bpf/object/holes.go.
 #define KT_HOLE_MAGIC 0x6b74726f00000000

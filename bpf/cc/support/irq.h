@@ -1,5 +1,5 @@
 #include "args.h"
-// Whether a probe fires in a task or in an interrupt; see runtime/internal/attach/context.go.
+// Whether a probe fires in a task or in an interrupt; see runtime/internal/kernel/attach/context.go.
 
 enum { KT_IN_TASK, KT_IN_SOFTIRQ, KT_IN_HARDIRQ, KT_IN_NMI };
 

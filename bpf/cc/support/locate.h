@@ -3,7 +3,7 @@
 
 // A program's values can be anywhere: in any register, on the stack, in pieces, or
 // only to be worked out. For each site the runtime has steps that copy them to an
-// area, and this stack machine runs them; see internal/location.
+// area, and this stack machine runs them; see internal/binary/location.
 
 enum {
 	KT_STEP_END, KT_STEP_REGISTER, KT_STEP_CONSTANT, KT_STEP_LOAD, KT_STEP_STORE, KT_STEP_DUP, KT_STEP_SWAP, KT_STEP_DROP,

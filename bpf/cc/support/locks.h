@@ -4,7 +4,7 @@
 // The kernel reuses a map's element as soon as it is deleted, replaced or evicted, though another CPU may still hold a pointer
 // to it. So where a script can meet that race, a key is locked from its lookup to the pointer's last use.
 // A lock holds the number of its CPU, from 1. Keys share locks by their hash.
-enum { KT_LOCKS = 1024, KT_MOST_SPINS = 1 << 22 };
+enum { KT_LOCKS = 1024, KT_MAX_SPINS = 1 << 22 };
 u64 kt_locks[KT_LOCKS];
 
 // What kt_lock gives. Any larger number is that of a lock, from KT_FIRST_LOCK.
@@ -35,7 +35,7 @@ KT_GLOBAL u64 kt_lock(u64 hash, u32 frees, u32 failures)
 	volatile u64 *lock = &kt_locks[index];
 	if (*lock != cpu) {
 		// The last turn can take the lock too, so the count does not tell.
-		if (bpf_loop(KT_MOST_SPINS, kt_spin, &waiting, 0) < KT_MOST_SPINS || *lock == cpu)
+		if (bpf_loop(KT_MAX_SPINS, kt_spin, &waiting, 0) < KT_MAX_SPINS || *lock == cpu)
 			return KT_FIRST_LOCK + index;
 	} else if (!frees) {
 		// This firing has interrupted the holder, which keeps the other CPUs out.

@@ -1,6 +1,6 @@
 #include "values.h"
 
-#define KT_MOST_DIGITS 19
+#define KT_MAX_DIGITS 19
 
 struct kt_digits {
 	struct kt_blob *dst;
@@ -36,5 +36,5 @@ KT_INLINE void kt_name_or_number(struct kt_blob *dst, u32 words, const struct kt
 	struct kt_digits digits = {dst, 8 * words - 1, number < 0 ? -(u64)number : number, 1000000000000000000ULL + kt_unknown_zero};
 	if (number < 0)
 		kt_put(dst, digits.room, '-');
-	bpf_loop(KT_MOST_DIGITS, kt_digit_step, &digits, 0);
+	bpf_loop(KT_MAX_DIGITS, kt_digit_step, &digits, 0);
 }

@@ -3,13 +3,13 @@
 // Values too large for the 512-byte stack live in a frame of the array kt_scratch. Each CPU
 // has several, since a probe can interrupt or preempt another. A frame starts with its busy flag.
 KT_CONSTANT kt_slots;
-#define KT_MOST_SLOTS 16
+#define KT_MAX_SLOTS 16
 
 KT_STATIC void *kt_claim(void *scratch)
 {
 	u32 first = bpf_get_smp_processor_id() * kt_slots;
 #pragma nounroll
-	for (u32 slot = 0; slot < KT_MOST_SLOTS && slot < kt_slots; slot++) {
+	for (u32 slot = 0; slot < KT_MAX_SLOTS && slot < kt_slots; slot++) {
 		u32 index = first + slot;
 		u64 *busy = bpf_map_lookup_elem(scratch, &index);
 		if (busy && !__sync_lock_test_and_set(busy, 1))

@@ -55,7 +55,7 @@ static __attribute__((unused)) long kt_search_step(u32 step, struct kt_search *s
 KT_INLINE s64 kt_find(const struct kt_blob *haystack, u32 haystack_words, const struct kt_blob *needle, u32 needle_words, u32 cut)
 {
 	struct kt_search s = {haystack, needle, haystack_words, needle_words, kt_unknown_zero, kt_unknown_zero};
-	if (bpf_loop(KT_MOST_ITERATIONS, kt_search_step, &s, 0) == KT_MOST_ITERATIONS)
+	if (bpf_loop(KT_MAX_ITERATIONS, kt_search_step, &s, 0) == KT_MAX_ITERATIONS)
 		kt_count(cut);
 	return s.matched == needle->length ? s.start : -1;
 }

@@ -5,7 +5,7 @@
 struct kt_snapshot {
 	void *owner; // the context of the program that took it, since another can interrupt that one
 	long size;
-	struct kt_branch entries[KT_MOST_BRANCHES];
+	struct kt_branch entries[KT_MAX_BRANCHES];
 };
 KT_MAP(kt_snapshots, KT_PERCPU_ARRAY, u32, struct kt_snapshot, 1, 0);
 
@@ -30,7 +30,7 @@ static long kt_keep_branch(u64 i, struct kt_branch_copy *copy)
 	struct kt_blob *dst = copy->dst;
 	u64 kept = dst->length;
 	KT_PIN(kept);
-	if (i >= KT_MOST_BRANCHES || kept >= KT_MOST_BRANCHES)
+	if (i >= KT_MAX_BRANCHES || kept >= KT_MAX_BRANCHES)
 		return 1;
 	u64 *pairs = dst->words + KT_KERNEL_HEADER;
 	const struct kt_branch *branch = &copy->snapshot->entries[i];
@@ -50,7 +50,7 @@ KT_INLINE void kt_branches(void *ctx, struct kt_blob *dst)
 		dst->length = 0;
 		bpf_loop(kt_lbr_real(copy.snapshot->entries, copy.snapshot->size), kt_keep_branch, &copy, 0);
 		if (*(void *volatile *)&copy.snapshot->owner == ctx)
-			count = kt_at_most(dst->length, KT_MOST_BRANCHES);
+			count = kt_at_most(dst->length, KT_MAX_BRANCHES);
 	}
-	kt_stack_seal(dst, KT_KERNEL_HEADER + 2 * count, 0, KT_MOST_BRANCHES, count);
+	kt_stack_seal(dst, KT_KERNEL_HEADER + 2 * count, 0, KT_MAX_BRANCHES, count);
 }

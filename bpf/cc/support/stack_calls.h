@@ -5,7 +5,7 @@
 // The state of a pass over the records, which are rewritten in place as {from, to} pairs.
 struct kt_replay {
 	u32 kept, returns;
-	u16 landings[KT_MOST_BRANCHES]; // the low bits of where each unmatched return went
+	u16 landings[KT_MAX_BRANCHES]; // the low bits of where each unmatched return went
 };
 
 struct kt_replayer {
@@ -19,7 +19,7 @@ static long kt_replay_step(u64 i, struct kt_replayer *state)
 {
 	enum { call = 4, indirect_call = 5, ret = 6, longest_call = 15 };
 	struct kt_replay *r = state->replay;
-	if (i >= KT_MOST_BRANCHES)
+	if (i >= KT_MAX_BRANCHES)
 		return 1;
 	const struct kt_branch *branch = (struct kt_branch *)state->pairs + i;
 	u64 from = branch->from, to = branch->to;
@@ -30,14 +30,14 @@ static long kt_replay_step(u64 i, struct kt_replayer *state)
 	if (kt_lbr_mode == KT_LBR_REPLAY) {
 		u32 type = branch->flags >> 20 & 15;
 		if (type == ret)
-			r->landings[r->returns++ % KT_MOST_BRANCHES] = to;
+			r->landings[r->returns++ % KT_MAX_BRANCHES] = to;
 		if (type != call && type != indirect_call)
 			return 0;
 		// A return lands just after its call. If not, a longjmp or the like has come between.
 		if (r->returns)
-			return (u16)(r->landings[--r->returns % KT_MOST_BRANCHES] - from - 2) > longest_call - 2;
+			return (u16)(r->landings[--r->returns % KT_MAX_BRANCHES] - from - 2) > longest_call - 2;
 	}
-	u64 *pair = state->pairs + 2 * (r->kept++ % KT_MOST_BRANCHES);
+	u64 *pair = state->pairs + 2 * (r->kept++ % KT_MAX_BRANCHES);
 	pair[0] = from;
 	pair[1] = to;
 	return 0;

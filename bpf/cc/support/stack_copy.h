@@ -16,7 +16,7 @@ KT_CONSTANT kt_offsetof__mm_struct__start_stack;
 KT_CONSTANT kt_offsetof__return_instance__stack, kt_offsetof__return_instance__orig_ret_vaddr, kt_offsetof__return_instance__next;
 
 // A piece lies within one page. One that cannot be read is zeros.
-enum { KT_PIECE = 1024, KT_MOST_PIECES = 128, KT_RED_ZONE = 128, KT_MOST_HIJACKED = 64 };
+enum { KT_PIECE = 1024, KT_MAX_PIECES = 128, KT_RED_ZONE = 128, KT_MAX_HIJACKED = 64 };
 
 struct kt_stack_copy {
 	u32 type, pid;
@@ -25,7 +25,7 @@ struct kt_stack_copy {
 	u64 trampoline;
 	struct {
 		u64 stack, address;
-	} hijacked[KT_MOST_HIJACKED];
+	} hijacked[KT_MAX_HIJACKED];
 	u64 start; // of the pieces, which follow
 	u32 limit; // of frames, from pc on
 	u8 exact, at_entry, guessed, unused;
@@ -54,7 +54,7 @@ KT_GLOBAL int kt_describe_walk(struct kt_unwinder *u, struct kt_stack_copy *copy
 	}
 	u64 instance = u->hijacked;
 #pragma nounroll
-	for (u32 i = 0; i < KT_MOST_HIJACKED; i++) {
+	for (u32 i = 0; i < KT_MAX_HIJACKED; i++) {
 		copy->hijacked[i].stack = 0;
 		if (!instance)
 			break;
@@ -72,12 +72,12 @@ KT_GLOBAL int kt_copy_stack(struct kt_unwinder *u, u32 limit)
 	if (!kt_table_mask || !u || !shared || shared->copied >= shared->copy_limit || !(kt_register(u, KT_SP) || kt_register(u, KT_FP)))
 		return 0;
 	u64 sp = u->value, start = (sp - KT_RED_ZONE) & -KT_PIECE;
-	u64 end = kt_find_area(&u->search, sp) && u->value ? KT_AT(u->value, vm_area_struct__vm_end) : start + KT_MOST_PIECES * KT_PIECE;
+	u64 end = kt_find_area(&u->search, sp) && u->value ? KT_AT(u->value, vm_area_struct__vm_end) : start + KT_MAX_PIECES * KT_PIECE;
 	// The first thread has its arguments and its environment above its frames.
 	u64 arguments = KT_AT(u->mm, mm_struct__start_stack);
 	if (arguments - sp < end - sp)
 		end = arguments;
-	u64 size = sizeof(struct kt_stack_copy) + kt_at_most((end - start + KT_PIECE - 1) / KT_PIECE, KT_MOST_PIECES) * KT_PIECE;
+	u64 size = sizeof(struct kt_stack_copy) + kt_at_most((end - start + KT_PIECE - 1) / KT_PIECE, KT_MAX_PIECES) * KT_PIECE;
 
 	struct kt_dynptr record;
 	kt_ringbuf_reserve(&kt_unwind_ring, size, 0, &record);
@@ -92,7 +92,7 @@ KT_GLOBAL int kt_copy_stack(struct kt_unwinder *u, u32 limit)
 	copy->limit = limit;
 	kt_describe_walk(u, copy);
 #pragma nounroll
-	for (u64 offset = 0; offset < KT_MOST_PIECES * KT_PIECE; offset += KT_PIECE) {
+	for (u64 offset = 0; offset < KT_MAX_PIECES * KT_PIECE; offset += KT_PIECE) {
 		void *piece = kt_dynptr_data(&record, sizeof(*copy) + offset, KT_PIECE);
 		if (!piece)
 			break;

@@ -17,7 +17,7 @@ KT_CONSTANT kt_lbr_xsave, kt_lbr_xsave_header;
 struct kt_branch {
 	u64 from, to, flags;
 };
-enum { KT_MOST_BRANCHES = 32 };
+enum { KT_MAX_BRANCHES = 32 };
 
 // kt_lbr_is_ours reports whether the filter in force is the one that ktrace
 // asked for. A CPU has one filter, and another user of the LBR may have set it.
@@ -49,7 +49,7 @@ KT_INLINE u64 kt_lbr_valid(const struct kt_branch *entries, u64 copied)
 		return copied;
 	u64 last = kt_peek(cpu + kt_lbr_count) - 1;
 	KT_PIN(last);
-	if (last >= KT_MOST_BRANCHES || last >= copied)
+	if (last >= KT_MAX_BRANCHES || last >= copied)
 		return 0;
 	// If another read has come between, the count is that read's.
 	u64 from = entries[last].from;
@@ -59,7 +59,7 @@ KT_INLINE u64 kt_lbr_valid(const struct kt_branch *entries, u64 copied)
 // kt_lbr_read fills entries, newest first, and returns the bytes that it has written, or an error.
 KT_INLINE long kt_lbr_read(void *ctx, struct kt_branch *entries)
 {
-	const u32 room = KT_MOST_BRANCHES * sizeof(*entries);
+	const u32 room = KT_MAX_BRANCHES * sizeof(*entries);
 	// A snapshot would restart the counters in the middle of their own interrupt.
 	return KT_CONTEXT & KT_IN_HARDWARE ? kt_read_branch_records(ctx, entries, room, 0) : kt_get_branch_snapshot(entries, room, 0);
 }

@@ -1,7 +1,7 @@
 #include "stack_user.h"
 
 // The frames of CPython, which follow a thread's native frames in a mixed stack.
-// runtime/internal/python says where each build keeps what, and names the functions.
+// runtime/internal/stack/interp/python says where each build keeps what, and names the functions.
 //
 // A function is known by a digest of its name, its file and its line table, never by its
 // address, which the interpreter reuses. Those are sent to user space the first time, so
@@ -48,7 +48,7 @@ struct kt_python_function {
 		u32 size, width; // a width of 0 means that the part could not be read
 	} parts[KT_PYTHON_PARTS];
 };
-enum { KT_PYTHON_FUNCTION = KT_STACK_COPY + 1, KT_MOST_LINE_PIECES = 128 };
+enum { KT_PYTHON_FUNCTION = KT_STACK_COPY + 1, KT_MAX_LINE_PIECES = 128 };
 
 struct kt_python_walk {
 	struct kt_unwinder unwinder; // as the native walk has left it
@@ -195,7 +195,7 @@ KT_GLOBAL int kt_python_measure(struct kt_python_walk *w, u32 index)
 	u64 object = KT_PYTHON_MEMBER(u64, w, w->layout.parts[index]), *header = w->piece, absorbed;
 	bool read = !bpf_probe_read_user(header, 8 * state + (index == KT_PYTHON_LINES ? 0 : 4), object);
 	if (index == KT_PYTHON_LINES) {
-		*part = (struct kt_python_part){object + bytes_data, kt_at_most(header[length], KT_MOST_LINE_PIECES * KT_PIECE), read};
+		*part = (struct kt_python_part){object + bytes_data, kt_at_most(header[length], KT_MAX_LINE_PIECES * KT_PIECE), read};
 		absorbed = kt_at_most(part->size, short_lines);
 	} else {
 		part->width = header[state] & compact ? header[state] >> 2 & 7 : 0;
@@ -216,7 +216,7 @@ KT_GLOBAL int kt_python_send(struct kt_python_walk *w)
 	if (!w)
 		return 0;
 	const struct kt_python_part *parts = w->function.parts;
-	u64 pieces = KT_PYTHON_LINES + kt_at_most((parts[KT_PYTHON_LINES].size + KT_PIECE - 1) / KT_PIECE, KT_MOST_LINE_PIECES);
+	u64 pieces = KT_PYTHON_LINES + kt_at_most((parts[KT_PYTHON_LINES].size + KT_PIECE - 1) / KT_PIECE, KT_MAX_LINE_PIECES);
 	struct kt_dynptr record;
 	kt_ringbuf_reserve(&kt_unwind_ring, sizeof(w->function) + pieces * KT_PIECE, 0, &record);
 	struct kt_python_function *function = kt_dynptr_data(&record, 0, sizeof(*function));
@@ -226,7 +226,7 @@ KT_GLOBAL int kt_python_send(struct kt_python_walk *w)
 	}
 	*function = w->function;
 #pragma nounroll
-	for (u64 i = 0; i < KT_PYTHON_LINES + KT_MOST_LINE_PIECES; i++) {
+	for (u64 i = 0; i < KT_PYTHON_LINES + KT_MAX_LINE_PIECES; i++) {
 		void *piece = kt_dynptr_data(&record, sizeof(*function) + i * KT_PIECE, KT_PIECE);
 		if (!piece)
 			break;
@@ -245,7 +245,7 @@ KT_GLOBAL int kt_python_absorb_lines(struct kt_python_walk *w)
 	struct kt_python_part *lines = &w->function.parts[KT_PYTHON_LINES];
 	w->unread = 0;
 #pragma nounroll
-	for (u64 done = 0; done < KT_MOST_LINE_PIECES * KT_PIECE; done += KT_PIECE) {
+	for (u64 done = 0; done < KT_MAX_LINE_PIECES * KT_PIECE; done += KT_PIECE) {
 		KT_PIN(done);
 		if (done >= lines->size)
 			break;
@@ -372,14 +372,14 @@ KT_INLINE void kt_python_find_frame(struct kt_python_shared *shared, struct kt_p
 KT_STATIC void kt_add_python(struct kt_blob *dst, u32 frames, struct kt_python_walk *w)
 {
 	struct kt_python_shared *shared = kt_only(&kt_python_shared);
-	u64 words = kt_at_most(dst->length / 8, KT_USER_HEADER + 2 * KT_MOST_BRANCHES + frames + 1);
+	u64 words = kt_at_most(dst->length / 8, KT_USER_HEADER + 2 * KT_MAX_BRANCHES + frames + 1);
 	if (!shared || words <= KT_USER_HEADER)
 		return;
 	w->frame = w->count = 0;
 	w->at_entry = 1;
 	w->end = KT_END_UNTOLD; // until an interpreter is found
 	if (kt_table_mask && dst->words[1] >> KT_END_BIT != KT_END_UNTOLD) {
-		u64 *walked = dst->words + KT_USER_HEADER + 2 * kt_at_most((u8)(dst->words[1] >> 48), KT_MOST_BRANCHES);
+		u64 *walked = dst->words + KT_USER_HEADER + 2 * kt_at_most((u8)(dst->words[1] >> 48), KT_MAX_BRANCHES);
 		struct kt_python_run run = {w, walked, w->unwinder.count, frames};
 		kt_python_find_frame(shared, &run);
 		run.frames = dst->words + words;

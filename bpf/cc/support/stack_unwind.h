@@ -1,6 +1,6 @@
 #include "stack_copy.h"
 
-// The walk by unwind tables. runtime/internal/unwind/walk.go does the same to a copy of a stack.
+// The walk by unwind tables. runtime/internal/stack/unwind/walk.go does the same to a copy of a stack.
 
 KT_CONSTANT kt_offsetof__mm_struct__uprobes_state__xol_area, kt_offsetof__xol_area__vaddr;
 KT_CONSTANT kt_offsetof__uprobe_task__return_instances, kt_offsetof__uprobe_task__active_uprobe;
@@ -12,7 +12,7 @@ KT_CONSTANT kt_offsetof__uprobe_task__xol_vaddr, kt_offsetof__uprobe_task__vaddr
 KT_GLOBAL int kt_restore_hijacked(struct kt_unwinder *u, u64 stack)
 {
 #pragma nounroll
-	for (int i = 0; i < KT_MOST_HIJACKED && u && u->hijacked; i++) {
+	for (int i = 0; i < KT_MAX_HIJACKED && u && u->hijacked; i++) {
 		u64 instance = u->hijacked, theirs = KT_AT(instance, return_instance__stack);
 		// On arm64 a frame pointer gives only a lower bound of the stack pointer at entry.
 		if (theirs == stack || (KT_ARM64 && theirs > stack))

@@ -3,7 +3,7 @@
 
 // The state of a walk of a user stack by the program's own unwind tables. User
 // space builds the tables, and publishes them by file, never by process: see
-// runtime/internal/unwind. So a fork, an exec or a dlopen needs no word from it.
+// runtime/internal/stack/unwind. So a fork, an exec or a dlopen needs no word from it.
 
 // kt_table_mask is the number of words in kt_tables, less one. It is 0 if the tables are off.
 KT_CONSTANT kt_table_mask;
@@ -12,7 +12,7 @@ KT_CONSTANT kt_table_seed;
 KT_CONSTANT kt_offsetof__pt_regs__bp;
 #define KT_ARM64 (kt_offsetof__pt_regs__bp == KT_NO_MEMBER)
 
-// See internal/cfi for these.
+// See internal/binary/cfi for these.
 enum { KT_SP = 32, KT_FP, KT_BX, KT_CFA, KT_LOST, KT_SAME };
 enum { KT_NO_RULE, KT_CALL, KT_OUTERMOST, KT_SIGNAL, KT_CLONE, KT_PREEMPTED, KT_SWITCHED };
 

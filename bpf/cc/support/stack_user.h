@@ -96,7 +96,7 @@ KT_STATIC void kt_ustack(void *ctx, struct kt_blob *dst, u32 frames, union kt_st
 		if (calls >= frames)
 			calls = frames - 1;
 		KT_PIN(calls);
-		if (calls > KT_MOST_BRANCHES)
+		if (calls > KT_MAX_BRANCHES)
 			calls = 0;
 	}
 

@@ -30,7 +30,7 @@ enum { KT_FRAMED = 1, KT_ENDLESS, KT_FRAMELESS = 1 << 22, KT_SLOT_BITS = 11, KT_
 // How the next caller is to be found. KT_RESCUE is KT_BY_CODE after KT_BY_FRAME has failed.
 enum { KT_BY_CODE, KT_BY_FRAME, KT_RESCUE, KT_BY_SIGNAL };
 
-enum { KT_MOST_INSTRUCTIONS = 256, KT_LOWEST_ADDRESS = 4096, KT_LARGEST_FRAME = 16 << 20, KT_NEARBY = 64 << 10 };
+enum { KT_MAX_INSTRUCTIONS = 256, KT_LOWEST_ADDRESS = 4096, KT_LARGEST_FRAME = 16 << 20, KT_NEARBY = 64 << 10 };
 
 // The state of a walk.
 struct kt_walk {
@@ -129,7 +129,7 @@ KT_STATIC u32 kt_find_exit(struct kt_walker *walker)
 	struct kt_exit_search *s = &w->decoder.search;
 	*s = (struct kt_exit_search){.pc = w->pc, .saved_bp = -1, .called = !w->interrupted};
 	s->on_probe = w->count == 1 && KT_CONTEXT & KT_IN_USER_CODE;
-	bpf_loop(KT_MOST_INSTRUCTIONS, kt_exit_step, walker, 0);
+	bpf_loop(KT_MAX_INSTRUCTIONS, kt_exit_step, walker, 0);
 
 	answer = KT_FRAMED;
 	if (s->outcome == KT_EXIT_UNKNOWN && s->pc == w->pc) // the page is absent for now, as after a fork

@@ -8,7 +8,7 @@ import (
 	"strings"
 
 	"github.com/ktrace/ktrace/bpf/diag"
-	"github.com/ktrace/ktrace/internal/container"
+	"github.com/ktrace/ktrace/internal/system/container"
 )
 
 // Choice says which nodes to trace on. All that is set must be met.

@@ -159,4 +159,4 @@ func _BiolatencyClose(closers ...io.Closer) error {
 //go:embed biolatency_bpfel.o
 var _BiolatencyBytes []byte
 
-// SHA-256 of the generated C, then the object: 05882c44cfbb8743962e18973230dfab2b61fe1a309e22a9e139ccc819c0a201
+// SHA-256 of the generated C, then the object: f742e2874c7c3e842d08ade2f0992edf457ece94cd2a630ab80638bfe08cad2a

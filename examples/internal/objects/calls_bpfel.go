@@ -199,4 +199,4 @@ func _CallsClose(closers ...io.Closer) error {
 //go:embed calls_bpfel.o
 var _CallsBytes []byte
 
-// SHA-256 of the generated C, then the object: 909c34965ef1312d6f23b81eb2bf9dd019685c7e079d009af1dc8783fdc6d5cb
+// SHA-256 of the generated C, then the object: ce2b6e93bcf47d3d415e1b1f4066f2efe700c2b8c8e7918b3635e59e3526743a

@@ -143,4 +143,4 @@ func _DropsClose(closers ...io.Closer) error {
 //go:embed drops_bpfel.o
 var _DropsBytes []byte
 
-// SHA-256 of the generated C, then the object: 8b38c531b9a774075b57814872a6ab9c7c9b36a14feee2382d7c820222683a67
+// SHA-256 of the generated C, then the object: 7c317fff244140d392b013e92cfbc2243d5d45a8bda73cf195d9d55fd7a10044

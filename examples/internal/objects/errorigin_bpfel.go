@@ -179,4 +179,4 @@ func _ErroriginClose(closers ...io.Closer) error {
 //go:embed errorigin_bpfel.o
 var _ErroriginBytes []byte
 
-// SHA-256 of the generated C, then the object: 69db19dc33199ed3e2c7a413e160d316cb1ca78e2920412ea50ce41cc05cccd0
+// SHA-256 of the generated C, then the object: 9c2aeb0b3edd34d2679e7a3256db727be704e40fd5f686affb9601b03d9e721a

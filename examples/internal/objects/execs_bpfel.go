@@ -155,4 +155,4 @@ func _ExecsClose(closers ...io.Closer) error {
 //go:embed execs_bpfel.o
 var _ExecsBytes []byte
 
-// SHA-256 of the generated C, then the object: 6202a2c8f33b10c3ef0a1cd8bc299e060b79a0f6684dab456652e575fd65d888
+// SHA-256 of the generated C, then the object: e82e1d11109a3272c4f5147c9ecd32383b9f88b41e472ec5b2b32f79db7b703f

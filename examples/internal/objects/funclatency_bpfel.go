@@ -183,4 +183,4 @@ func _FunclatencyClose(closers ...io.Closer) error {
 //go:embed funclatency_bpfel.o
 var _FunclatencyBytes []byte
 
-// SHA-256 of the generated C, then the object: 45ec3667b10b12e8f99a1f750687bbaea6e8e347c82784781800993081a00521
+// SHA-256 of the generated C, then the object: 2912a87e8ce3af4af899518c59fc5ded1c2857ebda9cfdbd6ae13a8084f82365

@@ -151,4 +151,4 @@ func _OffcpuClose(closers ...io.Closer) error {
 //go:embed offcpu_bpfel.o
 var _OffcpuBytes []byte
 
-// SHA-256 of the generated C, then the object: 7bb1076466e4c0eab70514b91a94f6cb1984abc40bf3c9cc029d730bbea9f424
+// SHA-256 of the generated C, then the object: b0ed1a837451272917e6e9bc4c8d0b2db9a88cc3c7a83d0efdcff31b4508e48b

@@ -163,4 +163,4 @@ func _OpensClose(closers ...io.Closer) error {
 //go:embed opens_bpfel.o
 var _OpensBytes []byte
 
-// SHA-256 of the generated C, then the object: cb8ff780e71e14356068caa00db1b360c9506151713bb8888acd471df324606b
+// SHA-256 of the generated C, then the object: 5a5cceee30c0bfe65edb3a5d582fbb44300d2a346e5009f92941c3e79fef3520

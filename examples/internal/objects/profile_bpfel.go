@@ -147,4 +147,4 @@ func _ProfileClose(closers ...io.Closer) error {
 //go:embed profile_bpfel.o
 var _ProfileBytes []byte
 
-// SHA-256 of the generated C, then the object: aafe4d6d7317c086669d94347f03a99d21d47ee55f4fc64726ed91a462d1c210
+// SHA-256 of the generated C, then the object: c8c121b38d151c9304fccfa2cc802a19d50ea736a072eb9e056bfa94d131c71f

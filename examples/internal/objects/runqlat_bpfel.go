@@ -159,4 +159,4 @@ func _RunqlatClose(closers ...io.Closer) error {
 //go:embed runqlat_bpfel.o
 var _RunqlatBytes []byte
 
-// SHA-256 of the generated C, then the object: bcc61fc0fa5943b2d8a1d9e41a61516662c62969c94900f28892747bee950bfb
+// SHA-256 of the generated C, then the object: 9422e2f88849c45f769f2af88b76731e23a63f8500de8ebef9a8167b59569a3a

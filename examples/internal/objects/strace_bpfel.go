@@ -175,4 +175,4 @@ func _StraceClose(closers ...io.Closer) error {
 //go:embed strace_bpfel.o
 var _StraceBytes []byte
 
-// SHA-256 of the generated C, then the object: adc2dcf6ca9c43f110d69afdcb89c165ceaeee76fc897f32a6e9136aa7d0bc12
+// SHA-256 of the generated C, then the object: 0b83e5ec05b9e124ab88fe43dc66c7d01565bcdc08998da6759fbc03390c09ec

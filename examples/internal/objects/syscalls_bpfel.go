@@ -155,4 +155,4 @@ func _SyscallsClose(closers ...io.Closer) error {
 //go:embed syscalls_bpfel.o
 var _SyscallsBytes []byte
 
-// SHA-256 of the generated C, then the object: 5b4fb1f21c2d3d4eb6e0ce59f0cae0ff86d2b5e5e1e03df1b6e9fda228d3d374
+// SHA-256 of the generated C, then the object: a675d508eaee02bca511afcf1a3478352414b9613bca8f5f7bd5647a240304db

@@ -163,4 +163,4 @@ func _TcpClose(closers ...io.Closer) error {
 //go:embed tcp_bpfel.o
 var _TcpBytes []byte
 
-// SHA-256 of the generated C, then the object: 542c3a6e4cd96d5602098662e36c5e24593dce8ec637cc727cc42388d0a38e81
+// SHA-256 of the generated C, then the object: 16c8d2f9126d4f6a1cb3d20f4148b8fbea9732932163fc50dac937e4dd5ca8d7

@@ -147,4 +147,4 @@ func _KtraceClose(closers ...io.Closer) error {
 //go:embed ktrace_bpfel.o
 var _KtraceBytes []byte
 
-// SHA-256 of the generated C, then the object: f5454fb93b43687a8832dd03ac882e51f24f4dae182084df3513325a6caf9a46
+// SHA-256 of the generated C, then the object: f3578fe0e19ccfd8e47e6fd297590919d51b2dfa26979b5d900869a7af9bb62e

@@ -8,7 +8,7 @@ import (
 	"github.com/ktrace/ktrace/lang/internal/ir"
 )
 
-const mostBuckets = 1000
+const maxBuckets = 1000
 
 var aggregates = []Builtin{
 	{
@@ -94,8 +94,8 @@ func lhist(c Call) ir.Expr {
 		c.Fail(2, "", "max must be above min, which is %d", a.Min)
 	case a.Step > a.Max-a.Min:
 		c.Fail(3, "", "the step is larger than the range, which is %d", a.Max-a.Min)
-	case (a.Max-a.Min)/a.Step > mostBuckets:
-		c.Fail(3, "use a larger step, or hist()", "this makes %d buckets, and the limit is %d", (a.Max-a.Min)/a.Step, mostBuckets)
+	case (a.Max-a.Min)/a.Step > maxBuckets:
+		c.Fail(3, "use a larger step, or hist()", "this makes %d buckets, and the limit is %d", (a.Max-a.Min)/a.Step, maxBuckets)
 	}
 	return sampleOf(a, integer(c, 0))
 }
@@ -104,7 +104,7 @@ func tseries(c Call) ir.Expr {
 	if level := c.Config().Unstable["tseries"]; level == "error" || level == "0" || level == "false" {
 		c.Fail(Whole, "", "tseries is turned off by the config variable unstable_tseries")
 	}
-	a := object.Aggregation{Aggregate: object.TSeries, Interval: constant(c, 1, 1, math.MaxInt64), Intervals: int(constant(c, 2, 1, mostBuckets))}
+	a := object.Aggregation{Aggregate: object.TSeries, Interval: constant(c, 1, 1, math.MaxInt64), Intervals: int(constant(c, 2, 1, maxBuckets))}
 	if c.Len() == 4 {
 		a.Inner = object.Aggregate(literal(c, 3))
 		if !slices.Contains([]object.Aggregate{object.Avg, object.Max, object.Min, object.Sum}, a.Inner) {

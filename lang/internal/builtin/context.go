@@ -5,7 +5,7 @@ import (
 
 	"github.com/ktrace/ktrace/bpf/object"
 	"github.com/ktrace/ktrace/bpf/probe"
-	"github.com/ktrace/ktrace/internal/location"
+	"github.com/ktrace/ktrace/internal/binary/location"
 	"github.com/ktrace/ktrace/lang/internal/ir"
 )
 
@@ -151,7 +151,7 @@ func wholeArguments(c Call) ir.Expr {
 	return ir.C(t, "args_area.h", "kt_gather_args(ctx, {entry}, {0})", &ir.Work{C: "struct kt_area"})
 }
 
-const mostArguments = 24
+const maxArguments = 24
 
 func numberedArgument(c Call) ir.Expr {
 	n := c.Number()
@@ -159,7 +159,7 @@ func numberedArgument(c Call) ir.Expr {
 		form, value := object.Hole{Kind: object.HoleUSDTForm, Index: n}, object.Hole{Kind: object.HoleUSDTValue, Index: n}
 		return ir.C(ir.Int64, "args.h", "kt_usdt_arg(ctx, KT_HOLE({0}), KT_HOLE({1}))", &ir.Hole{Hole: form}, &ir.Hole{Hole: value})
 	}
-	if n >= probe.AreaRegisters && traits(c).Shape == probe.Registers || n >= mostArguments {
+	if n >= probe.AreaRegisters && traits(c).Shape == probe.Registers || n >= maxArguments {
 		c.Fail(Whole, "use args, or sarg0 and so on for arguments on the stack", "no argument %d is passed in a register", n)
 	}
 	useArguments(c)
@@ -167,8 +167,8 @@ func numberedArgument(c Call) ir.Expr {
 }
 
 func stackArgument(c Call) ir.Expr {
-	if c.Number() >= mostArguments {
-		c.Fail(Whole, "", "only the first %d words on the stack can be read so", mostArguments)
+	if c.Number() >= maxArguments {
+		c.Fail(Whole, "", "only the first %d words on the stack can be read so", maxArguments)
 	}
 	c.Program().Registers = true
 	return ir.Argument(object.Hole{Kind: object.HoleStackArg, Index: c.Number()})

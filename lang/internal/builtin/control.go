@@ -93,7 +93,7 @@ func failures(c Call, name string) ir.Expr {
 
 func signal(name, function string) func(Call) ir.Expr {
 	return func(c Call) ir.Expr {
-		const mostSignal = 64
+		const maxSignal = 64
 		number := c.Arg(0)
 		if number.Type().Kind == ir.String {
 			word := "SIG" + strings.TrimPrefix(strings.ToUpper(literal(c, 0)), "SIG")
@@ -102,7 +102,7 @@ func signal(name, function string) func(Call) ir.Expr {
 			}
 			number = ir.Literal(int64(unix.SignalNum(word)))
 		} else if _, known := integer(c, 0).(*ir.Const); known {
-			constant(c, 0, 1, mostSignal)
+			constant(c, 0, 1, maxSignal)
 		}
 		return ir.C(ir.VoidType, "helpers.h", "kt_succeeded("+function+"({0}), {1})", number, failures(c, name))
 	}

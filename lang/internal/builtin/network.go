@@ -94,8 +94,8 @@ func pton(c Call) ir.Expr {
 }
 
 func writePacket(c Call) ir.Expr {
-	const mostBytes = 16 << 10
-	data := ir.ReadBuffer(&ir.Type{Kind: ir.Buffer, Size: mostBytes}, address(c, 1), lengthArgument(c, 2), c.Span())
+	const maxBytes = 16 << 10
+	data := ir.ReadBuffer(&ir.Type{Kind: ir.Buffer, Size: maxBytes}, address(c, 1), lengthArgument(c, 2), c.Span())
 	return emit(c, object.Packet, literal(c, 0), data, ir.As(ir.Uint64, integer(c, 3)))
 }
 

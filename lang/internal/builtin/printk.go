@@ -19,8 +19,8 @@ func debugf(c Call) ir.Expr {
 
 // kernelPrintf has the kernel print, by one of the macros of printk.h.
 func kernelPrintf(c Call, macro, format string, values []ir.Expr) ir.Expr {
-	const mostValues = 12
-	if !kernelFormat().MatchString(format) || len(values) > mostValues {
+	const maxValues = 12
+	if !kernelFormat().MatchString(format) || len(values) > maxValues {
 		c.Fail(0, "it takes ASCII text and up to 12 of %d %i %u %x %X %c %s, with widths", "the kernel prints this, and cannot use such a format")
 	}
 	var code strings.Builder

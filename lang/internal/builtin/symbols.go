@@ -6,7 +6,7 @@ import (
 	"github.com/ktrace/ktrace/lang/internal/ir"
 )
 
-const mostFrames = 1024
+const maxFrames = 1024
 
 // An iterator runs in ktrace's own thread, whatever it visits.
 var inTheTracedTask = &Context{"all probes but iterators", func(t probe.Traits) bool { return t.Shape != probe.Cursor }}
@@ -66,7 +66,7 @@ func stackType(c Call, mark object.Mark) *ir.Type {
 		next++
 	}
 	if next < c.Len() {
-		t.Size = int(constant(c, next, 1, mostFrames))
+		t.Size = int(constant(c, next, 1, maxFrames))
 	}
 	return t
 }

@@ -8,7 +8,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/ktrace/ktrace/internal/machine"
+	"github.com/ktrace/ktrace/internal/system/machine"
 )
 
 // isKernelHeader goes by the top folders of the kernel's include tree. The C library has a net/ too.

@@ -213,7 +213,7 @@ func (g *generator) countedLoop(e *ir.Loop) {
 		}
 		g.effect(e.Body)
 	})
-	ran := g.hold(fmt.Sprintf("bpf_loop(%[1]s < KT_MOST_ITERATIONS ? %[1]s : KT_MOST_ITERATIONS, %s, %s, 0)", count, body, loopState))
-	g.printf("if (%s == KT_MOST_ITERATIONS && %s > KT_MOST_ITERATIONS)", ran, count)
+	ran := g.hold(fmt.Sprintf("bpf_loop(%[1]s < KT_MAX_ITERATIONS ? %[1]s : KT_MAX_ITERATIONS, %s, %s, 0)", count, body, loopState))
+	g.printf("if (%s == KT_MAX_ITERATIONS && %s > KT_MAX_ITERATIONS)", ran, count)
 	g.printf("\tkt_count(%d);", g.counter(object.LoopCut, &e.Span, ""))
 }

@@ -20,7 +20,7 @@ type foreignTypes struct {
 	kernel   object.Types
 }
 
-const mostForeignTypes = 5000
+const maxForeignTypes = 5000
 
 func (f *foreignTypes) number(t *ir.Type, kernel object.Types) int {
 	if f.numbers == nil {
@@ -128,7 +128,7 @@ func (f *foreignTypes) marshal() ([]byte, error) {
 	if len(f.roots) == 0 {
 		return nil, nil
 	}
-	for i := 0; i < len(f.pointees) && len(f.copies) < mostForeignTypes; i++ {
+	for i := 0; i < len(f.pointees) && len(f.copies) < maxForeignTypes; i++ {
 		f.pointees[i]()
 	}
 	builder, err := btf.NewBuilder(f.roots, nil)

@@ -8,10 +8,10 @@ import (
 )
 
 const (
-	// mostStackFrame leaves the rest of the stack to spills and support functions.
-	mostStackFrame = 160
-	mostLocals     = 12
-	mostFrame      = 512 << 10
+	// maxStackFrame leaves the rest of the stack to spills and support functions.
+	maxStackFrame = 160
+	maxLocals     = 12
+	maxFrame      = 512 << 10
 )
 
 // region is the part of a frame that lives as long as one statement. The
@@ -89,7 +89,7 @@ func (g *generator) declareVar(v *ir.Var) {
 	case !v.Type.IsScalar():
 		g.vars[v] = g.temporary(v.Type, stem)
 		g.zero(g.vars[v], v.Type)
-	case g.source.Loops || g.isLong || g.source.Vars > mostLocals:
+	case g.source.Loops || g.isLong || g.source.Vars > maxLocals:
 		g.vars[v] = g.reserve("u64", stem, 8)
 		g.printf("%s = 0;", g.vars[v])
 	default:

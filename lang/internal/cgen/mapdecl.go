@@ -10,7 +10,7 @@ import (
 
 // A longer key is kept in the value and stands in the hash table as a digest,
 // since the kernel hashes and compares all of a key's bytes, used or not.
-const mostDirectKey = 128
+const maxDirectKey = 128
 
 // bpfMap is how a script's map is laid out; see object.Map.
 type bpfMap struct {
@@ -36,7 +36,7 @@ func (u *unit) declareMap(source *ir.Map) {
 	if u.manifest.Watchable {
 		m.makeWatchable()
 	}
-	m.digested = m.Key != nil && (m.Key.HasLong() || m.Key.Storage() > mostDirectKey)
+	m.digested = m.Key != nil && (m.Key.HasLong() || m.Key.Storage() > maxDirectKey)
 	if m.Value.Kind == ir.Aggregate {
 		m.entry.Signed = m.Value.Elem.Signed && !m.Value.Elem.Flexible
 		m.entry.Sharded = m.Key == nil && !m.Read && !m.entry.Declared && m.entry.Aggregate != object.TSeries

@@ -9,8 +9,8 @@ const (
 	// partLines is about the length of the functions that a long block is cut into. clang's time
 	// grows with the square of a function's length, and a jump spans at most 32,767 instructions.
 	partLines = 200
-	// mostAsides leaves room among a program's 256 functions for its loops and for support code.
-	mostAsides = 40
+	// maxAsides leaves room among a program's 256 functions for its loops and for support code.
+	maxAsides = 40
 )
 
 // A position is a line of the output, with what the generator had counted there.
@@ -46,7 +46,7 @@ func (g *generator) cut(start position) []line {
 // loops around a statement share 512 bytes of stack, and each would keep what its own statements need.
 func (g *generator) setAside(lines []line, start, end position) {
 	sharesTemporaries := start.windows+end.windows > 0
-	if !g.source.NestedLoops || len(lines) == 0 || start.functions != end.functions || sharesTemporaries || g.asides == mostAsides {
+	if !g.source.NestedLoops || len(lines) == 0 || start.functions != end.functions || sharesTemporaries || g.asides == maxAsides {
 		g.out = append(g.out, lines...)
 		return
 	}

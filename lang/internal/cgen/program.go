@@ -11,10 +11,10 @@ import (
 )
 
 const (
-	// mostLines keeps a program within the million instructions that the verifier will look at. clang would take long to find that out.
-	mostLines = 20_000
-	// mostLoops leaves the rest of a program's 256 functions to its parts and to support code.
-	mostLoops = 150
+	// maxLines keeps a program within the million instructions that the verifier will look at. clang would take long to find that out.
+	maxLines = 20_000
+	// maxLoops leaves the rest of a program's 256 functions to its parts and to support code.
+	maxLoops = 150
 )
 
 // generator writes one program.
@@ -109,17 +109,17 @@ func (u *unit) program(source *ir.Program) (object.Program, int) {
 	before := len(u.code)
 	body := g.capture(g.body)
 	lines := len(body) + len(u.code) - before
-	if lines > mostLines && !g.isLong {
-		u.errorf(block.Probes[0].Span, "split the block in two, or use a for loop", "this block makes %d lines of C, and the limit for one BPF program is %d", lines, mostLines)
+	if lines > maxLines && !g.isLong {
+		u.errorf(block.Probes[0].Span, "split the block in two, or use a for loop", "this block makes %d lines of C, and the limit for one BPF program is %d", lines, maxLines)
 	}
-	if g.loops > mostLoops {
-		u.errorf(block.Probes[0].Span, "split the block in two", "this block has %d loops, and the limit is %d", g.loops, mostLoops)
+	if g.loops > maxLoops {
+		u.errorf(block.Probes[0].Span, "split the block in two", "this block has %d loops, and the limit is %d", g.loops, maxLoops)
 	}
 	size := whole.total()
-	if size > mostFrame {
-		u.errorf(block.Probes[0].Span, "use fewer or shorter strings, or split the block", "this block needs %d bytes for its values, and the limit is %d", size, mostFrame)
+	if size > maxFrame {
+		u.errorf(block.Probes[0].Span, "use fewer or shorter strings, or split the block", "this block needs %d bytes for its values, and the limit is %d", size, maxFrame)
 	}
-	g.needsScratch = g.needsScratch || size > mostStackFrame
+	g.needsScratch = g.needsScratch || size > maxStackFrame
 	g.declareFrame()
 	g.function(fmt.Sprintf("KT_INLINE void %s(void *ctx, struct %s *f)", name, g.frame), body)
 	g.function(fmt.Sprintf(`SEC("kprobe") int %s(void *ctx)`, g.entry.Name), g.capture(func() { g.entryPoint(name) }))

@@ -70,7 +70,7 @@ func (c *checker) declareConfig(config *syntax.Config, inScript bool) {
 }
 
 func (c *checker) declareMap(d *syntax.MapLet) {
-	const mostEntries = 1 << 30
+	const maxEntries = 1 << 30
 	// Updates are atomic, so the per-CPU kinds need no storage of their own.
 	kinds := []string{"hash", "lruhash", "percpuhash", "percpulruhash"}
 	span := syntax.SpanOf(d.Name)
@@ -81,8 +81,8 @@ func (c *checker) declareMap(d *syntax.MapLet) {
 		c.fail(syntax.SpanOf(d.Kind), "the kinds are "+strings.Join(kinds, ", "), "there is no kind of map named %q", d.Kind.Value)
 	}
 	size, isInt := d.Size.(*syntax.Int)
-	if !isInt || size.Value == 0 || size.Value > mostEntries {
-		c.fail(d.Size.Span(), "", "a map's size is a number from 1 to %d", mostEntries)
+	if !isInt || size.Value == 0 || size.Value > maxEntries {
+		c.fail(d.Size.Span(), "", "a map's size is a number from 1 to %d", maxEntries)
 	}
 	m := c.mapNamed(d.Name.Value, span)
 	m.Entries, m.LRU = int(size.Value), strings.Contains(d.Kind.Value, "lru")

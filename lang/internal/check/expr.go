@@ -124,7 +124,7 @@ func (c *checker) truth(x ir.Expr, e syntax.Expr) ir.Expr {
 }
 
 func (c *checker) tuple(e *syntax.Tuple) ir.Expr {
-	const mostFields = 1000
+	const maxFields = 1000
 	tuple := &ir.MakeTuple{Typed: typed(&ir.Type{Kind: ir.Tuple, Labels: e.Labels})}
 	for i, elem := range e.Elems {
 		switch {
@@ -138,8 +138,8 @@ func (c *checker) tuple(e *syntax.Tuple) ir.Expr {
 		tuple.Elems, tuple.T.Fields = append(tuple.Elems, x), append(tuple.T.Fields, x.Type())
 	}
 	// Tuples of tuples double with each step, long before they reach the limit on nodes.
-	if countFields(tuple.T) > mostFields {
-		c.fail(e.Span(), "", "a tuple has at most %d fields, with those of the tuples in it", mostFields)
+	if countFields(tuple.T) > maxFields {
+		c.fail(e.Span(), "", "a tuple has at most %d fields, with those of the tuples in it", maxFields)
 	}
 	return tuple
 }

@@ -126,8 +126,8 @@ func (c *checker) repeated(rounds int64, action *syntax.Block) ir.Expr {
 	})
 }
 
-// Past mostCopiedNodes an unroll becomes a loop if it can, since clang would take seconds over the copies.
-const mostCopiedNodes = 500
+// Past maxCopiedNodes an unroll becomes a loop if it can, since clang would take seconds over the copies.
+const maxCopiedNodes = 500
 
 func (c *checker) unroll(s *syntax.Unroll) ir.Expr {
 	k, known := c.value(s.Count).(*ir.Const)
@@ -139,7 +139,7 @@ func (c *checker) unroll(s *syntax.Unroll) ir.Expr {
 	repeated := (c.nodes - nodes) * int(k.Bits-1)
 	c.work -= repeated // the body is checked only once
 	c.spend(s.Count.Span(), repeated)
-	if repeated > mostCopiedNodes && c.looping == looping && c.loops < MaxLoopDepth {
+	if repeated > maxCopiedNodes && c.looping == looping && c.loops < MaxLoopDepth {
 		return &ir.Loop{
 			Span: c.at(s.Count.Span()), Var: &ir.Var{Name: "copy", Type: k.T}, From: ir.Literal(0), To: k,
 			Body: c.loopBody(s.Count.Span(), func() ir.Expr { return body }),

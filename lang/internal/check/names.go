@@ -11,7 +11,7 @@ import (
 
 	"github.com/ktrace/ktrace/bpf/diag"
 	"github.com/ktrace/ktrace/bpf/object"
-	"github.com/ktrace/ktrace/internal/machine"
+	"github.com/ktrace/ktrace/internal/system/machine"
 	"github.com/ktrace/ktrace/lang/internal/builtin"
 	"github.com/ktrace/ktrace/lang/internal/cdefs"
 	"github.com/ktrace/ktrace/lang/internal/ir"

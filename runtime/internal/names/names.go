@@ -8,8 +8,8 @@ import (
 	"sync"
 
 	"github.com/ktrace/ktrace/bpf/object"
-	"github.com/ktrace/ktrace/internal/container"
 	"github.com/ktrace/ktrace/internal/named"
+	"github.com/ktrace/ktrace/internal/system/container"
 	"github.com/ktrace/ktrace/runtime/event"
 	"github.com/ktrace/ktrace/runtime/internal/stack"
 )

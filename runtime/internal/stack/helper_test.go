@@ -184,7 +184,7 @@ func TestKernelBranches(t *testing.T) {
 // callsSnapshot looks in what the verifier has left of a program for the argument that only the
 // snapshot takes. The call itself has been rewritten, and from 6.10 on inlined.
 func callsSnapshot(t *testing.T, program *ebpf.Program) bool {
-	const snapshotSize = object.MostBranches * 24
+	const snapshotSize = object.MaxBranches * 24
 	return slices.ContainsFunc(must(must(program.Info())(t).Instructions())(t), func(i asm.Instruction) bool {
 		return i.OpCode.ALUOp() == asm.Mov && (i.Dst == asm.R2 || i.Dst == asm.R3) && i.Constant == snapshotSize
 	})

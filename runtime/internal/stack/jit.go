@@ -7,7 +7,7 @@ import (
 
 	"github.com/ktrace/ktrace/bpf/object"
 	"github.com/ktrace/ktrace/runtime/event"
-	"github.com/ktrace/ktrace/runtime/internal/symbol"
+	"github.com/ktrace/ktrace/runtime/internal/stack/symbol"
 )
 
 // A jitRuntime compiles as it runs, and names its code in a perf map if it is asked to.

@@ -15,8 +15,8 @@ import (
 
 	"github.com/ktrace/ktrace/bpf/object"
 	"github.com/ktrace/ktrace/btf/ktypes"
-	"github.com/ktrace/ktrace/runtime/internal/ring"
-	"github.com/ktrace/ktrace/runtime/internal/symbol"
+	"github.com/ktrace/ktrace/runtime/internal/kernel/ring"
+	"github.com/ktrace/ktrace/runtime/internal/stack/symbol"
 )
 
 // lbr keeps the CPU's last branch records on. Probes cannot ask for them, so

@@ -5,8 +5,8 @@ import (
 
 	"github.com/ktrace/ktrace/bpf/object"
 	"github.com/ktrace/ktrace/runtime/event"
-	"github.com/ktrace/ktrace/runtime/internal/python"
-	"github.com/ktrace/ktrace/runtime/internal/symbol"
+	"github.com/ktrace/ktrace/runtime/internal/stack/interp/python"
+	"github.com/ktrace/ktrace/runtime/internal/stack/symbol"
 )
 
 const markerNoPython = "[python frames missing]"

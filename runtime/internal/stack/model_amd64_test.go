@@ -226,7 +226,7 @@ func (s *stepped) step(t *testing.T) bool {
 	switch s.instruction.Op {
 	case x86asm.CALL:
 		s.frames = slices.Insert(s.frames, 0, trueFrame{s.registers.Rsp, from + uint64(s.instruction.Len)})
-		s.callStack = slices.Insert(s.callStack[:min(len(s.callStack), object.MostBranches-1)], 0, taken)
+		s.callStack = slices.Insert(s.callStack[:min(len(s.callStack), object.MaxBranches-1)], 0, taken)
 	case x86asm.RET:
 		taken.Flags, s.callStack = flagsReturn, s.callStack[min(1, len(s.callStack)):]
 	}

@@ -5,7 +5,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/ktrace/ktrace/internal/proc"
+	"github.com/ktrace/ktrace/internal/system/proc"
 )
 
 // notice is one sideband record. The layouts are in linux/perf_event.h.

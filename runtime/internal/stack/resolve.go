@@ -5,7 +5,7 @@ import (
 
 	"github.com/ktrace/ktrace/bpf/object"
 	"github.com/ktrace/ktrace/runtime/event"
-	"github.com/ktrace/ktrace/runtime/internal/symbol"
+	"github.com/ktrace/ktrace/runtime/internal/stack/symbol"
 )
 
 // blob is a captured value; see bpf/object/stacks.go.

@@ -17,7 +17,7 @@ import (
 	"github.com/ktrace/ktrace/bpf/cc"
 	"github.com/ktrace/ktrace/bpf/object"
 	"github.com/ktrace/ktrace/btf/ktypes"
-	"github.com/ktrace/ktrace/runtime/internal/host"
+	"github.com/ktrace/ktrace/runtime/internal/kernel/host"
 )
 
 func must[T any](value T, err error) func(testing.TB) T {
@@ -47,7 +47,7 @@ type record struct{ From, To, Flags uint64 }
 type model struct {
 	Address, Users, Filter, Count, Depth uint64
 	Xsave, XsaveHeader                   uint64
-	Entries                              [object.MostBranches]record
+	Entries                              [object.MaxBranches]record
 	PerCPUOffsets                        [1024]uint64
 }
 
@@ -76,7 +76,7 @@ func compileRig(t *testing.T, modelled bool) *ebpf.CollectionSpec {
 	if spec := compiledRigs[modelled]; spec != nil {
 		return spec.Copy()
 	}
-	support := cc.Support("stack_user.h", "stack_branches.h")
+	support := "#define KT_COUNTERS 1\n" + cc.Support("stack_user.h", "stack_branches.h")
 	helper := regexp.MustCompile(`KT_HELPER\(176, .*\n`).FindString(support)
 	replacement := helper
 	if modelled {
@@ -125,7 +125,7 @@ func loadModelRig(t *testing.T, spec *ebpf.CollectionSpec, program string, mode 
 	t.Helper()
 	locator := loadRig(t, spec, "locate_model", nil)
 	locator.run(t)
-	m := model{Users: 1, Depth: object.MostBranches}
+	m := model{Users: 1, Depth: object.MaxBranches}
 	m.Address = binary.NativeEndian.Uint64(must(locator.Maps["model"].LookupBytes(uint32(0)))(t))
 	m.Filter = map[object.LBRMode]uint64{object.LBRCallStack: selectCallStack, object.LBRReplay: selectReplay, object.LBRKernel: selectKernel}[mode]
 	at := func(offset uintptr) uint64 { return m.Address + uint64(offset) }

@@ -15,7 +15,7 @@ import (
 
 	"github.com/ktrace/ktrace/bpf/object"
 	"github.com/ktrace/ktrace/btf/ktypes"
-	"github.com/ktrace/ktrace/runtime/internal/symbol"
+	"github.com/ktrace/ktrace/runtime/internal/stack/symbol"
 )
 
 // Finding is the outcome of one part of SelfTest: what there is, or why it is missing.
@@ -103,14 +103,14 @@ func (l *lbr) testKernelRecords(types *ktypes.Kernel, symbols *symbol.Kernel) (e
 type snapshot struct {
 	Size    int64 // the helper's result
 	Valid   uint64
-	Records [object.MostBranches]struct{ From, To, Flags uint64 }
+	Records [object.MaxBranches]struct{ From, To, Flags uint64 }
 }
 
 // check looks for the calls that the return addresses belong to, in their order and with none between.
 func (s *snapshot) check(mode object.LBRMode, chain []uintptr) error {
 	const callSize, typeShift, typeCall = 5, 20, 4
 	matched := 0
-	for _, record := range s.Records[:min(s.Valid, object.MostBranches)] {
+	for _, record := range s.Records[:min(s.Valid, object.MaxBranches)] {
 		isCall := mode == object.LBRCallStack || record.Flags>>typeShift&15 == typeCall
 		if isCall && record.From+callSize == uint64(chain[matched]) {
 			if matched++; matched == len(chain) {

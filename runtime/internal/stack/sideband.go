@@ -14,9 +14,9 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/ktrace/ktrace/bpf/object"
-	"github.com/ktrace/ktrace/internal/proc"
-	"github.com/ktrace/ktrace/runtime/internal/ring"
-	"github.com/ktrace/ktrace/runtime/internal/symbol"
+	"github.com/ktrace/ktrace/internal/system/proc"
+	"github.com/ktrace/ktrace/runtime/internal/kernel/ring"
+	"github.com/ktrace/ktrace/runtime/internal/stack/symbol"
 )
 
 // sideband reads the kernel's notices of new code and processes. A goroutine of

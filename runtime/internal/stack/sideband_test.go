@@ -6,7 +6,7 @@ import (
 	"testing"
 
 	"github.com/ktrace/ktrace/bpf/object"
-	"github.com/ktrace/ktrace/internal/proc"
+	"github.com/ktrace/ktrace/internal/system/proc"
 )
 
 // Notices still come after a Reopen, so the code of a process that is gone is known.

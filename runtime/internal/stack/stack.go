@@ -19,11 +19,11 @@ import (
 
 	"github.com/ktrace/ktrace/bpf/object"
 	"github.com/ktrace/ktrace/btf/ktypes"
-	"github.com/ktrace/ktrace/internal/debuginfod"
+	"github.com/ktrace/ktrace/internal/binary/debuginfod"
 	"github.com/ktrace/ktrace/runtime/event"
-	"github.com/ktrace/ktrace/runtime/internal/python"
-	"github.com/ktrace/ktrace/runtime/internal/symbol"
-	"github.com/ktrace/ktrace/runtime/internal/unwind"
+	"github.com/ktrace/ktrace/runtime/internal/stack/interp/python"
+	"github.com/ktrace/ktrace/runtime/internal/stack/symbol"
+	"github.com/ktrace/ktrace/runtime/internal/stack/unwind"
 )
 
 // Options describe a run.

@@ -34,7 +34,7 @@ SEC("raw_tp") int open_calls(void *ctx)
 	struct result *r = get_result();
 	if (r) {
 		u64 calls = kt_open_calls(ctx, r->blob.words + KT_USER_HEADER, &r->replay);
-		if (calls <= KT_MOST_BRANCHES)
+		if (calls <= KT_MAX_BRANCHES)
 			kt_stack_seal(&r->blob, KT_USER_HEADER + 2 * calls, 0, FRAMES, calls);
 	}
 	return 0;

@@ -1,0 +1,93 @@
+package attach
+
+import (
+	"encoding/binary"
+	"fmt"
+	"slices"
+
+	"github.com/cilium/ebpf"
+
+	"github.com/ktrace/ktrace/bpf/object"
+	"github.com/ktrace/ktrace/bpf/probe"
+	"github.com/ktrace/ktrace/internal/binary/location"
+)
+
+// mapSteps is that of locate.h.
+const mapSteps = "kt_steps"
+
+// step is struct kt_step.
+type step struct {
+	Op, Size uint32
+	Value    uint64
+}
+
+// steps returns those that fill the site's argument area, and those for its locals or results.
+func (s *Site) steps() (arguments, values location.Steps) {
+	if !s.locates {
+		return nil, nil
+	}
+	signature, _ := s.Layout()
+	if signature == nil {
+		return nil, nil
+	}
+	if signature.Locals != nil {
+		values = signature.Locals.Steps
+	} else if signature.Results != nil && s.Kind == probe.Uretprobe {
+		values = signature.Results.Steps
+	}
+	return signature.Steps, values
+}
+
+// Prepare fits to the sites the maps of the support code, before those are created.
+func (p *Plan) Prepare(spec *ebpf.CollectionSpec) error {
+	p.sizeCalls(spec)
+	p.prepareConsumed(spec)
+	if !slices.ContainsFunc(p.Sites, (*Site).isUser) {
+		delete(spec.Maps, object.MapStripped)
+	}
+	table := spec.Maps[mapSteps]
+	if table == nil {
+		return nil
+	}
+	entries, starts := make([]step, 2*len(p.Sites)), map[string]int{}
+	for _, site := range p.Sites {
+		// The types of a site take time to find, and a return probe may not need them.
+		site.locates = site.Kind.Traits().User && slices.ContainsFunc(site.Programs, func(program *object.Program) bool { return program.Locates })
+		arguments, values := site.steps()
+		for i, steps := range []location.Steps{arguments, values} {
+			if steps == nil {
+				continue
+			}
+			encoded, err := encodeSteps(steps)
+			if err != nil {
+				return refused(site, err)
+			}
+			key, _ := binary.Append(nil, binary.NativeEndian, encoded) // it has a fixed size
+			if starts[string(key)] == 0 {
+				starts[string(key)], entries = len(entries), append(entries, encoded...)
+			}
+			entries[2*site.Number+i].Value = uint64(starts[string(key)])
+		}
+	}
+	table.MaxEntries, table.Contents = uint32(max(len(entries), 1)), nil
+	for i, entry := range entries {
+		if entry != (step{}) {
+			table.Contents = append(table.Contents, ebpf.MapKV{Key: uint32(i), Value: entry})
+		}
+	}
+	return nil
+}
+
+func encodeSteps(steps location.Steps) (encoded []step, err error) {
+	for _, s := range steps {
+		if s.Op == location.Register {
+			offset, known := probe.Host().Register(s.Register)
+			if !known {
+				return nil, fmt.Errorf("this CPU has no register %q", s.Register)
+			}
+			s.Value = uint64(offset)
+		}
+		encoded = append(encoded, step{uint32(s.Op), uint32(s.Size), s.Value})
+	}
+	return append(encoded, step{Op: uint32(location.End)}), nil
+}

@@ -1,0 +1,60 @@
+package attach
+
+import (
+	"testing"
+	"unsafe"
+
+	"github.com/ktrace/ktrace/bpf/cctest"
+	"github.com/ktrace/ktrace/bpf/object"
+	"github.com/ktrace/ktrace/bpf/probe"
+	"github.com/ktrace/ktrace/internal/binary/location"
+)
+
+func TestEveryKindHasAMechanism(t *testing.T) {
+	for _, name := range probe.KindNames() {
+		if choosers[probe.Kind(name)] == nil {
+			t.Errorf("%s has no row in choosers", name)
+		}
+	}
+	if _, err := new(Probes).mechanisms(&Site{Site: &probe.Site{Kind: "unheard"}}, 1); err == nil {
+		t.Error("a kind without a row is attached all the same")
+	}
+}
+
+func TestHolesAgreeWithC(t *testing.T) {
+	form := func(o location.Operand) uint64 { return operandForm(o, probe.AMD64) & 0xff }
+	values := cctest.Values{
+		"KT_HOLE_MAGIC >> 32": object.HoleMagic, "(u32)KT_FIELD_MAGIC": fieldBit, "KT_HOLE_CONTEXT": object.HoleContext,
+		"KT_HOLE_SITE": holeSite, "KT_HOLE_SP": holeStackPointer, "KT_HOLE_IP": holeInstructionPointer, "KT_HOLE_RESULT": holeResult,
+		"KT_HOLE_USER_BASE": holeUserBase, "KT_HOLE_RETURN_ADDRESS_SIZE": holeReturnAddressSize, "KT_HOLE_AREA_REGISTERS": holeAreaRegisters,
+		"KT_HOLE_NO_RECORD": holeNoRecord, "KT_HOLE_REGISTER_0": holeRegister0,
+
+		"KT_FROM_CONTEXT": fromContext, "KT_FROM_SAMPLE": fromSample, "KT_FROM_MEMORY": fromMemory, "KT_FROM_STACK": fromStack,
+		"KT_FROM_ENTRY": fromEntry, "KT_FROM_TRAMPOLINE": fromTrampoline, "KT_FROM_TRAMPOLINE_RESULT": fromTrampolineResult,
+
+		"KT_BASE_NONE": baseNone, "KT_BASE_IP": baseInstruction,
+		"KT_FIELD_DYNAMIC": fieldDynamic >> 32, "KT_FIELD_RELATIVE": fieldRelative >> 32,
+		"KT_RESULT_SIGNED": resultSigned >> 48, "KT_RESULT_VOID": resultVoid >> 48,
+
+		"KT_USDT_BASE": form(location.Operand{Base: "ax"}), "KT_USDT_INDEX": form(location.Operand{Index: "ax"}), "KT_USDT_MEMORY": form(location.Operand{Memory: true}),
+		"KT_USDT_SIGNED": form(location.Operand{Signed: true}), "KT_USDT_HIGH_BYTE": form(location.Operand{SecondLowestByte: true}),
+
+		"KT_HOLE_USER_FLAGS": holeUserFlags, "KT_HOLE_GOROUTINE": holeGoroutine, "KT_HOLE_RETURN_ADDRESS": holeReturnAddress, "KT_HOLE_TOO_DEEP": holeTooDeep,
+		"KT_FROM_SP": fromSP, "KT_HAS_ARGUMENT_STEPS": hasArgumentSteps, "KT_HAS_VALUE_STEPS": hasValueSteps, "KT_HAS_GOROUTINE": hasGoroutine,
+		"KT_HOLE_PREEMPT_COUNT": holePreemptCount, "KT_HOLE_TO_GROUP": holeToGroup, "KT_HOLE_TO_QUEUE": holeToQueue, "KT_COUNT_BY_QUEUE": countByQueue,
+		"KT_HOLE_FEEDS_ON_OUTPUT": holeFeedsOnOutput, "KT_HOLE_CONSUMED_0": holeConsumed0, "KT_CONSUMED_ROOM": consumedRoom, "KT_MAX_CONSUMED": probe.MaxConsumed,
+		"KT_COUNTS_CALLS": countsCalls, "KT_HOLE_PERF_CONTEXT": holePerfContext, "sizeof(struct kt_unreturned)": uint64(unsafe.Sizeof(unreturned{})),
+		"sizeof(struct kt_values)": probe.ValuesSize,
+	}
+	for name, op := range map[string]location.Op{
+		"END": location.End, "REGISTER": location.Register, "CONSTANT": location.Constant, "LOAD": location.Load, "STORE": location.Store,
+		"DUP": location.Dup, "SWAP": location.Swap, "DROP": location.Drop, "ADD": location.Add, "SUBTRACT": location.Subtract,
+		"MULTIPLY": location.Multiply, "AND": location.And, "OR": location.Or, "XOR": location.Xor,
+		"SHIFT_LEFT": location.ShiftLeft, "SHIFT_RIGHT": location.ShiftRight, "SHIFT_SIGNED": location.ShiftSigned,
+	} {
+		values["KT_STEP_"+name] = uint64(op)
+	}
+	cctest.Struct[step](values, "kt_step", "op", "size", "value")
+	cctest.Struct[callKey](values, "kt_call_key", "owner", "depth", "site", "process")
+	cctest.Agree(t, values, "user_return.h", "records.h", "args_consumed.h")
+}

@@ -1,0 +1,178 @@
+package python
+
+import (
+	"bytes"
+	"encoding/binary"
+	"errors"
+	"fmt"
+	"slices"
+
+	"github.com/ktrace/ktrace/internal/binary/elffile"
+)
+
+// Layout is struct kt_python_layout: where the probes find what they read in one build.
+type Layout struct {
+	// The segment of the evaluation loop, by offsets in the file, and _PyRuntime as if the whole file lay as that does.
+	CodeStart, CodeEnd, Runtime uint64
+	FileSize                    uint64
+	// In _PyRuntimeState and PyInterpreterState.
+	FirstInterpreter, NextInterpreter, FirstThread uint16
+	// In PyThreadState and, where that leads to the frame through one, in _PyCFrame.
+	ThreadID, ThreadFrame, CFrameFrame uint16
+	// In a frame. C has called one whose byte at Entry is LeastEntry or more. With shims, such a frame only stands for the call.
+	Previous, Code, Instruction, Entry uint16
+	// In a code object. Instructions is 0 where a frame holds the number of its instruction, and no pointer.
+	FirstLine    uint16
+	Parts        [parts]uint16
+	Instructions uint16
+	// In a compact string.
+	ASCIIData, UnicodeData uint16
+
+	HasCFrame  bool
+	LeastEntry uint8
+	HasShims   bool
+	_          [3]uint8
+}
+
+// The parts of a function.
+const (
+	partName = iota
+	partFile
+	partLines
+	parts
+)
+
+const oldestMinor, newestMinor = 9, 14
+
+// layouts holds the facts of each 64-bit Python 3, by minor version. They do not change within one, but
+// for the first three from 3.13 on, which each build states for itself.
+var layouts = map[int]Layout{
+	9: {
+		FirstInterpreter: 32, FirstThread: 8, ThreadID: 176, ThreadFrame: 24, Previous: 24, Code: 32, Instruction: 104,
+		FirstLine: 40, Parts: [parts]uint16{112, 104, 120}, ASCIIData: 48, UnicodeData: 72,
+	},
+	10: {
+		FirstInterpreter: 32, FirstThread: 8, ThreadID: 176, ThreadFrame: 24, Previous: 24, Code: 32, Instruction: 96,
+		FirstLine: 40, Parts: [parts]uint16{112, 104, 120}, ASCIIData: 48, UnicodeData: 72,
+	},
+	11: {
+		FirstInterpreter: 40, FirstThread: 16, ThreadID: 152, ThreadFrame: 56, HasCFrame: true, CFrameFrame: 8,
+		Previous: 48, Code: 32, Instruction: 56, Entry: 68, LeastEntry: 1,
+		FirstLine: 72, Parts: [parts]uint16{128, 112, 136}, Instructions: 184, ASCIIData: 48, UnicodeData: 72,
+	},
+	12: {
+		FirstInterpreter: 40, FirstThread: 72, ThreadID: 136, ThreadFrame: 56, HasCFrame: true,
+		Previous: 8, Instruction: 56, Entry: 70, LeastEntry: 3, HasShims: true,
+		FirstLine: 68, Parts: [parts]uint16{128, 112, 136}, Instructions: 192, ASCIIData: 40, UnicodeData: 56,
+	},
+	13: {
+		ThreadID: 152, ThreadFrame: 72, Previous: 8, Instruction: 56, Entry: 70, LeastEntry: 3, HasShims: true,
+		FirstLine: 68, Parts: [parts]uint16{128, 112, 136}, Instructions: 200, ASCIIData: 40, UnicodeData: 56,
+	},
+	14: {
+		ThreadID: 152, ThreadFrame: 72, Previous: 8, Instruction: 56, Entry: 74, LeastEntry: 3, HasShims: true,
+		FirstLine: 68, Parts: [parts]uint16{128, 112, 136}, Instructions: 208, ASCIIData: 40, UnicodeData: 56,
+	},
+}
+
+const evalLoop = "_PyEval_EvalFrameDefault"
+
+// build is one interpreter's file.
+type build struct {
+	Layout
+	minor int
+	// loop holds the evaluation loop, and the part of it that the compiler has set aside, by offsets in the file.
+	loop [2]struct{ start, end uint64 }
+	// unknown says what the build is, if its frames cannot be read. The rest is then empty.
+	unknown string
+}
+
+func (b *build) inLoop(offset uint64) bool {
+	return offset >= b.loop[0].start && offset < b.loop[0].end || offset >= b.loop[1].start && offset < b.loop[1].end
+}
+
+// recognize reports false for a file that is no CPython.
+func recognize(file *elffile.File) (build, bool) {
+	symbols := exports(file.Exports("Py", "_Py"))
+	if !symbols.has(evalLoop) {
+		return build{}, false
+	}
+	b, err := describe(file, symbols)
+	if err != nil {
+		return build{unknown: err.Error()}, true
+	}
+	return b, true
+}
+
+func describe(file *elffile.File, symbols exports) (b build, err error) {
+	if b.minor, err = minorVersion(file, symbols); err != nil {
+		return b, err
+	}
+	b.Layout = layouts[b.minor]
+	hot, runtime := symbols[evalLoop], symbols["_PyRuntime"].Start
+	segments := file.CodeSegments()
+	index := slices.IndexFunc(segments, func(s elffile.CodeSegment) bool { return hot.Start-s.Address < s.Size })
+	switch {
+	case runtime == 0 || index < 0 || file.WordSize() != 8:
+		return b, fmt.Errorf("an unusual build of Python 3.%d", b.minor)
+	case b.minor < 13 && symbols.has("PyModule_Create2TraceRefs"): // each object has two more words
+		return b, fmt.Errorf("a build of Python 3.%d that traces references", b.minor)
+	case b.minor >= 13:
+		if err := b.readDebugOffsets(file.Read(runtime, debugOffsetsSize)); err != nil {
+			return b, err
+		}
+	}
+	code := segments[index]
+	shift := code.Address - code.Offset
+	b.CodeStart, b.CodeEnd, b.Runtime, b.FileSize = code.Offset, code.Offset+code.Size, runtime-shift, file.Size()
+	for i, part := range []elffile.Symbol{hot, file.ColdPart(hot)} {
+		if part.Size > 0 {
+			b.loop[i].start, b.loop[i].end = part.Start-shift, part.Start+part.Size-shift
+		}
+	}
+	return b, nil
+}
+
+type exports map[string]elffile.Symbol
+
+func (e exports) has(name string) bool { return e[name].Name != "" }
+
+// minorVersion goes by Py_Version and, before 3.11 had that, by functions that each version added.
+func minorVersion(file *elffile.File, symbols exports) (int, error) {
+	const candidate = 0xc // from then on a version's layout is fixed
+	constant, found := symbols["Py_Version"]
+	switch version := file.Read(constant.Start, 4); {
+	case found && len(version) == 4:
+		major, minor := int(version[3]), int(version[2])
+		if major != 3 || minor < oldestMinor || minor > newestMinor {
+			return 0, fmt.Errorf("version %d.%d", major, minor)
+		}
+		if version[0]>>4 < candidate {
+			return 0, fmt.Errorf("an alpha or beta of Python 3.%d", minor)
+		}
+		return minor, nil
+	case found || symbols.has("PyFrame_GetLasti"):
+		return 0, errors.New("a build that does not tell its version")
+	case symbols.has("Py_NewRef"):
+		return 10, nil
+	case symbols.has("PyFrame_GetCode"):
+		return 9, nil
+	}
+	return 0, fmt.Errorf("a version before 3.%d", oldestMinor)
+}
+
+const debugOffsetsSize = 80
+
+// readDebugOffsets reads the start of _Py_DebugOffsets, with which _PyRuntime begins.
+func (b *build) readDebugOffsets(table []byte) error {
+	const freeThreaded, firstInterpreter, nextInterpreter, firstThread = 16, 40, 64, 72
+	if len(table) < debugOffsetsSize || !bytes.HasPrefix(table, []byte("xdebugpy")) {
+		return fmt.Errorf("an unusual build of Python 3.%d", b.minor)
+	}
+	if table[freeThreaded] != 0 {
+		return fmt.Errorf("a free-threaded build of Python 3.%d", b.minor)
+	}
+	offset := func(at int) uint16 { return binary.LittleEndian.Uint16(table[at:]) }
+	b.FirstInterpreter, b.NextInterpreter, b.FirstThread = offset(firstInterpreter), offset(nextInterpreter), offset(firstThread)
+	return nil
+}
