@@ -28,7 +28,7 @@ const (
 	MapStripped = "kt_stripped"
 
 	VarState       = "kt_state"       // u32: a State
-	VarWriter      = "kt_writer"      // u32: one more than the thread that is writing the output, or 0
+	VarWriters     = "kt_writers"     // u32[2]: one more than each thread that is writing the output, or 0
 	VarExitCode    = "kt_exit_code"   // u32
 	VarFired       = "kt_fired"       // u32 for each Program.Number: whether it has got past the filters on tasks
 	VarCounters    = "kt_counters"    // u64 for each of Manifest.Counters

@@ -43,7 +43,7 @@ func TestLayoutsAgreeWithC(t *testing.T) {
 func TestNamesAreInTheC(t *testing.T) {
 	support := cc.Support(headers...)
 	for _, name := range []string{
-		MapWriting, MapFollowed, ProgramFork, ProgramExec, MapStripped, VarState, VarWriter, VarExitCode, VarCounters, VarSlots, VarFollow, VarPIDNamespace, VarChild, VarCPUs,
+		MapWriting, MapFollowed, ProgramFork, ProgramExec, MapStripped, VarState, VarWriters, VarExitCode, VarCounters, VarSlots, VarFollow, VarPIDNamespace, VarChild, VarCPUs,
 		VarStarted, VarTAIOffset, VarSeed, VarLBRMode, VarPerCPUOffsets, VarLBRUsers, VarLBRFilter, VarLBRCount, VarLBREntries,
 		VarLBRXsave, VarLBRXsaveHeader,
 	} {

@@ -14,6 +14,7 @@ type Run interface {
 	Names() event.Names
 	Programs() []*event.Program
 	Losses() []*event.Loss
+	AsOutput(write func())
 	Stop()
 }
 
@@ -34,7 +35,7 @@ type Recorder struct {
 
 // Record starts a recording of run in file. It calls report, which may be nil, a few times a second.
 func Record(run Run, file *File, header Header, report func(Stats, Progress)) (*Recorder, error) {
-	writer, err := NewWriter(file, header, run.Names())
+	writer, err := newWriter(file, header, run.Names(), run.AsOutput)
 	if err != nil {
 		return nil, err
 	}
@@ -89,13 +90,14 @@ func (r *Recorder) noteProgress() error {
 	return r.file.Keep() // a run that has lasted until now has started
 }
 
-func (r *Recorder) sync() error {
+func (r *Recorder) sync() (err error) {
 	size := r.Stats().Bytes
 	if size == r.synced {
 		return nil
 	}
 	r.synced = size
-	return r.file.Sync()
+	r.run.AsOutput(func() { err = r.file.Sync() })
+	return err
 }
 
 // Close ends the recording. Call it while the probes are still loaded. It does not close the file.

@@ -53,6 +53,11 @@ type Writer struct {
 
 // NewWriter writes the start of a recording. It asks names about each event as it comes.
 func NewWriter(out io.Writer, header Header, names event.Names) (*Writer, error) {
+	return newWriter(out, header, names, func(write func()) { write() })
+}
+
+// newWriter makes the writes that no event has prompted through inBackground.
+func newWriter(out io.Writer, header Header, names event.Names, inBackground func(write func())) (*Writer, error) {
 	w := &Writer{out: countingWriter{Writer: out}, schemas: map[*event.Schema]uint64{}, mapSchemas: map[*event.MapSchema]uint64{}}
 	w.names = newNameKeeper(names, w.put)
 	if w.chunks, w.err = chunk.NewWriter(&w.out); w.err != nil {
@@ -60,7 +65,7 @@ func NewWriter(out io.Writer, header Header, names event.Names) (*Writer, error)
 	}
 	w.mutex.Lock()
 	defer w.mutex.Unlock()
-	w.timer = time.AfterFunc(chunkDelay, w.writeWaiting)
+	w.timer = time.AfterFunc(chunkDelay, func() { inBackground(w.writeWaiting) })
 	w.putJSON(tagHeader, header)
 	if w.writeChunk(false); w.err != nil {
 		return nil, w.err

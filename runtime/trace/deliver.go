@@ -50,7 +50,7 @@ type delivery struct {
 func (d *delivery) round() error {
 	defer d.losses.faults.release()
 	if _, isLoop := d.sink.(yieldSink); !isLoop { // what a loop over Events does is the program's own work
-		defer d.maps.globals.markWriter()()
+		defer d.maps.globals.markWriter(deliveryWriter)()
 	}
 	if clockWasSet(d.clockRead) {
 		if err := d.tellClock(); err != nil {

@@ -4,6 +4,7 @@ import (
 	"errors"
 	"runtime"
 	"slices"
+	"sync"
 	"sync/atomic"
 	"unsafe"
 
@@ -17,9 +18,12 @@ import (
 // globals are the variables that the programs share with user space. They are
 // mapped, since a map system call would make the kernel skip probes.
 type globals struct {
-	state, exitCode, writer *atomic.Uint32
-	counters                []atomic.Uint64
-	generations, fired      []atomic.Uint32
+	state, exitCode    *atomic.Uint32
+	counters           []atomic.Uint64
+	generations, fired []atomic.Uint32
+	// writers holds the threads of object.VarWriters. One goroutine at a time writes in the background.
+	writers    []atomic.Uint32
+	background sync.Mutex
 	// writing holds each CPU's flag in object.MapWriting.
 	writing []*atomic.Uint32
 
@@ -43,7 +47,7 @@ func mapGlobals(manifest *object.Manifest, spec *ebpf.CollectionSpec, maps map[s
 	}
 	g.state = &view[atomic.Uint32](find(object.VarState), 1)[0]
 	g.exitCode = &view[atomic.Uint32](find(object.VarExitCode), 1)[0]
-	g.writer = &view[atomic.Uint32](find(object.VarWriter), 1)[0]
+	g.writers = view[atomic.Uint32](find(object.VarWriters), 2)
 	fired := find(object.VarFired)
 	g.fired = view[atomic.Uint32](fired, len(fired)/4)
 	g.counters = view[atomic.Uint64](find(object.VarCounters), len(manifest.Counters))
@@ -75,12 +79,18 @@ func view[Word atomic.Uint32 | atomic.Uint64](memory []byte, count int) []Word {
 	return unsafe.Slice((*Word)(unsafe.Pointer(&memory[0])), count)
 }
 
+// The writers.
+const (
+	deliveryWriter = iota
+	backgroundWriter
+)
+
 // markWriter tells the probes that this goroutine is writing the output, so that they send no records of that.
-func (g *globals) markWriter() (done func()) {
+func (g *globals) markWriter(writer int) (done func()) {
 	runtime.LockOSThread()
-	g.writer.Store(uint32(unix.Gettid()) + 1)
+	g.writers[writer].Store(uint32(unix.Gettid()) + 1)
 	return func() {
-		g.writer.Store(0)
+		g.writers[writer].Store(0)
 		runtime.UnlockOSThread()
 	}
 }
@@ -95,8 +105,10 @@ func (g *globals) generation(index int) uint32 { return g.generations[index].Loa
 
 // Close unmaps the variables. From then on they read as they last were.
 func (g *globals) Close() (err error) {
+	g.background.Lock()
+	defer g.background.Unlock()
 	state, exitCode := g.state.Load(), g.exitCode.Load()
-	g.state, g.exitCode, g.writer = new(atomic.Uint32), new(atomic.Uint32), new(atomic.Uint32)
+	g.state, g.exitCode, g.writers = new(atomic.Uint32), new(atomic.Uint32), make([]atomic.Uint32, len(g.writers))
 	g.state.Store(state)
 	g.exitCode.Store(exitCode)
 	g.counters, g.generations, g.fired = slices.Clone(g.counters), slices.Clone(g.generations), nil

@@ -88,6 +88,16 @@ func (t *Tracer) Losses() []*event.Loss { return t.losses.list() }
 // Probes returns the number of probes that are attached.
 func (t *Tracer) Probes() int { return t.probes.attached.Count() }
 
+// AsOutput calls write, for a sink that writes in the background. What that makes the kernel do
+// is counted, and causes no record. Such calls take turns.
+func (t *Tracer) AsOutput(write func()) {
+	g := t.maps.globals
+	g.background.Lock()
+	defer g.background.Unlock()
+	defer g.markWriter(backgroundWriter)()
+	write()
+}
+
 // Stop ends the run as exit() would. It does not wait: Run returns when the last event is delivered.
 // Commands of system() that still wait a second later are dropped, and counted.
 func (t *Tracer) Stop() {

@@ -79,8 +79,14 @@ KT_GLOBAL int kt_sent(int error, u32 lost)
 
 enum { KT_CONTEXT_SHIFT = 30, KT_HOLE_FEEDS_ON_OUTPUT = 60 };
 
-// While ktrace writes its output, this is one more than the id of that thread.
-volatile u32 kt_writer;
+// While a thread of ktrace writes the output, one of these is one more than its id.
+volatile u32 kt_writers[2];
+
+// kt_apart_from_writers is 0 for such a thread. It has no branch, which the verifier would follow at each record.
+KT_INLINE u64 kt_apart_from_writers(u32 tid)
+{
+	return (u64)((tid + 1) ^ kt_writers[0]) * ((tid + 1) ^ kt_writers[1]);
+}
 
 // kt_send counts as own, unless that is negative, a record that ktrace's own output has caused.
 KT_INLINE void kt_send(void *ctx, void *rings, struct kt_header *header, u16 record, u64 length, u64 time, u32 lost, s32 own)
@@ -97,7 +103,7 @@ KT_INLINE void kt_send(void *ctx, void *rings, struct kt_header *header, u16 rec
 		header->pid = ids >> 32;
 		header->tid = ids;
 	}
-	if (own >= 0 && KT_HOLE(KT_HOLE_FEEDS_ON_OUTPUT) && !(((header->tid + 1) ^ kt_writer) | header->site >> KT_CONTEXT_SHIFT)) {
+	if (own >= 0 && KT_HOLE(KT_HOLE_FEEDS_ON_OUTPUT) && !(kt_apart_from_writers(header->tid) | header->site >> KT_CONTEXT_SHIFT)) {
 		kt_sent(1, own);
 		return;
 	}

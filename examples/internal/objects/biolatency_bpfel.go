@@ -159,4 +159,4 @@ func _BiolatencyClose(closers ...io.Closer) error {
 //go:embed biolatency_bpfel.o
 var _BiolatencyBytes []byte
 
-// SHA-256 of the generated C, then the object: f742e2874c7c3e842d08ade2f0992edf457ece94cd2a630ab80638bfe08cad2a
+// SHA-256 of the generated C, then the object: 64fbbdf50d779c7f0db18e8fc7f682cc134fd508c1616054ea350ab43d0be220

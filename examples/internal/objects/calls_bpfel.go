@@ -199,4 +199,4 @@ func _CallsClose(closers ...io.Closer) error {
 //go:embed calls_bpfel.o
 var _CallsBytes []byte
 
-// SHA-256 of the generated C, then the object: ce2b6e93bcf47d3d415e1b1f4066f2efe700c2b8c8e7918b3635e59e3526743a
+// SHA-256 of the generated C, then the object: 26e9852169264248641614398ff1941a6b0fc885bf3ad92845e36c80dc3bc2b3

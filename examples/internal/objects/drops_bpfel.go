@@ -143,4 +143,4 @@ func _DropsClose(closers ...io.Closer) error {
 //go:embed drops_bpfel.o
 var _DropsBytes []byte
 
-// SHA-256 of the generated C, then the object: 7c317fff244140d392b013e92cfbc2243d5d45a8bda73cf195d9d55fd7a10044
+// SHA-256 of the generated C, then the object: a3bef0a5294888777476c61bfb8876bb1a36da764651fd65fe304601af23cf2d

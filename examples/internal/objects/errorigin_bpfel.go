@@ -179,4 +179,4 @@ func _ErroriginClose(closers ...io.Closer) error {
 //go:embed errorigin_bpfel.o
 var _ErroriginBytes []byte
 
-// SHA-256 of the generated C, then the object: 9c2aeb0b3edd34d2679e7a3256db727be704e40fd5f686affb9601b03d9e721a
+// SHA-256 of the generated C, then the object: c9eea093a640311d189279b7f09773ae79bdf204569ac81293b553bcc8357b90

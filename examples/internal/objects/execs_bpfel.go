@@ -155,4 +155,4 @@ func _ExecsClose(closers ...io.Closer) error {
 //go:embed execs_bpfel.o
 var _ExecsBytes []byte
 
-// SHA-256 of the generated C, then the object: e82e1d11109a3272c4f5147c9ecd32383b9f88b41e472ec5b2b32f79db7b703f
+// SHA-256 of the generated C, then the object: d81a52032dd9799146b512e4ef38ca84b2a37ae051283750bfa05b06350efd2f

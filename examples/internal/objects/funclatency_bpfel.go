@@ -183,4 +183,4 @@ func _FunclatencyClose(closers ...io.Closer) error {
 //go:embed funclatency_bpfel.o
 var _FunclatencyBytes []byte
 
-// SHA-256 of the generated C, then the object: 2912a87e8ce3af4af899518c59fc5ded1c2857ebda9cfdbd6ae13a8084f82365
+// SHA-256 of the generated C, then the object: 2581027fa4383e24d4ccbe5f0784c4d1289e6df9ff54940bf2743ec23df3daae

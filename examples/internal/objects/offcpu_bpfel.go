@@ -151,4 +151,4 @@ func _OffcpuClose(closers ...io.Closer) error {
 //go:embed offcpu_bpfel.o
 var _OffcpuBytes []byte
 
-// SHA-256 of the generated C, then the object: b0ed1a837451272917e6e9bc4c8d0b2db9a88cc3c7a83d0efdcff31b4508e48b
+// SHA-256 of the generated C, then the object: 94c27531968bdeefe82d8922db6ba1071a66ba379b106a62f90e0c5fac081259

@@ -163,4 +163,4 @@ func _OpensClose(closers ...io.Closer) error {
 //go:embed opens_bpfel.o
 var _OpensBytes []byte
 
-// SHA-256 of the generated C, then the object: 5a5cceee30c0bfe65edb3a5d582fbb44300d2a346e5009f92941c3e79fef3520
+// SHA-256 of the generated C, then the object: d2d111ccf0fc0a50e1ce463cb7a39166e4b3abc962cb483915e40a921f731538

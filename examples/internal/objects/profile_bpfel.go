@@ -147,4 +147,4 @@ func _ProfileClose(closers ...io.Closer) error {
 //go:embed profile_bpfel.o
 var _ProfileBytes []byte
 
-// SHA-256 of the generated C, then the object: c8c121b38d151c9304fccfa2cc802a19d50ea736a072eb9e056bfa94d131c71f
+// SHA-256 of the generated C, then the object: 1befe82d6a8e48fa3c9a25b55ca3d8756af328146e573dabb8ca98eacb5f44f1

@@ -159,4 +159,4 @@ func _RunqlatClose(closers ...io.Closer) error {
 //go:embed runqlat_bpfel.o
 var _RunqlatBytes []byte
 
-// SHA-256 of the generated C, then the object: 9422e2f88849c45f769f2af88b76731e23a63f8500de8ebef9a8167b59569a3a
+// SHA-256 of the generated C, then the object: 3bcd562d2077fd421ae903c24489fa94d402efa6055168ab43ae7aeda245ac41

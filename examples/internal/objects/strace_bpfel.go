@@ -175,4 +175,4 @@ func _StraceClose(closers ...io.Closer) error {
 //go:embed strace_bpfel.o
 var _StraceBytes []byte
 
-// SHA-256 of the generated C, then the object: 0b83e5ec05b9e124ab88fe43dc66c7d01565bcdc08998da6759fbc03390c09ec
+// SHA-256 of the generated C, then the object: 8ebb0f715c3010d3a6ed14b61f73cadc61307c080fe6dc59b40a2a13417eba84

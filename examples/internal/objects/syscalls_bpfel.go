@@ -155,4 +155,4 @@ func _SyscallsClose(closers ...io.Closer) error {
 //go:embed syscalls_bpfel.o
 var _SyscallsBytes []byte
 
-// SHA-256 of the generated C, then the object: a675d508eaee02bca511afcf1a3478352414b9613bca8f5f7bd5647a240304db
+// SHA-256 of the generated C, then the object: 854ef2ff955a5a05e6c79dec85ed7a07911034941ebc09ca14cb1f91727c238c

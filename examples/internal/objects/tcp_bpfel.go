@@ -163,4 +163,4 @@ func _TcpClose(closers ...io.Closer) error {
 //go:embed tcp_bpfel.o
 var _TcpBytes []byte
 
-// SHA-256 of the generated C, then the object: 16c8d2f9126d4f6a1cb3d20f4148b8fbea9732932163fc50dac937e4dd5ca8d7
+// SHA-256 of the generated C, then the object: 1cf30032c2ef2513aa65ddd58f4c718a0ba69a3d40c6571ec433063fc43bbd46

@@ -147,4 +147,4 @@ func _KtraceClose(closers ...io.Closer) error {
 //go:embed ktrace_bpfel.o
 var _KtraceBytes []byte
 
-// SHA-256 of the generated C, then the object: f3578fe0e19ccfd8e47e6fd297590919d51b2dfa26979b5d900869a7af9bb62e
+// SHA-256 of the generated C, then the object: 11bfc2baa8b21145082f3a84792a3ff594e8d700140b385e9a08ef16fa0948b3

@@ -24,7 +24,7 @@ func KernelDevice(device uint32) uint64 {
 	return unix.Mkdev(device>>MinorBits, device&(1<<MinorBits-1))
 }
 
-var errNoHandle = errors.New("the file is on no mounted ext4, XFS or tmpfs")
+var errNoHandle = errors.New("the file is on no mounted ext4 or XFS")
 
 // OpenInode opens a regular file by its number. That finds a file whose path is of no
 // use, as in a container that has already gone, and leaves a traced process no
@@ -63,8 +63,6 @@ func (id FileID) handle(system string) (unix.FileHandle, bool) {
 	switch system {
 	case "ext4":
 		return unix.NewFileHandle(inodeAndGeneration, order.AppendUint32(order.AppendUint32(nil, uint32(id.Inode)), id.Generation)), true
-	case "tmpfs":
-		return unix.NewFileHandle(inodeAndGeneration, order.AppendUint64(order.AppendUint32(nil, id.Generation), id.Inode)), true
 	case "xfs":
 		return unix.NewFileHandle(wideXFS, order.AppendUint32(order.AppendUint64(nil, id.Inode), id.Generation)), true
 	}

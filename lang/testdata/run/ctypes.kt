@@ -21,7 +21,7 @@ begin {
 	printf("%s %d %s\n", GREEN, GREEN, (enum color)1); //> GREEN 2 RED
 	print((uint64)((struct pair *)8 + 2)); //> 24
 
-	print((curtask.group_leader.pid == pid(init), curtask->comm == comm, curtask.__state == TASK_RUNNING)); //> (true, true, true)
+	print((curtask.group_leader.pid == pid(init), curtask->comm == comm, curtask.exit_state == TASK_RUNNING)); //> (true, true, true)
 	print((curtask.cred.uid.val, curtask.in_execve, curtask.mm.mm_users.counter > 0)); //> (0, 0, true)
 	$next = curtask.tasks;
 	print(($next.next == curtask.tasks.next, (uint64)&curtask.pid - (uint64)curtask == offsetof(struct task_struct, pid))); //> (true, true)
