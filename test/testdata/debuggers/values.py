@@ -34,7 +34,7 @@ def describe(value, depth):
         pointer, target = {"number": str(int(value) % 2**64)}, t.target().strip_typedefs()
         if target.sizeof == 1 and target.code == gdb.TYPE_CODE_INT and int(value):
             pointer["text"] = bytes(gdb.selected_inferior().read_memory(int(value), 16)).split(b"\0")[0].decode("ascii", "replace")
-        elif depth and int(value) and target.code != gdb.TYPE_CODE_VOID:
+        elif depth and int(value) and target.code != gdb.TYPE_CODE_VOID and not is_code(int(value)):
             pointer["target"] = tree(value.dereference(), 0)
         return {**pointer, "pointer": True}
     if t.code == gdb.TYPE_CODE_ARRAY and t.target().sizeof > 1:
@@ -42,6 +42,11 @@ def describe(value, depth):
     if t.code in (gdb.TYPE_CODE_INT, gdb.TYPE_CODE_BOOL, gdb.TYPE_CODE_CHAR, gdb.TYPE_CODE_ENUM) and 0 < t.sizeof <= 8:
         return {"number": str(int(value)), "name": str(value).split("::")[-1]}
     return None
+
+
+def is_code(address):
+    # A pointer that is not set yet may lead there, where gdb hides its breakpoints and ktrace shows its own.
+    return gdb.current_progspace().find_pc_line(address % 2**64).symtab is not None
 
 
 def variables(wanted):
