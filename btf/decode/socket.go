@@ -55,12 +55,11 @@ func appendAddress(dst, address []byte) (text []byte, complete bool) {
 	if len(address) < 2 {
 		return dst, false
 	}
-	switch family := le.Uint16(address); {
-	case family == familyInet && len(address) >= 8:
-		return netip.AddrPortFrom(netip.AddrFrom4([4]byte(address[4:8])), binary.BigEndian.Uint16(address[2:])).AppendTo(dst), true
-	case family == familyInet6 && len(address) >= 24:
-		return netip.AddrPortFrom(netip.AddrFrom16([16]byte(address[8:24])), binary.BigEndian.Uint16(address[2:])).AppendTo(dst), true
-	case family == familyUnix:
+	if text := printfmt.AppendInetAddress(dst, address); len(text) > len(dst) {
+		return text, true
+	}
+	switch family := le.Uint16(address); family {
+	case familyUnix:
 		const longestPath = 108
 		dst, address = append(dst, "unix:"...), address[2:min(len(address), 2+longestPath)]
 		if len(address) > 1 && address[0] == 0 {

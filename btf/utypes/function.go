@@ -8,7 +8,6 @@ import (
 
 	"github.com/cilium/ebpf/btf"
 
-	"github.com/ktrace/ktrace/internal/binary/location"
 	"github.com/ktrace/ktrace/internal/hidden"
 )
 
@@ -20,20 +19,6 @@ const (
 	conventionNoCall      = 3
 	conventionByReference = 4
 )
-
-// Function returns the prototype of the function that starts at an address. A
-// class that C++ passes or returns through a hidden pointer shows as that pointer.
-func (p *Program) Function(address uint64) (proto *btf.FuncProto, language Language, err error) {
-	frame := location.Frame{CPU: location.AMD64, PC: address, AtEntry: true, CFA: func() location.Steps { return nil }}
-	scope, err := p.Scope(Point{Frame: frame, Start: address})
-	if err == nil && scope.Changed {
-		err = errors.New("the compiler has changed how it is called")
-	}
-	if err != nil {
-		return nil, C, err
-	}
-	return scope.Prototype(), scope.Language, nil
-}
 
 // Prototype returns the types of the parameters and of the result.
 func (s *Scope) Prototype() *btf.FuncProto {

@@ -179,7 +179,7 @@ func (w *writer) flags(e *Expr) {
 // pointerVerbs are those of lib/vsprintf.c that show the bytes pointed to. Each appends nothing if there are too few.
 var pointerVerbs = map[string]func(dst, data []byte) []byte{
 	"pI4": address(4), "pi4": address(4), "pI6": address(16), "pI6c": address(16), "pi6": address(16),
-	"pIS": socketAddress, "pISc": socketAddress, "pISp": socketAddress, "pISpc": socketAddress, "pISpsc": socketAddress,
+	"pIS": AppendInetAddress, "pISc": AppendInetAddress, "pISp": AppendInetAddress, "pISpc": AppendInetAddress, "pISpsc": AppendInetAddress,
 	"pM": func(dst, data []byte) []byte {
 		return append(dst, net.HardwareAddr(data[:min(len(data), 6)]).String()...)
 	},
@@ -194,7 +194,8 @@ func address(size int) func(dst, data []byte) []byte {
 	}
 }
 
-func socketAddress(dst, data []byte) []byte {
+// AppendInetAddress appends a sockaddr_in or sockaddr_in6, and nothing for any other.
+func AppendInetAddress(dst, data []byte) []byte {
 	const inet, inet6 = 2, 10
 	var ip netip.Addr
 	switch {

@@ -26,12 +26,14 @@ type cell struct {
 	at int64
 }
 
+// stackPointer has this name on both CPUs.
+const stackPointer = "sp"
+
 // floats stands for all the floating-point registers.
 var floats = new(source)
 
 // Effect is what a prologue has done.
 type Effect struct {
-	stackPointer string
 	// carriers are the registers in which any convention passes arguments.
 	carriers  []string
 	sources   map[string]*source
@@ -42,7 +44,7 @@ type Effect struct {
 
 // Run returns nil unless it can follow all of some code.
 func Run(machine elf.Machine, code []byte) *Effect {
-	e := &Effect{stackPointer: "sp", sources: map[string]*source{}, registers: map[string][]cell{}, frame: map[cell]cell{}}
+	e := &Effect{sources: map[string]*source{}, registers: map[string][]cell{}, frame: map[cell]cell{}}
 	switch machine {
 	case elf.EM_X86_64:
 		e.runAMD64(code)
@@ -147,7 +149,7 @@ func (e *Effect) memory(address []cell, size int) []cell {
 // isOwn reports whether a byte of memory lies in the function's own frame, which may have been aligned.
 func (e *Effect) isOwn(c cell) bool {
 	isLoad := func(step location.Step) bool { return step.Op == location.Load }
-	return c.source != nil && c.steps[0].Register == e.stackPointer && !slices.ContainsFunc(c.steps, isLoad) && (c.at < 0 || len(c.steps) > 1)
+	return c.source != nil && c.steps[0].Register == stackPointer && !slices.ContainsFunc(c.steps, isLoad) && (c.at < 0 || len(c.steps) > 1)
 }
 
 func (e *Effect) load(address []cell, size int) []cell {
@@ -163,7 +165,7 @@ func (e *Effect) load(address []cell, size int) []cell {
 // store fails outside the stack, where it could change what an argument points to.
 func (e *Effect) store(address, cells []cell) {
 	for i, c := range e.memory(address, len(cells)) {
-		e.failed = e.failed || c.source == nil || !e.isOwn(c) && !slices.Equal(c.steps, location.Of(e.stackPointer))
+		e.failed = e.failed || c.source == nil || !e.isOwn(c) && !slices.Equal(c.steps, location.Of(stackPointer))
 		e.frame[c] = cells[i]
 	}
 }
@@ -207,7 +209,7 @@ func (e *Effect) Undo(after location.Location) (before location.Location, known 
 			case !e.wasPassed(first):
 				return before, false
 			case first.inMemory:
-				before.InFrame = before.InFrame || len(first.steps) == 1 && first.steps[0].Register == e.stackPointer
+				before.InFrame = before.InFrame || len(first.steps) == 1 && first.steps[0].Register == stackPointer
 				before.Pieces = append(before.Pieces, location.Piece{Offset: piece.Offset + done, Size: n, Steps: first.steps.Plus(first.at), InMemory: true})
 			default:
 				before.Pieces = append(before.Pieces, location.Piece{Offset: piece.Offset + done, Size: n, Steps: steps(cells[done : done+n])})
@@ -219,7 +221,7 @@ func (e *Effect) Undo(after location.Location) (before location.Location, known 
 
 // wasPassed reports whether a byte comes from the caller, and is not one of a saved register or of an address in the frame.
 func (e *Effect) wasPassed(c cell) bool {
-	if root := c.steps[0].Register; root != e.stackPointer {
+	if root := c.steps[0].Register; root != stackPointer {
 		return slices.Contains(e.carriers, root)
 	}
 	_, above, isDirect := c.steps.Split()

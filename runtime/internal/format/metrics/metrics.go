@@ -106,22 +106,25 @@ func (e *Exporter) Retire(index int, take func() ([]event.Entry, error)) error {
 func (e *Exporter) gather(f *family, entries []event.Entry, part func(*series) *[]byte) {
 	scope, clock := event.Scope{Names: e.source.Names, Time: proc.Now()}, e.source.Clock()
 	for _, entry := range entries {
-		var labels []*dto.LabelPair
+		var values []string
 		var id string
-		for i, part := range render.KeyParts(f.Key.Value(entry.Key))[:len(f.labels)] {
+		for _, part := range render.KeyParts(f.Key.Value(entry.Key))[:len(f.labels)] {
 			value := render.Exact(scope, clock, part)
-			labels, id = append(labels, label(f.labels[i], value)...), id+strconv.Quote(value)
+			values, id = append(values, value), id+strconv.Quote(value)
 		}
-		s := f.byLabels[id]
+		names, s := f.labels, f.byLabels[id]
 		if s == nil && len(f.series) >= f.limit {
 			if f.overflows++; !accumulates(f.MapSchema) {
 				continue
 			}
-			labels, id = label(overflowLabel, "true"), overflowLabel
+			names, values, id = []string{overflowLabel}, []string{"true"}, overflowLabel
 			s = f.byLabels[id]
 		}
 		if s == nil {
-			s = &series{labels: labels}
+			s = new(series)
+			for i, name := range names {
+				s.labels = append(s.labels, label(name, values[i])...)
+			}
 			f.series, f.byLabels[id] = append(f.series, s), s
 		}
 		f.add(part(s), entry.Value)

@@ -5,7 +5,6 @@ import (
 
 	"github.com/cilium/ebpf/asm"
 
-	"github.com/ktrace/ktrace/bpf/diag"
 	"github.com/ktrace/ktrace/bpf/probe"
 )
 
@@ -48,20 +47,23 @@ func (p *Probes) findPreemptCount() (c preemptCount) {
 	c.toGroup, hasGroup = kernel.Offset("task_struct", "se", "cfs_rq")
 	c.toQueue, hasLink = kernel.Offset("cfs_rq", "rq")
 	if !found || !hasQueue || !hasGroup || !hasLink {
-		p.mu.Lock()
-		defer p.mu.Unlock()
-		p.warn(&diag.Message{Text: "on this kernel ktrace cannot tell an interrupt from the task that it lands on: that needs BTF and CONFIG_FAIR_GROUP_SCHED=y"})
+		p.tell("on this kernel ktrace cannot tell an interrupt from the task that it lands on: that needs BTF and CONFIG_FAIR_GROUP_SCHED=y")
 		return preemptCount{}
 	}
 	c.source, c.distance = countByQueue, int32(count-queue)
 	return c
 }
 
+// firesInKernel is false for the sites in programs, and for those that ktrace runs itself.
+func (s *Site) firesInKernel() bool {
+	traits := s.Kind.Traits()
+	return !traits.User && traits.Shape != probe.None && traits.Shape != probe.Cursor
+}
+
 // firesInInterrupts is false for the sites that only a task can reach.
 func (s *Site) firesInInterrupts() bool {
-	traits := s.Kind.Traits()
 	isSyscall := s.Target == probe.SyscallCategory || s.Target == "raw_syscalls" || s.Symbol == "sys_enter" || s.Symbol == "sys_exit"
-	return !traits.User && traits.Shape != probe.None && traits.Shape != probe.Cursor && !isSyscall
+	return s.firesInKernel() && !isSyscall
 }
 
 func (f filler) preemptHole(number int) filling {
@@ -93,6 +95,5 @@ func (s *Site) isTimed() bool {
 
 // feedsOnOutput reports whether a site's records are left out while ktrace writes its output. A sample would come all the same, and a switch is also the next task's.
 func (s *Site) feedsOnOutput() bool {
-	traits := s.Kind.Traits()
-	return !traits.User && traits.Shape != probe.None && traits.Shape != probe.Cursor && !s.isTimed() && s.Symbol != "sched_switch"
+	return s.firesInKernel() && !s.isTimed() && s.Symbol != "sched_switch"
 }
