@@ -7,7 +7,7 @@ import (
 )
 
 func TestToolsAreDescribed(t *testing.T) {
-	manual, err := os.ReadFile("../docs/tools.md")
+	manual, err := os.ReadFile("../docs/reference/tools.md")
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -23,7 +23,7 @@ func TestToolsAreDescribed(t *testing.T) {
 		row, _, _ = strings.Cut(row, "\n")
 		for _, option := range compiled.Manifest.Options {
 			if option.Help == "" || !strings.Contains(row, "`--"+option.Name) {
-				t.Errorf("%s --%s lacks its help text, or its place in docs/tools.md", tool.Name, option.Name)
+				t.Errorf("%s --%s lacks its help text, or its place in docs/reference/tools.md", tool.Name, option.Name)
 			}
 		}
 	}

@@ -10,7 +10,7 @@ import (
 	"github.com/ktrace/ktrace/lang"
 )
 
-// intType and term are the reference for the integer rules in docs/language.md, on numbers of any size.
+// intType and term are the reference for the integer rules in docs/reference/language.md, on numbers of any size.
 type intType struct {
 	bits   uint
 	signed bool

@@ -15,9 +15,9 @@ import (
 	"github.com/ktrace/ktrace/runtime/trace"
 )
 
-var update = flag.Bool("update", false, "rewrite docs/reference.md")
+var update = flag.Bool("update", false, "rewrite docs/reference/builtins.md")
 
-const referenceHead = `# Reference
+const referenceHead = `# Builtins
 
 <!-- Made from lang/internal/builtin by "make generate". -->
 
@@ -54,7 +54,7 @@ func reference() string {
 }
 
 func TestReferenceIsFresh(t *testing.T) {
-	const path = "../docs/reference.md"
+	const path = "../docs/reference/builtins.md"
 	if *update {
 		must(t, os.WriteFile(path, []byte(reference()), 0o644))
 	}

@@ -15,7 +15,7 @@ import (
 // GoDuration is the Name of an Int that counts nanoseconds.
 const GoDuration = "time.Duration"
 
-// Limits on what is read of a program's containers. docs/output.md states them.
+// Limits on what is read of a program's containers. docs/reference/output.md states them.
 const (
 	maxItems = 16
 	// deepestPeek is how many containers may lie in one another.

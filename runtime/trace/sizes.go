@@ -6,7 +6,7 @@ import (
 	"github.com/ktrace/ktrace/bpf/object"
 )
 
-// Memory, in bytes. docs/guarantees.md states these figures.
+// Memory, in bytes. docs/reference/guarantees.md states these figures.
 const (
 	// Rings are pinned, so on a large machine they share allRings.
 	smallestRing = 256 << 10

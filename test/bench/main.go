@@ -1,6 +1,6 @@
 // Command bench runs ktrace and its peers in turn on the same scripts, against a
 // workload of its own, and prints medians and ratios as Markdown tables.
-// docs/performance.md describes the method.
+// docs/reference/performance.md describes the method.
 package main
 
 import (

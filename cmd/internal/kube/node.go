@@ -21,7 +21,7 @@ type Request struct {
 const (
 	heartbeat, stopRequest = '.', 's'
 	heartbeatEvery         = 2 * time.Second
-	// clientPatience is how long a tracer goes on without a heartbeat. docs/kubernetes.md states it.
+	// clientPatience is how long a tracer goes on without a heartbeat. docs/reference/kubernetes.md states it.
 	clientPatience = 30 * time.Second
 )
 

@@ -19,7 +19,7 @@ var symbols = []Builtin{
 	},
 	{
 		Name: "ustack", Signatures: sigs("ustack", "ustack(bpftrace | perf | raw | build_id | mixed, const int frames)"), MaxArgs: 2, Lower: ustack, Where: inTheTracedTask,
-		Doc:     "The current thread's own stack, by the program's unwind tables, the CPU's branch records where they work, and frame pointers. `mixed` adds [Python's frames](languages.md).",
+		Doc:     "The current thread's own stack, by the program's unwind tables, the CPU's branch records where they work, and frame pointers. `mixed` adds [Python's frames](runtimes.md).",
 		Example: `profile:hz:99 { @[ustack] = count() }`,
 	},
 	{

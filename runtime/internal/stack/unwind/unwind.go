@@ -41,7 +41,7 @@ const (
 	varPageShift   = "kt_page_shift"
 )
 
-// Limits on the copies of stacks, in bytes. docs/stacks.md states them.
+// Limits on the copies of stacks, in bytes. docs/reference/stacks.md states them.
 const (
 	ringSize = 8 << 20
 	// copyBudget bounds the copies that wait for their tables.

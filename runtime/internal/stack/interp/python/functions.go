@@ -21,7 +21,7 @@ type partReport struct {
 const (
 	typeFunction = 3
 	pieceSize    = 1024
-	// functionBudget bounds the bytes that the functions take. docs/stacks.md states it.
+	// functionBudget bounds the bytes that the functions take. docs/reference/stacks.md states it.
 	functionBudget = 128 << 20
 )
 
