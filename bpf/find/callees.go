@@ -35,9 +35,9 @@ type callee struct {
 	elffile.Symbol
 }
 
-// Callees reads the code of the roots, which are names or globs of the kernel's functions or PROGRAM:FUNCTION, down to some levels.
-func (f *Finder) Callees(roots []string, levels int) (found Callees, err error) {
-	level, err := f.rootsOf(roots)
+// CalleesOf reads the code of the roots, which are names or globs of the kernel's functions or PROGRAM:FUNCTION, down to some levels.
+func CalleesOf(f *Finder, roots []string, levels int) (found Callees, err error) {
+	level, err := rootsOf(f, roots)
 	if err != nil {
 		return found, err
 	}
@@ -85,7 +85,7 @@ func (f *Finder) Callees(roots []string, levels int) (found Callees, err error) 
 }
 
 // rootsOf leaves a root that has no site, or none that can be read, for the attaching to report.
-func (f *Finder) rootsOf(roots []string) (found []callee, err error) {
+func rootsOf(f *Finder, roots []string) (found []callee, err error) {
 	for _, root := range roots {
 		kind := probe.Kprobe
 		if NamesProgram(root) {
@@ -97,7 +97,7 @@ func (f *Finder) rootsOf(roots []string) (found []callee, err error) {
 		}
 		sites, _ := f.Sites(pattern)
 		for _, site := range sites {
-			space, address, err := f.spaceOf(site, pattern.Target)
+			space, address, err := spaceOf(f, site, pattern.Target)
 			if err != nil {
 				return nil, fmt.Errorf("cannot find what %s calls: %w", root, err)
 			}
@@ -112,15 +112,15 @@ func (f *Finder) rootsOf(roots []string) (found []callee, err error) {
 	return found, nil
 }
 
-func (f *Finder) spaceOf(site *probe.Site, target string) (codeSpace, uint64, error) {
+func spaceOf(f *Finder, site *probe.Site, target string) (codeSpace, uint64, error) {
 	if site.Kind.Traits().User {
-		g, err := f.open(site.Target)
+		g, err := f.programs.open(site.Target)
 		return programCode{g, target}, site.Address, err
 	}
-	if _, err := f.traceable(); err != nil {
+	if _, err := f.functions.traceable(); err != nil {
 		return nil, 0, nil //nolint:nilerr // this kernel refuses the probes themselves
 	}
-	code, err := f.kernelCode()
+	code, err := f.functions.kernelCode()
 	if err != nil {
 		return nil, 0, err
 	}

@@ -8,17 +8,24 @@ import (
 	"strings"
 
 	"github.com/ktrace/ktrace/bpf/diag"
+	"github.com/ktrace/ktrace/bpf/find/tracefs"
 	"github.com/ktrace/ktrace/bpf/probe"
 	"github.com/ktrace/ktrace/btf/ktypes"
 )
 
-func (f *Finder) tracepoints(p probe.Pattern) (found match, err error) {
-	if named := (ktypes.Event{Category: p.Target, Name: p.Name}); !p.Wildcard() {
-		if _, err := f.kernel.EventID(named); err == nil {
-			return only(f.tracepointSite(named)), nil
+// events finds the hooks that the kernel declares: tracepoints, raw tracepoints and iterators.
+type events struct {
+	kernel *ktypes.Kernel
+	tf     *tracefs.FS
+}
+
+func (e *events) tracepoints(p probe.Pattern) (found match, err error) {
+	if named := (tracefs.Event{Category: p.Target, Name: p.Name}); !p.Wildcard() {
+		if _, err := e.tf.EventID(named); err == nil {
+			return only(e.tracepointSite(named)), nil
 		}
 	}
-	events, err := f.kernel.Events()
+	events, err := e.tf.Events()
 	if err != nil {
 		return match{}, err
 	}
@@ -27,7 +34,7 @@ func (f *Finder) tracepoints(p probe.Pattern) (found match, err error) {
 			event.Category = p.Target
 		}
 		if event.Category != "" && probe.Match(p.Target, event.Category) && probe.Match(p.Name, event.Name) {
-			found.sites = append(found.sites, f.tracepointSite(event))
+			found.sites = append(found.sites, e.tracepointSite(event))
 		}
 	}
 	if len(found.sites) == 0 {
@@ -46,13 +53,13 @@ func sorted(found match) match {
 	return found
 }
 
-func (f *Finder) tracepointSite(event ktypes.Event) *probe.Site {
+func (e *events) tracepointSite(event tracefs.Event) *probe.Site {
 	site := &probe.Site{Kind: probe.Tracepoint, Target: event.Category, Symbol: event.Name}
 	site.Name = "tracepoint:" + event.Category + ":" + event.Name
-	return site.WithSignature(func() (*probe.Signature, error) { return f.kernel.EventSignature(event) })
+	return site.WithSignature(func() (*probe.Signature, error) { return e.tf.EventSignature(event) })
 }
 
-func missingTracepoint(p probe.Pattern, events []ktypes.Event) error {
+func missingTracepoint(p probe.Pattern, events []tracefs.Event) error {
 	err := &MissingError{Reason: fmt.Sprintf("the kernel has no tracepoint %q", p.Target+":"+p.Name)}
 	if p.Wildcard() {
 		err.Reason = fmt.Sprintf("the kernel has no tracepoint that matches %q", p.Target+":"+p.Name)
@@ -75,18 +82,18 @@ func missingTracepoint(p probe.Pattern, events []ktypes.Event) error {
 	return err
 }
 
-func (f *Finder) rawTracepoints(p probe.Pattern) (found match, err error) {
-	if err := f.kernel.Check(); err != nil {
+func (e *events) rawTracepoints(p probe.Pattern) (found match, err error) {
+	if err := e.kernel.Check(); err != nil {
 		return match{}, err
 	}
 	var known []string
-	for module, name := range f.kernel.RawTracepoints {
+	for module, name := range e.kernel.RawTracepoints {
 		known = append(known, name)
 		if !probe.Match(p.Name, name) || !fits(p.Target, module) {
 			continue
 		}
 		site := &probe.Site{Name: "rawtracepoint:" + module + ":" + name, Kind: p.Kind, Target: module, Symbol: name}
-		site.WithSignature(func() (*probe.Signature, error) { return f.kernel.RawTracepointSignature(module, name) })
+		site.WithSignature(func() (*probe.Signature, error) { return e.rawSignature(module, name) })
 		if found.sites = append(found.sites, site); !p.Wildcard() {
 			break
 		}
@@ -97,15 +104,33 @@ func (f *Finder) rawTracepoints(p probe.Pattern) (found match, err error) {
 	return sorted(found), nil
 }
 
-func (f *Finder) iterators(p probe.Pattern) (found match, err error) {
-	if err := f.kernel.Check(); err != nil {
+func (e *events) rawSignature(module, name string) (*probe.Signature, error) {
+	prototype, err := e.kernel.RawTracepoint(module, name)
+	if err != nil {
+		return nil, err
+	}
+	signature := probe.Sequence(prototype)
+	signature.Return = nil
+	return signature, nil
+}
+
+func (e *events) iteratorSignature(name string) (*probe.Signature, error) {
+	context, err := e.kernel.IteratorContext(name)
+	if context == nil {
+		return nil, err
+	}
+	return &probe.Signature{Args: context}, nil
+}
+
+func (e *events) iterators(p probe.Pattern) (found match, err error) {
+	if err := e.kernel.Check(); err != nil {
 		return match{}, err
 	}
-	known := f.kernel.Iterators()
+	known := e.kernel.Iterators()
 	for _, name := range known {
 		if probe.Match(p.Name, name) {
 			site := &probe.Site{Name: "iter:" + name, Kind: p.Kind, Symbol: name, Target: p.Target}
-			site.WithSignature(func() (*probe.Signature, error) { return f.kernel.IteratorSignature(name) })
+			site.WithSignature(func() (*probe.Signature, error) { return e.iteratorSignature(name) })
 			found.sites = append(found.sites, site)
 		}
 	}

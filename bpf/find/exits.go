@@ -132,19 +132,19 @@ func (g *program) findExports() map[string][]elffile.Symbol {
 }
 
 // librariesOf lists the files that the chosen processes have loaded, or else those that a program needs.
-func (f *Finder) librariesOf(g *program) (libraries []*program) {
+func (ps *Programs) librariesOf(g *program) (libraries []*program) {
 	var paths []string
-	pids, _ := f.within() // userSites tells of it
+	pids, _ := ps.within() // userSites tells of it
 	for _, pid := range pids {
 		for _, file := range mappedFiles(pid) {
 			paths = append(paths, file.path)
 		}
 	}
 	if len(paths) == 0 {
-		paths = f.WithLibraries([]string{g.path})
+		paths = ps.WithLibraries([]string{g.path})
 	}
 	for _, path := range paths {
-		if library, err := f.open(path); err == nil && !sameFile(library, g) && !slices.ContainsFunc(libraries, func(l *program) bool { return sameFile(l, library) }) {
+		if library, err := ps.open(path); err == nil && !sameFile(library, g) && !slices.ContainsFunc(libraries, func(l *program) bool { return sameFile(l, library) }) {
 			libraries = append(libraries, library)
 		}
 	}

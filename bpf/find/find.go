@@ -11,9 +11,9 @@ import (
 	"sync"
 
 	"github.com/ktrace/ktrace/bpf/diag"
+	"github.com/ktrace/ktrace/bpf/find/tracefs"
 	"github.com/ktrace/ktrace/bpf/probe"
 	"github.com/ktrace/ktrace/btf/ktypes"
-	"github.com/ktrace/ktrace/internal/binary/debuginfod"
 )
 
 // Options says which process a script is about, if any.
@@ -32,20 +32,13 @@ type Options struct {
 	Status func(line string)
 }
 
-// Finder finds sites. It is safe for concurrent use.
+// Finder finds sites, by asking the part that knows their kind. It is safe for concurrent use.
 type Finder struct {
-	options Options
-	kernel  *ktypes.Kernel
-	servers *debuginfod.Client // nil if there are none
-
-	symbols    func() (*kernelSymbols, error)
-	traceable  func() ([]function, error)
-	kernelCode func() (*kernelCode, error)
-	within     func() ([]int, error)
-	matches    memo[probe.Pattern, match]
-	programs   programs
-	// installed and namesakes hold some of the functions of each module.
-	installed, namesakes memo[string, []string]
+	kernel    *ktypes.Kernel
+	events    events
+	functions *KernelFunctions
+	programs  *Programs
+	matches   memo[probe.Pattern, match]
 }
 
 // A match is what a pattern stands for.
@@ -59,14 +52,27 @@ type match struct {
 
 // New returns a Finder, which reads nothing until it is asked.
 func New(options Options) *Finder {
-	f := &Finder{options: options, kernel: ktypes.New(), servers: debuginfod.FromEnvironment(options.Status), symbols: sync.OnceValues(readKernelSymbols)}
-	f.traceable, f.kernelCode = sync.OnceValues(f.readTraceable), sync.OnceValues(f.readKernelCode)
-	f.within = sync.OnceValues(f.processes)
-	return f
+	kernel := ktypes.New()
+	tf := tracefs.New(kernel)
+	return &Finder{
+		kernel:    kernel,
+		events:    events{kernel, tf},
+		functions: newKernelFunctions(kernel, tf, options.TraceableFunctions),
+		programs:  newPrograms(options),
+	}
 }
 
 // Kernel returns the running kernel's types.
 func (f *Finder) Kernel() *ktypes.Kernel { return f.kernel }
+
+// Tracefs returns the running kernel's tracepoints.
+func (f *Finder) Tracefs() *tracefs.FS { return f.events.tf }
+
+// Functions returns the running kernel's functions and symbols.
+func (f *Finder) Functions() *KernelFunctions { return f.functions }
+
+// Programs returns the programs and libraries that user probes are set in.
+func (f *Finder) Programs() *Programs { return f.programs }
 
 // Sites returns the sites that a pattern matches. They are shared: do not change
 // them. If there are none, the error is a *MissingError.
@@ -104,17 +110,17 @@ func (f *Finder) match(p probe.Pattern) (match, error) {
 func (f *Finder) searchFor(kind probe.Kind) func(probe.Pattern) (match, error) {
 	switch kind {
 	case probe.Kprobe, probe.Kretprobe, probe.Fentry, probe.Fexit:
-		return f.kernelFunctions
+		return f.functions.sites
 	case probe.Tracepoint:
-		return f.tracepoints
+		return f.events.tracepoints
 	case probe.RawTracepoint:
-		return f.rawTracepoints
+		return f.events.rawTracepoints
 	case probe.Iter:
-		return f.iterators
+		return f.events.iterators
 	case probe.Software, probe.Hardware:
 		return counters
 	case probe.Uprobe, probe.Uretprobe, probe.USDT:
-		return f.userSites
+		return f.programs.sites
 	case probe.Begin, probe.End, probe.Test, probe.Bench, probe.Interval, probe.Self, probe.Profile, probe.Watchpoint:
 		return asWritten
 	}

@@ -7,40 +7,62 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
+	"sync"
 
+	"github.com/ktrace/ktrace/bpf/find/tracefs"
 	"github.com/ktrace/ktrace/bpf/probe"
 	"github.com/ktrace/ktrace/btf/ktypes"
 	"github.com/ktrace/ktrace/internal/system/kallsyms"
 )
 
-func (f *Finder) kernelFunctions(p probe.Pattern) (match, error) {
+// KernelFunctions finds the functions of the kernel and of its modules.
+type KernelFunctions struct {
+	kernel *ktypes.Kernel
+	tf     *tracefs.FS
+	// traceablePath is Options.TraceableFunctions.
+	traceablePath string
+
+	symbols    func() (*kernelSymbols, error)
+	traceable  func() ([]function, error)
+	kernelCode func() (*kernelCode, error)
+	// installed and namesakes hold some of the functions of each module.
+	installed, namesakes memo[string, []string]
+}
+
+func newKernelFunctions(kernel *ktypes.Kernel, tf *tracefs.FS, traceablePath string) *KernelFunctions {
+	k := &KernelFunctions{kernel: kernel, tf: tf, traceablePath: traceablePath, symbols: sync.OnceValues(readKernelSymbols)}
+	k.traceable, k.kernelCode = sync.OnceValues(k.readTraceable), sync.OnceValues(k.readKernelCode)
+	return k
+}
+
+func (k *KernelFunctions) sites(p probe.Pattern) (match, error) {
 	switch {
 	case p.Target == probe.BPFTarget && isTrampoline(p.Kind):
 		return bpfFunctions(p)
 	case p.Name == "":
-		return f.kernelAddress(p)
+		return k.kernelAddress(p)
 	case awaitsModule(p):
-		return f.awaitedFunctions(p)
+		return k.awaitedFunctions(p)
 	case p.Wildcard():
-		return f.matchFunctions(p)
+		return k.matchFunctions(p)
 	}
 	// BTF knows most functions, and is much quicker to ask than the symbol table.
-	if module, ok := f.kernel.FuncModule(p.Target, p.Name); ok {
-		return only(f.functionSite(p, function{module, p.Name})), nil
+	if module, ok := k.kernel.FuncModule(p.Target, p.Name); ok {
+		return only(k.functionSite(p, function{module, p.Name})), nil
 	}
-	symbols, err := f.symbols()
+	symbols, err := k.symbols()
 	if err != nil {
 		return match{}, err
 	}
 	if found := symbols.code(p.Target, p.Name); len(found) > 0 {
-		return only(f.functionSite(p, found[0].function)), nil
+		return only(k.functionSite(p, found[0].function)), nil
 	}
-	return match{}, f.missingFunction(p)
+	return match{}, k.missingFunction(p)
 }
 
 func isTrampoline(kind probe.Kind) bool { return kind == probe.Fentry || kind == probe.Fexit }
 
-func (f *Finder) missingFunction(p probe.Pattern) error {
+func (k *KernelFunctions) missingFunction(p probe.Pattern) error {
 	place := "the kernel"
 	if p.Target != "" && p.Target != ktypes.Core && !probe.IsGlob(p.Target) {
 		if !isLoaded(p.Target) {
@@ -49,13 +71,13 @@ func (f *Finder) missingFunction(p probe.Pattern) error {
 		place = "module " + p.Target
 	}
 	err := missing(p, place, "function", func(yield func(string) bool) {
-		if symbols, err := f.symbols(); err == nil {
+		if symbols, err := k.symbols(); err == nil {
 			symbols.names(true)(yield)
 		}
 	})
 	nearNames := err.hint
 	err.hint = func() string {
-		if module, _, _ := strings.Cut(p.Name, "_"); f.unloadedModuleHas(module, p.Name) {
+		if module, _, _ := strings.Cut(p.Name, "_"); k.unloadedModuleHas(module, p.Name) {
 			return fmt.Sprintf("the module %[1]s is not loaded; load it with modprobe, or wait for it with kprobe:%[1]s:%s", module, p.Name)
 		}
 		return nearNames()
@@ -63,7 +85,7 @@ func (f *Finder) missingFunction(p probe.Pattern) error {
 	return err
 }
 
-func (f *Finder) functionSite(p probe.Pattern, fn function) *probe.Site {
+func (k *KernelFunctions) functionSite(p probe.Pattern, fn function) *probe.Site {
 	site := &probe.Site{Kind: p.Kind, Func: fn.name, Symbol: fn.name, Target: fn.module, Offset: p.Offset, Inside: p.Offset > 0}
 	site.Name = string(p.Kind) + ":" + fn.name
 	if p.Target != "" || isTrampoline(p.Kind) {
@@ -72,26 +94,26 @@ func (f *Finder) functionSite(p probe.Pattern, fn function) *probe.Site {
 	if p.Offset > 0 {
 		site.Name += fmt.Sprintf("+%d", p.Offset)
 	}
-	return site.WithSignature(func() (*probe.Signature, error) { return f.functionSignature(site) })
+	return site.WithSignature(func() (*probe.Signature, error) { return k.functionSignature(site) })
 }
 
 const pastEntry = "the probe is past the function's first instruction, where its arguments may be anywhere"
 
-func (f *Finder) functionSignature(site *probe.Site) (*probe.Signature, error) {
-	if err := f.kernel.Check(); err != nil {
+func (k *KernelFunctions) functionSignature(site *probe.Site) (*probe.Signature, error) {
+	if err := k.kernel.Check(); err != nil {
 		return nil, err
 	}
 	if site.Inside {
 		return nil, fmt.Errorf("%s; use reg()", pastEntry)
 	}
-	name, ok := f.TypedName(site)
+	name, ok := k.TypedName(site)
 	if !ok {
 		return nil, fmt.Errorf("the kernel's BTF does not describe %s; use arg0, arg1, … with casts", site.Func)
 	}
-	if f.hasOtherPrototype(site, name) {
+	if k.hasOtherPrototype(site, name) {
 		return nil, fmt.Errorf("the kernel has several functions named %s, and its BTF does not say which it describes; use arg0, arg1, … with casts", name)
 	}
-	proto, err := f.kernel.Prototype(site.Target, name)
+	proto, err := k.kernel.Prototype(site.Target, name)
 	if err != nil {
 		return nil, err
 	}
@@ -103,9 +125,9 @@ func (f *Finder) functionSignature(site *probe.Site) (*probe.Signature, error) {
 
 // TypedName returns the name that BTF knows a kernel function by. Of several
 // names at one address it knows only one.
-func (f *Finder) TypedName(site *probe.Site) (string, bool) {
+func (k *KernelFunctions) TypedName(site *probe.Site) (string, bool) {
 	described := func(name string) bool {
-		_, ok := f.kernel.FuncModule(site.Target, name)
+		_, ok := k.kernel.FuncModule(site.Target, name)
 		return ok
 	}
 	// Link-time optimization renames a function. Other suffixes mark copies with other parameters.
@@ -116,7 +138,7 @@ func (f *Finder) TypedName(site *probe.Site) (string, bool) {
 	if call, ok := strings.CutPrefix(name, probe.Host().SyscallPrefix+"sys_"); ok && described(syscallBody+call) {
 		return syscallBody + call, true
 	}
-	symbols, err := f.symbols()
+	symbols, err := k.symbols()
 	if err != nil {
 		return "", false
 	}
@@ -133,14 +155,14 @@ func (f *Finder) TypedName(site *probe.Site) (string, bool) {
 // A system call without arguments has one handler, under this prefix and under the CPU's.
 const syscallBody = "__do_sys_"
 
-func (f *Finder) kernelAddress(p probe.Pattern) (match, error) {
-	symbols, err := f.symbols()
+func (k *KernelFunctions) kernelAddress(p probe.Pattern) (match, error) {
+	symbols, err := k.symbols()
 	if err != nil {
 		return match{}, err
 	}
 	site := &probe.Site{Name: p.Text, Kind: p.Kind}
 	if found := symbols.at(p.Address); len(found) > 0 {
-		site = f.functionSite(p, found[0].function)
+		site = k.functionSite(p, found[0].function)
 		site.Name, site.Inside = p.Text, p.Address != found[0].address
 	}
 	site.Address, site.Unsafe = p.Address, "a bare address may be anywhere in the kernel"
@@ -148,10 +170,10 @@ func (f *Finder) kernelAddress(p probe.Pattern) (match, error) {
 }
 
 // readTraceable lists the functions that the kernel lets tracers into, each as often as it has functions of that name.
-func (f *Finder) readTraceable() ([]function, error) {
-	path := f.options.TraceableFunctions
+func (k *KernelFunctions) readTraceable() ([]function, error) {
+	path := k.traceablePath
 	if path == "" {
-		dir, err := f.kernel.Tracefs()
+		dir, err := k.tf.Dir()
 		if err != nil {
 			return nil, err
 		}
@@ -176,27 +198,27 @@ func hazardous(name string) bool {
 	return name == "arch_cpu_idle" || name == "default_idle" || strings.HasPrefix(name, "bpf_dispatcher_")
 }
 
-func (f *Finder) matchFunctions(p probe.Pattern) (found match, err error) {
+func (k *KernelFunctions) matchFunctions(p probe.Pattern) (found match, err error) {
 	var described []function
-	for module, name := range f.kernel.Funcs {
+	for module, name := range k.kernel.Funcs {
 		if probe.Match(p.Name, name) && fits(p.Target, module) {
 			described = append(described, function{module, name})
 		}
 	}
 	// Where the kernel keeps its list to itself, BTF's will do for compiling and listing.
-	candidates, err := f.traceable()
-	if err != nil && f.options.TraceableFunctions != "" {
+	candidates, err := k.traceable()
+	if err != nil && k.traceablePath != "" {
 		return match{}, fmt.Errorf("--traceable-functions: %w", err)
 	} else if err != nil {
-		if candidates, err = described, f.kernel.Check(); err != nil {
+		if candidates, err = described, k.kernel.Check(); err != nil {
 			return match{}, err
 		}
 	}
 	listed, homonyms := matching(p, candidates)
 	for fn, symbol := range listed {
-		site := f.functionSite(p, fn)
+		site := k.functionSite(p, fn)
 		site.Symbol, site.Homonyms = symbol, homonyms[fn.name] > 1
-		if hazardous(fn.name) || isTrampoline(p.Kind) && !f.trampolineFits(site) {
+		if hazardous(fn.name) || isTrampoline(p.Kind) && !k.trampolineFits(site) {
 			found.leftOut = append(found.leftOut, fn.name)
 		} else {
 			found.sites = append(found.sites, site)
@@ -217,11 +239,11 @@ func (f *Finder) matchFunctions(p probe.Pattern) (found match, err error) {
 	case len(found.leftOut) > 0:
 		return found, &MissingError{Reason: fmt.Sprintf("the kernel does not allow a %s on any function that matches %q", p.Kind, p.Name)}
 	}
-	return found, f.missingFunction(p)
+	return found, k.missingFunction(p)
 }
 
-func (f *Finder) trampolineFits(site *probe.Site) bool {
-	_, described := f.kernel.FuncModule(site.Target, site.Symbol)
+func (k *KernelFunctions) trampolineFits(site *probe.Site) bool {
+	_, described := k.kernel.FuncModule(site.Target, site.Symbol)
 	return described && !site.Homonyms
 }
 

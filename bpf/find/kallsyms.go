@@ -77,8 +77,8 @@ func (s *kernelSymbols) names(codeOnly bool) func(func(string) bool) {
 }
 
 // KernelSymbol returns the address of a kernel function or variable.
-func (f *Finder) KernelSymbol(name string) (uint64, error) {
-	symbols, err := f.symbols()
+func (k *KernelFunctions) KernelSymbol(name string) (uint64, error) {
+	symbols, err := k.symbols()
 	if err != nil {
 		return 0, err
 	}
@@ -94,8 +94,8 @@ func (f *Finder) KernelSymbol(name string) (uint64, error) {
 }
 
 // KernelAddresses returns where each of a module's functions with this name starts.
-func (f *Finder) KernelAddresses(module, name string) ([]uint64, error) {
-	symbols, err := f.symbols()
+func (k *KernelFunctions) KernelAddresses(module, name string) ([]uint64, error) {
+	symbols, err := k.symbols()
 	if err != nil {
 		return nil, err
 	}
@@ -110,8 +110,8 @@ func (f *Finder) KernelAddresses(module, name string) ([]uint64, error) {
 }
 
 // Clones returns the names of the copies that the compiler has made of a kernel function, such as f.isra.0.
-func (f *Finder) Clones(name string) (clones []string) {
-	symbols, err := f.symbols()
+func (k *KernelFunctions) Clones(name string) (clones []string) {
+	symbols, err := k.symbols()
 	if err != nil {
 		return nil
 	}

@@ -20,12 +20,12 @@ type kernelCode struct {
 	traceable map[function]bool
 }
 
-func (f *Finder) readKernelCode() (*kernelCode, error) {
-	symbols, err := f.symbols()
+func (k *KernelFunctions) readKernelCode() (*kernelCode, error) {
+	symbols, err := k.symbols()
 	if err != nil {
 		return nil, err
 	}
-	traceable, err := f.traceable()
+	traceable, err := k.traceable()
 	if err != nil {
 		return nil, err
 	}

@@ -13,6 +13,7 @@ import (
 	"github.com/ktrace/ktrace/bpf/diag"
 	"github.com/ktrace/ktrace/bpf/probe"
 	"github.com/ktrace/ktrace/btf/ktypes"
+	"github.com/ktrace/ktrace/btf/typetag"
 )
 
 // An Entry is one result of a search: a probe or a type.
@@ -24,21 +25,25 @@ type Entry struct {
 	IsType bool
 }
 
+// lister answers the searches of List.
+type lister struct{ *Finder }
+
 // List searches for probes or types. It is more lenient than a script: it takes
 // "struct name", several patterns with commas between them, a pattern that
 // stops early, and a glob with no kind or with a wildcard in its kind.
 func (f *Finder) List(search string) (entries []Entry, err error) {
+	l := lister{f}
 	var failure error
 	for _, text := range probe.Split(search, ',') {
 		if words := strings.Fields(text); len(words) == 2 && slices.Contains([]string{"struct", "union", "enum", "typedef"}, words[0]) {
-			types, err := f.listTypes(words[0], words[1])
+			types, err := l.listTypes(words[0], words[1])
 			if err != nil {
 				return nil, err
 			}
 			entries = append(entries, types...)
 			continue
 		}
-		sites, err := f.search(strings.TrimSpace(text))
+		sites, err := l.search(strings.TrimSpace(text))
 		if missing := (*MissingError)(nil); err != nil && !errors.As(err, &missing) {
 			return nil, err
 		}
@@ -62,7 +67,7 @@ func listedName(site *probe.Site) string {
 	return site.Name
 }
 
-func (f *Finder) search(text string) ([]*probe.Site, error) {
+func (l lister) search(text string) ([]*probe.Site, error) {
 	kindName, rest, _ := strings.Cut(text, ":")
 	kind, known := probe.LookupKind(kindName)
 	switch {
@@ -70,13 +75,13 @@ func (f *Finder) search(text string) ([]*probe.Site, error) {
 		_, err := probe.Parse(text)
 		return nil, err
 	case !known && strings.Contains(rest, "/"): // only a program has a path
-		return f.searchProgram(kindName, rest)
+		return l.searchProgram(kindName, rest)
 	case !known:
-		return f.searchNames(text, f.listedKinds())
+		return l.searchNames(text, l.listedKinds())
 	case kind.Traits().Forms != nil && (rest == "" || probe.IsGlob(rest)):
-		return f.searchNames(string(kind)+":"+cmp.Or(rest, "*"), []probe.Kind{kind})
+		return l.searchNames(string(kind)+":"+cmp.Or(rest, "*"), []probe.Kind{kind})
 	case kind == probe.Tracepoint && probe.IsGlob(rest) && !strings.Contains(rest, ":"):
-		return f.searchNames("tracepoint:"+rest, []probe.Kind{kind})
+		return l.searchNames("tracepoint:"+rest, []probe.Kind{kind})
 	}
 	pattern, err := probe.Parse(text)
 	for _, ending := range []string{"*", ":*"} {
@@ -87,7 +92,7 @@ func (f *Finder) search(text string) ([]*probe.Site, error) {
 	if err != nil {
 		return nil, err
 	}
-	sites, err := f.Sites(pattern)
+	sites, err := l.Sites(pattern)
 	if probe.IsGlob(pattern.Name) && (kind == probe.Software || kind == probe.Hardware) {
 		sites = append(slices.Clip(sites), aliasesOf(pattern)...)
 	}
@@ -104,12 +109,12 @@ func aliasesOf(p probe.Pattern) (sites []*probe.Site) {
 	return sites
 }
 
-func (f *Finder) searchProgram(kindGlob, rest string) (found []*probe.Site, err error) {
+func (l lister) searchProgram(kindGlob, rest string) (found []*probe.Site, err error) {
 	failure := error(&MissingError{Reason: fmt.Sprintf("no kind of probe in programs matches %q", kindGlob)})
 	for _, kind := range []probe.Kind{probe.USDT, probe.Uprobe} {
 		if probe.Match(kindGlob, string(kind)) {
 			var sites []*probe.Site
-			sites, failure = f.search(string(kind) + ":" + rest)
+			sites, failure = l.search(string(kind) + ":" + rest)
 			found = append(found, sites...)
 		}
 	}
@@ -119,16 +124,16 @@ func (f *Finder) searchProgram(kindGlob, rest string) (found []*probe.Site, err 
 	return found, nil
 }
 
-func (f *Finder) listedKinds() (kinds []probe.Kind) {
+func (l lister) listedKinds() (kinds []probe.Kind) {
 	for _, name := range probe.KindNames() {
-		if traits := probe.Kind(name).Traits(); traits.Listed && (!traits.User || f.options.PID != 0 || f.options.Within != nil) {
+		if traits := probe.Kind(name).Traits(); traits.Listed && (!traits.User || l.programs.options.PID != 0 || l.programs.options.Within != nil) {
 			kinds = append(kinds, probe.Kind(name))
 		}
 	}
 	return kinds
 }
 
-func (f *Finder) allSites(kind probe.Kind) (sites []*probe.Site) {
+func (l lister) allSites(kind probe.Kind) (sites []*probe.Site) {
 	for _, form := range kind.Traits().Forms {
 		sites = append(sites, &probe.Site{Name: string(kind) + ":" + form, Kind: kind, Symbol: form})
 	}
@@ -139,14 +144,14 @@ func (f *Finder) allSites(kind probe.Kind) (sites []*probe.Site) {
 	if kind == probe.Tracepoint || kind.Traits().User {
 		everything.Target = "*"
 	}
-	sites, _ = f.Sites(everything) // a kind that this machine lacks has nothing to list
+	sites, _ = l.Sites(everything) // a kind that this machine lacks has nothing to list
 	return sites
 }
 
 // searchNames matches a glob against whole names, and against each name's last parts.
-func (f *Finder) searchNames(glob string, kinds []probe.Kind) (found []*probe.Site, err error) {
+func (l lister) searchNames(glob string, kinds []probe.Kind) (found []*probe.Site, err error) {
 	for _, kind := range kinds {
-		for _, site := range f.allSites(kind) {
+		for _, site := range l.allSites(kind) {
 			name := strings.TrimSuffix(listedName(site), ":")
 			prefix, rest, _ := strings.Cut(glob, ":")
 			if probe.Match(glob, name) || probe.Match(glob, listedName(site)) || probe.Match("*:"+glob, name) || prefix == string(kind) && probe.Match(rest, site.Symbol) {
@@ -189,7 +194,7 @@ func describe(site *probe.Site) (lines []string) {
 
 func describeValues(values *probe.Signature, prefix string) (lines []string) {
 	for _, member := range values.Args.Members {
-		t, _ := probe.InMemory(member.Type)
+		t, _ := typetag.InMemory(member.Type)
 		lines = append(lines, declaration(t, prefix+member.Name))
 	}
 	for _, name := range slices.Sorted(maps.Keys(values.Unavailable)) {
@@ -200,22 +205,22 @@ func describeValues(values *probe.Signature, prefix string) (lines []string) {
 
 // declaration keeps a star apart from the name, as bpftrace's listings do.
 func declaration(t btf.Type, name string) string {
-	if typeName := ktypes.CName(t); strings.HasSuffix(typeName, "*") || strings.HasPrefix(typeName, probe.DataLocTypedef) {
+	if typeName := ktypes.CName(t); strings.HasSuffix(typeName, "*") || strings.HasPrefix(typeName, typetag.DataLocTypedef) {
 		return typeName + " " + name
 	}
 	return ktypes.Declare(t, name)
 }
 
-func (f *Finder) listTypes(kind, glob string) (entries []Entry, err error) {
-	if err := f.kernel.Check(); err != nil {
+func (l lister) listTypes(kind, glob string) (entries []Entry, err error) {
+	if err := l.kernel.Check(); err != nil {
 		return nil, err
 	}
-	for _, name := range slices.Compact(slices.Sorted(f.kernel.Names(kind))) {
+	for _, name := range slices.Compact(slices.Sorted(l.kernel.Names(kind))) {
 		if !probe.Match(glob, name) {
 			continue
 		}
 		entries = append(entries, Entry{Name: kind + " " + name, IsType: true, Details: func() []string {
-			t, err := f.kernel.Type(kind, name)
+			t, err := l.kernel.Type(kind, name)
 			if err != nil {
 				return []string{"// " + err.Error()}
 			}
@@ -223,7 +228,7 @@ func (f *Finder) listTypes(kind, glob string) (entries []Entry, err error) {
 		}})
 	}
 	if len(entries) == 0 {
-		hint := func() string { return diag.Suggest(glob, f.kernel.Names(kind), 3) }
+		hint := func() string { return diag.Suggest(glob, l.kernel.Names(kind), 3) }
 		return nil, &MissingError{fmt.Sprintf("the kernel has no %s %s", kind, glob), hint}
 	}
 	return entries, nil

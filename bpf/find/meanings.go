@@ -13,6 +13,7 @@ import (
 	"github.com/ktrace/ktrace/bpf/diag"
 	"github.com/ktrace/ktrace/bpf/object"
 	"github.com/ktrace/ktrace/bpf/probe"
+	"github.com/ktrace/ktrace/btf/ctypes"
 	"github.com/ktrace/ktrace/btf/utypes"
 	"github.com/ktrace/ktrace/internal/binary/elffile"
 	"github.com/ktrace/ktrace/internal/system/proc"
@@ -22,8 +23,8 @@ import (
 
 // UserType finds a struct, union, enum or typedef in the debug information of a site's program.
 // The error wraps btf.ErrNotFound if that has none.
-func (f *Finder) UserType(site *probe.Site, kind, name string) (btf.Type, error) {
-	program, err := f.open(site.Target)
+func (ps *Programs) UserType(site *probe.Site, kind, name string) (btf.Type, error) {
+	program, err := ps.open(site.Target)
 	if err != nil {
 		return nil, err
 	}
@@ -100,8 +101,8 @@ type UserSymbol struct {
 }
 
 // UserSymbol finds a symbol in a site's program: of several with one name, that of the site's own source file.
-func (f *Finder) UserSymbol(site *probe.Site, name string) (UserSymbol, error) {
-	program, err := f.open(site.Target)
+func (ps *Programs) UserSymbol(site *probe.Site, name string) (UserSymbol, error) {
+	program, err := ps.open(site.Target)
 	if err != nil {
 		return UserSymbol{}, err
 	}
@@ -154,17 +155,17 @@ func (g *program) symbolAt(site *probe.Site, name string, mustBeSure bool) (elff
 }
 
 // UserSymbolSize returns the size in bytes of a symbol in a site's program.
-func (f *Finder) UserSymbolSize(site *probe.Site, name string) (uint64, error) {
-	symbol, err := f.UserSymbol(site, name)
+func (ps *Programs) UserSymbolSize(site *probe.Site, name string) (uint64, error) {
+	symbol, err := ps.UserSymbol(site, name)
 	return symbol.Size, err
 }
 
 // UserFile returns the file to set a site's probe in, and whether its code is always at the addresses it was linked for.
-func (f *Finder) UserFile(site *probe.Site) (path string, fixed bool, err error) {
+func (ps *Programs) UserFile(site *probe.Site) (path string, fixed bool, err error) {
 	if site.Bare {
 		return site.Target, false, nil
 	}
-	program, err := f.open(site.Target)
+	program, err := ps.open(site.Target)
 	if err != nil {
 		return "", false, err
 	}
@@ -172,11 +173,11 @@ func (f *Finder) UserFile(site *probe.Site) (path string, fixed bool, err error)
 }
 
 // OpenFile returns the very file that a site was found in, whatever has its name by now. It is shared: do not close it.
-func (f *Finder) OpenFile(site *probe.Site) (*proc.File, error) {
+func (ps *Programs) OpenFile(site *probe.Site) (*proc.File, error) {
 	if site.Bare {
 		return proc.Open(site.Target)
 	}
-	program, err := f.open(site.Target)
+	program, err := ps.open(site.Target)
 	if err != nil {
 		return nil, err
 	}
@@ -184,16 +185,16 @@ func (f *Finder) OpenFile(site *probe.Site) (*proc.File, error) {
 }
 
 // GoroutineID returns where a goroutine has its id, in the Go program of a site.
-func (f *Finder) GoroutineID(site *probe.Site) (offset uint64, err error) {
+func (ps *Programs) GoroutineID(site *probe.Site) (offset uint64, err error) {
 	if !site.Go {
 		return 0, errors.New("goid needs a function of a 64-bit Go program that is not in assembly")
 	}
-	if g, err := f.UserType(site, "struct", "runtime.g"); err == nil {
-		if member, found := object.FindMember(g, "goid"); found {
+	if g, err := ps.UserType(site, "struct", "runtime.g"); err == nil {
+		if member, found := ctypes.FindMember(g, "goid"); found {
 			return uint64(member.Offset.Bytes()), nil
 		}
 	}
-	program, err := f.open(site.Target)
+	program, err := ps.open(site.Target)
 	if err != nil {
 		return 0, err
 	}

@@ -33,8 +33,8 @@ func awaitsModule(p probe.Pattern) bool {
 	return !isTrampoline(p.Kind) && p.Target != "" && p.Target != ktypes.Core && !probe.IsGlob(p.Target) && !isLoaded(p.Target)
 }
 
-func (f *Finder) awaitedFunctions(p probe.Pattern) (found match, err error) {
-	functions, err := f.installed.get(p.Target, f.readInstalled)
+func (k *KernelFunctions) awaitedFunctions(p probe.Pattern) (found match, err error) {
+	functions, err := k.installed.get(p.Target, k.readInstalled)
 	if errors.Is(err, fs.ErrNotExist) {
 		return found, &MissingError{Reason: fmt.Sprintf("no module %q is loaded or installed", p.Target)}
 	} else if err != nil {
@@ -46,7 +46,7 @@ func (f *Finder) awaitedFunctions(p probe.Pattern) (found match, err error) {
 		case i+1 < len(functions) && functions[i+1] == name: // the kernel would not know which is meant
 			found.leftOut = append(found.leftOut, name)
 		default:
-			site := f.functionSite(p, function{p.Target, name})
+			site := k.functionSite(p, function{p.Target, name})
 			site.Awaited, found.sites = true, append(found.sites, site)
 		}
 	}
@@ -57,16 +57,16 @@ func (f *Finder) awaitedFunctions(p probe.Pattern) (found match, err error) {
 }
 
 // unloadedModuleHas reports whether a module that is installed and not loaded has a function that matches.
-func (f *Finder) unloadedModuleHas(module, glob string) bool {
+func (k *KernelFunctions) unloadedModuleHas(module, glob string) bool {
 	if isLoaded(module) {
 		return false
 	}
-	functions, _ := f.installed.get(module, f.readInstalled) // then it has none
+	functions, _ := k.installed.get(module, k.readInstalled) // then it has none
 	return slices.ContainsFunc(functions, func(name string) bool { return probe.Match(glob, name) })
 }
 
 // readInstalled returns, in order, the functions of a module's file that can be probed, and adds its types to the kernel's.
-func (f *Finder) readInstalled(module string) ([]string, error) {
+func (k *KernelFunctions) readInstalled(module string) ([]string, error) {
 	content, err := readModuleFile(module)
 	if err != nil {
 		return nil, err
@@ -78,7 +78,7 @@ func (f *Finder) readInstalled(module string) ([]string, error) {
 	// The BTF of a module that was built outside the kernel's tree does not fit until it is loaded.
 	if types := file.Section(".BTF"); types != nil && file.Section(".BTF.base") == nil {
 		if data, err := types.Data(); err == nil {
-			_ = f.kernel.AddModule(module, data) // without types a probe still has raw values
+			_ = k.kernel.AddModule(module, data) // without types a probe still has raw values
 		}
 	}
 	return traceableIn(file)

@@ -21,19 +21,19 @@ const knownNamesake = "type_show"
 var namesakesCache = cache.Folder{Name: "namesakes", Limit: 4 << 20}
 
 // hasOtherPrototype reports whether BTF's prototype of a name may be that of another function than the site's.
-func (f *Finder) hasOtherPrototype(site *probe.Site, name string) bool {
-	if site.Awaited || !f.kernel.HasFunc(knownNamesake) && f.kernel.Prototypes(site.Target, name) == 1 {
+func (k *KernelFunctions) hasOtherPrototype(site *probe.Site, name string) bool {
+	if site.Awaited || !k.kernel.HasFunc(knownNamesake) && k.kernel.Prototypes(site.Target, name) == 1 {
 		return false
 	}
-	namesakes, err := f.namesakes.get(site.Target, f.readNamesakes)
+	namesakes, err := k.namesakes.get(site.Target, k.readNamesakes)
 	_, isShared := slices.BinarySearch(namesakes, name)
 	return isShared || err != nil
 }
 
 // readNamesakes returns, in order, the names that a module has more than one function of. A copy that may stand beside its original does not count.
-func (f *Finder) readNamesakes(module string) ([]string, error) {
+func (k *KernelFunctions) readNamesakes(module string) ([]string, error) {
 	list := func() ([]byte, error) {
-		symbols, err := f.symbols()
+		symbols, err := k.symbols()
 		if err != nil {
 			return nil, err
 		}

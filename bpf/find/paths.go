@@ -22,30 +22,30 @@ import (
 type programFile struct{ shown, path string }
 
 // processes lists those that the script is about. The pid 0 stands for the whole system.
-func (f *Finder) processes() ([]int, error) {
-	if f.options.Within != nil {
-		return f.options.Within()
+func (ps *Programs) processes() ([]int, error) {
+	if ps.options.Within != nil {
+		return ps.options.Within()
 	}
-	if f.options.PID != 0 && !proc.Exists(f.options.PID) {
-		return nil, fmt.Errorf("there is no process %d", f.options.PID)
+	if ps.options.PID != 0 && !proc.Exists(ps.options.PID) {
+		return nil, fmt.Errorf("there is no process %d", ps.options.PID)
 	}
-	return []int{f.options.PID}, nil
+	return []int{ps.options.PID}, nil
 }
 
 // locate finds the files that a probe's target stands for.
-func (f *Finder) locate(target string) (found []programFile) {
-	pids, _ := f.within() // userSites tells of it
+func (ps *Programs) locate(target string) (found []programFile) {
+	pids, _ := ps.within() // userSites tells of it
 	for _, pid := range pids {
-		found = append(found, f.locateFor(pid, target)...)
+		found = append(found, ps.locateFor(pid, target)...)
 	}
 	return distinct(found)
 }
 
-func (f *Finder) locateFor(pid int, target string) []programFile {
+func (ps *Programs) locateFor(pid int, target string) []programFile {
 	root := rootOf(pid)
 	switch {
 	case target == "*":
-		return f.filesInUse(pid)
+		return ps.filesInUse(pid)
 	case !strings.Contains(target, "/"):
 		return locateName(pid, root, target)
 	case !filepath.IsAbs(target):
@@ -203,15 +203,15 @@ func parseLinkerCache(cache []byte) (paths []string) {
 }
 
 // filesInUse lists the code of a process or of the script's command, or else of every process.
-func (f *Finder) filesInUse(pid int) (found []programFile) {
+func (ps *Programs) filesInUse(pid int) (found []programFile) {
 	if pid != 0 {
 		return mappedFiles(pid)
 	}
-	if path, err := exec.LookPath(f.options.Command); err == nil {
+	if path, err := exec.LookPath(ps.options.Command); err == nil {
 		found = append(found, programFile{path, path})
-		if program, err := f.open(path); err == nil {
+		if program, err := ps.open(path); err == nil {
 			for _, name := range program.file.Libraries() {
-				found = append(found, f.locate(name)...)
+				found = append(found, ps.locate(name)...)
 			}
 		}
 		return distinct(found)
@@ -223,18 +223,18 @@ func (f *Finder) filesInUse(pid int) (found []programFile) {
 }
 
 // WithLibraries returns the paths of programs, which are named as in a probe, and of all the libraries that they need.
-func (f *Finder) WithLibraries(programs []string) (paths []string) {
+func (ps *Programs) WithLibraries(programs []string) (paths []string) {
 	const maxFiles = 256
 	names := slices.Clone(programs)
 	for i := 0; i < min(len(names), maxFiles); i++ {
-		for _, at := range f.locate(names[i]) {
-			program, err := f.open(at.path)
+		for _, at := range ps.locate(names[i]) {
+			program, err := ps.open(at.path)
 			if err != nil || slices.Contains(paths, at.path) {
 				continue
 			}
 			paths = append(paths, at.path)
 			for _, library := range program.file.Libraries() {
-				library = f.besideProgram(program.file, at.path, library)
+				library = ps.besideProgram(program.file, at.path, library)
 				if !slices.Contains(names, library) && !probe.IsGlob(library) {
 					names = append(names, library)
 				}
@@ -245,10 +245,10 @@ func (f *Finder) WithLibraries(programs []string) (paths []string) {
 }
 
 // besideProgram returns the path of a library in a folder that the program or the command's environment names for it, or else the library's name.
-func (f *Finder) besideProgram(program *elffile.File, path, library string) string {
+func (ps *Programs) besideProgram(program *elffile.File, path, library string) string {
 	path, _ = filepath.EvalSymlinks(path) // it has just been opened
 	folders := program.LibraryFolders(filepath.Dir(path))
-	if f.options.Command != "" {
+	if ps.options.Command != "" {
 		folders = append(filepath.SplitList(os.Getenv("LD_LIBRARY_PATH")), folders...)
 	}
 	for _, folder := range folders {

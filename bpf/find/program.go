@@ -16,6 +16,7 @@ import (
 
 	"github.com/ktrace/ktrace/bpf/probe"
 	"github.com/ktrace/ktrace/btf/utypes"
+	"github.com/ktrace/ktrace/internal/binary/debuginfod"
 	"github.com/ktrace/ktrace/internal/binary/elffile"
 	"github.com/ktrace/ktrace/internal/binary/flow"
 	"github.com/ktrace/ktrace/internal/binary/location"
@@ -44,12 +45,24 @@ type program struct {
 	types *utypes.Program
 }
 
-type programs = memo[string, *program]
+// Programs finds the files that patterns name, as the traced processes see them, and reads each once.
+type Programs struct {
+	options Options
+	servers *debuginfod.Client // nil if there are none
+	within  func() ([]int, error)
+	files   memo[string, *program]
+}
+
+func newPrograms(options Options) *Programs {
+	ps := &Programs{options: options, servers: debuginfod.FromEnvironment(options.Status)}
+	ps.within = sync.OnceValues(ps.processes)
+	return ps
+}
 
 // open opens a file, or the member of an archive that follows "!/".
-func (f *Finder) open(path string) (*program, error) { return f.programs.get(path, f.readProgram) }
+func (ps *Programs) open(path string) (*program, error) { return ps.files.get(path, ps.readProgram) }
 
-func (f *Finder) readProgram(path string) (*program, error) {
+func (ps *Programs) readProgram(path string) (*program, error) {
 	holder, member, inArchive := strings.Cut(path, "!/")
 	opened, err := proc.Open(holder)
 	if err != nil {
@@ -63,9 +76,9 @@ func (f *Finder) readProgram(path string) (*program, error) {
 		}
 	}
 	root, name := proc.SplitRoot(holder)
-	options := elffile.Options{Path: name, Root: proc.OpenRoot(cmp.Or(root, rootOf(f.options.PID))), DebugDirs: f.options.DebugDirs}
-	if f.servers != nil {
-		options.Fetch = func(buildID string) *proc.File { return f.servers.Fetch(buildID, name).Open() }
+	options := elffile.Options{Path: name, Root: proc.OpenRoot(cmp.Or(root, rootOf(ps.options.PID))), DebugDirs: ps.options.DebugDirs}
+	if ps.servers != nil {
+		options.Fetch = func(buildID string) *proc.File { return ps.servers.Fetch(buildID, name).Open() }
 	}
 	if g.file, err = elffile.Open(content, content.Size(), options); err != nil {
 		return nil, err
@@ -78,7 +91,7 @@ func (f *Finder) readProgram(path string) (*program, error) {
 		return nil, fmt.Errorf("it is for another CPU (%s, %d bits)", g.file.Machine(), 8*g.file.WordSize())
 	}
 	g.symbols, g.exports = sync.OnceValues(g.file.Symbols), sync.OnceValue(g.findExports)
-	g.libraries = sync.OnceValue(func() []*program { return f.librariesOf(g) })
+	g.libraries = sync.OnceValue(func() []*program { return ps.librariesOf(g) })
 	g.code = sync.OnceValue(func() *flow.Program {
 		symbols, _ := g.symbols() // the unwind table may still be whole
 		return flow.New(g.file, symbols)

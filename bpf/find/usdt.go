@@ -73,8 +73,8 @@ func (g *program) markerSignature(site *probe.Site) *probe.Signature {
 }
 
 // Operand says where an argument of a USDT probe is. Its symbol is added to its value.
-func (f *Finder) Operand(site *probe.Site, index int) (location.Operand, error) {
-	program, err := f.open(site.Target)
+func (ps *Programs) Operand(site *probe.Site, index int) (location.Operand, error) {
+	program, err := ps.open(site.Target)
 	if err != nil {
 		return location.Operand{}, err
 	}
@@ -99,11 +99,11 @@ func (g *program) operand(site *probe.Site, index int) (location.Operand, error)
 
 // LateSemaphore returns the address, as linked, of a USDT probe's semaphore if the kernel will fail to set it in a new process.
 // It then takes the first writable mapping of the file's page, and until the program has started that is its RELRO.
-func (f *Finder) LateSemaphore(site *probe.Site) (address uint64, is bool) {
+func (ps *Programs) LateSemaphore(site *probe.Site) (address uint64, is bool) {
 	if site.Semaphore == 0 {
 		return 0, false
 	}
-	program, err := f.open(site.Target)
+	program, err := ps.open(site.Target)
 	if err != nil {
 		return 0, false
 	}
@@ -112,8 +112,8 @@ func (f *Finder) LateSemaphore(site *probe.Site) (address uint64, is bool) {
 }
 
 // Start returns the place of a program's first instruction.
-func (f *Finder) Start(path string) (*probe.Site, error) {
-	program, err := f.open(path)
+func (ps *Programs) Start(path string) (*probe.Site, error) {
+	program, err := ps.open(path)
 	if err != nil {
 		return nil, fmt.Errorf("%s: %w", path, err)
 	}

@@ -16,11 +16,11 @@ import (
 // mergedIntoLibc lists the libraries that glibc 2.34 left empty. Scripts still name them.
 var mergedIntoLibc = []string{"libpthread", "librt", "libdl", "libutil", "libanl"}
 
-func (f *Finder) userSites(p probe.Pattern) (all match, err error) {
-	if _, err := f.within(); err != nil {
+func (ps *Programs) sites(p probe.Pattern) (all match, err error) {
+	if _, err := ps.within(); err != nil {
 		return all, err
 	}
-	locations := f.locate(p.Target)
+	locations := ps.locate(p.Target)
 	if len(locations) == 0 {
 		return all, &MissingError{fmt.Sprintf("there is no program or library %q", p.Target), func() string {
 			return "give its path, its name on PATH, or a library's name such as libc"
@@ -28,7 +28,7 @@ func (f *Finder) userSites(p probe.Pattern) (all match, err error) {
 	}
 	for _, location := range locations {
 		var found match
-		found, err = f.sitesIn(p, location)
+		found, err = ps.sitesIn(p, location)
 		all.sites, all.leftOut = append(all.sites, found.sites...), append(all.leftOut, found.leftOut...)
 		all.notes = append(all.notes, found.notes...)
 	}
@@ -41,15 +41,15 @@ func (f *Finder) userSites(p probe.Pattern) (all match, err error) {
 		} else {
 			p.Target = "libc"
 		}
-		return f.userSites(p)
+		return ps.sites(p)
 	case len(locations) > 1:
 		return all, &MissingError{Reason: fmt.Sprintf("none of the %d files that match %q has %q", len(locations), p.Target, p.Name)}
 	}
 	return all, err
 }
 
-func (f *Finder) sitesIn(p probe.Pattern, at programFile) (found match, err error) {
-	program, err := f.open(at.path)
+func (ps *Programs) sitesIn(p probe.Pattern, at programFile) (found match, err error) {
+	program, err := ps.open(at.path)
 	switch {
 	case errors.Is(err, fs.ErrNotExist):
 		err = &MissingError{Reason: err.Error()}

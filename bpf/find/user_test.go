@@ -78,7 +78,7 @@ func TestUserFunctions(t *testing.T) {
 				t.Errorf("%s: got %s, want %s in it", search, got, want)
 			}
 		}
-		node, err := New(Options{}).UserType(&probe.Site{Target: path}, "struct", "node")
+		node, err := New(Options{}).Programs().UserType(&probe.Site{Target: path}, "struct", "node")
 		if err != nil {
 			t.Fatal(err)
 		}
@@ -130,11 +130,11 @@ func TestDebugFileInAnotherFolderAndSharedByDwz(t *testing.T) {
 		t.Errorf("got %s", got)
 	}
 	site := &probe.Site{Target: path}
-	if node, err := New(options).UserType(site, "struct", "node"); err != nil || !strings.Contains(ktypes.Define(node), "enum color tint;") {
+	if node, err := New(options).Programs().UserType(site, "struct", "node"); err != nil || !strings.Contains(ktypes.Define(node), "enum color tint;") {
 		t.Errorf("struct node is %v, %v", node, err)
 	}
 	run(t, "rm", folder+"/shared")
-	if _, err := New(options).UserType(site, "struct", "node"); err == nil || !strings.Contains(err.Error(), `"shared", which is missing`) {
+	if _, err := New(options).Programs().UserType(site, "struct", "node"); err == nil || !strings.Contains(err.Error(), `"shared", which is missing`) {
 		t.Errorf("without the shared file: %v", err)
 	}
 }

@@ -6,6 +6,7 @@ import (
 	"github.com/cilium/ebpf/btf"
 
 	"github.com/ktrace/ktrace/bpf/diag"
+	"github.com/ktrace/ktrace/btf/ctypes"
 )
 
 func class(t btf.Type) string {
@@ -30,7 +31,7 @@ func Shape(t btf.Type) string {
 		if t.Encoding == btf.Bool {
 			return "bool"
 		}
-		if IsChar(t) {
+		if ctypes.IsChar(t) {
 			return "char"
 		}
 		return integerShape(t.Size, t.Encoding == btf.Signed)
@@ -39,7 +40,7 @@ func Shape(t btf.Type) string {
 	case *btf.Pointer:
 		return Shape(t.Target) + " *"
 	case *btf.Array:
-		if IsChar(t.Type) {
+		if ctypes.IsChar(t.Type) {
 			return "a string"
 		}
 		return fmt.Sprintf("%s[%d]", Shape(t.Type), t.Nelems)
@@ -54,12 +55,6 @@ func Shape(t btf.Type) string {
 	default:
 		return "a function"
 	}
-}
-
-// IsChar reports whether t is C's plain char, which is signed in some kernels and not in others.
-func IsChar(t btf.Type) bool {
-	integer, ok := btf.UnderlyingType(t).(*btf.Int)
-	return ok && integer.Size == 1 && integer.Name == "char"
 }
 
 func integerShape(size uint32, signed bool) string {
@@ -92,7 +87,7 @@ type Types interface {
 func (a *Assumption) Describe(root btf.Type) string {
 	member := btf.Member{Type: root}
 	for _, name := range a.Path {
-		inner, ok := FindMember(member.Type, name)
+		inner, ok := ctypes.FindMember(member.Type, name)
 		if !ok {
 			return absent
 		}
@@ -126,37 +121,4 @@ func (a *Assumption) Check(kernel Types) error {
 		subject += "." + name
 	}
 	return fmt.Errorf("%s is %s in this kernel, and the script was compiled for %s", subject, found, a.Fact)
-}
-
-// Members returns the members of a struct or union, and nil for any other type.
-func Members(t btf.Type) []btf.Member {
-	switch t := btf.UnderlyingType(t).(type) {
-	case *btf.Struct:
-		return t.Members
-	case *btf.Union:
-		return t.Members
-	}
-	return nil
-}
-
-// FindMember looks for a member of t, also inside its anonymous members. The offset counts from the start of t.
-func FindMember(t btf.Type, name string) (btf.Member, bool) {
-	for _, member := range Members(t) {
-		if member.Name == name {
-			return member, true
-		}
-		if member.Name != "" {
-			continue
-		}
-		if inner, ok := FindMember(member.Type, name); ok {
-			inner.Offset += member.Offset
-			return inner, true
-		}
-	}
-	return btf.Member{}, false
-}
-
-// IsBigEndian reports whether a typedef of the kernel is that of an integer in the order of the network.
-func IsBigEndian(typedef string) bool {
-	return typedef == "__be16" || typedef == "__be32" || typedef == "__be64" || typedef == "__sum16"
 }

@@ -1,11 +1,7 @@
 package object
 
 import (
-	"encoding/binary"
 	"strconv"
-	"strings"
-
-	"github.com/ktrace/ktrace/internal/named"
 )
 
 // Names in the ELF file. An object has only those that its script needs.
@@ -70,127 +66,6 @@ const (
 	Live
 	Exited
 )
-
-// Offsets in the header that starts every record.
-const (
-	HeaderTime   = 0  // u64: boot time in ns
-	HeaderSite   = 8  // u32: the site's number and, from ContextShift on, an event.Context
-	HeaderRecord = 12 // u16: index into Manifest.Records
-	HeaderLength = 14 // u16: the record's length in bytes, without the ring's padding
-	HeaderPID    = 16 // u32
-	HeaderTID    = 20 // u32
-	HeaderComm   = 24 // 16 bytes
-	HeaderSize   = 40
-
-	ContextShift = 30
-
-	// MaxRecord is the longest record, under the 65,516 bytes that a perf ring takes.
-	MaxRecord = 65000
-	// CaptureRoom is what a record keeps free for its capture plan.
-	CaptureRoom = 32 << 10
-)
-
-// A blob is a value whose length varies: a u32 length, a u32 mark, then that
-// many bytes. Bytes are zero from the length to the end of the 8-byte word after
-// it starts, and the first two words are always written.
-const (
-	BlobHeader = 8
-
-	// BlobWhole marks a blob that holds all of its value.
-	BlobWhole = 0
-	// BlobFault marks a blob that could not be read: its length is 0, and its second word is the address.
-	BlobFault = 1
-	// BlobCut and every greater mark say that the value was longer. Greater ones are a digest of the rest.
-	BlobCut = 2
-)
-
-// PutString stores text in an inline string that fills dst, cut and marked if it is too long.
-func PutString(dst []byte, text string) (whole bool) {
-	clear(dst)
-	n := copy(dst[BlobHeader:len(dst)-2], text)
-	binary.LittleEndian.PutUint32(dst, uint32(n))
-	if n < len(text) {
-		binary.LittleEndian.PutUint32(dst[4:], BlobCut)
-	}
-	return n == len(text)
-}
-
-// Mark is the meaning that a typedef in the object's BTF gives to the type under it.
-type Mark string
-
-// The marks. Types without one are integers, bools and arrays, and mean what they mean in C.
-// The numbers that user space names, such as MarkCgroup, are the rows of internal/named, and need no constant here.
-const (
-	MarkString   Mark = "string"   // blob
-	MarkBuffer   Mark = "buffer"   // blob
-	MarkArgv     Mark = "argv"     // blob of strings, each ended by a NUL
-	MarkKstack   Mark = "kstack"   // blob; Mode says how it prints
-	MarkUstack   Mark = "ustack"   // likewise
-	MarkBranches Mark = "branches" // blob
-	MarkUsym     Mark = "usym"     // blob
-	MarkKsym     Mark = "ksym"     // u64
-	MarkInet     Mark = "inet"     // u64 address family, then 16 bytes
-	MarkMAC      Mark = "macaddr"  // 6 bytes
-	MarkTime     Mark = "time"     // u64 ns; Texts[Number] is the strftime format, and Mode is "boot" or "tai"
-	MarkCgroup   Mark = "cgroup"   // u64 id; Texts[Number] filters the hierarchies
-	MarkUsername Mark = "username" // u64 uid
-	MarkTuple    Mark = "tuple"    // struct; members named pad* are not part of it
-	MarkFields   Mark = "fields"   // the language's record; its members' names start with "f_", which is not shown
-	MarkType     Mark = "type"     // the bytes of C type Number; an integer or enum may be stored wider
-	MarkAt       Mark = "at"       // u64 address of a value of C type Number, which the plan captures
-	MarkArgs     Mark = "args"     // u64 address of the site's arguments, which the plan captures
-	MarkLocals   Mark = "locals"   // likewise, of its local variables
-	MarkRetval   Mark = "retval"   // u64 that holds a value of the site's return type or, if its signature has Results, their address
-	MarkMap      Mark = "map"      // u64 generation of Maps[Number]
-)
-
-// HasText reports whether a marker's Number is an index into Manifest.Texts.
-func (m Mark) HasText() bool {
-	kind, _ := named.KindOf(m)
-	return m == MarkTime || kind.HasText
-}
-
-// Marker is the name of a marking typedef, taken apart.
-type Marker struct {
-	Mark Mark
-	// Tail is set on a u32 that holds a blob's offset in the record. Only the
-	// blob's used words are sent. An offset of 0 means that there was no room.
-	Tail bool
-	Mode string
-	// Number tells apart typedefs with one mark, and for some marks is an index.
-	Number int
-}
-
-// String returns the typedef's name, such as kt_ustack_perf_127_t.
-func (m Marker) String() string {
-	parts := []string{"kt"}
-	if m.Tail {
-		parts = append(parts, "tail")
-	}
-	parts = append(parts, string(m.Mark))
-	if m.Mode != "" {
-		parts = append(parts, m.Mode)
-	}
-	return strings.Join(append(parts, strconv.Itoa(m.Number), "t"), "_")
-}
-
-// ParseMarker is the inverse of Marker.String.
-func ParseMarker(typedef string) (m Marker, ok bool) {
-	name, hasPrefix := strings.CutPrefix(typedef, "kt_")
-	name, hasSuffix := strings.CutSuffix(name, "_t")
-	name, m.Tail = strings.CutPrefix(name, "tail_")
-	last := strings.LastIndexByte(name, '_')
-	if !hasPrefix || !hasSuffix || last < 0 {
-		return Marker{}, false
-	}
-	number, err := strconv.ParseUint(name[last+1:], 10, 31)
-	if err != nil {
-		return Marker{}, false
-	}
-	mark, mode, _ := strings.Cut(name[:last], "_")
-	m.Mark, m.Mode, m.Number = Mark(mark), mode, int(number)
-	return m, true
-}
 
 // In Manifest.Types, C type n is under the typedef named TypeName(n). A type of
 // the kernel is not spelled out there: it is a typedef of void whose name is

@@ -8,6 +8,8 @@ import (
 	"github.com/ktrace/ktrace/bpf/cc"
 	"github.com/ktrace/ktrace/bpf/cctest"
 	"github.com/ktrace/ktrace/bpf/probe"
+	"github.com/ktrace/ktrace/btf/typetag"
+	"github.com/ktrace/ktrace/btf/wire"
 )
 
 var headers = []string{"records.h", "args_area.h", "follow.h", "helpers.h", "scratch.h", "digest.h", "stack_user.h", "stack_kernel.h"}
@@ -17,11 +19,11 @@ func TestLayoutsAgreeWithC(t *testing.T) {
 	cctest.Agree(t, cctest.Values{
 		"KT_DORMANT": uint64(Dormant), "KT_LIVE": uint64(Live), "KT_EXITED": uint64(Exited),
 
-		header("time"): HeaderTime, header("site"): HeaderSite, header("record"): HeaderRecord, header("length"): HeaderLength,
-		header("pid"): HeaderPID, header("tid"): HeaderTID, header("comm"): HeaderComm, "sizeof(struct kt_header)": HeaderSize,
-		"KT_CONTEXT_SHIFT": ContextShift,
+		header("time"): wire.HeaderTime, header("site"): wire.HeaderSite, header("record"): wire.HeaderRecord, header("length"): wire.HeaderLength,
+		header("pid"): wire.HeaderPID, header("tid"): wire.HeaderTID, header("comm"): wire.HeaderComm, "sizeof(struct kt_header)": wire.HeaderSize,
+		"KT_CONTEXT_SHIFT": wire.ContextShift,
 
-		"sizeof(struct kt_blob)": BlobHeader, "KT_WHOLE": BlobWhole, "KT_FAULT": BlobFault, "KT_CUT": BlobCut,
+		"sizeof(struct kt_blob)": wire.BlobHeader, "KT_WHOLE": wire.BlobWhole, "KT_FAULT": wire.BlobFault, "KT_CUT": wire.BlobCut,
 
 		"KT_IN_USER_ENTRY": ContextUserEntry, "KT_IN_USER_CODE": ContextUserCode, "KT_IN_RETURN": ContextReturn,
 		"KT_IN_TRAMPOLINE": ContextTrampoline, "KT_IN_SAMPLE": ContextSample, "KT_IN_HARDWARE": ContextHardware, "KT_IN_RAW": ContextRaw,
@@ -31,7 +33,7 @@ func TestLayoutsAgreeWithC(t *testing.T) {
 
 		"KT_KERNEL_HEADER": KernelStackHeader, "KT_USER_HEADER": UserStackHeader, "KT_EXACT": StackExact, "1ULL << KT_GUESSED_BIT": StackGuessed,
 		"KT_IN_SWITCH": ContextSwitch, "KT_AT_EXIT": ContextAtExit, "1ULL << KT_END_BIT": 1 << 56, "KT_MAX_BRANCHES": MaxBranches,
-		"KT_KERNEL_HEADER + KT_OWN_FRAMES": uint64(StackWords(MarkKstack, 0)), "(u32)KT_NO_MEMBER": NoOffset,
+		"KT_KERNEL_HEADER + KT_OWN_FRAMES": uint64(StackWords(typetag.Kstack, 0)), "(u32)KT_NO_MEMBER": NoOffset,
 		"KT_END_UNTOLD": uint64(EndUntold), "KT_END_OUTERMOST": uint64(EndOutermost), "KT_END_LIMIT": uint64(EndLimit), "KT_END_NO_RULE": uint64(EndNoRule),
 		"KT_END_NOT_CODE": uint64(EndNotCode), "KT_END_UNREADABLE": uint64(EndUnreadable), "KT_END_TICKET": uint64(EndTicket),
 		"KT_END_NO_TABLE": uint64(EndNoTable), "KT_END_BUSY": uint64(EndBusy),

@@ -101,7 +101,7 @@ const (
 type Action string
 
 // The actions. PrintMap, ClearMap and ZeroMap travel on the control rings, and
-// their one field is a MarkMap.
+// their one field is a Map.
 const (
 	Out           Action = "out"
 	Printf        Action = "printf"
@@ -109,7 +109,7 @@ const (
 	Warnf         Action = "warnf"
 	Errorf        Action = "errorf"
 	Time          Action = "time"
-	Join          Action = "join" // its field is a MarkArgv, and Format is the separator
+	Join          Action = "join" // its field is a Argv, and Format is the separator
 	Cat           Action = "cat"
 	System        Action = "system"
 	Packet        Action = "packet" // its fields are some of its bytes and its length, and Format is the path of a pcap file

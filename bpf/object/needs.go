@@ -9,6 +9,7 @@ import (
 	"github.com/cilium/ebpf/btf"
 
 	"github.com/ktrace/ktrace/bpf/probe"
+	"github.com/ktrace/ktrace/btf/typetag"
 )
 
 // Need is the type that a program takes one of a site's values to have.
@@ -52,7 +53,7 @@ func siteType(signature *probe.Signature, name string) btf.Type {
 
 // SiteShape describes one value of a signature, which may be nil.
 func SiteShape(signature *probe.Signature, name string) string {
-	t, inMemory := probe.InMemory(siteType(signature, name))
+	t, inMemory := typetag.InMemory(siteType(signature, name))
 	switch {
 	case t == nil:
 		return absent

@@ -1,5 +1,9 @@
 package object
 
+import (
+	"github.com/ktrace/ktrace/btf/typetag"
+)
+
 // Stacks, branches and user symbols are blobs of 64-bit words. Word 0 is the
 // time of capture, which is no part of a key. Word 1 is a StackInfo.
 //
@@ -95,7 +99,7 @@ const (
 // StackWords returns the room, in words after the blob's header, that the
 // support code needs to capture a value with this mark. It is more than the
 // longest value, since the capture works in place.
-func StackWords(mark Mark, frames int) int {
+func StackWords(mark typetag.Kind, frames int) int {
 	const (
 		terminator = 1
 		ownFrames  = 8               // KT_OWN_FRAMES
@@ -103,13 +107,13 @@ func StackWords(mark Mark, frames int) int {
 		ticket     = 1
 	)
 	switch mark {
-	case MarkKstack:
+	case typetag.Kstack:
 		return KernelStackHeader + frames + ownFrames
-	case MarkUstack:
+	case typetag.Ustack:
 		return UserStackHeader + 2*MaxBranches + max(frames, MaxBranches) + ticket + terminator
-	case MarkBranches:
+	case typetag.Branches:
 		return KernelStackHeader + snapshot
-	case MarkUsym:
+	case typetag.Usym:
 		return UserStackHeader + 1 + terminator
 	default:
 		return 0

@@ -6,6 +6,7 @@ import (
 
 	"github.com/cilium/ebpf/btf"
 
+	"github.com/ktrace/ktrace/btf/typetag"
 	"github.com/ktrace/ktrace/internal/binary/location"
 )
 
@@ -61,7 +62,7 @@ func (l Layout) lay(variables []location.Variable, next, room int) *Signature {
 			continue
 		}
 		if l.staysInMemory(v, size) {
-			v.Type, v.Location, size = &btf.Typedef{Name: AtTypedef, Type: &btf.Pointer{Target: v.Type}}, v.Location.AddressOf(size, 8), 8
+			v.Type, v.Location, size = &btf.Typedef{Name: typetag.AtTypedef, Type: &btf.Pointer{Target: v.Type}}, v.Location.AddressOf(size, 8), 8
 		}
 		switch {
 		case v.Location.Lacking != "":

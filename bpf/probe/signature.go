@@ -17,14 +17,6 @@ const (
 	AreaSize       = 256
 )
 
-// DataLocTypedef names the typedef that wraps the type of a tracepoint's
-// __data_loc field, and RelLocTypedef that of a __rel_loc field. The field
-// itself is 4 bytes; the wrapped type is an array of no elements.
-const (
-	DataLocTypedef = "__data_loc"
-	RelLocTypedef  = "__rel_loc"
-)
-
 // Signature is the types of a site's args and retval.
 type Signature struct {
 	// Args has one member an argument. Offsets count from the start of the
@@ -59,19 +51,6 @@ type Signature struct {
 
 // ValuesSize is the room for a site's locals or results.
 const ValuesSize = 1024
-
-// AtTypedef names the typedef of a pointer that stands for its target: a value that is left in memory.
-const AtTypedef = "__at"
-
-// InMemory returns the type of the value that a member stands for, if it is its address.
-func InMemory(member btf.Type) (btf.Type, bool) {
-	if typedef, ok := member.(*btf.Typedef); ok && typedef.Name == AtTypedef {
-		if pointer, ok := typedef.Type.(*btf.Pointer); ok {
-			return pointer.Target, true
-		}
-	}
-	return member, false
-}
 
 // IsLocated reports whether Steps fill a member of Args.
 func (s *Signature) IsLocated(member btf.Member) bool {

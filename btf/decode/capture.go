@@ -1,74 +1,18 @@
 package decode
 
 import (
-	"encoding/binary"
-
 	"github.com/cilium/ebpf"
 
-	"github.com/ktrace/ktrace/bpf/object"
+	"github.com/ktrace/ktrace/btf/wire"
 )
 
 // MapCaptures is the array in which capture.h finds its operations.
 const MapCaptures = "kt_capture_ops"
 
-// The limits of a capture plan. What lies past them shows as cut.
-const (
-	maxOps   = 4096
-	maxSlots = 1024 // KT_CAPTURE_SLOTS
-	// maxRead is the most that one operation reads: KT_CAPTURE_READ.
-	maxRead = 16 << 10
-)
-
-type opCode uint8
-
-// The operations, in the order of capture.h. Each takes a pointer from the record.
-const (
-	opEnd     opCode = iota
-	opJump           // go on at operation Size
-	opRead           // Size bytes or, should that fail and Other is not 0, Other bytes
-	opString         // a string of up to Size bytes with its NUL
-	opCounted        // as many bytes as the integer at Other says, up to Size
-	opArgv           // each string of an array that ends with NULL
-	opDataLoc        // a tracepoint's dynamic field; Other is where the record has the tracepoint's address
-	opRelLoc         // likewise, counted from the end of the field
-	opPath           // the path of a dentry, whose mount is at Other
-	opDentry         // the path of a dentry within its file system
-
-	// A peek reads what a struct means: see peek.go. It goes by a cursor and a count, which the operations after it set.
-	opPeek   // Size bytes at Other from the cursor or, if Offset is not 0, count times that many, up to Size. Parent is its tag, and with Width a fault is none
-	opRoot   // the cursor goes to the struct
-	opLoad   // it follows the pointer at Other from it, but for the bits of Size
-	opCount  // the count is the Width bytes at Other from the struct or, with Size, from the cursor
-	opMask   // it is shifted right by Width, and keeps the bits of Size
-	opSkip   // the cursor moves on by it or, with Size, back to the struct
-	opSpan   // it is an address, and becomes the number of elements of Size bytes from the cursor up to that
-	opWhen   // the peek is left out unless the count is Other<<32|Size
-	opUnless // or if it is
-	opTask   // the cursor goes to the current task
-	opIndex  // it follows the count's pointer in the array that Other from it points to, whose length is at Size from it
-	opLess   // the count falls by the word at Other from the cursor, and the peek is left out if nothing remains
-	opLeast  // it is at most that word
-)
-
-// Op is one step of a capture plan: struct kt_capture_op.
-type Op struct {
-	Code opCode
-	// Width is the size of an opCounted's count. On an opRead, 1 makes NULL a fault.
-	Width uint8
-	// Parent is the slot of the chunk that holds the pointer; slot 0 is the record itself.
-	Parent uint16
-	// Slot, if not 0, keeps the place of this operation's chunk for later ones.
-	Slot uint16
-	// Offset is where the pointer is in its parent.
-	Offset uint16
-	Size   uint32
-	Other  int32
-}
-
 // Ops returns what the kernel has to do to capture all that the plan shows.
 // Nearer values come first, so that a full record loses only the farthest.
-func (p *Plan) Ops() []Op {
-	list := opList{level: []region{{t: p.Root}}}
+func (p *Plan) Ops() []wire.Op {
+	list := OpList{level: []region{{t: p.Root}}}
 	for len(list.level) > 0 {
 		// Strings and paths belong to the level of the struct that has them.
 		for i := 0; i < len(list.level); i++ {
@@ -93,33 +37,34 @@ type region struct {
 // size returns how many bytes of a region can hold the start of a pointer.
 func (r region) size() int {
 	if r.slot == 0 {
-		return object.MaxRecord
+		return wire.MaxRecord
 	}
-	return maxRead - 7
+	return wire.MaxRead - 7
 }
 
 type pendingPointer struct {
-	op     Op
+	op     wire.Op
 	target *Type
 }
 
-type opList struct {
-	ops      []Op
+type OpList struct {
+	ops      []wire.Op
 	slots    uint16
 	level    []region
 	pointers []pendingPointer // those of this level, which lead to the next
 }
 
-func (l *opList) scan(in region, t *Type, offset int) {
-	if !t.captures || offset >= in.size() || len(l.ops)+len(l.pointers) >= maxOps {
+func (l *OpList) scan(in region, t *Type, offset int) {
+	if !t.captures || offset >= in.size() || len(l.ops)+len(l.pointers) >= wire.MaxOps {
 		return
 	}
-	if op, ok := t.meaning.operation(); ok {
+	if t.printer != nil && t.printer.Capture.Code != wire.OpEnd {
+		op := t.printer.Capture
 		op.Parent, op.Offset, op.Other = in.slot, op.Offset+uint16(offset), op.Other+int32(offset)
 		l.ops = append(l.ops, op)
 	}
 	for i := range t.peeks {
-		l.addPeek(&t.peeks[i], Op{Code: opRoot, Parent: in.slot, Offset: uint16(offset)})
+		l.addPeek(&t.peeks[i], wire.Op{Code: wire.OpRoot, Parent: in.slot, Offset: uint16(offset)})
 	}
 	for _, member := range t.Members {
 		l.scan(in, member.Type, offset+member.Offset)
@@ -135,9 +80,9 @@ func (l *opList) scan(in region, t *Type, offset int) {
 	op := t.capture
 	op.Parent, op.Offset = in.slot, uint16(offset)
 	switch op.Code {
-	case opCounted:
+	case wire.OpCounted:
 		op.Other += int32(offset)
-	case opDataLoc, opRelLoc:
+	case wire.OpDataLoc, wire.OpRelLoc:
 		op.Other = int32(in.from)
 	}
 	if t.Kind == Pointer && !t.Implicit {
@@ -147,7 +92,7 @@ func (l *opList) scan(in region, t *Type, offset int) {
 	}
 }
 
-func (l *opList) addPeek(p *peek, root Op) {
+func (l *OpList) addPeek(p *peek, root wire.Op) {
 	if len(p.ops) == 0 { // only in a damaged recording
 		return
 	}
@@ -158,16 +103,15 @@ func (l *opList) addPeek(p *peek, root Op) {
 	l.follow(pendingPointer{read, p.target})
 }
 
-func (l *opList) follow(p pendingPointer) {
-	if p.target != nil && p.target.captures && l.slots+1 < maxSlots {
+func (l *OpList) follow(p pendingPointer) {
+	if p.target != nil && p.target.captures && l.slots+1 < wire.MaxSlots {
 		l.slots++
 		p.op.Slot = l.slots
 		l.level = append(l.level, region{t: p.target, slot: l.slots, from: int(p.op.Offset)})
 	}
 	l.ops = append(l.ops, p.op)
-	// A dentry's path is found from its address, which only its pointer has.
-	if p.target != nil && p.target.meaning != nil && p.target.meaning.name == knownDentry && p.op.Code != opPeek {
-		l.ops = append(l.ops, Op{Code: opDentry, Parent: p.op.Parent, Offset: p.op.Offset})
+	if p.target != nil && p.target.printer != nil && p.target.printer.ByAddress != wire.OpEnd && p.op.Code != wire.OpIndirect {
+		l.ops = append(l.ops, wire.Op{Code: p.target.printer.ByAddress, Parent: p.op.Parent, Offset: p.op.Offset})
 	}
 }
 
@@ -179,8 +123,8 @@ func SetCaptures(spec *ebpf.CollectionSpec, plans []*Plan) {
 		return
 	}
 	table.Contents = nil
-	put := func(index int, op Op) {
-		table.Contents = append(table.Contents, ebpf.MapKV{Key: uint32(index), Value: op.encode(nil)})
+	put := func(index int, op wire.Op) {
+		table.Contents = append(table.Contents, ebpf.MapKV{Key: uint32(index), Value: op.Append(nil)})
 	}
 	// Entry n jumps to the operations of plan n. Entries left as zeros end a plan.
 	next := len(plans)
@@ -192,7 +136,7 @@ func SetCaptures(spec *ebpf.CollectionSpec, plans []*Plan) {
 		ops := plan.Ops()
 		var key []byte
 		for _, op := range ops {
-			key = op.encode(key)
+			key = op.Append(key)
 		}
 		start, shared := starts[string(key)]
 		if !shared {
@@ -202,16 +146,7 @@ func SetCaptures(spec *ebpf.CollectionSpec, plans []*Plan) {
 			}
 			next += len(ops) + 1
 		}
-		put(n, Op{Code: opJump, Size: uint32(start)})
+		put(n, wire.Op{Code: wire.OpJump, Size: uint32(start)})
 	}
 	table.MaxEntries = uint32(max(next, 1))
-}
-
-func (op Op) encode(dst []byte) []byte {
-	dst = append(dst, byte(op.Code), op.Width)
-	for _, half := range []uint16{op.Parent, op.Slot, op.Offset} {
-		dst = binary.LittleEndian.AppendUint16(dst, half)
-	}
-	dst = binary.LittleEndian.AppendUint32(dst, op.Size)
-	return binary.LittleEndian.AppendUint32(dst, uint32(op.Other))
 }

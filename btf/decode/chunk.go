@@ -1,5 +1,9 @@
 package decode
 
+import (
+	"github.com/ktrace/ktrace/btf/wire"
+)
+
 // What a capture plan reads is appended to the record in chunks, which are
 // matched to their pointers by position. capture.h writes this layout:
 //
@@ -27,8 +31,8 @@ const (
 	chunkLast // no data: the end of an argv
 )
 
-// maxErrno bounds the error codes that the kernel passes as results and pointers.
-const maxErrno = 4095
+// MaxErrno bounds the error codes that the kernel passes as results and pointers.
+const MaxErrno = 4095
 
 // chunk is a header, and where the data after it starts. The zero value is no chunk.
 type chunk struct {
@@ -36,16 +40,16 @@ type chunk struct {
 	start  int32
 }
 
-func (c chunk) found() bool  { return c.start != 0 }
-func (c chunk) from() int32  { return int32(uint16(c.header)) }
-func (c chunk) end() int32   { return c.start + int32(uint16(c.header>>16)) }
-func (c chunk) next() int32  { return c.start + (int32(uint16(c.header>>16))+7)&^7 }
-func (c chunk) code() opCode { return opCode(c.header >> 32) }
-func (c chunk) mark() uint8  { return uint8(c.header >> 40) }
+func (c chunk) found() bool       { return c.start != 0 }
+func (c chunk) from() int32       { return int32(uint16(c.header)) }
+func (c chunk) end() int32        { return c.start + int32(uint16(c.header>>16)) }
+func (c chunk) next() int32       { return c.start + (int32(uint16(c.header>>16))+7)&^7 }
+func (c chunk) code() wire.OpCode { return wire.OpCode(c.header >> 32) }
+func (c chunk) mark() uint8       { return uint8(c.header >> 40) }
 
 func (c chunk) tag() uint16 { return uint16(c.header >> 48) }
 
-func makeHeader(from int32, length int, code opCode, mark uint8) uint64 {
+func makeHeader(from int32, length int, code wire.OpCode, mark uint8) uint64 {
 	return uint64(uint16(from)) | uint64(uint16(length))<<16 | uint64(code)<<32 | uint64(mark)<<40
 }
 
@@ -73,9 +77,9 @@ func chunkAt(record []byte, offset int32) chunk {
 }
 
 // find returns the chunk that an operation made from the pointer at from.
-func (v Value) find(from int32, code opCode) chunk { return v.findTagged(from, code, 0) }
+func (v Value) find(from int32, code wire.OpCode) chunk { return v.findTagged(from, code, 0) }
 
-func (v Value) findTagged(from int32, code opCode, tag uint16) chunk {
+func (v Value) findTagged(from int32, code wire.OpCode, tag uint16) chunk {
 	record := v.record()
 	c := chunkAt(record, firstChunk(record))
 	for c.found() && (c.from() != from || c.code() != code || c.tag() != tag) {
@@ -88,7 +92,7 @@ func (v Value) findTagged(from int32, code opCode, tag uint16) chunk {
 func (v Value) source() int32 {
 	record := v.record()
 	for c := chunkAt(record, firstChunk(record)); c.found(); c = chunkAt(record, c.next()) {
-		if c.start == v.off && c.code() != opPeek {
+		if c.start == v.off && c.code() != wire.OpIndirect {
 			return c.from()
 		}
 	}
@@ -108,7 +112,7 @@ func (c chunk) content(record []byte) Bytes {
 
 // chunk returns the chunk of a captured value, if it has one.
 func (v Value) chunk() chunk {
-	if code := v.Type.capture.Code; !v.Present() || code != opDataLoc && code != opRelLoc && v.Uint()+maxErrno <= maxErrno {
+	if code := v.Type.capture.Code; !v.Present() || code != wire.OpDataLoc && code != wire.OpRelLoc && v.Uint()+MaxErrno <= MaxErrno {
 		return chunk{}
 	}
 	return v.find(v.off, v.Type.capture.Code)
@@ -120,11 +124,11 @@ func (v Value) captured(c chunk) Bytes {
 	switch {
 	case c.found():
 		content := c.content(v.record())
-		if code == opArgv && (content.State != Fault || content.Address != address) {
+		if code == wire.OpArgv && (content.State != Fault || content.Address != address) {
 			return Bytes{} // the chunk is the first element
 		}
 		return content
-	case code == opDataLoc || code == opRelLoc || !v.Present():
+	case code == wire.OpDataLoc || code == wire.OpRelLoc || !v.Present():
 		return Bytes{State: Omitted}
 	case address == 0 && v.Type.Implicit:
 		return Bytes{State: Fault}
@@ -137,7 +141,7 @@ func (v Value) captured(c chunk) Bytes {
 }
 
 // IsErrPtr reports whether an address is an error code, as the kernel's IS_ERR does.
-func IsErrPtr(address uint64) bool { return int64(address) < 0 && int64(address) >= -maxErrno }
+func IsErrPtr(address uint64) bool { return int64(address) < 0 && int64(address) >= -MaxErrno }
 
 // capturedStrings yields a run of chunks, one an element.
 func (v Value) capturedStrings(yield func(Bytes) bool) {
@@ -145,7 +149,7 @@ func (v Value) capturedStrings(yield func(Bytes) bool) {
 	if v.captured(c).State != Whole {
 		return
 	}
-	for ; c.found() && c.from() == v.off && c.code() == opArgv; c = chunkAt(v.record(), c.next()) {
+	for ; c.found() && c.from() == v.off && c.code() == wire.OpArgv; c = chunkAt(v.record(), c.next()) {
 		if c.mark() == chunkLast || !yield(c.content(v.record())) {
 			return
 		}

@@ -5,7 +5,7 @@ import (
 	"encoding/binary"
 	"slices"
 
-	"github.com/ktrace/ktrace/bpf/object"
+	"github.com/ktrace/ktrace/btf/wire"
 )
 
 // Origin says which file holds a value that a probe could not read, because its
@@ -38,13 +38,13 @@ func Mend(record []byte, read func(o *Origin, size int) []byte) []byte {
 		data, mark, found := c.recover(record, read)
 		mended := chunk{makeHeader(c.from(), len(data), c.code(), mark) | uint64(c.tag())<<48, c.start}
 		growth := mended.next() - c.next()
-		if !found || len(record)+int(growth) > object.MaxRecord {
+		if !found || len(record)+int(growth) > wire.MaxRecord {
 			continue
 		}
 		padding := make([]byte, mended.next()-mended.end())
 		record = slices.Replace(record, int(c.start), int(c.next()), append(data, padding...)...)
 		le.PutUint64(record[c.start-chunkHeader:], mended.header)
-		le.PutUint16(record[object.HeaderLength:], uint16(len(record)))
+		le.PutUint16(record[wire.HeaderLength:], uint16(len(record)))
 		le.PutUint16(record[len(record)-2:], uint16(Faults(record)-1))
 
 		// The pointers that lie behind this chunk have moved.
@@ -64,12 +64,12 @@ func (c chunk) recover(record []byte, read func(*Origin, int) []byte) (data []by
 	if c.mark() != chunkFault {
 		return nil, 0, false
 	}
-	if _, err := binary.Decode(record[c.start:c.end()], le, &o); err != nil || o.Size == 0 || o.Size > maxRead {
+	if _, err := binary.Decode(record[c.start:c.end()], le, &o); err != nil || o.Size == 0 || o.Size > wire.MaxRead {
 		return nil, 0, false
 	}
 	size := int(o.Size)
 	data = read(&o, size)
-	if c.code() != opString && c.code() != opArgv {
+	if c.code() != wire.OpString && c.code() != wire.OpArgv {
 		return data, uint8(o.Mark), len(data) == size
 	}
 	if text := untilNUL(data); len(text) < len(data) {

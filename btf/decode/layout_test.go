@@ -4,6 +4,7 @@ import (
 	"testing"
 
 	"github.com/ktrace/ktrace/bpf/cctest"
+	"github.com/ktrace/ktrace/btf/wire"
 )
 
 func TestLayoutsAgreeWithC(t *testing.T) {
@@ -15,21 +16,21 @@ func TestLayoutsAgreeWithC(t *testing.T) {
 		return offset
 	}
 	values := cctest.Values{
-		"KT_CAPTURE_READ": maxRead, "KT_CAPTURE_SLOTS": maxSlots, "KT_CAPTURE_MAGIC": trailerMagic,
+		"KT_CAPTURE_READ": wire.MaxRead, "KT_CAPTURE_SLOTS": wire.MaxSlots, "KT_CAPTURE_MAGIC": trailerMagic,
 		"KT_WHOLE": chunkWhole, "KT_FAULT": chunkFault, "KT_CUT": chunkCut, "KT_CHUNK_LAST": chunkLast,
 		"sizeof(struct kt_chunk)": chunkHeader,
 		chunk("from"):             byteOf(makeHeader(1, 0, 0, 0)), chunk("length"): byteOf(makeHeader(0, 1, 0, 0)),
 		chunk("code"): byteOf(makeHeader(0, 0, 1, 0)), chunk("mark"): byteOf(makeHeader(0, 0, 0, 1)),
 	}
-	for name, code := range map[string]opCode{
-		"END": opEnd, "JUMP": opJump, "READ": opRead, "STRING": opString, "COUNTED": opCounted, "ARGV": opArgv,
-		"DATA_LOC": opDataLoc, "REL_LOC": opRelLoc, "PATH": opPath, "DENTRY": opDentry,
-		"PEEK": opPeek, "ROOT": opRoot, "LOAD": opLoad, "COUNT": opCount, "MASK": opMask, "SKIP": opSkip, "SPAN": opSpan, "WHEN": opWhen, "UNLESS": opUnless,
-		"TASK": opTask, "INDEX": opIndex,
+	for name, code := range map[string]wire.OpCode{
+		"END": wire.OpEnd, "JUMP": wire.OpJump, "READ": wire.OpRead, "STRING": wire.OpString, "COUNTED": wire.OpCounted, "ARGV": wire.OpArgv,
+		"DATA_LOC": wire.OpDataLoc, "REL_LOC": wire.OpRelLoc, "PATH": wire.OpPath, "DENTRY": wire.OpDentry,
+		"PEEK": wire.OpIndirect, "ROOT": wire.OpRoot, "LOAD": wire.OpLoad, "COUNT": wire.OpCount, "MASK": wire.OpMask, "SKIP": wire.OpSkip, "SPAN": wire.OpSpan, "WHEN": wire.OpWhen, "UNLESS": wire.OpUnless,
+		"TASK": wire.OpTask, "INDEX": wire.OpIndex,
 	} {
 		values["KT_OP_"+name] = uint64(code)
 	}
-	cctest.Struct[Op](values, "kt_capture_op", "code", "width", "parent", "slot", "offset", "size", "other")
+	cctest.Struct[wire.Op](values, "kt_capture_op", "code", "width", "parent", "slot", "offset", "size", "other")
 	cctest.Struct[Origin](values, "kt_origin", "address", "inode", "device", "generation", "start", "end", "page", "size", "mark")
 	cctest.Agree(t, values, "capture.h")
 }

@@ -25,7 +25,7 @@ func (p *Plan) Marshal() ([]byte, error) {
 }
 
 // Unmarshal is the inverse of Marshal. It is safe on damaged data.
-func Unmarshal(data []byte) (plan *Plan, err error) {
+func Unmarshal(data []byte, catalog Catalog) (plan *Plan, err error) {
 	if !bytes.HasPrefix(data, []byte{0x9f, 0xeb}) || len(data) > maxMarshalled {
 		return nil, errors.New("its types are not BTF")
 	}
@@ -47,5 +47,5 @@ func Unmarshal(data []byte) (plan *Plan, err error) {
 	if !ok {
 		return nil, errors.New("its BTF has no root")
 	}
-	return new(planner).plan(root.Type)
+	return NewPlanner(catalog).Plan(root.Type)
 }

@@ -9,7 +9,9 @@ import (
 
 	"github.com/cilium/ebpf/btf"
 
-	"github.com/ktrace/ktrace/bpf/object"
+	"github.com/ktrace/ktrace/btf/ctypes"
+	"github.com/ktrace/ktrace/btf/typetag"
+	"github.com/ktrace/ktrace/btf/wire"
 	"github.com/ktrace/ktrace/internal/named"
 	"github.com/ktrace/ktrace/internal/printfmt"
 )
@@ -17,18 +19,22 @@ import (
 // maxSize is what sizes are clamped to. No value has that many bytes to read.
 const maxSize = 1 << 24
 
-// planner turns bound BTF into Types. The BTF may come from a damaged
-// recording, so it makes sure that walking a value ends, and soon.
-type planner struct {
+// A Planner turns bound BTF into Types, which its plans share. The BTF may come from a
+// damaged recording, so it makes sure that walking a value ends, and soon.
+type Planner struct {
+	catalog Catalog
 	types   map[btf.Type]*Type
 	styles  map[string]*Style
 	nesting int
 }
 
-func (p *planner) plan(bound btf.Type) (*Plan, error) {
-	if p.types == nil {
-		p.types, p.styles = map[btf.Type]*Type{}, map[string]*Style{}
-	}
+// NewPlanner returns a planner whose values get their meanings from a catalog.
+func NewPlanner(catalog Catalog) *Planner {
+	return &Planner{catalog: catalog, types: map[btf.Type]*Type{}, styles: map[string]*Style{}}
+}
+
+// Plan returns the plan of a bound type.
+func (p *Planner) Plan(bound btf.Type) (*Plan, error) {
 	root, err := p.typeOf(bound)
 	if err != nil {
 		return nil, err
@@ -36,12 +42,12 @@ func (p *planner) plan(bound btf.Type) (*Plan, error) {
 	return &Plan{Root: root, bound: bound}, nil
 }
 
-func (p *planner) typeOf(bound btf.Type) (*Type, error) {
+func (p *Planner) typeOf(bound btf.Type) (*Type, error) {
 	if t, done := p.types[bound]; done {
 		return t, nil
 	}
-	if p.nesting >= 2*maxNesting {
-		return nil, errNesting
+	if p.nesting >= 2*MaxNesting {
+		return nil, ErrNesting
 	}
 	p.nesting++
 	t, err := p.build(bound)
@@ -50,14 +56,14 @@ func (p *planner) typeOf(bound btf.Type) (*Type, error) {
 		return nil, err
 	}
 	// Unions of unions can describe a few bytes in millions of ways.
-	if t.weight > 1<<14+64*min(t.Size, object.MaxRecord) {
+	if t.weight > 1<<14+64*min(t.Size, wire.MaxRecord) {
 		return nil, errors.New("a type has too many members for its size")
 	}
 	p.types[bound] = &t
 	return &t, nil
 }
 
-func (p *planner) build(bound btf.Type) (Type, error) {
+func (p *Planner) build(bound btf.Type) (Type, error) {
 	switch bound := bound.(type) {
 	case *btf.Void:
 		return Type{Kind: Void}, nil
@@ -118,7 +124,7 @@ func enumType(bound *btf.Enum) (Type, error) {
 	return t, nil
 }
 
-func (p *planner) pointer(bound *btf.Pointer) (Type, error) {
+func (p *Planner) pointer(bound *btf.Pointer) (Type, error) {
 	switch bound.Target.(type) {
 	case *btf.Void:
 		return Type{Kind: Pointer, Size: 8}, nil
@@ -129,35 +135,34 @@ func (p *planner) pointer(bound *btf.Pointer) (Type, error) {
 	if err != nil {
 		return Type{}, err
 	}
-	read := Op{Code: opRead, Size: uint32(target.Size)}
-	if target.meaning != nil && hasWord("sockaddr sockaddr_unsized", target.Name) {
-		// It stands for any address, most of which are longer.
-		read.Size, read.Other = longestAddress, int32(max(target.Size, 16))
+	read := wire.Op{Code: wire.OpRead, Size: uint32(target.Size)}
+	if target.printer != nil && target.printer.Longest > 0 {
+		read.Size, read.Other = uint32(target.printer.Longest), int32(max(target.Size, 16))
 	}
 	return Type{Kind: Pointer, Size: 8, Elem: target, Symbolic: target.Symbolic, storage: captured, capture: read, captures: true}, nil
 }
 
-func (p *planner) array(bound *btf.Array) (Type, error) {
+func (p *Planner) array(bound *btf.Array) (Type, error) {
 	element, err := p.typeOf(bound.Type)
 	if err != nil {
 		return Type{}, err
 	}
 	length := int(min(bound.Nelems, maxSize))
-	if integer, ok := bound.Type.(*btf.Int); ok && object.IsChar(integer) {
+	if integer, ok := bound.Type.(*btf.Int); ok && ctypes.IsChar(integer) {
 		return Type{Kind: String, Size: length}, nil
 	}
 	t := Type{Kind: Array, Size: min(length*element.Size, maxSize), Elem: element, length: length, peekLevel: element.peekLevel}
 	if element.Size > 0 {
 		t.Symbolic, t.captures = element.Symbolic, element.captures && length > 0
-		t.weight = min(length, object.MaxRecord/element.Size+1) * (element.weight + 1)
+		t.weight = min(length, wire.MaxRecord/element.Size+1) * (element.weight + 1)
 	}
 	return t, nil
 }
 
-func (p *planner) structure(name string, size uint32, members []btf.Member) (Type, error) {
+func (p *Planner) structure(name string, size uint32, members []btf.Member) (Type, error) {
 	t := Type{Kind: Struct, Name: name, Size: int(min(size, maxSize))}
 	for _, member := range members {
-		if typedef, ok := member.Type.(*btf.Typedef); ok && strings.HasPrefix(typedef.Name, "@"+string(notePeek)+" ") {
+		if typedef, ok := member.Type.(*btf.Typedef); ok && strings.HasPrefix(typedef.Name, "@"+string(typetag.AsIndirect)+" ") {
 			if err := p.addPeek(&t, typedef); err != nil {
 				return Type{}, err
 			}
@@ -189,10 +194,13 @@ func (p *planner) structure(name string, size uint32, members []btf.Member) (Typ
 		}
 	}
 	t.numberPeeks()
-	t.row = rowFor(&t)
-	for _, telling := range tellingMembers(members, t.weight) {
+	t.guessed = p.catalog.Printer("", &t)
+	if t.weight > maxSize/16 {
+		members = nil
+	}
+	for _, telling := range SummaryFields(members) {
 		if i := slices.IndexFunc(t.Members, func(m Member) bool { return m.Name == telling.Name }); i >= 0 {
-			t.Telling = append(t.Telling, i)
+			t.SummaryFields = append(t.SummaryFields, i)
 		}
 	}
 	return t, checkPointersApart(&t)
@@ -217,70 +225,69 @@ func checkPointersApart(t *Type) error {
 }
 
 // noted returns t as a note changes it.
-func (p *planner) noted(t Type, name string) (Type, error) {
-	v, arguments := parseNote(name)
+func (p *Planner) noted(t Type, name string) (Type, error) {
+	v, arguments := typetag.ParseBound(name)
 	var n [3]int
 	_, _ = fmt.Sscan(arguments, &n[0], &n[1], &n[2]) // those that a verb lacks stay 0
-	limit := uint32(min(max(n[0], 0), maxRead))
-	capturedAs := func(kind Kind, op Op) Type {
+	limit := uint32(min(max(n[0], 0), wire.MaxRead))
+	capturedAs := func(kind Kind, op wire.Op) Type {
 		return Type{Kind: kind, Size: 8, storage: captured, capture: op, captures: true}
 	}
 	isPointer, isFollowed := t.Kind == Pointer, t.Kind == Pointer && t.Elem != nil
 	switch {
-	case v == noteMark:
+	case v == typetag.AsTagged:
 		return markedType(t.Size, arguments)
-	case v == noteTuple && t.Kind == Struct:
+	case v == typetag.AsTuple && t.Kind == Struct:
 		t.Kind = Tuple
-	case v == notePartial && t.Kind == Struct:
+	case v == typetag.AsPartial && t.Kind == Struct:
 		t.Partial = true
-	case v == noteCode && t.Size == 8 && (t.Kind == Int || isPointer && !isFollowed):
+	case v == typetag.AsCode && t.Size == 8 && (t.Kind == Int || isPointer && !isFollowed):
 		t.MayBeCode, t.Symbolic, t.onARM64 = true, true, arguments == "arm64"
-	case v == noteSwapped && t.Kind == Int && t.Size <= 8:
+	case v == typetag.AsSwapped && t.Kind == Int && t.Size <= 8:
 		t.swapped = true
-	case v == noteFormat:
+	case v == typetag.AsFormat:
 		var err error
 		t.format, err = printfmt.Decode(arguments)
 		return t, err
-	case v == noteError && t.Kind == Struct:
+	case v == typetag.AsError && t.Kind == Struct:
 		t.isError = true
-	case v == noteObject && isFollowed:
+	case v == typetag.AsObject && isFollowed:
 		t.Anonymous, t.Symbolic, t.onARM64 = true, true, arguments == "arm64"
-	case v == noteBare && t.Kind == Struct && len(t.Members) == 1:
+	case v == typetag.AsBare && t.Kind == Struct && len(t.Members) == 1:
 		t.Bare = true
-	case v == noteSize && n[0] >= t.Size && t.Kind != String && t.storage == inline && !isScalar(&t):
+	case v == typetag.AsSize && n[0] >= t.Size && t.Kind != String && t.storage == inline && !isScalar(&t):
 		t.Size = min(n[0], maxSize)
-	case v == noteSize && n[0] > 0 && isScalar(&t) && t.Kind != Pointer:
+	case v == typetag.AsSize && n[0] > 0 && isScalar(&t) && t.Kind != Pointer:
 		// The bits that count are the C type's, however much room they have.
 		t.Bits, t.Size = 8*min(t.Size, n[0]), min(n[0], 8)
-	case v == noteSize && !t.captures:
+	case v == typetag.AsSize && !t.captures:
 		t.Size = min(max(n[0], 0), t.Size)
-	case v == noteSize:
-	case v == noteAbsent && t.Kind == Void:
+	case v == typetag.AsSize:
+	case v == typetag.AsAbsent && t.Kind == Void:
 		t.Text = arguments
-	case v == noteStyle && t.Kind == Int:
+	case v == typetag.AsStyle && t.Kind == Int:
 		if p.styles[arguments] == nil {
-			if p.styles[arguments] = StyleNamed(arguments); p.styles[arguments] != nil {
+			if p.styles[arguments] = p.catalog.Style(arguments); p.styles[arguments] != nil {
 				p.styles[arguments].Key = uint32(len(p.styles)) << 16
 			}
 		}
 		t.Style = p.styles[arguments]
-	case v == noteKnown && t.Kind == Struct:
-		t.meaning = meaningOf(arguments, &t)
-		_, hasOperation := t.meaning.operation()
-		t.captures = t.captures || hasOperation
-	case v == noteString && isPointer:
-		t = capturedAs(String, Op{Code: opString, Size: limit})
-	case v == noteArgv && isPointer:
-		t = capturedAs(Argv, Op{Code: opArgv, Size: limit})
-	case v == noteCounted && isPointer:
-		op := Op{Code: opCounted, Size: limit, Other: int32(n[1]), Width: uint8(n[2])}
+	case v == typetag.AsKnown && t.Kind == Struct:
+		t.printer = p.catalog.Printer(arguments, &t)
+		t.captures = t.captures || t.printer != nil && t.printer.Capture.Code != wire.OpEnd
+	case v == typetag.AsString && isPointer:
+		t = capturedAs(String, wire.Op{Code: wire.OpString, Size: limit})
+	case v == typetag.AsArgv && isPointer:
+		t = capturedAs(Argv, wire.Op{Code: wire.OpArgv, Size: limit})
+	case v == typetag.AsCounted && isPointer:
+		op := wire.Op{Code: wire.OpCounted, Size: limit, Other: int32(n[1]), Width: uint8(n[2])}
 		if t.capture = op; !isFollowed {
 			t = capturedAs(Buffer, op)
 		}
-	case (v == noteAt || v == noteArgs) && isFollowed:
-		t.Implicit, t.Args, t.capture.Width = true, v == noteArgs, 1
-	case v == noteAt && (isPointer || t.Kind == Function):
-	case (v == noteDataLoc || v == noteRelLoc) && isFollowed:
+	case (v == typetag.AsAt || v == typetag.AsArgs) && isFollowed:
+		t.Implicit, t.Args, t.capture.Width = true, v == typetag.AsArgs, 1
+	case v == typetag.AsAt && (isPointer || t.Kind == Function):
+	case (v == typetag.AsDataLoc || v == typetag.AsRelLoc) && isFollowed:
 		t = locatedType(t, v)
 	default:
 		return Type{}, fmt.Errorf("the note %q is unknown, or on the wrong type", name)
@@ -289,10 +296,10 @@ func (p *planner) noted(t Type, name string) (Type, error) {
 }
 
 // locatedType turns a pointer to an empty array into a tracepoint's dynamic field.
-func locatedType(t Type, v verb) Type {
-	t.Size, t.Implicit, t.capture = 4, true, Op{Code: opDataLoc, Size: maxRead}
-	if v == noteRelLoc {
-		t.capture.Code = opRelLoc
+func locatedType(t Type, v typetag.Verb) Type {
+	t.Size, t.Implicit, t.capture = 4, true, wire.Op{Code: wire.OpDataLoc, Size: wire.MaxRead}
+	if v == typetag.AsRelLoc {
+		t.capture.Code = wire.OpRelLoc
 	}
 	switch target := *t.Elem; {
 	case target.Kind == String:
@@ -304,25 +311,25 @@ func locatedType(t Type, v verb) Type {
 	return t
 }
 
-var markKinds = map[object.Mark]Kind{
-	object.MarkString: String, object.MarkBuffer: Buffer, object.MarkArgv: Argv,
-	object.MarkKstack: Stack, object.MarkUstack: Stack, object.MarkBranches: Branches,
-	object.MarkUsym: Usym, object.MarkKsym: Ksym, object.MarkInet: Inet, object.MarkMAC: MAC,
-	object.MarkTime: Time, object.MarkCgroup: Cgroup, object.MarkUsername: Username, object.MarkMap: Map,
+var markKinds = map[typetag.Kind]Kind{
+	typetag.String: String, typetag.Buffer: Buffer, typetag.Argv: Argv,
+	typetag.Kstack: Stack, typetag.Ustack: Stack, typetag.Branches: Branches,
+	typetag.Usym: Usym, typetag.Ksym: Ksym, typetag.Inet: Inet, typetag.MAC: MAC,
+	typetag.Time: Time, typetag.Cgroup: Cgroup, typetag.Username: Username, typetag.Map: Map,
 }
 
 func markedType(size int, arguments string) (Type, error) {
 	name, text, _ := strings.Cut(arguments, " ")
-	marker, _ := object.ParseMarker(name)
-	kind, known := markKinds[marker.Mark]
-	_, isNamed := named.KindOf(marker.Mark)
+	marker, _ := typetag.Parse(name)
+	kind, known := markKinds[marker.Kind]
+	_, isNamed := named.KindOf(marker.Kind)
 	if isNamed && !known {
 		kind, known = Named, true
 	}
 	if !known || size == 0 {
 		return Type{}, fmt.Errorf("the marker %q is unknown, or has no size", name)
 	}
-	t := Type{Kind: kind, Size: size, Mark: marker.Mark, Mode: marker.Mode, Text: text, Number: marker.Number}
+	t := Type{Kind: kind, Size: size, Tag: marker.Kind, Mode: marker.Mode, Text: text, Number: marker.Number}
 	t.Symbolic = isNamed || slices.Contains([]Kind{Stack, Branches, Usym, Ksym}, kind)
 	switch {
 	case marker.Tail:
@@ -332,3 +339,8 @@ func markedType(size int, arguments string) (Type, error) {
 	}
 	return t, nil
 }
+
+// MaxNesting bounds how deep types lie in one another, pointers included.
+const MaxNesting = 256
+
+var ErrNesting = errors.New("a type contains itself, or is nested too deeply")

@@ -5,9 +5,6 @@ import (
 	"net/netip"
 	"strconv"
 	"strings"
-	"syscall"
-
-	"golang.org/x/sys/unix"
 )
 
 // Style shows an integer by the names that C code gives its values and bits.
@@ -17,60 +14,54 @@ type Style struct {
 	// Brief, if set, takes its place in the brief view. It has names that programs which read the full view do not expect.
 	Brief *Style
 
-	// guess, if set, has names that go in brackets after the number.
-	guess *Style
-	// describe, if set, returns the text of a value, or "".
-	describe func(int64) string
-	// choices name the value under mask, or all of it if mask is 0.
-	mask    uint64
-	choices map[int64]string
-	// flags are tried in order, so that a combination comes before its parts.
-	flags []flag
-	// base is that of the bits that are left over.
-	base    int
-	errno   bool
-	signal  bool // the masked value is a signal
-	network bool // the value is a port or an IPv4 address, in the byte order of the network
-	// addressFrom, if not 0, is where values stop being counts and start being addresses.
-	addressFrom uint64
+	// Guess, if set, has names that go in brackets after the number.
+	Guess *Style
+	// Describe, if set, returns the text of a value, or "".
+	Describe func(int64) string
+	// Choices name the value under Mask, or all of it if Mask is 0.
+	Mask    uint64
+	Choices map[int64]string
+	// Flags are tried in order, so that a combination comes before its parts.
+	Flags []Flag
+	// Base is that of the bits that are left over.
+	Base    int
+	Network bool // the value is a port or an IPv4 address, in the byte order of the network
+	// AddressFrom, if not 0, is where values stop being counts and start being addresses.
+	AddressFrom uint64
 }
 
-type flag struct {
-	bits uint64
-	name string
+// A Flag names some bits.
+type Flag struct {
+	Bits uint64
+	Name string
 }
 
 // Append appends the text of an integer value. Named is false if it is only a number.
 func (s *Style) Append(dst []byte, v Value) (text []byte, named bool) {
-	if s.guess != nil {
+	if s.Guess != nil {
 		return s.appendGuess(dst, v)
 	}
-	if s.describe != nil {
-		if text := s.describe(v.Int()); text != "" {
+	if s.Describe != nil {
+		if text := s.Describe(v.Int()); text != "" {
 			return append(dst, text...), true
 		}
 	}
-	if s.errno && (v.Type.Signed || v.Type.Size == 8) {
-		if name := errnoName(-v.Int()); name != "" {
-			return append(append(dst, '-'), name...), true
-		}
-	}
-	if raw := v.raw(); s.network && len(raw) == 2 {
+	if raw := v.Raw(); s.Network && len(raw) == 2 {
 		return strconv.AppendUint(dst, uint64(binary.BigEndian.Uint16(raw)), 10), false
-	} else if s.network && len(raw) == 4 {
+	} else if s.Network && len(raw) == 4 {
 		return netip.AddrFrom4([4]byte(raw)).AppendTo(dst), false
 	}
-	if s.base != 10 {
+	if s.Base != 10 {
 		return s.AppendBits(dst, Extend(v.Uint(), uint8(64-v.Type.Width()), false))
 	}
-	if s.addressFrom != 0 && v.Uint() >= s.addressFrom {
+	if s.AddressFrom != 0 && v.Uint() >= s.AddressFrom {
 		return strconv.AppendUint(append(dst, "0x"...), v.Uint(), 16), false
 	}
 	value := v.Int()
 	if v.Type.Size == 8 && value>>32 == 0 {
 		value = int64(int32(value)) // an int in a system call's register
 	}
-	if name := s.choice(value); name != "" {
+	if name := s.Choices[value]; name != "" {
 		return append(dst, name...), true
 	}
 	if v.Type.Signed {
@@ -79,32 +70,18 @@ func (s *Style) Append(dst []byte, v Value) (text []byte, named bool) {
 	return strconv.AppendUint(dst, v.Uint(), 10), false
 }
 
-func guessOf(s *Style) *Style {
-	if s == nil {
-		return nil
-	}
-	return &Style{base: s.base, guess: s}
-}
-
 func (s *Style) appendGuess(dst []byte, v Value) (text []byte, named bool) {
-	name, named := s.guess.Append(dst, v)
+	name, named := s.Guess.Append(dst, v)
 	if !named {
 		return name, false
 	}
 	bare, isErrno := strings.CutPrefix(string(name[len(dst):]), "-")
-	if isErrno && s.base == 10 { // even if the type is unsigned
+	if isErrno && s.Base == 10 { // even if the type is unsigned
 		dst = strconv.AppendInt(dst, v.Int(), 10)
 	} else {
-		dst, _ = (&Style{base: s.base}).Append(dst, v)
+		dst, _ = (&Style{Base: s.Base}).Append(dst, v)
 	}
 	return append(append(append(dst, " ("...), bare...), ')'), true
-}
-
-func (s *Style) choice(value int64) string {
-	if s.signal && value > 0 && value < 32 {
-		return unix.SignalName(syscall.Signal(value))
-	}
-	return s.choices[value]
 }
 
 // AppendBits appends a set of flags, joined by "|".
@@ -115,16 +92,16 @@ func (s *Style) AppendBits(dst []byte, rest uint64) (text []byte, named bool) {
 		}
 		dst, named = append(dst, name...), true
 	}
-	if s.mask != 0 || rest == 0 {
-		if name := s.choice(int64(rest & s.mask)); name != "" {
+	if s.Mask != 0 || rest == 0 {
+		if name := s.Choices[int64(rest&s.Mask)]; name != "" {
 			add(name)
-			rest &^= s.mask
+			rest &^= s.Mask
 		}
 	}
-	for _, f := range s.flags {
-		if rest&f.bits == f.bits {
-			add(f.name)
-			rest &^= f.bits
+	for _, f := range s.Flags {
+		if rest&f.Bits == f.Bits {
+			add(f.Name)
+			rest &^= f.Bits
 		}
 	}
 	switch {
@@ -135,38 +112,10 @@ func (s *Style) AppendBits(dst []byte, rest uint64) (text []byte, named bool) {
 	}
 	switch {
 	case rest == 0:
-	case s.base == 8:
+	case s.Base == 8:
 		dst = append(dst, '0')
 	default:
 		dst = append(dst, "0x"...)
 	}
-	return strconv.AppendUint(dst, rest, s.base), named
-}
-
-// AppendErrPtr appends an address for which IsErrPtr holds, as C would write it.
-func AppendErrPtr(dst []byte, address uint64) []byte {
-	dst = append(dst, "ERR_PTR(-"...)
-	if name := errnoName(-int64(address)); name != "" {
-		return append(append(dst, name...), ')')
-	}
-	return append(strconv.AppendInt(dst, -int64(address), 10), ')')
-}
-
-// kernelErrnos holds the codes that never reach user space, and those that the kernel spells differently.
-var kernelErrnos = map[int64]string{
-	11: "EAGAIN", 35: "EDEADLK", 95: "EOPNOTSUPP",
-	512: "ERESTARTSYS", 513: "ERESTARTNOINTR", 514: "ERESTARTNOHAND", 515: "ENOIOCTLCMD", 516: "ERESTART_RESTARTBLOCK",
-	517: "EPROBE_DEFER", 518: "EOPENSTALE", 519: "ENOPARAM", 521: "EBADHANDLE", 522: "ENOTSYNC", 523: "EBADCOOKIE",
-	524: "ENOTSUPP", 525: "ETOOSMALL", 526: "ESERVERFAULT", 527: "EBADTYPE", 528: "EJUKEBOX", 529: "EIOCBQUEUED",
-	530: "ERECALLCONFLICT", 531: "ENOGRACE",
-}
-
-func errnoName(code int64) string {
-	if code <= 0 || code > maxErrno {
-		return ""
-	}
-	if name, ok := kernelErrnos[code]; ok {
-		return name
-	}
-	return unix.ErrnoName(syscall.Errno(code))
+	return strconv.AppendUint(dst, rest, s.Base), named
 }

@@ -1,21 +1,19 @@
 // Package decode turns the bytes of records and map entries into values.
 //
-// It works in two steps. A Binder takes a type from an object's BTF and binds
-// it to the running kernel and to one site: kernel types are filled in,
-// pointers past the chosen depth are pruned, and what is known about a value's
-// meaning is written as typedefs. The result is BTF again, and stands alone.
-// From that BTF alone comes a Plan: a tree of Types that reads the bytes, and
-// the operations with which the kernel captures what pointers lead to. So a
-// recording only has to keep the bound BTF, and the reader and the writer of a
-// record cannot disagree.
+// It reads bound BTF: types that the runtime has fitted to one kernel and one site, that stand
+// alone, and whose type tags say what the values mean. From that BTF alone comes a Plan: a tree of
+// Types that reads the bytes, and the operations with which the kernel captures what pointers lead
+// to. So a recording only has to keep the bound BTF, and the reader and the writer of a record
+// cannot disagree.
 //
-// Other programs need Value, Type and Kind, to read an event; binding and capture serve trace.
+// Other programs need Value, Type and Kind, to read an event.
 package decode
 
 import (
 	"github.com/cilium/ebpf/btf"
 
-	"github.com/ktrace/ktrace/bpf/object"
+	"github.com/ktrace/ktrace/btf/typetag"
+	"github.com/ktrace/ktrace/btf/wire"
 	"github.com/ktrace/ktrace/internal/printfmt"
 )
 
@@ -87,8 +85,8 @@ type Type struct {
 
 	// Partial is set on a Struct of which only the telling members were captured.
 	Partial bool
-	// Telling lists the members of a Struct that are worth a brief view, the best first.
-	Telling []int
+	// SummaryFields lists the members of a Struct that are worth a brief view, the best first.
+	SummaryFields []int
 	// MayBeCode is set on an Int or a Pointer that has a symbol if Value.IsCode holds.
 	MayBeCode bool
 
@@ -96,7 +94,7 @@ type Type struct {
 	Anonymous bool
 
 	// These come from the object's marker.
-	Mark   object.Mark
+	Tag    typetag.Kind
 	Mode   string
 	Text   string
 	Number int
@@ -108,15 +106,15 @@ type Type struct {
 	isError     bool
 	swapped     bool
 	format      *printfmt.Format
-	bits        []flag // an Enum's names, if each is one bit
+	bits        []Flag // an Enum's names, if each is one bit
 	enumerators map[uint64]string
-	meaning     *meaning
-	row         *boundRow // by the struct's name, even in a recording that gave it no meaning
+	printer     *Printer
+	guessed     *Printer // by the struct's name, even in a recording that gave it none
 	peeks       []peek
-	peekLevel   uint16 // how many structs with peeks lie in one another in it
-	capture     Op     // for a captured value: the operation, less its place
-	captures    bool   // the value or a part of it has an operation
-	weight      int    // how many values a walk can meet without following a pointer
+	peekLevel   uint16  // how many structs with peeks lie in one another in it
+	capture     wire.Op // for a captured value: the operation, less its place
+	captures    bool    // the value or a part of it has an operation
+	weight      int     // how many values a walk can meet without following a pointer
 }
 
 // openLength is the length of an array that takes up all of its chunk.
@@ -152,5 +150,8 @@ func (t *Type) Width() int {
 	return min(8*t.Size, 64)
 }
 
-// HasMeaning reports whether Value.Meaning can have an answer for this type.
-func (t *Type) HasMeaning() bool { return t.meaning != nil }
+// MaxDepth is the most levels of pointers that a plan follows.
+const MaxDepth = 8
+
+// GoDuration is the Name of an Int that counts nanoseconds.
+const GoDuration = "time.Duration"

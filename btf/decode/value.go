@@ -8,7 +8,9 @@ import (
 	"net/netip"
 	"unsafe"
 
-	"github.com/ktrace/ktrace/bpf/object"
+	"golang.org/x/sys/unix"
+
+	"github.com/ktrace/ktrace/btf/wire"
 )
 
 var le = binary.LittleEndian
@@ -59,13 +61,13 @@ func (v Value) Present() bool {
 	if kind := v.Type.Kind; kind == Struct || kind == Tuple || kind == Array || kind == String {
 		size = min(size, 1)
 	} else if v.Type.storage == blob {
-		size = object.BlobHeader
+		size = wire.BlobHeader
 	}
 	return int(v.off)+size <= int(v.end)
 }
 
-// raw returns as many of the value's own bytes as there are.
-func (v Value) raw() []byte {
+// Raw returns as many of the value's own bytes as there are.
+func (v Value) Raw() []byte {
 	if v.off >= v.end {
 		return nil
 	}
@@ -85,7 +87,7 @@ func (v Value) Uint() uint64 {
 func (v Value) awkwardUint() uint64 {
 	t := v.Type
 	var padded [16]byte
-	copy(padded[:], v.raw())
+	copy(padded[:], v.Raw())
 	if t.swapped {
 		return binary.BigEndian.Uint64(padded[:]) >> (64 - t.Width())
 	}
@@ -125,11 +127,11 @@ func (v Value) EnumName() (string, bool) {
 // Addr returns an Inet value. It is not valid if the family is unknown.
 func (v Value) Addr() netip.Addr {
 	var padded [24]byte
-	copy(padded[:], v.raw())
+	copy(padded[:], v.Raw())
 	switch le.Uint64(padded[:]) {
-	case familyInet:
+	case unix.AF_INET:
 		return netip.AddrFrom4([4]byte(padded[8:12]))
-	case familyInet6:
+	case unix.AF_INET6:
 		return netip.AddrFrom16([16]byte(padded[8:]))
 	}
 	return netip.Addr{}
@@ -177,7 +179,7 @@ func (v Value) IsZero() bool {
 	if v.Type.Bits > 0 {
 		return v.Uint() == 0
 	}
-	raw := v.raw()
+	raw := v.Raw()
 	if v.Type.Kind == String && v.Type.storage == inline {
 		return len(raw) == 0 || raw[0] == 0
 	}
@@ -197,7 +199,7 @@ func (v Value) IsZero() bool {
 
 // Text returns a String or a Buffer that is whole. It is the quick way to the usual case of Bytes.
 func (v Value) Text() (text []byte, whole bool) {
-	if t := v.Type; t.storage == captured && (t.capture.Code == opString || t.Kind == Buffer) {
+	if t := v.Type; t.storage == captured && (t.capture.Code == wire.OpString || t.Kind == Buffer) {
 		c := v.chunk()
 		return v.record()[c.start:c.end()], c.found() && c.mark() == chunkWhole
 	}
@@ -209,7 +211,7 @@ func (v Value) Text() (text []byte, whole bool) {
 func (v Value) Bytes() Bytes {
 	switch v.Type.storage {
 	case blob:
-		return readBlob(v.raw())
+		return readBlob(v.Raw())
 	case tail:
 		offset := v.Uint()
 		if offset == 0 || offset >= uint64(len(v.record())) {
@@ -218,12 +220,12 @@ func (v Value) Bytes() Bytes {
 		return readBlob(v.record()[offset:])
 	case captured:
 		content := v.captured(v.chunk())
-		if v.Type.Kind == String && v.Type.capture.Code != opString {
+		if v.Type.Kind == String && v.Type.capture.Code != wire.OpString {
 			content.Data = untilNUL(content.Data)
 		}
 		return content
 	}
-	content := Bytes{Data: v.raw()}
+	content := Bytes{Data: v.Raw()}
 	if v.Type.Kind == String {
 		if text := untilNUL(content.Data); len(text) < len(content.Data) {
 			return Bytes{Data: text}
@@ -243,16 +245,16 @@ func untilNUL(text []byte) []byte {
 }
 
 func readBlob(data []byte) Bytes {
-	if len(data) < object.BlobHeader {
+	if len(data) < wire.BlobHeader {
 		return Bytes{State: Omitted}
 	}
-	length, mark, body := int(le.Uint32(data)), le.Uint32(data[4:]), data[object.BlobHeader:]
+	length, mark, body := int(le.Uint32(data)), le.Uint32(data[4:]), data[wire.BlobHeader:]
 	switch {
-	case mark == object.BlobFault && len(body) >= 16:
+	case mark == wire.BlobFault && len(body) >= 16:
 		return Bytes{State: Fault, Address: le.Uint64(body[8:])}
-	case mark == object.BlobFault:
+	case mark == wire.BlobFault:
 		return Bytes{State: Fault}
-	case mark != object.BlobWhole || length > len(body):
+	case mark != wire.BlobWhole || length > len(body):
 		return Bytes{Data: body[:min(length, len(body))], State: Cut, Digest: mark}
 	}
 	return Bytes{Data: body[:length]}
@@ -310,7 +312,7 @@ func (v Value) NeedsAddress() bool {
 		return false
 	}
 	target, state := v.Follow()
-	return (state == Whole || state == Cut) && !target.isInternetSocket()
+	return (state == Whole || state == Cut) && !target.isIdentified()
 }
 
 // MayBeVariable reports whether such a pointer can have a symbol.

@@ -6,7 +6,7 @@ import (
 
 	"github.com/cilium/ebpf/btf"
 
-	"github.com/ktrace/ktrace/bpf/probe"
+	"github.com/ktrace/ktrace/btf/typetag"
 )
 
 // CName spells a type as C does, as in "const struct path *".
@@ -40,7 +40,7 @@ func declare(t btf.Type, declarator string, anonymous func(btf.Type) string) str
 	case *btf.TypeTag:
 		return declare(t.Type, declarator, anonymous)
 	case *btf.Typedef:
-		if t.Name == probe.DataLocTypedef || t.Name == probe.RelLocTypedef {
+		if t.Name == typetag.DataLocTypedef || t.Name == typetag.RelLocTypedef {
 			return t.Name + " " + declare(t.Type, declarator, anonymous)
 		}
 		base = t.Name

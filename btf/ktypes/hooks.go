@@ -6,8 +6,6 @@ import (
 	"strings"
 
 	"github.com/cilium/ebpf/btf"
-
-	"github.com/ktrace/ktrace/bpf/probe"
 )
 
 const (
@@ -24,8 +22,8 @@ func (k *Kernel) RawTracepoints(yield func(module, name string) bool) {
 	}
 }
 
-// RawTracepointSignature returns the arguments of a raw tracepoint.
-func (k *Kernel) RawTracepointSignature(module, name string) (*probe.Signature, error) {
+// RawTracepoint returns the prototype of a raw tracepoint.
+func (k *Kernel) RawTracepoint(module, name string) (*btf.FuncProto, error) {
 	// The tracepoint's own type has no names for its arguments, but its helper functions do.
 	for _, prefix := range []string{"__probestub_", "__traceiter_", "__bpf_trace_"} {
 		proto, err := k.Prototype(module, prefix+name)
@@ -46,10 +44,8 @@ func (k *Kernel) RawTracepointSignature(module, name string) (*probe.Signature, 
 }
 
 // withoutData drops the first parameter, which is the tracer's own.
-func withoutData(proto *btf.FuncProto) *probe.Signature {
-	signature := probe.Sequence(&btf.FuncProto{Return: &btf.Void{}, Params: proto.Params[1:]})
-	signature.Return = nil
-	return signature
+func withoutData(proto *btf.FuncProto) *btf.FuncProto {
+	return &btf.FuncProto{Return: &btf.Void{}, Params: proto.Params[1:]}
 }
 
 // Iterators lists the iterators that walk the kernel's objects without being told which.
@@ -65,8 +61,8 @@ func (k *Kernel) Iterators() []string {
 	return slices.Compact(names)
 }
 
-// IteratorSignature returns the fields of an iterator's context.
-func (k *Kernel) IteratorSignature(name string) (*probe.Signature, error) {
+// IteratorContext returns the fields of an iterator's context.
+func (k *Kernel) IteratorContext(name string) (*btf.Struct, error) {
 	t, err := k.Type("struct", iteratorPrefix+"_"+name)
 	context, ok := t.(*btf.Struct)
 	if err != nil || !ok {
@@ -82,5 +78,5 @@ func (k *Kernel) IteratorSignature(name string) (*probe.Signature, error) {
 			args.Members = append(args.Members, member)
 		}
 	}
-	return &probe.Signature{Args: args}, nil
+	return args, nil
 }

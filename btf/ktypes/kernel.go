@@ -1,11 +1,9 @@
 // Package ktypes answers questions about the running kernel's types: its
-// structs and enums, the prototypes of its functions, and its tracepoints' records.
+// structs and enums, and the prototypes of its functions.
 //
 // The BPF library takes longer to index the kernel's BTF than the rest of a
 // short run takes. So names and offsets come from the raw bytes, and a type is
 // decoded from them when it is asked for. A test holds the result to the library's.
-//
-// Other programs meet Kernel through a Finder; the rest serves lang and trace.
 package ktypes
 
 import (
@@ -40,10 +38,6 @@ type Kernel struct {
 
 	decoder decoder
 	modules func() []*rawBTF
-	tracefs func() (string, error)
-	events  func() ([]Event, error)
-
-	dynamicEvents func() string
 
 	// awaited holds the modules that are not loaded, and that a probe waits for.
 	awaited atomic.Pointer[[]*rawBTF]
@@ -51,10 +45,8 @@ type Kernel struct {
 
 // New returns the types of the running kernel.
 func New() *Kernel {
-	k := &Kernel{cache: btf.NewCache(), tracefs: sync.OnceValues(mountTracefs)}
+	k := &Kernel{cache: btf.NewCache()}
 	k.modules = sync.OnceValue(k.readModules)
-	k.events = sync.OnceValues(k.readEvents)
-	k.dynamicEvents = sync.OnceValue(k.readDynamicEvents)
 	return k
 }
 
@@ -225,6 +217,15 @@ func (k *Kernel) Type(kind, name string) (btf.Type, error) {
 		return nil, fmt.Errorf("%s %s: %w", kind, name, btf.ErrNotFound)
 	}
 	return k.decoder.decode(raw, ids[0]), nil
+}
+
+// CoreTypedef is Type for a typedef, but spares the modules. It returns nil if there is none.
+func (k *Kernel) CoreTypedef(name string) btf.Type {
+	raw, ids := k.lookup(Core, 1<<kindTypedef, name)
+	if len(ids) == 0 {
+		return nil
+	}
+	return k.decoder.decode(raw, ids[0])
 }
 
 // Ambiguous reports whether the kernel has several types of this kind and name. Type returns the first.

@@ -2,17 +2,14 @@ package ktypes
 
 import (
 	"fmt"
-	"os"
 	"slices"
-	"strings"
 	"testing"
 
 	"github.com/cilium/ebpf/btf"
 	"github.com/google/go-cmp/cmp"
 	"pgregory.net/rapid"
 
-	"github.com/ktrace/ktrace/bpf/object"
-	"github.com/ktrace/ktrace/bpf/probe"
+	"github.com/ktrace/ktrace/btf/ctypes"
 )
 
 func kernelWithBTF(t *testing.T) *Kernel {
@@ -36,12 +33,12 @@ func TestRawScanAgreesWithTheDecoder(t *testing.T) {
 		}
 		var check func(btf.Type)
 		check = func(inner btf.Type) {
-			for _, member := range object.Members(inner) {
+			for _, member := range ctypes.Members(inner) {
 				if member.Name == "" {
 					check(member.Type)
 					continue
 				}
-				want, _ := object.FindMember(decoded, member.Name)
+				want, _ := ctypes.FindMember(decoded, member.Name)
 				if got, ok := k.Offset(name, member.Name); !ok || got != want.Offset.Bytes() {
 					t.Errorf("%s.%s is at %d, want %d", name, member.Name, got, want.Offset.Bytes())
 				}
@@ -66,7 +63,7 @@ func outline(t btf.Type) string {
 	case *btf.FuncProto:
 		text += fmt.Sprint(t.Params)
 	}
-	for _, member := range object.Members(t) {
+	for _, member := range ctypes.Members(t) {
 		text += fmt.Sprintf(" %s %v %d %d", member.Name, member.Type, member.Offset, member.BitfieldSize)
 	}
 	return text
@@ -107,8 +104,8 @@ func TestLayoutsStopAtPointers(t *testing.T) {
 	if err := spec.TypeByName("task_struct", &task); err != nil {
 		t.Fatal(err)
 	}
-	member, _ := object.FindMember(task, "mm")
-	if want, _ := k.Offset("task_struct", "mm"); member.Offset.Bytes() != want || object.Shape(member.Type) != "void *" {
+	member, _ := ctypes.FindMember(task, "mm")
+	if want, _ := k.Offset("task_struct", "mm"); member.Offset.Bytes() != want || CName(member.Type) != "void *" {
 		t.Errorf("task_struct.mm is %v, and should be a bare pointer at %d", member, want)
 	}
 }
@@ -139,65 +136,11 @@ func TestDamagedBTFIsHarmless(t *testing.T) {
 	})
 }
 
-func fieldsOf(signature *probe.Signature) (lines []string) {
-	for _, member := range signature.Args.Members {
-		lines = append(lines, fmt.Sprintf("%d %s: %s", member.Offset.Bytes(), Declare(member.Type, member.Name), object.Shape(member.Type)))
-	}
-	return lines
-}
-
-func TestFormat(t *testing.T) {
-	k := kernelWithBTF(t)
-	fields, err := parseFormat(`format:
-	field:int common_pid;	offset:4;	size:4;	signed:1;
-
-	field:int dfd;	offset:16;	size:8;	signed:0;
-	field:const char *const * argv;	offset:24;	size:8;	signed:0;
-	field:char comm[TASK_COMM_LEN];	offset:32;	size:16;	signed:0;
-	field:__data_loc char[] name;	offset:48;	size:4;	signed:0;
-	field:unknown_t small;	offset:52;	size:2;	signed:1;
-	field:unsigned char address[sizeof(struct sockaddr_in6)];	offset:54;	size:28;	signed:0;
-`)
-	if err != nil {
-		t.Fatal(err)
-	}
-	want := []string{
-		"16 u64 dfd: uint64", "24 const char **argv: char * *", "32 char comm[16]: a string",
-		"48 __data_loc char name[]: a string", "52 s16 small: int16", "54 unsigned char address[28]: uint8[28]",
-	}
-	if diff := cmp.Diff(want, fieldsOf(k.recordOf(Event{"other", "e"}, fields))); diff != "" {
-		t.Error(diff)
-	}
-	if got := fieldsOf(k.recordOf(Event{probe.SyscallCategory, "e"}, fields))[0]; got != "16 int dfd: int32" {
-		t.Errorf("a system call's argument is %s", got)
-	}
-}
-
-func TestKernelGuessesAgreeWithTracefs(t *testing.T) {
-	k := kernelWithBTF(t)
-	if _, err := k.Tracefs(); err != nil && os.Getenv("KTRACE_GUEST") == "" {
-		t.Skip(err)
-	}
-	for _, name := range []string{"syscalls:sys_enter_openat", "syscalls:sys_exit_read", "sched:sched_wakeup", "sched:sched_process_exec"} {
-		category, name, _ := strings.Cut(name, ":")
-		want, err := k.recordSignature(Event{category, name})
-		if err != nil {
-			t.Fatal(err)
-		}
-		got := k.likelySignature(Event{category, name})
-		for _, member := range want.Args.Members {
-			if object.SiteShape(got, member.Name) != object.Shape(member.Type) {
-				t.Errorf("%s.%s is guessed to be %s", name, member.Name, object.SiteShape(got, member.Name))
-			}
-		}
-	}
-}
-
 func TestDefine(t *testing.T) {
 	char := &btf.Int{Name: "char", Size: 1}
 	callback := &btf.Pointer{Target: &btf.FuncProto{Return: char, Params: []btf.FuncParam{{Type: &btf.Pointer{Target: &btf.Void{}}}}}}
 	got := Define(&btf.Struct{Name: "s", Members: []btf.Member{
-		{Name: "names", Type: arrayOf(&btf.Pointer{Target: &btf.Const{Type: char}}, 2)},
+		{Name: "names", Type: &btf.Array{Type: &btf.Pointer{Target: &btf.Const{Type: char}}, Nelems: 2}},
 		{Type: &btf.Union{Members: []btf.Member{{Name: "run", Type: callback}, {Name: "bit", Type: char, BitfieldSize: 1}}}},
 	}})
 	want := "struct s {\n\tconst char *names[2];\n\tunion {\n\t\tchar (*run)(void *);\n\t\tchar bit: 1;\n\t};\n};"

@@ -14,6 +14,7 @@ import (
 
 	"github.com/ktrace/ktrace/bpf/object"
 	"github.com/ktrace/ktrace/btf/decode"
+	"github.com/ktrace/ktrace/btf/wire"
 )
 
 // Event is a *Record, *Map, *Output, *Clock, *Attached, *Message or *Loss.
@@ -41,17 +42,17 @@ type Record struct {
 }
 
 // Time returns when the record was made, in nanoseconds since boot.
-func (r *Record) Time() uint64 { return binary.LittleEndian.Uint64(r.Data[object.HeaderTime:]) }
+func (r *Record) Time() uint64 { return binary.LittleEndian.Uint64(r.Data[wire.HeaderTime:]) }
 
 // PID returns the process that was running.
-func (r *Record) PID() uint32 { return binary.LittleEndian.Uint32(r.Data[object.HeaderPID:]) }
+func (r *Record) PID() uint32 { return binary.LittleEndian.Uint32(r.Data[wire.HeaderPID:]) }
 
 // TID returns the thread that was running.
-func (r *Record) TID() uint32 { return binary.LittleEndian.Uint32(r.Data[object.HeaderTID:]) }
+func (r *Record) TID() uint32 { return binary.LittleEndian.Uint32(r.Data[wire.HeaderTID:]) }
 
 // Comm returns the name of the thread, which can hold any byte but NUL.
 func (r *Record) Comm() []byte {
-	comm := r.Data[object.HeaderComm:object.HeaderSize]
+	comm := r.Data[wire.HeaderComm:wire.HeaderSize]
 	if end := bytes.IndexByte(comm, 0); end >= 0 {
 		return comm[:end]
 	}
@@ -73,7 +74,7 @@ func (c Context) String() string { return [...]string{"task", "softirq", "hardir
 
 // Context returns whether the record is a task's own work.
 func (r *Record) Context() Context {
-	return Context(binary.LittleEndian.Uint32(r.Data[object.HeaderSite:]) >> object.ContextShift)
+	return Context(binary.LittleEndian.Uint32(r.Data[wire.HeaderSite:]) >> wire.ContextShift)
 }
 
 // Actor returns whose work the record is: the thread's name, or for an interrupt a name such as [softirq/cpu0].
@@ -87,10 +88,10 @@ func (r *Record) Actor() []byte {
 // Call returns the goroutine of a function's call, or 0, and its position: a number that is the same at the
 // entry and the return, and lower for a call further in. It is odd if it comes from a trampoline, and 0 if it is not known.
 func (r *Record) Call() (goroutine, position uint64) {
-	if !r.Schema.HasCall || len(r.Data) < object.HeaderSize+16 {
+	if !r.Schema.HasCall || len(r.Data) < wire.HeaderSize+16 {
 		return 0, 0
 	}
-	return binary.LittleEndian.Uint64(r.Data[object.HeaderSize:]), binary.LittleEndian.Uint64(r.Data[object.HeaderSize+8:])
+	return binary.LittleEndian.Uint64(r.Data[wire.HeaderSize:]), binary.LittleEndian.Uint64(r.Data[wire.HeaderSize+8:])
 }
 
 // Fields returns the record's values as a struct, with a member for each.

@@ -9,7 +9,7 @@ import (
 	"github.com/cilium/ebpf/btf"
 
 	"github.com/ktrace/ktrace/bpf/object"
-	"github.com/ktrace/ktrace/btf/decode"
+	"github.com/ktrace/ktrace/runtime/internal/capture"
 )
 
 func TestHistBucketsCoverEveryValueOnce(t *testing.T) {
@@ -34,7 +34,7 @@ func TestHistBucketsCoverEveryValueOnce(t *testing.T) {
 }
 
 func TestMapSchemaSurvivesStorageAndRefusesDamage(t *testing.T) {
-	plan, err := decode.PlanOf(&btf.Int{Name: "s32", Size: 4, Encoding: btf.Signed})
+	plan, err := capture.PlanOf(&btf.Int{Name: "s32", Size: 4, Encoding: btf.Signed})
 	if err != nil {
 		t.Fatal(err)
 	}

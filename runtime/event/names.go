@@ -1,8 +1,8 @@
 package event
 
 import (
-	"github.com/ktrace/ktrace/bpf/object"
 	"github.com/ktrace/ktrace/btf/decode"
+	"github.com/ktrace/ktrace/btf/typetag"
 )
 
 // Names gives names to what events hold as numbers. A live run asks the
@@ -12,17 +12,17 @@ import (
 // A blob is the content of a stack, branches or usym value, without its header.
 // Its first word is the time of capture. An empty blob is never asked about.
 type Names interface {
-	// Stack resolves a blob of object.MarkKstack or object.MarkUstack. It never returns nil.
-	Stack(mark object.Mark, blob []byte) *Stack
-	// Branches resolves a blob of object.MarkBranches, newest first.
+	// Stack resolves a blob of object.Kstack or object.Ustack. It never returns nil.
+	Stack(mark typetag.Kind, blob []byte) *Stack
+	// Branches resolves a blob of object.Branches, newest first.
 	Branches(blob []byte) []Branch
-	// UserSymbol resolves a blob of object.MarkUsym.
+	// UserSymbol resolves a blob of object.Usym.
 	UserSymbol(blob []byte) Frame
 	// Symbol resolves an address as of a boot time: in the kernel if pid is 0, else in that process.
 	Symbol(pid uint32, address, time uint64) Frame
 	// Name names a value of kind decode.Cgroup, decode.Username or decode.Named, or returns "".
 	// The mark and the text are those of the value's type.
-	Name(mark object.Mark, number uint64, text string) string
+	Name(mark typetag.Kind, number uint64, text string) string
 }
 
 // Source is where a stack's frames came from.
@@ -110,10 +110,10 @@ func (m *Map) Scope(names Names) Scope { return Scope{Names: names, Time: m.Time
 func (s Scope) Stack(v decode.Value) *Stack {
 	content := v.Bytes()
 	if len(content.Data) > 0 {
-		return s.Names.Stack(v.Type.Mark, content.Data)
+		return s.Names.Stack(v.Type.Tag, content.Data)
 	}
 	empty := &Stack{Source: SourceFP, Truncated: content.State != decode.Whole}
-	if v.Type.Mark == object.MarkKstack {
+	if v.Type.Tag == typetag.Kstack {
 		empty.Source = SourceKernel
 	}
 	return empty
@@ -174,7 +174,7 @@ func (s Scope) resolve(v decode.Value) {
 	case decode.Branches:
 		s.Branches(v)
 	case decode.Cgroup, decode.Username, decode.Named:
-		s.Names.Name(v.Type.Mark, v.Uint(), v.Type.Text)
+		s.Names.Name(v.Type.Tag, v.Uint(), v.Type.Text)
 	default:
 		s.Symbol(v)
 	}

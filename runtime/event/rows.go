@@ -150,7 +150,7 @@ func (s Scope) appendIdentity(dst []byte, v decode.Value, anywhere bool) []byte 
 		return appendFrameIdentity(dst, &frame, anywhere)
 	case decode.Named, decode.Cgroup, decode.Username:
 		// A pod has many cgroups.
-		if name := s.Names.Name(v.Type.Mark, v.Uint(), v.Type.Text); v.Type.Kind == decode.Named || anywhere && name != "" {
+		if name := s.Names.Name(v.Type.Tag, v.Uint(), v.Type.Text); v.Type.Kind == decode.Named || anywhere && name != "" {
 			return append(append(append(dst, 0xff), name...), 0)
 		}
 	}

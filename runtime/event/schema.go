@@ -10,6 +10,8 @@ import (
 	"github.com/ktrace/ktrace/bpf/object"
 	"github.com/ktrace/ktrace/bpf/probe"
 	"github.com/ktrace/ktrace/btf/decode"
+	"github.com/ktrace/ktrace/runtime/internal/capture"
+	"github.com/ktrace/ktrace/runtime/internal/linux"
 )
 
 // Schema describes the records that one statement sends from one site.
@@ -160,7 +162,7 @@ func unmarshal[S Schema | MapSchema](data []byte, schema *S, plans ...**decode.P
 		if types, data, err = cutPart(data); err != nil {
 			return err
 		}
-		if *plan, err = decode.Unmarshal(types); err != nil {
+		if *plan, err = decode.Unmarshal(types, linux.Catalog{}); err != nil {
 			return err
 		}
 	}
@@ -175,10 +177,13 @@ func cutPart(data []byte) (part, rest []byte, err error) {
 	return data[4:end], data[end:], nil
 }
 
+// Site is the place that a record comes from.
+type Site = capture.Site
+
 // Binder makes the schemas of one run. It is not safe for concurrent use.
 type Binder struct {
 	manifest *object.Manifest
-	types    *decode.Binder
+	types    *capture.Binder
 	wording  Wording
 }
 
@@ -191,8 +196,8 @@ func NewBinder(o *object.Object, kernel object.Types, config object.Config, dept
 			wording.Literals = append(wording.Literals, Text(text))
 		}
 	}
-	limits := decode.Limits{Depth: depth, String: config.MaxStrlen}
-	return &Binder{manifest: o.Manifest, types: decode.NewBinder(o, kernel, limits), wording: wording}
+	limits := capture.Limits{Depth: depth, String: config.MaxStrlen}
+	return &Binder{manifest: o.Manifest, types: capture.NewBinder(o, kernel, limits), wording: wording}
 }
 
 // Brief makes the schemas from now on capture only what the brief view shows.
@@ -200,7 +205,7 @@ func (b *Binder) Brief() { b.types.Brief() }
 
 // Record returns the schema of Manifest.Records[index] at a site. Those with a
 // Capture are needed before loading, for decode.SetCaptures; the rest can wait.
-func (b *Binder) Record(index int, site decode.Site) (*Schema, error) {
+func (b *Binder) Record(index int, site Site) (*Schema, error) {
 	record := &b.manifest.Records[index]
 	plan, err := b.types.Record(record, site)
 	if err != nil {

@@ -10,15 +10,15 @@ import (
 
 	"github.com/cilium/ebpf/btf"
 
-	"github.com/ktrace/ktrace/btf/decode"
+	"github.com/ktrace/ktrace/runtime/internal/capture"
 )
 
 func TestRowsAreSortedByValueAndThenKey(t *testing.T) {
 	const textSize = 24
 	s64 := &btf.Int{Name: "s64", Size: 8, Encoding: btf.Signed}
 	text := &btf.Array{Index: s64, Type: &btf.Int{Name: "char", Size: 1}, Nelems: textSize}
-	key, keyErr := decode.PlanOf(&btf.Struct{Size: textSize + 8, Members: []btf.Member{{Name: "s", Type: text}, {Name: "n", Type: s64, Offset: 8 * textSize}}})
-	value, valueErr := decode.PlanOf(s64)
+	key, keyErr := capture.PlanOf(&btf.Struct{Size: textSize + 8, Members: []btf.Member{{Name: "s", Type: text}, {Name: "n", Type: s64, Offset: 8 * textSize}}})
+	value, valueErr := capture.PlanOf(s64)
 	if keyErr != nil || valueErr != nil {
 		t.Fatal(keyErr, valueErr)
 	}

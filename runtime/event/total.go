@@ -9,6 +9,7 @@ import (
 
 	"github.com/ktrace/ktrace/bpf/object"
 	"github.com/ktrace/ktrace/btf/decode"
+	"github.com/ktrace/ktrace/btf/typetag"
 )
 
 // Total adds up snapshots of one map from several machines.
@@ -60,7 +61,7 @@ func (t *Total) Add(m *Map, names Names) bool {
 }
 
 func sameShape(a, b *decode.Type) bool {
-	return a.Kind == b.Kind && a.Size == b.Size && a.Mark == b.Mark && a.Signed == b.Signed &&
+	return a.Kind == b.Kind && a.Size == b.Size && a.Tag == b.Tag && a.Signed == b.Signed &&
 		slices.EqualFunc(a.Members, b.Members, func(x, y decode.Member) bool { return x.Offset == y.Offset && sameShape(x.Type, y.Type) })
 }
 
@@ -102,7 +103,7 @@ func (a *answers) keep(scope Scope, v decode.Value) {
 	case decode.Ksym, decode.Usym:
 		kept.frame = new(scope.Symbol(v))
 	case decode.Cgroup, decode.Username, decode.Named:
-		if kept.name = scope.Names.Name(v.Type.Mark, v.Uint(), v.Type.Text); kept.name == "" && v.Type.Kind == decode.Username {
+		if kept.name = scope.Names.Name(v.Type.Tag, v.Uint(), v.Type.Text); kept.name == "" && v.Type.Kind == decode.Username {
 			kept.name = strconv.FormatUint(v.Uint(), 10)
 		}
 	default:
@@ -121,7 +122,7 @@ func (a *answers) at(index uint64) answer {
 
 func (a *answers) of(blob []byte) answer { return a.at(Entry{Value: blob}.Word(0)) }
 
-func (a *answers) Stack(_ object.Mark, blob []byte) *Stack {
+func (a *answers) Stack(_ typetag.Kind, blob []byte) *Stack {
 	if stack := a.of(blob).stack; stack != nil {
 		return stack
 	}
@@ -139,4 +140,4 @@ func (a *answers) Symbol(_ uint32, address, _ uint64) Frame {
 	return Frame{Address: address}
 }
 
-func (a *answers) Name(_ object.Mark, number uint64, _ string) string { return a.at(number).name }
+func (a *answers) Name(_ typetag.Kind, number uint64, _ string) string { return a.at(number).name }

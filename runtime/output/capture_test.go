@@ -25,7 +25,9 @@ import (
 	"github.com/ktrace/ktrace/bpf/probe"
 	"github.com/ktrace/ktrace/btf/decode"
 	"github.com/ktrace/ktrace/btf/ktypes"
+	"github.com/ktrace/ktrace/btf/wire"
 	"github.com/ktrace/ktrace/runtime/event"
+	"github.com/ktrace/ktrace/runtime/internal/capture"
 	"github.com/ktrace/ktrace/runtime/internal/kernel/host"
 )
 
@@ -101,7 +103,7 @@ func (r *rig) kernelArgs(name string) *probe.Signature {
 
 // capture returns the record of out(args). Its schema has been through a recording's form.
 func (r *rig) capture(signature *probe.Signature, depth int, address, fd uint64) *event.Record {
-	site := decode.Site{Name: "test", Signature: func() (*probe.Signature, error) { return signature, nil }}
+	site := capture.Site{Name: "test", Signature: func() (*probe.Signature, error) { return signature, nil }}
 	schema, err := event.NewBinder(r.object, r.kernel, object.Config{MaxStrlen: 16}, depth).Record(0, site)
 	must(r.T, err)
 	decode.SetCaptures(r.object.Spec, []*decode.Plan{schema.Plan})
@@ -241,7 +243,7 @@ func (r *rig) namesFiles() {
 
 		blob, end := r.variable("path"), want[max(len(want)-31, 0):]
 		got, mark := string(blob[8:8+binary.LittleEndian.Uint32(blob)]), binary.LittleEndian.Uint32(blob[4:])
-		if got != end || (mark >= object.BlobCut) != (end != want) {
+		if got != end || (mark >= wire.BlobCut) != (end != want) {
 			r.Errorf("kt_read_path gives %q with mark %d for %q", got, mark, want)
 		}
 		if want == "/dev/null" {

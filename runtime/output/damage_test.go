@@ -10,7 +10,9 @@ import (
 
 	"github.com/ktrace/ktrace/bpf/object"
 	"github.com/ktrace/ktrace/btf/decode"
+	"github.com/ktrace/ktrace/btf/wire"
 	"github.com/ktrace/ktrace/runtime/event"
+	"github.com/ktrace/ktrace/runtime/internal/linux"
 )
 
 // anyType draws bound BTF as a damaged recording could hold it: any note on any type.
@@ -76,7 +78,7 @@ func TestAnyTypesAndBytesPrintSafely(t *testing.T) {
 		must(t, err)
 		types, err := builder.Marshal(nil, nil)
 		must(t, err)
-		plan, err := decode.Unmarshal(types)
+		plan, err := decode.Unmarshal(types, linux.Catalog{})
 		if err != nil {
 			return
 		}
@@ -112,7 +114,7 @@ func FuzzSchema(f *testing.F) {
 	f.Add(schema, record.Data)
 	f.Fuzz(func(t *testing.T, schema, data []byte) {
 		record := &event.Record{Schema: new(event.Schema), Data: data}
-		if record.Schema.UnmarshalBinary(schema) == nil && len(data) >= object.HeaderSize {
+		if record.Schema.UnmarshalBinary(schema) == nil && len(data) >= wire.HeaderSize {
 			printed(t, "text", Options{Width: 40}, record)
 			printed(t, "json", Options{}, record)
 		}

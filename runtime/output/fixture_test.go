@@ -11,7 +11,10 @@ import (
 
 	"github.com/ktrace/ktrace/bpf/object"
 	"github.com/ktrace/ktrace/btf/decode"
+	"github.com/ktrace/ktrace/btf/typetag"
+	"github.com/ktrace/ktrace/btf/wire"
 	"github.com/ktrace/ktrace/runtime/event"
+	"github.com/ktrace/ktrace/runtime/internal/capture"
 )
 
 func must(t testing.TB, err error) {
@@ -46,7 +49,7 @@ func printed(t testing.TB, format string, options Options, events ...event.Event
 // pagedNames has a function in each page, and the same functions every 4 GiB.
 type pagedNames struct{}
 
-func (n pagedNames) Stack(_ object.Mark, blob []byte) *event.Stack {
+func (n pagedNames) Stack(_ typetag.Kind, blob []byte) *event.Stack {
 	stack := &event.Stack{Source: event.SourceFP}
 	for i := 8; i+8 <= len(blob); i += 8 {
 		stack.Frames = append(stack.Frames, n.Symbol(1, binary.LittleEndian.Uint64(blob[i:]), 0))
@@ -60,8 +63,8 @@ func (pagedNames) Symbol(_ uint32, address, _ uint64) event.Frame {
 
 func (pagedNames) Branches([]byte) []event.Branch { return nil }
 func (pagedNames) UserSymbol([]byte) event.Frame  { return event.Frame{} }
-func (pagedNames) Name(mark object.Mark, _ uint64, _ string) string {
-	return map[object.Mark]string{object.MarkUsername: "root", object.MarkCgroup: "unified:/"}[mark]
+func (pagedNames) Name(mark typetag.Kind, _ uint64, _ string) string {
+	return map[typetag.Kind]string{typetag.Username: "root", typetag.Cgroup: "unified:/"}[mark]
 }
 
 // datum is a value as a probe would send it. Its size is a multiple of 8.
@@ -82,26 +85,26 @@ func signed(n int64) datum {
 
 func unsigned(n uint64) datum { return datum{t: &btf.Int{Name: "u64", Size: 8}, data: words(n)} }
 
-func marked(marker object.Marker, data []byte) datum {
+func marked(marker typetag.Tag, data []byte) datum {
 	u8 := &btf.Int{Name: "u8", Size: 1}
 	return datum{t: &btf.Typedef{Name: marker.String(), Type: &btf.Array{Index: u8, Type: u8, Nelems: uint32(len(data))}}, data: data}
 }
 
-func blobOf(marker object.Marker, mark uint32, content []byte) datum {
-	data := make([]byte, object.BlobHeader+64)
+func blobOf(marker typetag.Tag, mark uint32, content []byte) datum {
+	data := make([]byte, wire.BlobHeader+64)
 	copy(data, words(uint64(len(content))|uint64(mark)<<32))
-	copy(data[object.BlobHeader:], content)
+	copy(data[wire.BlobHeader:], content)
 	return marked(marker, data)
 }
 
-func str(text string) datum { return cutString(text, object.BlobWhole) }
+func str(text string) datum { return cutString(text, wire.BlobWhole) }
 
 func cutString(text string, digest uint32) datum {
-	return blobOf(object.Marker{Mark: object.MarkString}, digest, []byte(text))
+	return blobOf(typetag.Tag{Kind: typetag.String}, digest, []byte(text))
 }
 
 func stackOf(mode string, frames ...uint64) datum {
-	return blobOf(object.Marker{Mark: object.MarkUstack, Mode: mode}, object.BlobWhole, words(append([]uint64{1}, frames...)...))
+	return blobOf(typetag.Tag{Kind: typetag.Ustack, Mode: mode}, wire.BlobWhole, words(append([]uint64{1}, frames...)...))
 }
 
 func structOf(skip int, parts ...datum) datum {
@@ -119,7 +122,7 @@ func structOf(skip int, parts ...datum) datum {
 
 func tuple(parts ...datum) datum {
 	d := structOf(0, parts...)
-	d.t = &btf.Typedef{Name: object.Marker{Mark: object.MarkTuple}.String(), Type: d.t}
+	d.t = &btf.Typedef{Name: typetag.Tag{Kind: typetag.Tuple}.String(), Type: d.t}
 	return d
 }
 
@@ -128,7 +131,7 @@ func planFor(t testing.TB, d datum) *decode.Plan {
 	if d.t == nil {
 		d.t = &btf.Void{}
 	}
-	plan, err := decode.PlanOf(d.t)
+	plan, err := capture.PlanOf(d.t)
 	must(t, err)
 	return plan
 }
@@ -136,7 +139,7 @@ func planFor(t testing.TB, d datum) *decode.Plan {
 // recordOf returns a record from cat/4121, an hour and a half second after boot.
 func recordOf(t testing.TB, action object.Action, format string, fields ...datum) *event.Record {
 	t.Helper()
-	all := structOf(object.HeaderSize, fields...)
+	all := structOf(wire.HeaderSize, fields...)
 	copy(all.data, append(words(uint64(time.Hour+time.Second/2), 0, 4121|4122<<32), "cat"...))
 	return &event.Record{CPU: 1, Data: all.data, Schema: &event.Schema{
 		Action: action, Probe: "kprobe:f", Format: event.Text(format), Plan: planFor(t, all),

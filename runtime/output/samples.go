@@ -12,6 +12,7 @@ import (
 
 	"github.com/ktrace/ktrace/bpf/object"
 	"github.com/ktrace/ktrace/btf/decode"
+	"github.com/ktrace/ktrace/btf/typetag"
 	"github.com/ktrace/ktrace/runtime/event"
 	"github.com/ktrace/ktrace/runtime/internal/format/profile"
 	"github.com/ktrace/ktrace/runtime/internal/format/render"
@@ -218,7 +219,7 @@ func (s *samples) addKey(scope event.Scope, key decode.Value) {
 
 func (s *samples) addFrames(scope event.Scope, stack decode.Value) {
 	frames, origin := &s.user, profile.User
-	if stack.Type.Mark == object.MarkKstack {
+	if stack.Type.Tag == typetag.Kstack {
 		frames, origin = &s.kernel, profile.Kernel
 	}
 	for _, f := range slices.Backward(withoutTracer(scope.Stack(stack).Frames)) {

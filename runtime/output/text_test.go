@@ -11,6 +11,8 @@ import (
 	"github.com/google/go-cmp/cmp"
 
 	"github.com/ktrace/ktrace/bpf/object"
+	"github.com/ktrace/ktrace/btf/typetag"
+	"github.com/ktrace/ktrace/btf/wire"
 	"github.com/ktrace/ktrace/runtime/event"
 )
 
@@ -22,8 +24,8 @@ func same(t *testing.T, got, want string) {
 }
 
 func TestPrintf(t *testing.T) {
-	buffer := blobOf(object.Marker{Mark: object.MarkBuffer}, object.BlobWhole, []byte("a\n\xfe"))
-	fault := blobOf(object.Marker{Mark: object.MarkString}, object.BlobFault, nil)
+	buffer := blobOf(typetag.Tag{Kind: typetag.Buffer}, wire.BlobWhole, []byte("a\n\xfe"))
+	fault := blobOf(typetag.Tag{Kind: typetag.String}, wire.BlobFault, nil)
 	copy(fault.data[16:], words(0xdead))
 	for _, test := range []struct {
 		format string
@@ -61,8 +63,8 @@ func TestPrintf(t *testing.T) {
 		{"%rh", buffer, "61 0a fe"},
 		{"%s", tuple(signed(1), str("b")), "(1, b)"},
 		{"%s", structOf(0, signed(1).as("f_a"), str("b").as("f_b")), "{ .a = 1, .b = b }"},
-		{"%s", marked(object.Marker{Mark: object.MarkInet}, words(2, 0x0100007f, 0)), "127.0.0.1"},
-		{"%s", marked(object.Marker{Mark: object.MarkMAC}, words(0xab0504030201)), "01:02:03:04:05:AB"},
+		{"%s", marked(typetag.Tag{Kind: typetag.Inet}, words(2, 0x0100007f, 0)), "127.0.0.1"},
+		{"%s", marked(typetag.Tag{Kind: typetag.MAC}, words(0xab0504030201)), "01:02:03:04:05:AB"},
 		{"%s", stackOf("", 0x1004, 0x2000), "\n        f1+4\n        f2+0\n"},
 		{"%s", stackOf("perf", 0x1004), "\n\t1004 f1+4 (/bin/app)\n"},
 		{"%s", stackOf("raw", 0x1004), "\n1004\n"},
@@ -82,8 +84,8 @@ func TestOwnLiteralsKeepTheirEscapes(t *testing.T) {
 
 func TestOutIsOneLineWithListingsBelow(t *testing.T) {
 	record := recordOf(t, object.Out, "", signed(-1).as("n"), str("a\"\n").as("s"), stackOf("", 0x1004).as("ustack"),
-		marked(object.Marker{Mark: object.MarkMap}, words(0)).as("@m"))
-	copy(record.Data[object.HeaderComm:], "x=1 \n")
+		marked(typetag.Tag{Kind: typetag.Map}, words(0)).as("@m"))
+	copy(record.Data[wire.HeaderComm:], "x=1 \n")
 	record.Maps = []*event.Map{mapOf(t, object.Aggregation{}, str("k"), signed(5))}
 	same(t, printed(t, "text", Options{}, record), `01:00:00.500000 x=1\x20\n/4121 kprobe:f n=-1 s="a\"\n" ustack=<fp, 1 frame> @m=<1 entry>
     ustack:

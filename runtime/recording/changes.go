@@ -6,7 +6,7 @@ import (
 	"math/bits"
 	"slices"
 
-	"github.com/ktrace/ktrace/bpf/object"
+	"github.com/ktrace/ktrace/btf/wire"
 )
 
 // A record is much like the last one of its statement, so only the words that
@@ -28,7 +28,7 @@ type history struct {
 	last [lastRecords][]byte
 }
 
-const timeSize = object.HeaderTime + 8
+const timeSize = wire.HeaderTime + 8
 
 // of returns room for a record of a schema, with the last record's bytes in it.
 func (h *history) of(schema uint64, size int) []byte {
@@ -68,7 +68,7 @@ func (h *history) appendChanges(dst []byte, schema uint64, record []byte) []byte
 // applyChanges is the inverse of appendChanges. The record is valid until the next call.
 func (h *history) applyChanges(f *fields, schema uint64) ([]byte, error) {
 	size, step := f.number(), f.number()
-	if size < object.HeaderSize || size > 1<<16 {
+	if size < wire.HeaderSize || size > 1<<16 {
 		return nil, fmt.Errorf("a record has %d bytes", size)
 	}
 	record, rest := h.of(schema, int(size)), f.rest

@@ -3,7 +3,7 @@ package recording
 import (
 	"encoding/binary"
 
-	"github.com/ktrace/ktrace/bpf/object"
+	"github.com/ktrace/ktrace/btf/typetag"
 	"github.com/ktrace/ktrace/runtime/event"
 )
 
@@ -44,8 +44,8 @@ const maxFrames = 1 << 16
 // asker makes questions, each valid until the next.
 type asker struct{ subject []byte }
 
-func (a *asker) stack(mark object.Mark, blob []byte) question {
-	if mark == object.MarkKstack {
+func (a *asker) stack(mark typetag.Kind, blob []byte) question {
+	if mark == typetag.Kstack {
 		return a.blob(aboutKernelStack, blob)
 	}
 	return a.blob(aboutUserStack, blob)
@@ -63,11 +63,11 @@ func (a *asker) symbol(pid uint32, address, time uint64) question {
 	return question{a.subject, time}
 }
 
-func (a *asker) name(mark object.Mark, number uint64, text string) question {
+func (a *asker) name(mark typetag.Kind, number uint64, text string) question {
 	switch mark {
-	case object.MarkUsername:
+	case typetag.Username:
 		a.subject = append(a.subject[:0], aboutUser)
-	case object.MarkCgroup:
+	case typetag.Cgroup:
 		a.subject = append(a.subject[:0], aboutCgroup)
 	default:
 		a.subject = appendText(append(a.subject[:0], aboutNumber), string(mark))

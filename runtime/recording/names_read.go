@@ -4,7 +4,7 @@ import (
 	"bytes"
 	"errors"
 
-	"github.com/ktrace/ktrace/bpf/object"
+	"github.com/ktrace/ktrace/btf/typetag"
 	"github.com/ktrace/ktrace/runtime/event"
 )
 
@@ -94,7 +94,7 @@ func (t *nameTable) find(q question) answer {
 	return a
 }
 
-func (t *nameTable) Stack(mark object.Mark, blob []byte) *event.Stack {
+func (t *nameTable) Stack(mark typetag.Kind, blob []byte) *event.Stack {
 	q := t.stack(mark, blob)
 	if stack := t.stacks[string(q.subject)]; stack != nil && t.timed == nil {
 		return stack
@@ -133,6 +133,6 @@ func (t *nameTable) Symbol(pid uint32, address, time uint64) event.Frame {
 	return event.Frame{Address: address}
 }
 
-func (t *nameTable) Name(mark object.Mark, number uint64, text string) string {
+func (t *nameTable) Name(mark typetag.Kind, number uint64, text string) string {
 	return t.find(t.name(mark, number, text)).text
 }

@@ -3,7 +3,7 @@ package recording
 import (
 	"hash/maphash"
 
-	"github.com/ktrace/ktrace/bpf/object"
+	"github.com/ktrace/ktrace/btf/typetag"
 	"github.com/ktrace/ktrace/runtime/event"
 )
 
@@ -99,7 +99,7 @@ func (k *nameKeeper) frameNumber(frame *event.Frame) uint64 {
 	return k.count - 1
 }
 
-func (k *nameKeeper) Stack(mark object.Mark, blob []byte) *event.Stack {
+func (k *nameKeeper) Stack(mark typetag.Kind, blob []byte) *event.Stack {
 	stack := k.live.Stack(mark, blob)
 	k.keep(k.stack(mark, blob), answer{string(stack.Source), stack.Truncated, stack.Frames})
 	return stack
@@ -127,7 +127,7 @@ func (k *nameKeeper) Symbol(pid uint32, address, time uint64) event.Frame {
 	return frame
 }
 
-func (k *nameKeeper) Name(mark object.Mark, number uint64, text string) string {
+func (k *nameKeeper) Name(mark typetag.Kind, number uint64, text string) string {
 	name := k.live.Name(mark, number, text)
 	k.keep(k.name(mark, number, text), answer{text: name})
 	return name

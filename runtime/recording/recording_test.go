@@ -17,7 +17,7 @@ import (
 	"github.com/google/go-cmp/cmp"
 	"pgregory.net/rapid"
 
-	"github.com/ktrace/ktrace/bpf/object"
+	"github.com/ktrace/ktrace/btf/wire"
 	"github.com/ktrace/ktrace/runtime/event"
 	"github.com/ktrace/ktrace/runtime/output"
 )
@@ -40,7 +40,7 @@ func TestRecordsKeepEveryByte(t *testing.T) {
 		var writer, reader history
 		for range rapid.IntRange(1, 10).Draw(t, "records") {
 			schema := rapid.SampledFrom([]uint64{0, 1, lastRecords}).Draw(t, "schema")
-			record := rapid.SliceOfN(rapid.SampledFrom([]byte{0, 0, 0, 0, 0, 0, 255}), object.HeaderSize, 200).Draw(t, "record")
+			record := rapid.SliceOfN(rapid.SampledFrom([]byte{0, 0, 0, 0, 0, 0, 255}), wire.HeaderSize, 200).Draw(t, "record")
 			got, err := reader.applyChanges(&fields{rest: writer.appendChanges(nil, schema, record)}, schema)
 			if err != nil || !bytes.Equal(got, record) {
 				t.Fatalf("%x reads back as %x (%v)", record, got, err)

@@ -12,7 +12,10 @@ import (
 
 	"github.com/ktrace/ktrace/bpf/object"
 	"github.com/ktrace/ktrace/btf/decode"
+	"github.com/ktrace/ktrace/btf/typetag"
+	"github.com/ktrace/ktrace/btf/wire"
 	"github.com/ktrace/ktrace/runtime/event"
+	"github.com/ktrace/ktrace/runtime/internal/capture"
 	"github.com/ktrace/ktrace/runtime/output"
 )
 
@@ -28,9 +31,9 @@ func (system) Symbol(pid uint32, address, time uint64) event.Frame {
 	}
 }
 
-func (s system) Stack(mark object.Mark, blob []byte) *event.Stack {
+func (s system) Stack(mark typetag.Kind, blob []byte) *event.Stack {
 	stack, pid := &event.Stack{Source: event.SourceKernel, Truncated: len(blob) == 8*(1+maxTestFrames)}, uint32(0)
-	if mark == object.MarkUstack {
+	if mark == typetag.Ustack {
 		stack.Source, pid = event.SourceFP, 1
 	}
 	for at := 8; at < len(blob); at += 8 {
@@ -40,22 +43,22 @@ func (s system) Stack(mark object.Mark, blob []byte) *event.Stack {
 }
 
 func (s system) Branches(blob []byte) (branches []event.Branch) {
-	for _, frame := range s.Stack(object.MarkKstack, blob).Frames {
+	for _, frame := range s.Stack(typetag.Kstack, blob).Frames {
 		branches = append(branches, event.Branch{From: frame, To: event.Frame{Marker: "[gone]"}})
 	}
 	return branches
 }
 
 func (s system) UserSymbol(blob []byte) event.Frame {
-	return s.Stack(object.MarkUstack, blob).Frames[0]
+	return s.Stack(typetag.Ustack, blob).Frames[0]
 }
-func (system) Name(mark object.Mark, number uint64, text string) string {
-	return map[object.Mark]string{object.MarkUsername: fmt.Sprint("user", number), object.MarkCgroup: fmt.Sprintf("unified:/%d%s", number, text)}[mark]
+func (system) Name(mark typetag.Kind, number uint64, text string) string {
+	return map[typetag.Kind]string{typetag.Username: fmt.Sprint("user", number), typetag.Cgroup: fmt.Sprintf("unified:/%d%s", number, text)}[mark]
 }
 
 const (
 	maxTestFrames = 4
-	blobSize      = object.BlobHeader + 8*(1+maxTestFrames)
+	blobSize      = wire.BlobHeader + 8*(1+maxTestFrames)
 )
 
 var (
@@ -63,8 +66,8 @@ var (
 	blobType = &btf.Array{Type: u64, Index: u64, Nelems: blobSize / 8}
 )
 
-func marked(mark object.Mark, t btf.Type) btf.Type {
-	return &btf.Typedef{Name: object.Marker{Mark: mark}.String(), Type: t}
+func marked(mark typetag.Kind, t btf.Type) btf.Type {
+	return &btf.Typedef{Name: typetag.Tag{Kind: mark}.String(), Type: t}
 }
 
 func structOf(start uint32, members ...btf.Member) *btf.Struct {
@@ -77,7 +80,7 @@ func structOf(start uint32, members ...btf.Member) *btf.Struct {
 }
 
 func mustPlan(t btf.Type) *decode.Plan {
-	plan, err := decode.PlanOf(t)
+	plan, err := capture.PlanOf(t)
 	if err != nil {
 		panic(err)
 	}
@@ -85,13 +88,13 @@ func mustPlan(t btf.Type) *decode.Plan {
 }
 
 func recordSchema(probe string) *event.Schema {
-	return &event.Schema{Action: object.Out, Probe: probe, Plan: mustPlan(structOf(object.HeaderSize,
-		btf.Member{Name: "kstack", Type: marked(object.MarkKstack, blobType)},
-		btf.Member{Name: "ustack", Type: marked(object.MarkUstack, blobType)},
-		btf.Member{Name: "branches", Type: marked(object.MarkBranches, blobType)},
-		btf.Member{Name: "usym", Type: marked(object.MarkUsym, blobType)},
-		btf.Member{Name: "ksym", Type: marked(object.MarkKsym, u64)},
-		btf.Member{Name: "user", Type: marked(object.MarkUsername, u64)},
+	return &event.Schema{Action: object.Out, Probe: probe, Plan: mustPlan(structOf(wire.HeaderSize,
+		btf.Member{Name: "kstack", Type: marked(typetag.Kstack, blobType)},
+		btf.Member{Name: "ustack", Type: marked(typetag.Ustack, blobType)},
+		btf.Member{Name: "branches", Type: marked(typetag.Branches, blobType)},
+		btf.Member{Name: "usym", Type: marked(typetag.Usym, blobType)},
+		btf.Member{Name: "ksym", Type: marked(typetag.Ksym, u64)},
+		btf.Member{Name: "user", Type: marked(typetag.Username, u64)},
 		btf.Member{Name: "n", Type: u64},
 	))}
 }
@@ -99,7 +102,7 @@ func recordSchema(probe string) *event.Schema {
 func stackMapSchema() *event.MapSchema {
 	return &event.MapSchema{
 		Map: object.Map{Name: "@calls", Keyed: true, Aggregation: object.Aggregation{Aggregate: object.Count}},
-		Key: mustPlan(marked(object.MarkKstack, blobType)), Value: mustPlan(&btf.Void{}),
+		Key: mustPlan(marked(typetag.Kstack, blobType)), Value: mustPlan(&btf.Void{}),
 	}
 }
 
@@ -116,14 +119,14 @@ func stackBlob(time uint64, frames ...uint64) []byte {
 }
 
 func makeRecord(schema *event.Schema, time uint64, pid uint32, comm string, frames ...uint64) *event.Record {
-	data := make([]byte, object.HeaderSize)
-	le.PutUint64(data[object.HeaderTime:], time)
-	le.PutUint32(data[object.HeaderPID:], pid)
-	le.PutUint32(data[object.HeaderTID:], pid)
-	copy(data[object.HeaderComm:], comm)
+	data := make([]byte, wire.HeaderSize)
+	le.PutUint64(data[wire.HeaderTime:], time)
+	le.PutUint32(data[wire.HeaderPID:], pid)
+	le.PutUint32(data[wire.HeaderTID:], pid)
+	copy(data[wire.HeaderComm:], comm)
 	data = append(data, bytes.Repeat(stackBlob(time, frames...), 4)...)
 	data = words(data, frames[0], frames[0], time)
-	le.PutUint16(data[object.HeaderLength:], uint16(len(data)))
+	le.PutUint16(data[wire.HeaderLength:], uint16(len(data)))
 	return &event.Record{Schema: schema, CPU: int(pid), Data: data}
 }
 

@@ -9,7 +9,7 @@ import (
 	"sync"
 	"time"
 
-	"github.com/ktrace/ktrace/bpf/object"
+	"github.com/ktrace/ktrace/btf/wire"
 	"github.com/ktrace/ktrace/runtime/event"
 	"github.com/ktrace/ktrace/runtime/recording/internal/chunk"
 )
@@ -79,7 +79,7 @@ func (w *Writer) Write(e event.Event) error {
 	defer w.mutex.Unlock()
 	switch e := e.(type) {
 	case *event.Record:
-		if len(e.Data) < object.HeaderSize {
+		if len(e.Data) < wire.HeaderSize {
 			return errors.New("a record is shorter than its header")
 		}
 		w.putRecord(e)

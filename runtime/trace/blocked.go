@@ -6,8 +6,8 @@ import (
 	"strconv"
 	"strings"
 
+	"github.com/ktrace/ktrace/bpf/find/tracefs"
 	"github.com/ktrace/ktrace/bpf/probe"
-	"github.com/ktrace/ktrace/btf/ktypes"
 	"github.com/ktrace/ktrace/internal/binary/elffile"
 	"github.com/ktrace/ktrace/internal/system/proc"
 	"github.com/ktrace/ktrace/runtime/event"
@@ -66,7 +66,7 @@ func (d *delivery) describeCall(digits string, values []string) string {
 		return "system call " + digits
 	}
 	_, own, _ := strings.Cut(probe.SyscallHandler(names[number]), "sys_")
-	if signature, err := d.Finder.Kernel().EventSignature(ktypes.Event{Category: probe.SyscallCategory, Name: "sys_enter_" + own}); err == nil {
+	if signature, err := d.Finder.Tracefs().EventSignature(tracefs.Event{Category: probe.SyscallCategory, Name: "sys_enter_" + own}); err == nil {
 		arguments := signature.Args.Members[1:]
 		values = values[:min(len(values), len(arguments))]
 		for i, value := range values {

@@ -46,7 +46,7 @@ func (s *settings) findCallees() error {
 	} else if levels == 0 {
 		levels = deepSearch
 	}
-	found, err := s.Finder.Callees(append(roots, further...), levels)
+	found, err := find.CalleesOf(s.Finder, append(roots, further...), levels)
 	if err != nil {
 		return err
 	}

@@ -17,6 +17,7 @@ import (
 	"github.com/ktrace/ktrace/bpf/diag"
 	"github.com/ktrace/ktrace/bpf/object"
 	"github.com/ktrace/ktrace/bpf/probe"
+	"github.com/ktrace/ktrace/btf/wire"
 	"github.com/ktrace/ktrace/internal/system/machine"
 	"github.com/ktrace/ktrace/internal/system/proc"
 	"github.com/ktrace/ktrace/runtime/internal/kernel/host"
@@ -114,8 +115,8 @@ func (s *settings) bind(binding object.Binding, variable *ebpf.VariableSpec) err
 	var err error
 	switch binding.Kind {
 	case object.BindOption:
-		if binding.Type == object.String && s.namesProbes(binding.Name) && len(variable.Value) >= object.BlobHeader+2 {
-			object.PutString(variable.Value, s.Named[binding.Name]) // a long list is cut and marked, and its probes are all there
+		if binding.Type == object.String && s.namesProbes(binding.Name) && len(variable.Value) >= wire.BlobHeader+2 {
+			wire.PutString(variable.Value, s.Named[binding.Name]) // a long list is cut and marked, and its probes are all there
 			return nil
 		}
 		return putText(variable, binding.Type, s.Named[binding.Name], "option --"+binding.Name)
@@ -138,7 +139,7 @@ func (s *settings) bind(binding object.Binding, variable *ebpf.VariableSpec) err
 			err = fmt.Errorf("this kernel has no %s", binding.Name)
 		}
 	case object.BindKernelSymbol:
-		number, err = s.Finder.KernelSymbol(binding.Name)
+		number, err = s.Finder.Functions().KernelSymbol(binding.Name)
 	case object.BindCgroup:
 		number, err = proc.CgroupID(binding.Name)
 	case object.BindAddressStart, object.BindAddressEnd:
@@ -171,7 +172,7 @@ func (s *settings) namesProbes(option string) bool {
 }
 
 func (s *settings) putSyscallEvents(variable *ebpf.VariableSpec) error {
-	events, err := s.Finder.Kernel().Events()
+	events, err := s.Finder.Tracefs().Events()
 	has := bytes.Repeat([]byte("0"), object.SyscallNumbers)
 	for _, e := range events {
 		call, isEntry := strings.CutPrefix(e.Name, "sys_enter_")
@@ -185,8 +186,8 @@ func (s *settings) putSyscallEvents(variable *ebpf.VariableSpec) error {
 // putText sets a constant from the text that the user gave for it.
 func putText(variable *ebpf.VariableSpec, t object.ValueType, text, what string) error {
 	if t == object.String {
-		if len(variable.Value) < object.BlobHeader+2 || !object.PutString(variable.Value, text) {
-			return fmt.Errorf("%s is %d bytes long, and the script has room for %d", what, len(text), len(variable.Value)-object.BlobHeader-2)
+		if len(variable.Value) < wire.BlobHeader+2 || !wire.PutString(variable.Value, text) {
+			return fmt.Errorf("%s is %d bytes long, and the script has room for %d", what, len(text), len(variable.Value)-wire.BlobHeader-2)
 		}
 		return nil
 	}
@@ -211,7 +212,7 @@ func putSyscallNames(variable *ebpf.VariableSpec) error {
 	copy(names, probe.SyscallNames())
 	copy(names[object.SyscallNumbers:], probe.SyscallNames32())
 	for number, name := range names[:min(len(names), int(table.Nelems))] {
-		object.PutString(variable.Value[number*size:][:size], name)
+		wire.PutString(variable.Value[number*size:][:size], name)
 	}
 	return nil
 }

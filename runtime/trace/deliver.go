@@ -7,6 +7,7 @@ import (
 
 	"github.com/ktrace/ktrace/bpf/object"
 	"github.com/ktrace/ktrace/btf/decode"
+	"github.com/ktrace/ktrace/btf/wire"
 	"github.com/ktrace/ktrace/runtime/event"
 	"github.com/ktrace/ktrace/runtime/internal/analysis/calls"
 	"github.com/ktrace/ktrace/runtime/internal/format/metrics"
@@ -86,15 +87,15 @@ func (d *delivery) sayPending() error {
 var errShortRecord = errors.New("the object is damaged: it sent a record that is shorter than its header says")
 
 func (d *delivery) take(cpu int, data []byte) error {
-	if len(data) < object.HeaderSize {
+	if len(data) < wire.HeaderSize {
 		return errShortRecord
 	}
-	length := int(binary.LittleEndian.Uint16(data[object.HeaderLength:]))
-	if length < object.HeaderSize || length > len(data) {
+	length := int(binary.LittleEndian.Uint16(data[wire.HeaderLength:]))
+	if length < wire.HeaderSize || length > len(data) {
 		return errShortRecord
 	}
-	site, index := binary.LittleEndian.Uint32(data[object.HeaderSite:]), binary.LittleEndian.Uint16(data[object.HeaderRecord:])
-	bound, err := d.schemas.record(int(site%(1<<object.ContextShift)), int(index))
+	site, index := binary.LittleEndian.Uint32(data[wire.HeaderSite:]), binary.LittleEndian.Uint16(data[wire.HeaderRecord:])
+	bound, err := d.schemas.record(int(site%(1<<wire.ContextShift)), int(index))
 	if err != nil {
 		return err
 	}

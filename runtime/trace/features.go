@@ -35,7 +35,7 @@ func Features(finder *find.Finder) []Feature {
 		tried("BPF helpers", "", unprivileged)
 	}
 	tried("kernel memory", "", cmp.Or(unprivileged, host.CheckLockdown()))
-	tracefs, err := kernel.Tracefs()
+	tracefs, err := finder.Tracefs().Dir()
 	tried("tracepoints", tracefs, err)
 	for _, mechanism := range attach.Features(kernel) {
 		tried(mechanism.Name, "", mechanism.Missing)

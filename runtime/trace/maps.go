@@ -16,6 +16,7 @@ import (
 
 	"github.com/ktrace/ktrace/bpf/object"
 	"github.com/ktrace/ktrace/btf/decode"
+	"github.com/ktrace/ktrace/btf/typetag"
 	"github.com/ktrace/ktrace/internal/system/proc"
 	"github.com/ktrace/ktrace/runtime/event"
 	"github.com/ktrace/ktrace/runtime/internal/kernel/maps"
@@ -129,7 +130,7 @@ func (m *scriptMaps) current(index int) (*event.Map, error) {
 // visitUserAddresses visits the user stacks and symbols that the maps hold.
 func (m *scriptMaps) visitUserAddresses(visit func(blob []byte)) error {
 	held := func(v decode.Value) {
-		if v.Type.Kind == decode.Usym || v.Type.Mark == object.MarkUstack {
+		if v.Type.Kind == decode.Usym || v.Type.Tag == typetag.Ustack {
 			visit(v.Bytes().Data)
 		}
 	}

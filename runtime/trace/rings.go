@@ -12,6 +12,7 @@ import (
 
 	"github.com/ktrace/ktrace/bpf/object"
 	"github.com/ktrace/ktrace/bpf/probe"
+	"github.com/ktrace/ktrace/btf/wire"
 	"github.com/ktrace/ktrace/runtime/internal/kernel/ring"
 )
 
@@ -77,7 +78,7 @@ func (r *rings) source(manifest *object.Manifest, sites []*runSite, array *ebpf.
 		if records > 0 && (!s.own() || s.Kind == probe.Iter || s.Kind == probe.Interval && s.Period < time.Millisecond) {
 			size = max(size, usual)
 		} else if !control {
-			size = max(size, min(usual, records*object.MaxRecord))
+			size = max(size, min(usual, records*wire.MaxRecord))
 		}
 	}
 	return ring.Source{Array: array, Pages: pages(size), BurstCPU: r.burstCPU, BurstPages: pages(burstSize)}

@@ -10,6 +10,7 @@ import (
 	"github.com/ktrace/ktrace/btf/decode"
 	"github.com/ktrace/ktrace/runtime/event"
 	"github.com/ktrace/ktrace/runtime/internal/analysis/calls"
+	"github.com/ktrace/ktrace/runtime/internal/capture"
 )
 
 // schemas holds what decodes the records and the maps.
@@ -112,7 +113,7 @@ func (s *schemas) bind(number, index int) (*boundRecord, error) {
 		return nil, fmt.Errorf("the object is damaged: it sent record %d from site %d", index, number)
 	}
 	site := s.sites[number]
-	schema, err := s.binder.Record(index, decode.Site{Name: site.Name, Kind: site.Kind, Func: site.Func, Signature: site.Layout})
+	schema, err := s.binder.Record(index, capture.Site{Name: site.Name, Kind: site.Kind, Func: site.Func, Signature: site.Layout})
 	if err != nil {
 		return nil, err
 	}

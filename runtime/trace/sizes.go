@@ -4,6 +4,7 @@ import (
 	"github.com/cilium/ebpf"
 
 	"github.com/ktrace/ktrace/bpf/object"
+	"github.com/ktrace/ktrace/btf/wire"
 )
 
 // Memory, in bytes. docs/reference/guarantees.md states these figures.
@@ -53,7 +54,7 @@ func fillNames(sites []*runSite, table *ebpf.MapSpec, nameOf func(*runSite) stri
 	table.MaxEntries = uint32(max(len(sites), 1))
 	for i, s := range sites {
 		name := make([]byte, table.ValueSize)
-		object.PutString(name, nameOf(s))
+		wire.PutString(name, nameOf(s))
 		table.Contents = append(table.Contents, ebpf.MapKV{Key: uint32(i), Value: name})
 	}
 }

@@ -9,6 +9,7 @@ import (
 	"unsafe"
 
 	"github.com/ktrace/ktrace/bpf/object"
+	"github.com/ktrace/ktrace/btf/wire"
 	"github.com/ktrace/ktrace/internal/system/proc"
 	"github.com/ktrace/ktrace/runtime/event"
 )
@@ -87,10 +88,10 @@ func printOf(record *event.Record, field int) mapPrint {
 
 // preview sees each control record as it leaves its ring.
 func (s *snapshots) preview(data []byte) {
-	if len(data) < object.HeaderSize {
+	if len(data) < wire.HeaderSize {
 		return
 	}
-	if bound := s.prints[int(binary.LittleEndian.Uint16(data[object.HeaderRecord:]))]; bound != nil {
+	if bound := s.prints[int(binary.LittleEndian.Uint16(data[wire.HeaderRecord:]))]; bound != nil {
 		select {
 		case s.waiting <- printOf(&event.Record{Schema: bound.schema, Data: data}, bound.mapFields[0]):
 		default: // a later print's read serves it, or it is counted as stale

@@ -9,6 +9,7 @@ import (
 
 	"github.com/ktrace/ktrace/bpf/object"
 	"github.com/ktrace/ktrace/btf/decode"
+	"github.com/ktrace/ktrace/btf/typetag"
 	"github.com/ktrace/ktrace/runtime/event"
 	"github.com/ktrace/ktrace/runtime/internal/names"
 	"github.com/ktrace/ktrace/runtime/internal/stack"
@@ -110,7 +111,7 @@ func (d *delivery) writeMap(m *event.Map) error {
 	}
 	for _, entry := range m.Entries {
 		m.Schema.Key.Value(entry.Key).Walk(func(v decode.Value) {
-			if v.Type.Mark == object.MarkUstack {
+			if v.Type.Tag == typetag.Ustack {
 				d.names.Weigh(v.Bytes().Data, entry.Word(0))
 			}
 		})
@@ -143,5 +144,5 @@ func expectedCode(s *settings, sites []*runSite) (files []string, pids []int) {
 			programs = append(programs, site.Target)
 		}
 	}
-	return s.Finder.WithLibraries(programs), slices.Concat(s.UnwindPIDs, s.PIDs)
+	return s.Finder.Programs().WithLibraries(programs), slices.Concat(s.UnwindPIDs, s.PIDs)
 }

@@ -9,6 +9,7 @@ import (
 	"github.com/google/go-cmp/cmp"
 
 	"github.com/ktrace/ktrace/btf/decode"
+	"github.com/ktrace/ktrace/runtime/internal/capture"
 )
 
 // file is as if generated on a kernel with other members, in another order.
@@ -23,7 +24,7 @@ type file struct {
 func fileValue(t *testing.T, name string) decode.Value {
 	t.Helper()
 	half := &btf.Int{Name: "unsigned short", Size: 2}
-	plan, err := decode.PlanOf(&btf.Struct{Size: 12, Members: []btf.Member{
+	plan, err := capture.PlanOf(&btf.Struct{Size: 12, Members: []btf.Member{
 		{Name: "error", Type: &btf.Int{Name: "short", Size: 2, Encoding: btf.Signed}},
 		{Name: "wider", Type: half, Offset: 16},
 		{Name: "pair", Type: &btf.Array{Type: half, Index: half, Nelems: 2}, Offset: 32},

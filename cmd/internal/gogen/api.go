@@ -151,12 +151,12 @@ func (g *generator) sitesOf(block object.Block, record int) (senders []*probe.Si
 
 func (g *generator) addRecord(index int, block object.Block, sites []*probe.Site) error {
 	var roots []*decode.Type
-	places := []decode.Site{{}}
+	places := []event.Site{{}}
 	if len(sites) > 0 {
 		places = nil
 	}
 	for _, site := range sites {
-		places = append(places, decode.Site{Name: site.Name, Kind: site.Kind, Func: site.Func, Signature: site.Signature})
+		places = append(places, event.Site{Name: site.Name, Kind: site.Kind, Func: site.Func, Signature: site.Signature})
 	}
 	for _, place := range places {
 		schema, err := g.binder.Record(index, place)

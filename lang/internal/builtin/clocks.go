@@ -4,6 +4,7 @@ import (
 	"cmp"
 
 	"github.com/ktrace/ktrace/bpf/object"
+	"github.com/ktrace/ktrace/btf/typetag"
 	"github.com/ktrace/ktrace/lang/internal/ir"
 )
 
@@ -57,7 +58,7 @@ func strftime(c Call) ir.Expr {
 	if time.Type().Mode == "monotonic" {
 		c.Fail(1, "use nsecs or nsecs(tai)", "the monotonic clock stops in suspend, so it gives no wall time")
 	}
-	t := &ir.Type{Kind: ir.Marked, Mark: object.MarkTime, Mode: cmp.Or(time.Type().Mode, "boot"), Text: format}
+	t := &ir.Type{Kind: ir.Marked, Mark: typetag.Time, Mode: cmp.Or(time.Type().Mode, "boot"), Text: format}
 	return &ir.Convert{Typed: ir.Typed{T: t}, X: time}
 }
 

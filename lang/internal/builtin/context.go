@@ -5,6 +5,7 @@ import (
 
 	"github.com/ktrace/ktrace/bpf/object"
 	"github.com/ktrace/ktrace/bpf/probe"
+	"github.com/ktrace/ktrace/btf/typetag"
 	"github.com/ktrace/ktrace/internal/binary/location"
 	"github.com/ktrace/ktrace/lang/internal/ir"
 )
@@ -140,7 +141,7 @@ func useArguments(c Call) {
 }
 
 func wholeArguments(c Call) ir.Expr {
-	t := &ir.Type{Kind: ir.Marked, Mark: object.MarkArgs}
+	t := &ir.Type{Kind: ir.Marked, Mark: typetag.Args}
 	switch traits(c).Shape {
 	case probe.Record:
 		return ir.C(t, "args_record.h", "kt_whole_record(ctx, {0})", &ir.Work{C: "struct kt_syscall"})
@@ -177,7 +178,7 @@ func stackArgument(c Call) ir.Expr {
 func rawReturnValue() ir.Expr { return ir.Argument(object.Hole{Kind: object.HoleReturn}) }
 
 func wholeReturnValue(c Call) ir.Expr {
-	t := &ir.Type{Kind: ir.Marked, Mark: object.MarkRetval}
+	t := &ir.Type{Kind: ir.Marked, Mark: typetag.Retval}
 	if traits(c).User {
 		c.Program().Values = true
 		return ir.C(t, "locate.h", "kt_whole_result(ctx, {values})")

@@ -2,6 +2,7 @@ package builtin
 
 import (
 	"github.com/ktrace/ktrace/bpf/object"
+	"github.com/ktrace/ktrace/btf/typetag"
 	"github.com/ktrace/ktrace/lang/internal/ir"
 )
 
@@ -78,9 +79,9 @@ func length(c Call) ir.Expr {
 	}
 	stack := c.Arg(0)
 	switch stack.Type().Mark {
-	case object.MarkKstack:
+	case typetag.Kstack:
 		return ir.C(ir.Int64, "stack_kernel.h", "kt_kstack_depth({0})", stack)
-	case object.MarkUstack:
+	case typetag.Ustack:
 		return ir.C(ir.Int64, "stack_user.h", "kt_ustack_depth({0}, {1})", stack, &ir.Counter{Kind: object.DepthUnknown, Span: c.Span()})
 	}
 	c.Fail(0, "", "len takes a map with keys or a stack, not %s", stack.Type())

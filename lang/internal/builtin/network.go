@@ -10,6 +10,7 @@ import (
 
 	"github.com/ktrace/ktrace/bpf/object"
 	"github.com/ktrace/ktrace/bpf/probe"
+	"github.com/ktrace/ktrace/btf/typetag"
 	"github.com/ktrace/ktrace/lang/internal/ir"
 )
 
@@ -108,7 +109,7 @@ func macaddr(c Call) ir.Expr {
 	case t.Kind != ir.Pointer && t.Kind != ir.Int:
 		c.Fail(0, "", "expected a pointer or an array of 6 bytes, found %s", t)
 	}
-	return &ir.Load{Typed: ir.Typed{T: &ir.Type{Kind: ir.Marked, Mark: object.MarkMAC, Size: size}}, Address: source, Span: c.Span()}
+	return &ir.Load{Typed: ir.Typed{T: &ir.Type{Kind: ir.Marked, Mark: typetag.MAC, Size: size}}, Address: source, Span: c.Span()}
 }
 
 func bswap(c Call) ir.Expr {

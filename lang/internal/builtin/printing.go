@@ -4,6 +4,7 @@ import (
 	"math"
 
 	"github.com/ktrace/ktrace/bpf/object"
+	"github.com/ktrace/ktrace/btf/typetag"
 	"github.com/ktrace/ktrace/lang/internal/ir"
 )
 
@@ -75,7 +76,7 @@ func emit(c Call, action object.Action, format string, values ...ir.Expr) *ir.Em
 // byAddress leaves a value for the capture plan to read, by the running
 // kernel's layout, and with a marker in its place if the read fails.
 func byAddress(value ir.Expr) ir.Expr {
-	at := ir.As(&ir.Type{Kind: ir.Marked, Mark: object.MarkAt, Elem: value.Type()}, ir.Address(value))
+	at := ir.As(&ir.Type{Kind: ir.Marked, Mark: typetag.At, Elem: value.Type()}, ir.Address(value))
 	if from, ok := value.(*ir.From); ok {
 		return &ir.From{X: at, Owner: from.Owner, Member: from.Member}
 	}
@@ -86,7 +87,7 @@ func byAddress(value ir.Expr) ir.Expr {
 func printable(c Call, value ir.Expr, anyLoad bool) ir.Expr {
 	if args, isArgs := value.(*ir.Arguments); isArgs && args.Locals {
 		c.Program().Values = true
-		return ir.C(&ir.Type{Kind: ir.Marked, Mark: object.MarkLocals}, "locate.h", "kt_address_of({values})")
+		return ir.C(&ir.Type{Kind: ir.Marked, Mark: typetag.Locals}, "locate.h", "kt_address_of({values})")
 	} else if isArgs {
 		return wholeArguments(c)
 	}
@@ -153,6 +154,6 @@ func join(c Call) ir.Expr {
 	if c.Len() == 2 {
 		separator = literal(c, 1)
 	}
-	t := &ir.Type{Kind: ir.Marked, Mark: object.MarkArgv, Size: room}
+	t := &ir.Type{Kind: ir.Marked, Mark: typetag.Argv, Size: room}
 	return emit(c, object.Join, separator, codef(t, "argv.h", list(address(c, 0), ir.Faults(c.Span())), "kt_read_argv({dst}, %d, {0}, {1})", t.Words()))
 }

@@ -3,6 +3,7 @@ package builtin
 import (
 	"github.com/ktrace/ktrace/bpf/object"
 	"github.com/ktrace/ktrace/bpf/probe"
+	"github.com/ktrace/ktrace/btf/typetag"
 	"github.com/ktrace/ktrace/lang/internal/ir"
 )
 
@@ -52,10 +53,10 @@ var symbols = []Builtin{
 	},
 }
 
-func stackType(c Call, mark object.Mark) *ir.Type {
+func stackType(c Call, mark typetag.Kind) *ir.Type {
 	modes := []string{"bpftrace", "perf", "raw", "build_id", object.ModeMixed}
 	t := &ir.Type{Kind: ir.Marked, Mark: mark, Mode: c.Config().StackMode, Size: object.DefaultFrames}
-	if mark == object.MarkKstack {
+	if mark == typetag.Kstack {
 		if modes = modes[:3]; t.Mode == "build_id" {
 			t.Mode = "bpftrace"
 		}
@@ -72,7 +73,7 @@ func stackType(c Call, mark object.Mark) *ir.Type {
 }
 
 func kstack(c Call) ir.Expr {
-	t := stackType(c, object.MarkKstack)
+	t := stackType(c, typetag.Kstack)
 	c.Program().Stacks |= object.UsesKernelAddresses
 	// Under a trampoline the stack would start with other frames than under a kprobe.
 	c.Program().Registers = c.Program().Registers || traits(c).Shape == probe.Registers
@@ -80,7 +81,7 @@ func kstack(c Call) ir.Expr {
 }
 
 func ustack(c Call) ir.Expr {
-	t := stackType(c, object.MarkUstack)
+	t := stackType(c, typetag.Ustack)
 	c.Program().Stacks |= object.UsesUserAddresses | object.UsesUserStack
 	walk := codef(t, "stack_user.h", list(&ir.Work{C: "union kt_stack_work"}), "kt_ustack(ctx, {dst}, %d, {0})", t.Size)
 	if t.Mode == object.ModeMixed {
@@ -94,7 +95,7 @@ func ustack(c Call) ir.Expr {
 func branches(c Call) ir.Expr {
 	c.Program().Stacks |= object.UsesKernelAddresses | object.UsesBranches
 	c.Program().Prologue = ir.C(ir.VoidType, "stack_branches.h", "kt_snapshot_branches(ctx)")
-	return c.Early("branches", ir.C(&ir.Type{Kind: ir.Marked, Mark: object.MarkBranches}, "stack_branches.h", "kt_branches(ctx, {dst})"))
+	return c.Early("branches", ir.C(&ir.Type{Kind: ir.Marked, Mark: typetag.Branches}, "stack_branches.h", "kt_branches(ctx, {dst})"))
 }
 
 func ksym(c Call) ir.Expr { return kernelSymbol(c, address(c, 0)) }
@@ -102,19 +103,19 @@ func usym(c Call) ir.Expr { return userSymbol(c, address(c, 0)) }
 
 func kernelSymbol(c Call, at ir.Expr) ir.Expr {
 	c.Program().Stacks |= object.UsesKernelAddresses
-	return &ir.Convert{Typed: ir.Typed{T: &ir.Type{Kind: ir.Marked, Mark: object.MarkKsym}}, X: at}
+	return &ir.Convert{Typed: ir.Typed{T: &ir.Type{Kind: ir.Marked, Mark: typetag.Ksym}}, X: at}
 }
 
 func userSymbol(c Call, at ir.Expr) ir.Expr {
 	c.Program().Stacks |= object.UsesUserAddresses
-	return ir.C(&ir.Type{Kind: ir.Marked, Mark: object.MarkUsym}, "stack_usym.h", "kt_usym({dst}, {0}, {1})", at, &ir.Work{C: "struct kt_area_search"})
+	return ir.C(&ir.Type{Kind: ir.Marked, Mark: typetag.Usym}, "stack_usym.h", "kt_usym({dst}, {0}, {1})", at, &ir.Work{C: "struct kt_area_search"})
 }
 
 func uaddr(c Call) ir.Expr {
 	name, elem := literal(c, 0), ir.Uint64
 	if site := c.Site(); site != nil {
 		c.NeedFact("symbol " + name)
-		size, err := c.Finder().UserSymbolSize(site, name)
+		size, err := c.Finder().Programs().UserSymbolSize(site, name)
 		if err != nil {
 			c.Fail(0, "", "%v", err)
 		}

@@ -3,6 +3,7 @@ package builtin
 import (
 	"github.com/ktrace/ktrace/bpf/object"
 	"github.com/ktrace/ktrace/bpf/probe"
+	"github.com/ktrace/ktrace/btf/typetag"
 	"github.com/ktrace/ktrace/lang/internal/ir"
 )
 
@@ -59,7 +60,7 @@ var tasks = []Builtin{
 	{
 		Name: "username", Signatures: sigs("username"),
 		Lower: func(Call) ir.Expr {
-			return nameOf(object.MarkUsername, ir.C(ir.Uint64, "helpers.h", "(u32)kt_uid_gid()"), "")
+			return nameOf(typetag.Username, ir.C(ir.Uint64, "helpers.h", "(u32)kt_uid_gid()"), "")
 		},
 		Doc: "The name of `uid`, which is looked up when it is printed.", Example: `begin { print(username); exit() }`, Output: "root\n",
 	},
@@ -151,11 +152,11 @@ func bound(kind object.BindingKind) func(Call) ir.Expr {
 }
 
 // nameOf makes a number print as its name. The mark is that of a row in internal/named.
-func nameOf(mark object.Mark, number ir.Expr, text string) ir.Expr {
+func nameOf(mark typetag.Kind, number ir.Expr, text string) ir.Expr {
 	return &ir.Convert{Typed: ir.Typed{T: &ir.Type{Kind: ir.Marked, Mark: mark, Text: text}}, X: number}
 }
 
-func byCgroup(mark object.Mark) func(Call) ir.Expr {
+func byCgroup(mark typetag.Kind) func(Call) ir.Expr {
 	return func(Call) ir.Expr { return nameOf(mark, ir.C(ir.Uint64, "helpers.h", "kt_cgroup_id()"), "") }
 }
 
@@ -164,5 +165,5 @@ func cgroupPath(c Call) ir.Expr {
 	if c.Len() == 2 {
 		filter = literal(c, 1)
 	}
-	return nameOf(object.MarkCgroup, integer(c, 0), filter)
+	return nameOf(typetag.Cgroup, integer(c, 0), filter)
 }

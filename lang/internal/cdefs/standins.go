@@ -8,6 +8,7 @@ import (
 
 	"github.com/ktrace/ktrace/bpf/cc"
 	"github.com/ktrace/ktrace/bpf/object"
+	"github.com/ktrace/ktrace/btf/ctypes"
 	"github.com/ktrace/ktrace/internal/lazy"
 	"github.com/ktrace/ktrace/lang/internal/ir"
 )
@@ -59,7 +60,7 @@ func (s *standIns) add(kind, name string) {
 		s.text += fmt.Sprintf("enum %s { kt_stand_in_%[1]s };\n", name)
 	case kind != "typedef":
 		s.text += fmt.Sprintf("%s %s %s;\n", kind, name, body)
-	case object.Members(under) != nil && innerName != "":
+	case ctypes.Members(under) != nil && innerName != "":
 		s.add(innerKind, innerName)
 		s.text += fmt.Sprintf("typedef %s %s %s;\n", innerKind, innerName, name)
 	case scalarName(under) != "":
@@ -87,7 +88,7 @@ func alignment(t btf.Type) int {
 	if array, ok := btf.UnderlyingType(t).(*btf.Array); ok {
 		return alignment(array.Type)
 	}
-	members := object.Members(t)
+	members := ctypes.Members(t)
 	if members == nil {
 		return min(max(size, 1), 16)
 	}

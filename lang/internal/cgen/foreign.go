@@ -6,6 +6,7 @@ import (
 	"github.com/cilium/ebpf/btf"
 
 	"github.com/ktrace/ktrace/bpf/object"
+	"github.com/ktrace/ktrace/btf/ctypes"
 	"github.com/ktrace/ktrace/lang/internal/ir"
 )
 
@@ -77,7 +78,7 @@ func (f *foreignTypes) isKernels(t btf.Type, origin ir.Origin) bool {
 		_, err := f.kernel.Type(kind, name)
 		return err == nil
 	}
-	if typedef, ok := t.(*btf.Typedef); ok && (typedef.Type.TypeName() != "" || object.Members(t) == nil) {
+	if typedef, ok := t.(*btf.Typedef); ok && (typedef.Type.TypeName() != "" || ctypes.Members(t) == nil) {
 		return false
 	}
 	return origin == ir.FromKernel

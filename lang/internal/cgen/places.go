@@ -5,6 +5,7 @@ import (
 	"strings"
 
 	"github.com/ktrace/ktrace/bpf/object"
+	"github.com/ktrace/ktrace/btf/wire"
 	"github.com/ktrace/ktrace/lang/internal/ir"
 )
 
@@ -129,7 +130,7 @@ func (g *generator) copy(dst string, to *ir.Type, src string, from *ir.Type) {
 func (g *generator) zero(dst string, t *ir.Type) {
 	switch {
 	case t.IsLong():
-		g.printf("kt_zero(&%s, %d);", dst, object.BlobHeader+16)
+		g.printf("kt_zero(&%s, %d);", dst, wire.BlobHeader+16)
 	case t.HasLong():
 		for i, field := range t.Fields {
 			g.zero(dst+"."+fieldName(t, i), field)

@@ -8,6 +8,8 @@ import (
 
 	"github.com/ktrace/ktrace/bpf/object"
 	"github.com/ktrace/ktrace/bpf/probe"
+	"github.com/ktrace/ktrace/btf/typetag"
+	"github.com/ktrace/ktrace/btf/wire"
 	"github.com/ktrace/ktrace/lang/internal/ir"
 )
 
@@ -22,17 +24,17 @@ type record struct {
 
 // needsCapture reports whether user space wants more of a value than its own bytes.
 func needsCapture(t *ir.Type, d detail) bool {
-	if t.Mark == object.MarkAt || t.Mark == object.MarkArgs || t.Mark == object.MarkLocals {
+	if t.Mark == typetag.At || t.Mark == typetag.Args || t.Mark == typetag.Locals {
 		return true
 	}
-	holdsPointers := t.Kind == ir.Pointer || t.Kind == ir.Struct || t.Mark == object.MarkRetval || t.Kind == ir.Array && needsCapture(t.Elem, d)
+	holdsPointers := t.Kind == ir.Pointer || t.Kind == ir.Struct || t.Mark == typetag.Retval || t.Kind == ir.Array && needsCapture(t.Elem, d)
 	return d == full && (holdsPointers || slices.ContainsFunc(t.Fields, func(field *ir.Type) bool { return needsCapture(field, d) }))
 }
 
 func (u *unit) fieldType(value ir.Expr, d detail) (ctype string, size int) {
 	t := value.Type()
 	if whole, ok := value.(*ir.MapGeneration); ok {
-		return u.typedef(object.Marker{Mark: object.MarkMap, Number: u.maps[whole.Map].index}, "u64 %s"), 8
+		return u.typedef(typetag.Tag{Kind: typetag.Map, Number: u.maps[whole.Map].index}, "u64 %s"), 8
 	}
 	if t.IsLong() {
 		marker := blobMarker(t)
@@ -46,7 +48,7 @@ func (u *unit) record(e *ir.Emit, inCall bool) *record {
 	if r, done := u.records[e]; done {
 		return r
 	}
-	r := &record{Record: e.Record, index: len(u.manifest.Records), fixed: object.HeaderSize}
+	r := &record{Record: e.Record, index: len(u.manifest.Records), fixed: wire.HeaderSize}
 	r.Type = fmt.Sprintf("%s_%d", r.Action, r.index)
 	members, d := "\tstruct kt_header header;\n", detail(r.Action == object.Out)
 	if r.Call = inCall; inCall {
@@ -63,12 +65,12 @@ func (u *unit) record(e *ir.Emit, inCall bool) *record {
 		} else if r.Capture == 0 && needsCapture(t, d) {
 			u.captures++
 			r.Capture = u.captures
-			r.capacity += object.CaptureRoom
+			r.capacity += wire.CaptureRoom
 		}
 	}
-	r.capacity = min(r.fixed+r.capacity, object.MaxRecord)
-	if r.fixed > object.MaxRecord {
-		u.errorf(r.Span, "give long strings one by one, not in a tuple", "these values take %d bytes, and a record holds %d", r.fixed, object.MaxRecord)
+	r.capacity = min(r.fixed+r.capacity, wire.MaxRecord)
+	if r.fixed > wire.MaxRecord {
+		u.errorf(r.Span, "give long strings one by one, not in a tuple", "these values take %d bytes, and a record holds %d", r.fixed, wire.MaxRecord)
 	}
 	if r.index == math.MaxUint16 {
 		u.errorf(r.Span, "", "the script prints in more than %d places", math.MaxUint16)

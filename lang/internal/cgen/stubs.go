@@ -7,7 +7,7 @@ import (
 
 	"github.com/cilium/ebpf/btf"
 
-	"github.com/ktrace/ktrace/bpf/object"
+	"github.com/ktrace/ktrace/btf/ctypes"
 	"github.com/ktrace/ktrace/lang/internal/ir"
 )
 
@@ -40,7 +40,7 @@ func (s *stub) child(name string) *stub {
 			return child
 		}
 	}
-	member, _ := object.FindMember(s.member.Type, name) // the checker has found it before
+	member, _ := ctypes.FindMember(s.member.Type, name) // the checker has found it before
 	s.members = append(s.members, &stub{name: name, member: member})
 	return s.members[len(s.members)-1]
 }

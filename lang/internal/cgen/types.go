@@ -5,7 +5,7 @@ import (
 	"strconv"
 	"strings"
 
-	"github.com/ktrace/ktrace/bpf/object"
+	"github.com/ktrace/ktrace/btf/typetag"
 	"github.com/ktrace/ktrace/internal/named"
 	"github.com/ktrace/ktrace/lang/internal/ir"
 )
@@ -28,7 +28,7 @@ func integerName(t *ir.Type) string {
 }
 
 // typedef declares the typedef that carries a marker. In shape, %s is its name.
-func (u *unit) typedef(marker object.Marker, shape string) string {
+func (u *unit) typedef(marker typetag.Tag, shape string) string {
 	name := marker.String()
 	return u.declare(name, func() (string, string) { return name, "typedef " + strings.Replace(shape, "%s", name, 1) + ";\n" })
 }
@@ -43,12 +43,12 @@ func (u *unit) ctype(t *ir.Type, d detail) string {
 		if t.Enum() == nil && (t.C == nil || d == plain) {
 			return integerName(t)
 		}
-		return u.foreignType(object.MarkType, t, integerName(t)+" %s")
+		return u.foreignType(typetag.Type, t, integerName(t)+" %s")
 	case ir.Pointer:
 		if d == plain {
 			t = ir.PointerTo(ir.VoidType)
 		}
-		return u.foreignType(object.MarkType, t, "u64 %s")
+		return u.foreignType(typetag.Type, t, "u64 %s")
 	case ir.String:
 		return u.blobType(t, blobMarker(t), "char text[%d]", 8)
 	case ir.Buffer:
@@ -65,30 +65,30 @@ func (u *unit) ctype(t *ir.Type, d detail) string {
 			})
 		}
 	}
-	return u.foreignType(object.MarkType, t, fmt.Sprintf("u8 %%s[%d]", max(t.Sizeof(), 1)))
+	return u.foreignType(typetag.Type, t, fmt.Sprintf("u8 %%s[%d]", max(t.Sizeof(), 1)))
 }
 
-func (u *unit) foreignType(mark object.Mark, t *ir.Type, shape string) string {
-	return u.typedef(object.Marker{Mark: mark, Number: u.foreign.number(t, u.script.Kernel)}, shape)
+func (u *unit) foreignType(mark typetag.Kind, t *ir.Type, shape string) string {
+	return u.typedef(typetag.Tag{Kind: mark, Number: u.foreign.number(t, u.script.Kernel)}, shape)
 }
 
-func blobMarker(t *ir.Type) object.Marker {
-	mark := map[ir.Kind]object.Mark{ir.String: object.MarkString, ir.Buffer: object.MarkBuffer, ir.Marked: t.Mark}[t.Kind]
-	return object.Marker{Mark: mark, Mode: t.Mode, Number: t.Size}
+func blobMarker(t *ir.Type) typetag.Tag {
+	mark := map[ir.Kind]typetag.Kind{ir.String: typetag.String, ir.Buffer: typetag.Buffer, ir.Marked: t.Mark}[t.Kind]
+	return typetag.Tag{Kind: mark, Mode: t.Mode, Number: t.Size}
 }
 
-func (u *unit) blobType(t *ir.Type, marker object.Marker, content string, perWord int) string {
+func (u *unit) blobType(t *ir.Type, marker typetag.Tag, content string, perWord int) string {
 	return u.typedef(marker, "struct {\n\tu32 length, mark;\n\t"+fmt.Sprintf(content, perWord*t.Words())+" KT_ALIGNED;\n} %s")
 }
 
 func (u *unit) markedType(t *ir.Type) string {
-	marker := object.Marker{Mark: t.Mark, Mode: t.Mode}
+	marker := typetag.Tag{Kind: t.Mark, Mode: t.Mode}
 	switch {
 	case t.IsBlob():
 		return u.blobType(t, blobMarker(t), "u64 words[%d]", 1)
-	case t.Mark == object.MarkAt:
+	case t.Mark == typetag.At:
 		return u.foreignType(t.Mark, t.Elem, "u64 %s")
-	case t.Mark == object.MarkInet:
+	case t.Mark == typetag.Inet:
 		return u.typedef(marker, "struct {\n\tu64 family;\n\tu8 address[16];\n} %s")
 	case !t.IsScalar():
 		return u.typedef(marker, fmt.Sprintf("u8 %%s[%d]", t.Size))
@@ -117,9 +117,9 @@ func (u *unit) tupleType(t *ir.Type, d detail) string {
 		members = "\tu64 pad;\n"
 	}
 	return u.declare(members, func() (string, string) {
-		marker := object.Marker{Mark: object.MarkTuple, Number: u.serial("tuple")}
+		marker := typetag.Tag{Kind: typetag.Tuple, Number: u.serial("tuple")}
 		if t.Labels != nil {
-			marker.Mark = object.MarkFields
+			marker.Kind = typetag.Fields
 		}
 		return marker.String(), fmt.Sprintf("typedef struct {\n%s} %s;\n", members, marker)
 	})

@@ -8,6 +8,7 @@ import (
 
 	"github.com/ktrace/ktrace/bpf/diag"
 	"github.com/ktrace/ktrace/bpf/object"
+	"github.com/ktrace/ktrace/btf/ctypes"
 	"github.com/ktrace/ktrace/internal/hidden"
 	"github.com/ktrace/ktrace/lang/internal/ir"
 	"github.com/ktrace/ktrace/lang/internal/syntax"
@@ -105,7 +106,7 @@ func (c *checker) tupleField(x ir.Expr, name string, span diag.Span) ir.Expr {
 
 func memberNames(t btf.Type) []string {
 	var names []string
-	for _, member := range object.Members(t) {
+	for _, member := range ctypes.Members(t) {
 		if member.Name == "" {
 			names = append(names, memberNames(member.Type)...)
 		} else {
@@ -120,7 +121,7 @@ func (c *checker) findMember(t *ir.Type, name string, span diag.Span) (btf.Membe
 	if t.Kind != ir.Struct {
 		c.fail(span, "", "%s has no members", t)
 	}
-	member, exists := object.FindMember(t.C.Type, name)
+	member, exists := ctypes.FindMember(t.C.Type, name)
 	if !exists {
 		c.fail(span, diag.Suggest(name, slices.Values(memberNames(t.C.Type)), 1), "%s has no member %q", t, name)
 	}
@@ -132,7 +133,7 @@ func (c *checker) findMember(t *ir.Type, name string, span diag.Span) (btf.Membe
 }
 
 func (c *checker) structMember(address ir.Expr, t *ir.Type, name string, span diag.Span) ir.Expr {
-	if _, direct := object.FindMember(t.C.Type, name); !direct {
+	if _, direct := ctypes.FindMember(t.C.Type, name); !direct {
 		if holder, base, distance, found := hidden.Holding(t.C.Type, name); found {
 			return c.structMember(c.virtualBase(ir.Add(address, ir.Literal(int64(holder))), distance, span), c.fromC(base, t.C.Origin, nil), name, span)
 		}

@@ -11,6 +11,7 @@ import (
 	"github.com/ktrace/ktrace/bpf/diag"
 	"github.com/ktrace/ktrace/bpf/object"
 	"github.com/ktrace/ktrace/bpf/probe"
+	"github.com/ktrace/ktrace/btf/typetag"
 	"github.com/ktrace/ktrace/lang/internal/ir"
 )
 
@@ -74,7 +75,7 @@ func (c *checker) valueNamed(values *probe.Signature, sort, spelling string, spa
 
 // assemble makes a value from its words.
 func (c *checker) assemble(member btf.Member, signature *probe.Signature, owner string, span diag.Span, word func(int) ir.Expr) ir.Expr {
-	declared, inMemory := probe.InMemory(member.Type)
+	declared, inMemory := typetag.InMemory(member.Type)
 	switch t := c.siteType(declared, signature); {
 	case inMemory:
 		return &ir.From{X: c.load(t, word(0), span), Owner: owner, Member: member.Name}
@@ -139,7 +140,7 @@ func (c *checker) results(span diag.Span) ir.Expr {
 // field reads a tracepoint's field. Whether its bytes are in place or further on is left to the runtime.
 func (c *checker) field(name string, t *ir.Type, declared btf.Type, span diag.Span) ir.Expr {
 	typedef, _ := declared.(*btf.Typedef)
-	dynamic := typedef != nil && (typedef.Name == probe.DataLocTypedef || typedef.Name == probe.RelLocTypedef)
+	dynamic := typedef != nil && (typedef.Name == typetag.DataLocTypedef || typedef.Name == typetag.RelLocTypedef)
 	if t.IsScalar() && !dynamic {
 		code := "KT_FIELD(kt_arguments(ctx), {0})"
 		if name == "ret" || name == probe.SyscallNumberField {

@@ -10,6 +10,7 @@ import (
 	"github.com/ktrace/ktrace/bpf/diag"
 	"github.com/ktrace/ktrace/bpf/object"
 	"github.com/ktrace/ktrace/bpf/probe"
+	"github.com/ktrace/ktrace/btf/ctypes"
 	"github.com/ktrace/ktrace/btf/utypes"
 	"github.com/ktrace/ktrace/lang/internal/ir"
 )
@@ -33,7 +34,7 @@ func (c *checker) fromC(t btf.Type, origin ir.Origin, root *ir.Root) *ir.Type {
 	case *btf.Enum:
 		return &ir.Type{Kind: ir.Int, Size: size, Signed: under.Signed, C: from}
 	case *btf.Array:
-		if object.IsChar(under.Type) && under.Nelems > 0 {
+		if ctypes.IsChar(under.Type) && under.Nelems > 0 {
 			return &ir.Type{Kind: ir.String, Size: int(under.Nelems), C: from}
 		}
 		return &ir.Type{Kind: ir.Array, Size: int(under.Nelems), Elem: c.fromC(under.Type, origin, nil), C: from}
@@ -42,7 +43,7 @@ func (c *checker) fromC(t btf.Type, origin ir.Origin, root *ir.Root) *ir.Type {
 			return ir.BoolType
 		}
 		if size <= 8 {
-			return &ir.Type{Kind: ir.Int, Size: size, Signed: under.Encoding == btf.Signed || object.IsChar(under), C: from}
+			return &ir.Type{Kind: ir.Int, Size: size, Signed: under.Encoding == btf.Signed || ctypes.IsChar(under), C: from}
 		}
 	}
 	named := nameOf(t)
@@ -88,7 +89,7 @@ func (c *checker) findType(kind, name string) *ir.Type {
 	if c.instance.Kind.Traits().User && !c.instance.group.open {
 		if c.findSites(c.instance.group); len(c.instance.group.sites) > 0 {
 			c.needFact(kind + " " + name)
-			t, err := c.Finder.UserType(c.site(), kind, name)
+			t, err := c.Finder.Programs().UserType(c.site(), kind, name)
 			if err == nil {
 				return c.fromC(t, ir.FromProgram, nil)
 			}

@@ -5,8 +5,8 @@ import (
 	"slices"
 
 	"github.com/ktrace/ktrace/bpf/diag"
-	"github.com/ktrace/ktrace/bpf/object"
 	"github.com/ktrace/ktrace/bpf/probe"
+	"github.com/ktrace/ktrace/btf/typetag"
 	"github.com/ktrace/ktrace/lang/internal/ir"
 	"github.com/ktrace/ktrace/lang/internal/syntax"
 )
@@ -148,7 +148,7 @@ func (c *checker) widen(held **ir.Type, t *ir.Type) bool {
 // asSymbol lets func, which is a string, share a place with a ksym or a usym. It returns the value to store there.
 func (c *checker) asSymbol(held **ir.Type, x ir.Expr) ir.Expr {
 	isSymbol := func(t *ir.Type) bool {
-		return t.Kind == ir.Marked && (t.Mark == object.MarkKsym || t.Mark == object.MarkUsym)
+		return t.Kind == ir.Marked && (t.Mark == typetag.Ksym || t.Mark == typetag.Usym)
 	}
 	switch call, isCall := x.(*ir.Call); {
 	case *held == nil:

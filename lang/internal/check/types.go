@@ -9,6 +9,7 @@ import (
 
 	"github.com/ktrace/ktrace/bpf/diag"
 	"github.com/ktrace/ktrace/bpf/object"
+	"github.com/ktrace/ktrace/btf/ctypes"
 	"github.com/ktrace/ktrace/internal/lazy"
 	"github.com/ktrace/ktrace/lang/internal/ir"
 	"github.com/ktrace/ktrace/lang/internal/syntax"
@@ -164,7 +165,7 @@ func (c *checker) offsetof(t *ir.Type, path []string, span diag.Span) ir.Expr {
 // memberName looks through a macro's parameter, unless the type has a member of that very name.
 func (c *checker) memberName(t *ir.Type, name string) string {
 	given, isName := c.resolve(&syntax.Name{Name: name}).expr.(*syntax.Name)
-	if !isName || t.Kind == ir.Struct && slices.ContainsFunc(object.Members(t.C.Type), func(m btf.Member) bool { return m.Name == name }) {
+	if !isName || t.Kind == ir.Struct && slices.ContainsFunc(ctypes.Members(t.C.Type), func(m btf.Member) bool { return m.Name == name }) {
 		return name
 	}
 	return given.Name

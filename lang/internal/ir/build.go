@@ -7,6 +7,7 @@ import (
 
 	"github.com/ktrace/ktrace/bpf/diag"
 	"github.com/ktrace/ktrace/bpf/object"
+	"github.com/ktrace/ktrace/btf/wire"
 )
 
 // Number returns a constant of type t.
@@ -74,7 +75,7 @@ func Address(x Expr) Expr {
 	}
 	address := &AddressOf{Typed{Uint64}, x}
 	if x.Type().IsBlob() {
-		return Add(address, Literal(object.BlobHeader))
+		return Add(address, Literal(wire.BlobHeader))
 	}
 	return address
 }

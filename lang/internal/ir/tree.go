@@ -4,6 +4,7 @@ import (
 	"github.com/ktrace/ktrace/bpf/diag"
 	"github.com/ktrace/ktrace/bpf/object"
 	"github.com/ktrace/ktrace/bpf/probe"
+	"github.com/ktrace/ktrace/btf/typetag"
 )
 
 // Script is a whole checked script.
@@ -330,7 +331,7 @@ func (*MapHas) Type() *Type { return BoolType }
 func (*MapLen) Type() *Type { return Int64 }
 
 // Type returns the marker of a map.
-func (*MapGeneration) Type() *Type { return &Type{Kind: Marked, Mark: object.MarkMap} }
+func (*MapGeneration) Type() *Type { return &Type{Kind: Marked, Mark: typetag.Map} }
 
 // Type returns NeverType.
 func (*Jump) Type() *Type { return NeverType }

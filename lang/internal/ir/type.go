@@ -11,6 +11,9 @@ import (
 	"github.com/cilium/ebpf/btf"
 
 	"github.com/ktrace/ktrace/bpf/object"
+	"github.com/ktrace/ktrace/btf/ctypes"
+	"github.com/ktrace/ktrace/btf/typetag"
+	"github.com/ktrace/ktrace/btf/wire"
 )
 
 // Kind is a family of types.
@@ -53,7 +56,7 @@ type Type struct {
 	Pointee func() *Type
 
 	// Mark, Mode and Text say how a Marked value prints. Mode is also the clock of an Int from nsecs.
-	Mark       object.Mark
+	Mark       typetag.Kind
 	Mode, Text string
 
 	Aggregation object.Aggregation
@@ -83,7 +86,7 @@ const StandInMember = "kt_stand_in"
 // Identify returns the kind and name by which a C type can be looked up, and
 // whether it is hollow: declared or stood in for, but not defined.
 func Identify(t btf.Type) (kind, name string, hollow bool) {
-	members := object.Members(t)
+	members := ctypes.Members(t)
 	hollow = len(members) == 1 && members[0].Name == StandInMember
 	switch t := t.(type) {
 	case *btf.Struct:
@@ -145,7 +148,7 @@ func ArrayOf(elem *Type, length int) *Type { return &Type{Kind: Array, Size: len
 func StringOf(capacity int) *Type { return &Type{Kind: String, Size: capacity} }
 
 // Inet is the type of ntop's result.
-var Inet = &Type{Kind: Marked, Mark: object.MarkInet, Size: 24}
+var Inet = &Type{Kind: Marked, Mark: typetag.Inet, Size: 24}
 
 // IsScalar reports whether a value is held in 64 bits, extended by its sign.
 func (t *Type) IsScalar() bool {
@@ -160,12 +163,12 @@ func (t *Type) IsValue() bool { return t.Kind != Void && t.Kind != Never && t.Ki
 
 // IsStack reports whether the type is a blob whose first word is the time of its capture.
 func (t *Type) IsStack() bool {
-	return slices.Contains([]object.Mark{object.MarkKstack, object.MarkUstack, object.MarkBranches, object.MarkUsym}, t.Mark)
+	return slices.Contains([]typetag.Kind{typetag.Kstack, typetag.Ustack, typetag.Branches, typetag.Usym}, t.Mark)
 }
 
 // IsBlob reports whether a value starts with its length.
 func (t *Type) IsBlob() bool {
-	return t.Kind == String || t.Kind == Buffer || t.Mark == object.MarkArgv || t.IsStack()
+	return t.Kind == String || t.Kind == Buffer || t.Mark == typetag.Argv || t.IsStack()
 }
 
 // ShortWords is the most words of a short string or buffer. A short one is zero
@@ -195,7 +198,7 @@ func (t *Type) Storage() int {
 	case t.IsScalar():
 		return 8
 	case t.IsBlob():
-		return object.BlobHeader + 8*t.Words()
+		return wire.BlobHeader + 8*t.Words()
 	case t.Kind == Tuple:
 		total := 0
 		for _, field := range t.Fields {
@@ -302,7 +305,7 @@ func (t *Type) String() string {
 	case Aggregate:
 		return string(t.Aggregation.Aggregate) + "()"
 	}
-	if t.Mark == object.MarkKstack || t.Mark == object.MarkUstack {
+	if t.Mark == typetag.Kstack || t.Mark == typetag.Ustack {
 		return fmt.Sprintf("%s(%s, %d)", t.Mark, t.Mode, t.Size)
 	}
 	return string(t.Mark)

@@ -6,6 +6,8 @@ import (
 	"github.com/cilium/ebpf/btf"
 
 	"github.com/ktrace/ktrace/bpf/object"
+	"github.com/ktrace/ktrace/btf/ctypes"
+	"github.com/ktrace/ktrace/btf/typetag"
 	"github.com/ktrace/ktrace/internal/hidden"
 )
 
@@ -35,7 +37,7 @@ func Unify(a, b *Type) *Type {
 		return unifyAggregates(a, b)
 	}
 	// A mixed stack can hold a native one.
-	if a.Mark == object.MarkUstack && b.Mark == a.Mark && a.Size == b.Size {
+	if a.Mark == typetag.Ustack && b.Mark == a.Mark && a.Size == b.Size {
 		if a.Mode == object.ModeMixed {
 			return a
 		} else if b.Mode == object.ModeMixed {
@@ -75,7 +77,7 @@ func areTwins(a, b *Type) bool {
 		return false
 	}
 	members := func(t *Type) []btf.Member {
-		return slices.DeleteFunc(slices.Clone(object.Members(t.C.Type)), hidden.Is)
+		return slices.DeleteFunc(slices.Clone(ctypes.Members(t.C.Type)), hidden.Is)
 	}
 	return !slices.EqualFunc(members(a), members(b), func(x, y btf.Member) bool { return x.Name == y.Name && x.Offset == y.Offset })
 }
@@ -119,7 +121,7 @@ func (t *Type) isBigEndian() bool {
 		return false
 	}
 	for typedef, ok := btf.QualifiedType(t.C.Type).(*btf.Typedef); ok; typedef, ok = btf.QualifiedType(typedef.Type).(*btf.Typedef) {
-		if object.IsBigEndian(typedef.Name) {
+		if ctypes.IsBigEndian(typedef.Name) {
 			return true
 		}
 	}

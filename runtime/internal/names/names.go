@@ -7,7 +7,7 @@ package names
 import (
 	"sync"
 
-	"github.com/ktrace/ktrace/bpf/object"
+	"github.com/ktrace/ktrace/btf/typetag"
 	"github.com/ktrace/ktrace/internal/named"
 	"github.com/ktrace/ktrace/internal/system/container"
 	"github.com/ktrace/ktrace/runtime/event"
@@ -34,7 +34,7 @@ func Open(options stack.Options, containers *container.Tracker) (_ *Live, err er
 }
 
 // Name implements event.Names.
-func (l *Live) Name(mark object.Mark, number uint64, text string) string {
+func (l *Live) Name(mark typetag.Kind, number uint64, text string) string {
 	return l.system.Name(string(mark), number, text)
 }
 

@@ -7,7 +7,7 @@ import (
 	"sync"
 	"testing"
 
-	"github.com/ktrace/ktrace/bpf/object"
+	"github.com/ktrace/ktrace/btf/typetag"
 	"github.com/ktrace/ktrace/internal/system/proc"
 	"github.com/ktrace/ktrace/runtime/internal/stack"
 )
@@ -24,10 +24,10 @@ func TestLookupsFromManyGoroutines(t *testing.T) {
 	for range 8 {
 		lookups.Go(func() {
 			for i := range uint32(200) {
-				live.Name(object.MarkUsername, uint64(1<<30+i), "")
-				live.Name(object.MarkCgroup, uint64(i), "*")
+				live.Name(typetag.Username, uint64(1<<30+i), "")
+				live.Name(typetag.Cgroup, uint64(i), "*")
 				live.Prune(0)
-				if user, frame := live.Name(object.MarkUsername, 0, ""), live.Symbol(uint32(os.Getpid()), code, proc.Now()); user != "root" || !strings.HasSuffix(frame.Symbol, t.Name()) {
+				if user, frame := live.Name(typetag.Username, 0, ""), live.Symbol(uint32(os.Getpid()), code, proc.Now()); user != "root" || !strings.HasSuffix(frame.Symbol, t.Name()) {
 					t.Errorf("got %q and %q", user, frame.Symbol)
 					return
 				}

@@ -12,6 +12,7 @@ import (
 
 	"github.com/ktrace/ktrace/bpf/object"
 	"github.com/ktrace/ktrace/btf/ktypes"
+	"github.com/ktrace/ktrace/btf/typetag"
 	"github.com/ktrace/ktrace/runtime/event"
 )
 
@@ -47,7 +48,7 @@ func TestKernelRealHelperFallsBack(t *testing.T) {
 			}
 			continue
 		}
-		stack := resolver.Stack(object.MarkUstack, got.blob)
+		stack := resolver.Stack(typetag.Ustack, got.blob)
 		isTest := func(f event.Frame) bool { return strings.HasSuffix(f.Symbol, t.Name()) }
 		if stack.Source != event.SourceFP || !slices.ContainsFunc(stack.Frames, isTest) {
 			t.Errorf("mode %d: got %s %q, want this test's own frames by frame pointers", mode, stack.Source, names(stack))

@@ -18,6 +18,7 @@ import (
 
 	"github.com/ktrace/ktrace/bpf/cc"
 	"github.com/ktrace/ktrace/bpf/object"
+	"github.com/ktrace/ktrace/btf/typetag"
 	"github.com/ktrace/ktrace/runtime/event"
 )
 
@@ -98,7 +99,7 @@ func TestKernelLBRModel(t *testing.T) {
 		resolver.Poll()
 		for mode, r := range rigs {
 			got := r.result(t)
-			stack := resolver.Stack(object.MarkUstack, got.blob)
+			stack := resolver.Stack(typetag.Ustack, got.blob)
 			excused := stack.Source != event.SourceLBR && !atCheckpoint && stack.Frames[0].Object != program
 			if got.number <= captures[mode] || !excused && !isSubsequence(addresses(stack), thread.trueStack()) {
 				t.Errorf("mode %d, step %d, capture %d: got %s %q at %x, and the true stack is %x",

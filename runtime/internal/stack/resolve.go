@@ -4,6 +4,7 @@ import (
 	"encoding/binary"
 
 	"github.com/ktrace/ktrace/bpf/object"
+	"github.com/ktrace/ktrace/btf/typetag"
 	"github.com/ktrace/ktrace/runtime/event"
 	"github.com/ktrace/ktrace/runtime/internal/stack/symbol"
 )
@@ -37,8 +38,8 @@ func (b blob) split(header int) (branches []branch, addresses []uint64) {
 }
 
 // Stack resolves a kernel or user stack.
-func (r *Resolver) Stack(mark object.Mark, data []byte) *event.Stack {
-	if mark == object.MarkKstack {
+func (r *Resolver) Stack(mark typetag.Kind, data []byte) *event.Stack {
+	if mark == typetag.Kstack {
 		return r.kernelStack(data)
 	}
 	return r.userStack(data)

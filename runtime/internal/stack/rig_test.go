@@ -17,6 +17,8 @@ import (
 	"github.com/ktrace/ktrace/bpf/cc"
 	"github.com/ktrace/ktrace/bpf/object"
 	"github.com/ktrace/ktrace/btf/ktypes"
+	"github.com/ktrace/ktrace/btf/typetag"
+	"github.com/ktrace/ktrace/btf/wire"
 	"github.com/ktrace/ktrace/runtime/internal/kernel/host"
 )
 
@@ -84,7 +86,7 @@ func compileRig(t *testing.T, modelled bool) *ebpf.CollectionSpec {
 	}
 	source := fmt.Sprintf("%s#define ROOM %d\n%s",
 		strings.Replace(support, helper, string(must(os.ReadFile("testdata/model.c"))(t))+replacement, 1),
-		object.StackWords(object.MarkUstack, 127), must(os.ReadFile("testdata/rig.c"))(t))
+		object.StackWords(typetag.Ustack, 127), must(os.ReadFile("testdata/rig.c"))(t))
 	spec := must(ebpf.LoadCollectionSpecFromReader(bytes.NewReader(must(cc.Compile(t.Context(), source))(t))))(t)
 	kernel := ktypes.New()
 	for name, variable := range spec.Variables {
@@ -165,5 +167,5 @@ func (r *rig) result(t *testing.T) capture {
 	const returnsAt, blobAt = 12, 80
 	data := must(r.Maps["result"].LookupBytes(uint32(0)))(t)
 	order := binary.NativeEndian
-	return capture{order.Uint64(data), int(order.Uint32(data[returnsAt:])), data[blobAt+object.BlobHeader:][:order.Uint32(data[blobAt:])]}
+	return capture{order.Uint64(data), int(order.Uint32(data[returnsAt:])), data[blobAt+wire.BlobHeader:][:order.Uint32(data[blobAt:])]}
 }

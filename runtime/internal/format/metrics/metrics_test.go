@@ -9,8 +9,8 @@ import (
 	"github.com/cilium/ebpf/btf"
 
 	"github.com/ktrace/ktrace/bpf/object"
-	"github.com/ktrace/ktrace/btf/decode"
 	"github.com/ktrace/ktrace/runtime/event"
+	"github.com/ktrace/ktrace/runtime/internal/capture"
 )
 
 func words(values ...uint64) (data []byte) {
@@ -22,7 +22,7 @@ func words(values ...uint64) (data []byte) {
 
 // sums serves a map of sums by a number, which holds whatever entries does.
 func sums(t testing.TB, keyText string, entries *[]event.Entry) *Exporter {
-	key, err := decode.PlanOf(&btf.Int{Name: "u64", Size: 8})
+	key, err := capture.PlanOf(&btf.Int{Name: "u64", Size: 8})
 	if err != nil {
 		t.Fatal(err)
 	}

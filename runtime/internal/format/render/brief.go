@@ -121,8 +121,8 @@ func (p *Printer) appendBriefStruct(dst []byte, v decode.Value, sparse bool, nam
 	defer func() { p.budget = budget }()
 	dst = append(p.paint(AppendEscaped(dst, name), len(dst), colorQuiet), '{')
 	shown, used := make([][]byte, len(t.Members)), len(name)
-	partial := t.Partial || len(t.Telling) < len(t.Members)
-	for _, i := range t.Telling {
+	partial := t.Partial || len(t.SummaryFields) < len(t.Members)
+	for _, i := range t.SummaryFields {
 		member := part{name: t.Members[i].Name, value: v.Member(i), sparse: sparse, holder: v}
 		if !member.value.Present() || member.value.IsZero() && (partial || len(t.Members) > few) {
 			partial = true

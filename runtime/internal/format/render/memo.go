@@ -3,8 +3,8 @@ package render
 import (
 	"time"
 
-	"github.com/ktrace/ktrace/bpf/object"
 	"github.com/ktrace/ktrace/btf/decode"
+	"github.com/ktrace/ktrace/btf/wire"
 	"github.com/ktrace/ktrace/runtime/event"
 )
 
@@ -28,7 +28,7 @@ func (m *secondMemo) append(dst []byte, ns int64, zone *time.Location, layout st
 }
 
 // thread is the part of a record's header that names its process and thread.
-type thread [object.HeaderSize - object.HeaderPID]byte
+type thread [wire.HeaderSize - wire.HeaderPID]byte
 
 // threadMemo is the text that names a thread and a probe.
 type threadMemo struct {
@@ -40,7 +40,7 @@ type threadMemo struct {
 
 // holds reports whether the text is that of the record's thread. If not, the caller has to set it.
 func (m *threadMemo) holds(r *event.Record) bool {
-	now := (*thread)(r.Data[object.HeaderPID:])
+	now := (*thread)(r.Data[wire.HeaderPID:])
 	interrupted := r.Context() != event.InTask
 	if m.text != nil && *now == m.thread && !interrupted && !m.interrupted {
 		return true

@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/ktrace/ktrace/btf/decode"
+	"github.com/ktrace/ktrace/runtime/internal/linux"
 )
 
 const (
@@ -118,7 +119,7 @@ func (p *Printer) appendNamed(dst []byte, v decode.Value) []byte {
 	case decode.Time:
 		return appendStrftime(dst, t.Text, p.moment(v))
 	case decode.Cgroup, decode.Username, decode.Named:
-		if name := p.Names.Name(t.Mark, v.Uint(), t.Text); name != "" || t.Kind != decode.Username {
+		if name := p.Names.Name(t.Tag, v.Uint(), t.Text); name != "" || t.Kind != decode.Username {
 			return appendTraced(p, dst, name)
 		}
 	case decode.Void:
@@ -166,7 +167,7 @@ func appendUnread(dst []byte, content decode.Bytes) []byte {
 	case content.State == decode.Null:
 		return append(dst, "NULL"...)
 	case content.State == decode.ErrPtr:
-		return decode.AppendErrPtr(dst, content.Address)
+		return linux.AppendErrPtr(dst, content.Address)
 	case content.State == decode.Fault:
 		return append(appendHex(append(dst, "<fault "...), content.Address), '>')
 	case content.Address != 0:

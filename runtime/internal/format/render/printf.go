@@ -9,6 +9,7 @@ import (
 	"github.com/ktrace/ktrace/bpf/object"
 	"github.com/ktrace/ktrace/btf/decode"
 	"github.com/ktrace/ktrace/runtime/event"
+	"github.com/ktrace/ktrace/runtime/internal/linux"
 )
 
 // maxWidth bounds a width or a precision.
@@ -177,7 +178,7 @@ func isNumber(t *decode.Type) bool {
 	return false
 }
 
-var gfp = decode.StyleNamed(decode.StyleGFP)
+var gfp = linux.StyleNamed(linux.StyleGFP)
 
 func (p *Printer) appendDirective(dst []byte, d *directive, v decode.Value) []byte {
 	if v.Type.Implicit && v.Type.Kind == decode.Pointer {

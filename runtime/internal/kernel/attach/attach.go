@@ -29,7 +29,7 @@ func (plan *Plan) Attach(ctx context.Context, spec *ebpf.CollectionSpec, created
 	p := &Probes{Plan: plan, branchSample: branchSample, spec: spec, maps: created, holes: map[string][]int{}}
 	p.abilities = sync.OnceValue(func() abilities { return readAbilities(plan.options.Finder.Kernel()) })
 	p.syscallPeers = sync.OnceValue(p.countSyscallPeers)
-	p.kprobeDefinitions = sync.OnceValues(func() (*definitions, error) { return openDefinitions(plan.options.Finder.Kernel(), "kprobe") })
+	p.kprobeDefinitions = sync.OnceValues(func() (*definitions, error) { return openDefinitions(plan.options.Finder.Tracefs(), "kprobe") })
 	p.preemptCount = sync.OnceValue(p.findPreemptCount)
 	p.layouts = sync.OnceValues(p.relocationTargets)
 	for name, program := range spec.Programs {

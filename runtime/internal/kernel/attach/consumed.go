@@ -8,6 +8,7 @@ import (
 
 	"github.com/ktrace/ktrace/bpf/object"
 	"github.com/ktrace/ktrace/bpf/probe"
+	"github.com/ktrace/ktrace/btf/ctypes"
 )
 
 // These mirror args_consumed.h.
@@ -45,8 +46,8 @@ func (p *Plan) prepareConsumed(spec *ebpf.CollectionSpec) {
 func consumedHole(argument btf.Member) uint64 {
 	pointer, _ := btf.As[*btf.Pointer](argument.Type)
 	hole := uint64(argument.Offset.Bytes()/8) | uint64(min(sizeOf(pointer.Target), consumedRoom))<<16
-	head, isPacket := object.FindMember(pointer.Target, "head")
-	if header, found := object.FindMember(pointer.Target, "network_header"); isPacket && found {
+	head, isPacket := ctypes.FindMember(pointer.Target, "head")
+	if header, found := ctypes.FindMember(pointer.Target, "network_header"); isPacket && found {
 		hole |= uint64(head.Offset.Bytes())<<32 | uint64(header.Offset.Bytes())<<48
 	}
 	return hole

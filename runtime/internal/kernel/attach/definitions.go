@@ -12,7 +12,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/ktrace/ktrace/btf/ktypes"
+	"github.com/ktrace/ktrace/bpf/find/tracefs"
 )
 
 // definitions is a run's events in tracefs. Only such a uprobe can be inherited, and only such a kprobe comes back with its module.
@@ -20,10 +20,10 @@ import (
 // A definition by itself puts no breakpoint anywhere, but it outlives a ktrace that is killed,
 // and a uprobe's keeps its file's mount busy. So each run removes those that are old and not in use.
 type definitions struct {
-	kernel *ktypes.Kernel
-	path   string
-	group  string
-	count  atomic.Int64
+	tf    *tracefs.FS
+	path  string
+	group string
+	count atomic.Int64
 }
 
 // A group's name has the time of its making, in seconds, and a random number.
@@ -37,12 +37,12 @@ type definedProbe struct {
 }
 
 // openDefinitions takes the kind, which is kprobe or uprobe.
-func openDefinitions(kernel *ktypes.Kernel, kind string) (*definitions, error) {
-	dir, err := kernel.Tracefs()
+func openDefinitions(tf *tracefs.FS, kind string) (*definitions, error) {
+	dir, err := tf.Dir()
 	if err != nil {
 		return nil, err
 	}
-	d := &definitions{kernel: kernel, path: filepath.Join(dir, kind+"_events"), group: fmt.Sprintf(groupFormat, time.Now().Unix(), rand.Uint32())}
+	d := &definitions{tf: tf, path: filepath.Join(dir, kind+"_events"), group: fmt.Sprintf(groupFormat, time.Now().Unix(), rand.Uint32())}
 	if err := d.write(""); err != nil {
 		return nil, err
 	}
@@ -76,14 +76,14 @@ func (d *definitions) removeStale() {
 
 // add defines one event that has several probes, and returns its name and the number that perf knows it by.
 func (d *definitions) add(probes ...definedProbe) (name string, id uint64, err error) {
-	event := ktypes.Event{Category: d.group, Name: fmt.Sprint("u", d.count.Add(1))}
+	event := tracefs.Event{Category: d.group, Name: fmt.Sprint("u", d.count.Add(1))}
 	name = event.Category + "/" + event.Name
 	var lines strings.Builder
 	for _, p := range probes {
 		fmt.Fprintf(&lines, "%s:%s %s\n", map[bool]string{false: "p", true: "r"}[p.isReturn], name, p.place)
 	}
 	if err = d.write(lines.String()); err == nil {
-		id, err = d.kernel.EventID(event)
+		id, err = d.tf.EventID(event)
 	}
 	if err != nil {
 		_ = d.remove(name) // some of its lines may have been taken

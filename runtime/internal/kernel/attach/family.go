@@ -9,7 +9,7 @@ import (
 	"github.com/cilium/ebpf"
 	"golang.org/x/sys/unix"
 
-	"github.com/ktrace/ktrace/btf/ktypes"
+	"github.com/ktrace/ktrace/bpf/find/tracefs"
 	"github.com/ktrace/ktrace/internal/system/proc"
 )
 
@@ -50,7 +50,7 @@ type inheritedEvent struct {
 }
 
 // newFamily says why the processes cannot be one, if so.
-func newFamily(kernel *ktypes.Kernel, pids []int, follow bool, events int) (_ *family, err error) {
+func newFamily(tf *tracefs.FS, pids []int, follow bool, events int) (_ *family, err error) {
 	f := &family{follow: follow, pins: map[int]int{}}
 	trial := f.attr(unix.PERF_TYPE_SOFTWARE, unix.PERF_COUNT_SW_DUMMY)
 	if fd, err := openEvent(trial, 0, anyCPU); err == nil {
@@ -64,7 +64,7 @@ func newFamily(kernel *ktypes.Kernel, pids []int, follow bool, events int) (_ *f
 	if threads := len(f.threads(pids)); events*threads > maxEventFiles {
 		return nil, fmt.Errorf("there are too many threads, %d, to give each its own", threads)
 	}
-	if f.definitions, err = openDefinitions(kernel, "uprobe"); err != nil {
+	if f.definitions, err = openDefinitions(tf, "uprobe"); err != nil {
 		return nil, fmt.Errorf("keeping them to some processes needs tracefs: %w", err)
 	}
 	return f, nil

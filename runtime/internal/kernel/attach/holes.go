@@ -11,6 +11,7 @@ import (
 
 	"github.com/ktrace/ktrace/bpf/object"
 	"github.com/ktrace/ktrace/bpf/probe"
+	"github.com/ktrace/ktrace/btf/typetag"
 )
 
 // The holes of the support code. These constants mirror bpf/cc/support/args.h.
@@ -113,7 +114,7 @@ func (f filler) fill(number int) (filling, error) {
 	case object.HoleValue:
 		return f.value(hole)
 	case object.HoleGoroutineID:
-		offset, err := f.probes.options.Finder.GoroutineID(f.site.Site)
+		offset, err := f.probes.options.Finder.Programs().GoroutineID(f.site.Site)
 		return constant(offset), err
 	default:
 		return filling{}, fmt.Errorf("the object has a hole of kind %q, which this ktrace does not know: upgrade it", hole.Kind)
@@ -346,6 +347,6 @@ func (f filler) field(hole object.Hole) (filling, error) {
 		}
 		return filling{offset, width}, nil
 	}
-	flags := map[string]uint64{probe.DataLocTypedef: fieldDynamic, probe.RelLocTypedef: fieldDynamic | fieldRelative}[member.Type.TypeName()]
+	flags := map[string]uint64{typetag.DataLocTypedef: fieldDynamic, typetag.RelLocTypedef: fieldDynamic | fieldRelative}[member.Type.TypeName()]
 	return constant(offset | uint64(size)<<16 | flags), nil
 }

@@ -7,6 +7,7 @@ import (
 
 	"github.com/ktrace/ktrace/bpf/object"
 	"github.com/ktrace/ktrace/bpf/probe"
+	"github.com/ktrace/ktrace/btf/typetag"
 )
 
 // The flags in holeUserFlags; see locate.h.
@@ -89,7 +90,7 @@ func numberedName(site *probe.Site, index int) (string, bool) {
 		return "", false
 	}
 	member, found := signature.Arg(signature.Numbered[index])
-	_, inMemory := probe.InMemory(member.Type)
+	_, inMemory := typetag.InMemory(member.Type)
 	return member.Name, found && !inMemory
 }
 
@@ -115,14 +116,14 @@ func (f filler) userBase() uint64 {
 	if !f.site.Kind.Traits().User {
 		return baseNone
 	}
-	if _, fixed, err := f.probes.options.Finder.UserFile(f.site.Site); fixed || err != nil { // userSymbol reports the error
+	if _, fixed, err := f.probes.options.Finder.Programs().UserFile(f.site.Site); fixed || err != nil { // userSymbol reports the error
 		return baseNone
 	}
 	return baseInstruction
 }
 
 func (f filler) userSymbol(name string) (filling, error) {
-	symbol, err := f.probes.options.Finder.UserSymbol(f.site.Site, name)
+	symbol, err := f.probes.options.Finder.Programs().UserSymbol(f.site.Site, name)
 	if err != nil || f.userBase() == baseNone {
 		return constant(symbol.Address), err
 	}

@@ -65,7 +65,7 @@ func attachKprobe(p *Probes, program *ebpf.Program, sites []*Site, at stage) (ho
 				return holds, p.explainKprobe(site, err)
 			}
 		}
-		if addresses, err = p.options.Finder.KernelAddresses(site.Target, site.Symbol); err != nil {
+		if addresses, err = p.options.Finder.Functions().KernelAddresses(site.Target, site.Symbol); err != nil {
 			return nil, err
 		}
 	}
@@ -124,7 +124,7 @@ func (p *Probes) explainKprobe(site *Site, err error) error {
 
 func (p *Probes) absentFunction(site *Site) error {
 	absent := &refusal{reason: "the kernel has no code under this name; the compiler has inlined or renamed it", absent: true}
-	if clones := p.options.Finder.Clones(site.Symbol); len(clones) > 0 {
+	if clones := p.options.Finder.Functions().Clones(site.Symbol); len(clones) > 0 {
 		absent.hint = fmt.Sprintf("there is %s, whose arguments may differ", strings.Join(slices.Compact(clones), " and "))
 	}
 	return absent

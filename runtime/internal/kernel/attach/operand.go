@@ -13,7 +13,7 @@ func (f filler) operand(hole object.Hole) (filling, error) {
 	if hole.Index >= len(f.site.Operands) {
 		return filling{}, fmt.Errorf("the script reads arg%d, and it has %d arguments", hole.Index, len(f.site.Operands))
 	}
-	o, err := f.probes.options.Finder.Operand(f.site.Site, hole.Index)
+	o, err := f.probes.options.Finder.Programs().Operand(f.site.Site, hole.Index)
 	if err != nil {
 		return filling{}, fmt.Errorf("arg%d cannot be read: %s", hole.Index, err.Error())
 	}

@@ -53,7 +53,7 @@ func (p *Probes) chooseReach() {
 	case p.options.Config.Mechanism == "multi", p.options.Config.Mechanism == "single":
 		s.obstacle = fmt.Errorf("the mechanism %s is forced, and cannot follow new processes", p.options.Config.Mechanism)
 	default:
-		s.family, s.obstacle = newFamily(p.options.Finder.Kernel(), s.chosen, p.options.Follow, events)
+		s.family, s.obstacle = newFamily(p.options.Finder.Tracefs(), s.chosen, p.options.Follow, events)
 	}
 	switch {
 	case s.family != nil || p.options.Follow:

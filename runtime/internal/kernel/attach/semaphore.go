@@ -24,7 +24,7 @@ func (p *Probes) prepareSemaphores() func(context.Context) {
 	late := map[*Site]uint64{}
 	var name string
 	for _, site := range p.Sites {
-		if address, is := p.options.Finder.LateSemaphore(site.Site); is && site.Attached() {
+		if address, is := p.options.Finder.Programs().LateSemaphore(site.Site); is && site.Attached() {
 			late[site], name = address, site.Name
 		}
 	}
@@ -63,7 +63,7 @@ func (p *Probes) stopAtStart() ([]*hold, error) {
 	if err != nil {
 		return nil, err
 	}
-	site, err := p.options.Finder.Start(path)
+	site, err := p.options.Finder.Programs().Start(path)
 	if err != nil {
 		return nil, err
 	}
@@ -91,7 +91,7 @@ func (p *Probes) stopAtStart() ([]*hold, error) {
 
 // raiseSemaphore sets one that the kernel has left at 0. The kernel lowers it again when the probe is taken off.
 func (p *Probes) raiseSemaphore(site *Site, linked uint64) error {
-	file, err := p.options.Finder.OpenFile(site.Site)
+	file, err := p.options.Finder.Programs().OpenFile(site.Site)
 	if err != nil {
 		return err
 	}

@@ -8,8 +8,8 @@ import (
 	"github.com/cilium/ebpf/link"
 	"golang.org/x/sys/unix"
 
+	"github.com/ktrace/ktrace/bpf/find/tracefs"
 	"github.com/ktrace/ktrace/bpf/object"
-	"github.com/ktrace/ktrace/btf/ktypes"
 )
 
 var (
@@ -43,14 +43,14 @@ func (p *Probes) tracepointMechanisms(site *Site, _ int) ([]*mechanism, error) {
 		return program.Registers || program.Stacks&object.UsesKernelAddresses != 0 ||
 			slices.ContainsFunc(program.Holes, func(hole object.Hole) bool { return hole.Kind != object.HoleField })
 	})
-	kernel := p.options.Finder.Kernel()
-	_, unreadable := kernel.Tracefs()
+	tf := p.options.Finder.Tracefs()
+	_, unreadable := tf.Dir()
 	var raw *mechanism
 	switch {
 	case tells || unreadable != nil || p.options.Config.Mechanism == "single" || rawTracepointsYield():
 	case site.isSyscall():
 		raw = p.rawSyscallMechanism(site)
-	case !p.usesHole(site, holeNoRecord) && !kernel.IsDynamic(ktypes.Event{Category: site.Target, Name: site.Symbol}):
+	case !p.usesHole(site, holeNoRecord) && !tf.IsDynamic(tracefs.Event{Category: site.Target, Name: site.Symbol}):
 		raw = byRawTracepoint
 	}
 	if raw == nil {
@@ -61,7 +61,7 @@ func (p *Probes) tracepointMechanisms(site *Site, _ int) ([]*mechanism, error) {
 
 func attachTracepoint(p *Probes, program *ebpf.Program, sites []*Site, _ stage) ([]*hold, error) {
 	site := sites[0]
-	id, err := p.options.Finder.Kernel().EventID(ktypes.Event{Category: site.Target, Name: site.Symbol})
+	id, err := p.options.Finder.Tracefs().EventID(tracefs.Event{Category: site.Target, Name: site.Symbol})
 	if err != nil {
 		return nil, err
 	}

@@ -44,7 +44,7 @@ func nameFunction(p *Probes, site *Site, spec *ebpf.ProgramSpec) (err error) {
 		return err
 	}
 	var described bool
-	if spec.AttachTo, described = finder.TypedName(site.Site); !described {
+	if spec.AttachTo, described = finder.Functions().TypedName(site.Site); !described {
 		return &refusal{reason: "the kernel's BTF does not describe this function", hint: "a kprobe needs no description", absent: true}
 	}
 	// The loader takes the first function of a name that it finds.

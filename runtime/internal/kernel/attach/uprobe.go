@@ -38,7 +38,7 @@ func sameFile(file *proc.File, other os.FileInfo) bool {
 
 // pathOf returns a path to the file that a site's place was found in, which no rename can change.
 func (p *Probes) pathOf(site *Site, target string) (string, error) {
-	file, err := p.options.Finder.OpenFile(&probe.Site{Target: target, Bare: site.Bare})
+	file, err := p.options.Finder.Programs().OpenFile(&probe.Site{Target: target, Bare: site.Bare})
 	if err != nil {
 		return "", err
 	}

@@ -8,6 +8,8 @@ import (
 	"github.com/cilium/ebpf/btf"
 
 	"github.com/ktrace/ktrace/bpf/object"
+	"github.com/ktrace/ktrace/btf/ctypes"
+	"github.com/ktrace/ktrace/btf/typetag"
 	"github.com/ktrace/ktrace/runtime/event"
 )
 
@@ -50,7 +52,7 @@ func (p part) of(bytes []byte) []byte {
 }
 
 func findPart(t btf.Type, name string) part {
-	member, found := object.FindMember(t, name)
+	member, found := ctypes.FindMember(t, name)
 	if !found {
 		return part{}
 	}
@@ -75,7 +77,7 @@ func newLayout(spec *ebpf.MapSpec, m *object.Map) (layout, error) {
 	if m.Cleared && l.generation.end-l.generation.start != 4 || l.value.end-l.value.start < 8*m.Words() {
 		return l, fmt.Errorf("the object is damaged: map %s is not laid out as its manifest says", m.Name)
 	}
-	if key, isLong := object.FindMember(spec.Value, "key"); isLong && l.longKey.start >= l.value.end {
+	if key, isLong := ctypes.FindMember(spec.Value, "key"); isLong && l.longKey.start >= l.value.end {
 		l.lastBlob = lastBlob(key)
 	}
 	return l, nil
@@ -86,11 +88,11 @@ func lastBlob(member btf.Member) int {
 	if typedef == nil {
 		return 0
 	}
-	switch marker, _ := object.ParseMarker(typedef.Name); marker.Mark {
-	case object.MarkString, object.MarkBuffer, object.MarkKstack, object.MarkUstack:
+	switch marker, _ := typetag.Parse(typedef.Name); marker.Kind {
+	case typetag.String, typetag.Buffer, typetag.Kstack, typetag.Ustack:
 		return int(member.Offset.Bytes())
-	case object.MarkTuple, object.MarkFields:
-		if members := object.Members(typedef.Type); len(members) > 0 {
+	case typetag.Tuple, typetag.Fields:
+		if members := ctypes.Members(typedef.Type); len(members) > 0 {
 			last := members[len(members)-1]
 			last.Offset += member.Offset
 			return lastBlob(last)

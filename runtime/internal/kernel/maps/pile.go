@@ -3,7 +3,7 @@ package maps
 import (
 	"encoding/binary"
 
-	"github.com/ktrace/ktrace/bpf/object"
+	"github.com/ktrace/ktrace/btf/wire"
 )
 
 // A pile gathers copies of elements, without the unused room of their last blob.
@@ -17,11 +17,11 @@ type pile struct {
 
 // used returns how many of a value's first bytes matter.
 func (p *pile) used(value []byte) int {
-	if p.lastBlob == 0 || p.lastBlob+object.BlobHeader > p.valueSize {
+	if p.lastBlob == 0 || p.lastBlob+wire.BlobHeader > p.valueSize {
 		return p.valueSize
 	}
 	length := int(binary.NativeEndian.Uint32(value[p.lastBlob:]))
-	return min(p.lastBlob+object.BlobHeader+max(length|7+1, 16), p.valueSize)
+	return min(p.lastBlob+wire.BlobHeader+max(length|7+1, 16), p.valueSize)
 }
 
 // add copies the elements at(0) to at(count-1).

@@ -1,4 +1,4 @@
-package ktypes
+package tracefs
 
 import (
 	_ "embed" // the table of system calls
@@ -7,7 +7,11 @@ import (
 
 	"github.com/cilium/ebpf/btf"
 
+	_ "embed"
+
 	"github.com/ktrace/ktrace/bpf/probe"
+	"github.com/ktrace/ktrace/btf/ktypes"
+	"github.com/ktrace/ktrace/btf/typetag"
 )
 
 // This file stands in for tracefs, which only root can read, so that anyone can compile a script.
@@ -17,32 +21,32 @@ import (
 //go:embed syscalls.txt
 var syscallTable string
 
-func (k *Kernel) likelyEvents() []Event {
+func (tf *FS) likelyEvents() []Event {
 	var events []Event
 	for line := range strings.Lines(syscallTable) {
 		name, _, _ := strings.Cut(line, ":")
 		events = append(events, Event{probe.SyscallCategory, "sys_enter_" + name}, Event{probe.SyscallCategory, "sys_exit_" + name})
 	}
-	for _, name := range k.RawTracepoints {
+	for _, name := range tf.kernel.RawTracepoints {
 		events = append(events, Event{Name: name})
 	}
 	return events
 }
 
-func (k *Kernel) likelySignature(event Event) *probe.Signature {
+func (tf *FS) likelySignature(event Event) *probe.Signature {
 	if event.Category == probe.SyscallCategory {
-		return k.syscallSignature(event)
+		return tf.syscallSignature(event)
 	}
-	t, err := k.Type("struct", "trace_event_raw_"+k.eventClass(event.Name))
+	t, err := tf.kernel.Type("struct", "trace_event_raw_"+tf.eventClass(event.Name))
 	record, ok := t.(*btf.Struct)
 	if err != nil || !ok {
 		return nil
 	}
 	args := &btf.Struct{Size: record.Size}
 	for _, member := range record.Members {
-		for _, wrapper := range []string{probe.DataLocTypedef, probe.RelLocTypedef} {
+		for _, wrapper := range []string{typetag.DataLocTypedef, typetag.RelLocTypedef} {
 			if name, dynamic := strings.CutPrefix(member.Name, wrapper+"_"); dynamic {
-				member.Name, member.Type = name, &btf.Typedef{Name: wrapper, Type: arrayOf(k.parseType("char"), 0)}
+				member.Name, member.Type = name, &btf.Typedef{Name: wrapper, Type: arrayOf(tf.parseType("char"), 0)}
 			}
 		}
 		if member.Offset.Bytes() >= commonSize && member.Name != "__data" {
@@ -52,7 +56,7 @@ func (k *Kernel) likelySignature(event Event) *probe.Signature {
 	return &probe.Signature{Args: args}
 }
 
-func (k *Kernel) syscallSignature(event Event) *probe.Signature {
+func (tf *FS) syscallSignature(event Event) *probe.Signature {
 	arguments := "long ret"
 	if name, entering := strings.CutPrefix(event.Name, "sys_enter_"); entering {
 		_, rest, found := strings.Cut("\n"+syscallTable, "\n"+name+":")
@@ -67,28 +71,28 @@ func (k *Kernel) syscallSignature(event Event) *probe.Signature {
 		f.offset, f.size = uint32(commonSize+8*len(fields)), 8
 		fields = append(fields, f)
 	}
-	return k.recordOf(event, fields)
+	return tf.recordOf(event, fields)
 }
 
 // eventClass finds the class whose record an event shares. BTF does not say, so
 // it takes the class with the event's prototype whose name is most like the event's.
-func (k *Kernel) eventClass(event string) string {
+func (tf *FS) eventClass(event string) string {
 	const prefix = "trace_event_raw_event_"
-	if _, own := k.FuncModule("", prefix+event); own {
+	if _, own := tf.kernel.FuncModule("", prefix+event); own {
 		return event
 	}
-	wanted, err := k.Prototype("", "__traceiter_"+event)
+	wanted, err := tf.kernel.Prototype("", "__traceiter_"+event)
 	if err != nil {
 		return event
 	}
 	best, bestScore := event, -1
-	for module, name := range k.Funcs {
+	for module, name := range tf.kernel.Funcs {
 		class, isClass := strings.CutPrefix(name, prefix)
 		if !isClass || commonPrefix(class, event) <= bestScore {
 			continue
 		}
-		proto, err := k.Prototype(module, name)
-		if err == nil && slices.EqualFunc(proto.Params, wanted.Params, func(a, b btf.FuncParam) bool { return CName(a.Type) == CName(b.Type) }) {
+		proto, err := tf.kernel.Prototype(module, name)
+		if err == nil && slices.EqualFunc(proto.Params, wanted.Params, func(a, b btf.FuncParam) bool { return ktypes.CName(a.Type) == ktypes.CName(b.Type) }) {
 			best, bestScore = class, commonPrefix(class, event)
 		}
 	}

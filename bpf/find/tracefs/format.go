@@ -1,4 +1,4 @@
-package ktypes
+package tracefs
 
 import (
 	"fmt"
@@ -8,6 +8,7 @@ import (
 	"github.com/cilium/ebpf/btf"
 
 	"github.com/ktrace/ktrace/bpf/probe"
+	"github.com/ktrace/ktrace/btf/typetag"
 )
 
 // A field is one line of a tracepoint's format file.
@@ -53,15 +54,15 @@ func parseDeclaration(text string) (f field) {
 	return f
 }
 
-func (k *Kernel) recordOf(event Event, fields []field) *probe.Signature {
+func (tf *FS) recordOf(event Event, fields []field) *probe.Signature {
 	signature := &probe.Signature{Args: &btf.Struct{}}
 	isSyscall := event.Category == probe.SyscallCategory
 	for _, f := range fields {
 		// The strings that newer kernels add to a system call's record are not filled in for BPF.
-		if f.offset < commonSize || isSyscall && strings.HasPrefix(f.typeName, probe.DataLocTypedef) {
+		if f.offset < commonSize || isSyscall && strings.HasPrefix(f.typeName, typetag.DataLocTypedef) {
 			continue
 		}
-		member := btf.Member{Name: f.name, Type: k.fieldType(f, isSyscall), Offset: btf.Bits(f.offset * 8)}
+		member := btf.Member{Name: f.name, Type: tf.fieldType(f, isSyscall), Offset: btf.Bits(f.offset * 8)}
 		signature.Args.Members = append(signature.Args.Members, member)
 		signature.Args.Size = max(signature.Args.Size, f.offset+f.size)
 	}
@@ -70,16 +71,16 @@ func (k *Kernel) recordOf(event Event, fields []field) *probe.Signature {
 
 // fieldType trusts the declared type as far as it agrees with the field's size.
 // The arguments of a system call each lie in a word, whatever their type.
-func (k *Kernel) fieldType(f field, inWord bool) btf.Type {
-	if wrapper, element, _ := strings.Cut(f.typeName, " "); wrapper == probe.DataLocTypedef || wrapper == probe.RelLocTypedef {
+func (tf *FS) fieldType(f field, inWord bool) btf.Type {
+	if wrapper, element, _ := strings.Cut(f.typeName, " "); wrapper == typetag.DataLocTypedef || wrapper == typetag.RelLocTypedef {
 		element, isArray := strings.CutSuffix(element, "[]")
-		t := k.parseType(element)
+		t := tf.parseType(element)
 		if !isArray || sizeOf(t) == 0 { // such as a cpumask_t, which is cut to the CPUs that there are
 			t = integer(1, false)
 		}
 		return &btf.Typedef{Name: wrapper, Type: arrayOf(t, 0)}
 	}
-	t := k.parseType(f.typeName)
+	t := tf.parseType(f.typeName)
 	size := sizeOf(t)
 	switch {
 	case f.array && size > 0 && f.size%size == 0:
@@ -114,11 +115,11 @@ func integer(size uint32, signed bool) *btf.Int {
 
 // parseType reads a type as format files spell it. It returns nil for one that
 // is unknown, and a pointer to an unknown type points to void.
-func (k *Kernel) parseType(text string) btf.Type {
+func (tf *FS) parseType(text string) btf.Type {
 	base, _, _ := strings.Cut(text, "*")
 	words := strings.Fields(base)
 	isConst := slices.Contains(words, "const")
-	t := k.baseType(slices.DeleteFunc(words, func(word string) bool {
+	t := tf.baseType(slices.DeleteFunc(words, func(word string) bool {
 		return word == "const" || word == "volatile" || word == "__user" || strings.HasPrefix(word, "__attribute__")
 	}))
 	pointers := strings.Count(text, "*")
@@ -134,7 +135,7 @@ func (k *Kernel) parseType(text string) btf.Type {
 	return t
 }
 
-func (k *Kernel) baseType(words []string) btf.Type {
+func (tf *FS) baseType(words []string) btf.Type {
 	if t := builtinType(words); t != nil {
 		return t
 	}
@@ -142,7 +143,7 @@ func (k *Kernel) baseType(words []string) btf.Type {
 		words = []string{"typedef", words[0]}
 	}
 	if len(words) == 2 {
-		if t, err := k.Type(words[0], words[1]); err == nil {
+		if t, err := tf.kernel.Type(words[0], words[1]); err == nil {
 			return t
 		}
 	}

@@ -1,6 +1,10 @@
-package decode
+package linux
 
-import "slices"
+import (
+	"slices"
+
+	"github.com/ktrace/ktrace/internal/words"
+)
 
 // Nothing in a prototype says that a pointer leads to room for a result. On
 // entry such room holds rubbish, which must not be shown as if it were data.
@@ -37,6 +41,10 @@ var unfilled = []unfilledArguments{
 	{"shmat shmdt", "shmaddr"},
 }
 
-func isUnfilled(call, argument string) bool {
-	return slices.ContainsFunc(unfilled, func(u unfilledArguments) bool { return hasWord(u.calls, call) && hasWord(u.arguments, argument) })
+func IsUnfilled(call, argument string) bool {
+	return slices.ContainsFunc(unfilled, func(u unfilledArguments) bool { return words.Has(u.calls, call) && words.Has(u.arguments, argument) })
 }
+
+// NeverWhole lists the calls in unfilled that, when they succeed, have not filled in just one value of the argument's type.
+const NeverWhole = "getdents getdents64 nanosleep clock_nanosleep getgroups capget get_mempolicy move_pages io_getevents io_pgetevents io_cancel msgrcv " +
+	"lsm_get_self_attr lsm_list_modules clone set_tid_address futex rseq shmat shmdt getcpu listmount"

@@ -1,4 +1,4 @@
-package decode
+package linux
 
 import (
 	"runtime"
@@ -7,46 +7,19 @@ import (
 
 	"github.com/cilium/ebpf/btf"
 
-	"github.com/ktrace/ktrace/bpf/object"
 	"github.com/ktrace/ktrace/internal/lazy"
+	"github.com/ktrace/ktrace/internal/words"
 )
 
 // BTF knows nothing of #define, so what an integer means is told from its name
 // and from the name of its struct, function or tracepoint.
 
-// The owners in an object.Field that are no struct.
-const (
-	ownerArgs   = "args"
-	ownerRetval = "retval"
-)
-
-// origin is where a value was read.
-type origin struct {
-	owner, member string
-	kernel        bool
-	// syscall is set on a system call's own arguments and result.
-	syscall bool
-}
-
-// isSyscall reports whether a site's arguments and result are those of a system call.
-func isSyscall(site Site) bool {
-	return syscallSite().MatchString(site.Name)
-}
-
-var syscallSite = lazy.Regexp(`^tracepoint:(raw_)?syscalls:|^rawtracepoint:(\w+:)?sys_(enter|exit)$|:(__x64_sys|__arm64_sys|__do_sys|__sys|ksys)_`)
-
-// siteOwner returns a site's function or tracepoint. A system call has its bare name.
-func siteOwner(site Site) string {
-	name := site.Func
-	if name == "" {
-		name = site.Name[strings.LastIndexByte(site.Name, ':')+1:]
-	}
-	for _, prefix := range []string{"sys_enter_", "sys_exit_", "__sys_", "__do_sys_", "ksys_"} {
-		if call, ok := strings.CutPrefix(name, prefix); ok {
-			return call
-		}
-	}
-	return name
+// Source is where a value was read, which decides its style.
+type Source struct {
+	Owner, Member string
+	Kernel        bool
+	// Syscall is set on a system call's own arguments and result.
+	Syscall bool
 }
 
 // hint gives a style to the members with one of some names. Without owners it holds for all.
@@ -82,8 +55,8 @@ var hints = []hint{
 	{"rseq", "sig", styleHex},
 	{"getsockopt setsockopt", "level", styleLevel},
 	{"pollfd epoll_event", "events revents", stylePoll},
-	{"sched_process_exit", "status", styleStatus},
-	{"", "fd", styleFD},
+	{"sched_process_exit", "status", StyleStatus},
+	{"", "fd", StyleFD},
 	{"", "which_clock", styleClock},
 	{"", "dfd olddfd newdfd dirfd", styleDirectory},
 	{"socket socketpair sock_create __sock_create sock_create_kern sock_create_lite security_socket_create", "family", styleFamily},
@@ -104,17 +77,8 @@ var guesses = []hint{
 
 var typedefStyles = map[string]string{"umode_t": styleMode, "mode_t": styleMode, "gfp_t": StyleGFP, "fmode_t": styleFileMode, "blk_status_t": styleBlockStatus}
 
-func hasWord(words, word string) bool {
-	for w := range strings.FieldsSeq(words) {
-		if w == word {
-			return true
-		}
-	}
-	return false
-}
-
-// styleOf returns the name of the style for an integer, or "".
-func styleOf(t *btf.Int, typedefs []string, from origin) string {
+// StyleOf returns the name of the style for an integer, or "".
+func StyleOf(t *btf.Int, typedefs []string, from Source) string {
 	if t.Encoding == btf.Bool || t.Size > 8 {
 		return ""
 	}
@@ -123,70 +87,66 @@ func styleOf(t *btf.Int, typedefs []string, from origin) string {
 			return style
 		}
 	}
-	if !from.kernel || from.member == "" {
+	if !from.Kernel || from.Member == "" {
 		return ""
 	}
 	switch {
 	case slices.Contains(typedefs, "dev_t") && t.Size == 4:
 		return styleDevice
-	case slices.Contains(typedefs, "__be32") && inetName().MatchString(from.member):
+	case slices.Contains(typedefs, "__be32") && inetName().MatchString(from.Member):
 		return styleInet
-	case slices.Contains(typedefs, "__sum16") || slices.Contains(typedefs, "__be16") && (from.member == "type" || strings.Contains(from.member, "proto")):
+	case slices.Contains(typedefs, "__sum16") || slices.Contains(typedefs, "__be16") && (from.Member == "type" || strings.Contains(from.Member, "proto")):
 		return styleHex
-	case hasWord("ret retval", from.member) && hasWord("mmap mremap brk shmat do_mmap vm_mmap_pgoff", from.owner):
-		return styleAddress
+	case words.Has("ret retval", from.Member) && words.Has("mmap mremap brk shmat do_mmap vm_mmap_pgoff", from.Owner):
+		return StyleAddress
 	}
 	certain := func(style string) string {
-		if from.syscall {
+		if from.Syscall {
 			return style
 		}
-		return guessed + style
+		return Guessed + style
 	}
 	matches := func(h hint) bool {
-		return strings.Contains(h.members, from.member) && hasWord(h.members, from.member) &&
-			(h.owners == "" || hasWord(h.owners, from.owner))
+		return strings.Contains(h.members, from.Member) && words.Has(h.members, from.Member) &&
+			(h.owners == "" || words.Has(h.owners, from.Owner))
 	}
 	if i := slices.IndexFunc(hints, matches); i >= 0 {
 		return hints[i].style
 	}
-	if from.member == "sig" && containsAny(from.owner, "signal sig_ _sig kill") {
+	if from.Member == "sig" && words.AnyIn(from.Owner, "signal sig_ _sig kill") {
 		return styleSignal
 	}
 	if i := slices.IndexFunc(guesses, matches); i >= 0 {
 		return certain(guesses[i].style)
 	}
-	last := from.member[strings.LastIndexByte(from.member, '_')+1:]
+	last := from.Member[strings.LastIndexByte(from.Member, '_')+1:]
 	switch {
-	case hasWord("flags mask magic", last):
+	case words.Has("flags mask magic", last):
 		return styleHex
-	case t.Size == 8 && t.Encoding != btf.Signed && (hasWord("addr address ip sp brk", last) || hasWord("call_site vm_start vm_end newsp tls", from.member)):
-		return certain(styleAddress)
+	case t.Size == 8 && t.Encoding != btf.Signed && (words.Has("addr address ip sp brk", last) || words.Has("call_site vm_start vm_end newsp tls", from.Member)):
+		return certain(StyleAddress)
 	case len(typedefs) == 0 && (t.Name == "unsigned long" || t.Name == "long unsigned int"):
-		return styleWord
+		return StyleWord
 	}
 	return ""
 }
 
 var inetName = lazy.Regexp(`(^|_)([sd]addr|s_addr|ifa_(address|local|broadcast)|gw4)$`)
 
-func isBigEndian(typedefs []string) bool {
-	return slices.ContainsFunc(typedefs, object.IsBigEndian)
+// IsGuard reports whether a typedef of the kernel puts a struct around a number only to keep C from doing sums with it.
+func IsGuard(typedef string) bool {
+	return words.Has("atomic_t atomic64_t refcount_t rcuref_t file_ref_t kuid_t kgid_t", typedef)
 }
 
-// isGuard reports whether a typedef of the kernel puts a struct around a number only to keep C from doing sums with it.
-func isGuard(typedef string) bool {
-	return hasWord("atomic_t atomic64_t refcount_t rcuref_t file_ref_t kuid_t kgid_t", typedef)
+func IsBufferName(name string) bool {
+	return strings.HasSuffix(name, "buf") || words.Has("buff buffer data bytes value optval", name)
 }
 
-func isBufferName(name string) bool {
-	return strings.HasSuffix(name, "buf") || hasWord("buff buffer data bytes value optval", name)
+func IsCountName(name string) bool {
+	return strings.HasSuffix(name, "len") || strings.HasSuffix(name, "size") || words.Has("count cnt length n nbytes bufsiz", name)
 }
 
-func isCountName(name string) bool {
-	return strings.HasSuffix(name, "len") || strings.HasSuffix(name, "size") || hasWord("count cnt length n nbytes bufsiz", name)
-}
-
-// isWriter reports whether a function's buffer is full on entry, whatever its type says.
-func isWriter(function string) bool {
+// IsWriter reports whether a function's buffer is full on entry, whatever its type says.
+func IsWriter(function string) bool {
 	return strings.Contains(function, "write") || strings.Contains(function, "send") || strings.HasSuffix(function, "setsockopt")
 }

@@ -1,4 +1,5 @@
-package ktypes
+// Package tracefs lists the kernel's tracepoints, and reads the formats of their records.
+package tracefs
 
 import (
 	"errors"
@@ -13,15 +14,32 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/ktrace/ktrace/bpf/probe"
+	"github.com/ktrace/ktrace/btf/ktypes"
 	"github.com/ktrace/ktrace/internal/printfmt"
 	"github.com/ktrace/ktrace/internal/system/machine"
 )
 
 const tracefsHome = "/sys/kernel/tracing"
 
-// Tracefs returns the folder where tracefs is, and mounts it if it is missing.
+// FS reads the kernel's tracepoints when it is asked. It is safe for concurrent use.
+type FS struct {
+	kernel *ktypes.Kernel
+
+	dir           func() (string, error)
+	events        func() ([]Event, error)
+	dynamicEvents func() string
+}
+
+// New returns the tracefs of a kernel.
+func New(kernel *ktypes.Kernel) *FS {
+	tf := &FS{kernel: kernel, dir: sync.OnceValues(mountTracefs)}
+	tf.events, tf.dynamicEvents = sync.OnceValues(tf.readEvents), sync.OnceValue(tf.readDynamicEvents)
+	return tf
+}
+
+// Dir returns the folder where tracefs is, and mounts it if it is missing.
 // The error wraps fs.ErrPermission if that or reading it needs root.
-func (k *Kernel) Tracefs() (string, error) { return k.tracefs() }
+func (tf *FS) Dir() (string, error) { return tf.dir() }
 
 func mountTracefs() (string, error) {
 	for _, dir := range []string{tracefsHome, "/sys/kernel/debug/tracing"} {
@@ -54,12 +72,12 @@ func mountTracefs() (string, error) {
 type Event struct{ Category, Name string }
 
 // Events lists the tracepoints. Without tracefs it lists those that BTF and the table of system calls suggest.
-func (k *Kernel) Events() ([]Event, error) { return k.events() }
+func (tf *FS) Events() ([]Event, error) { return tf.events() }
 
-func (k *Kernel) readEvents() ([]Event, error) {
-	dir, err := k.Tracefs()
+func (tf *FS) readEvents() ([]Event, error) {
+	dir, err := tf.Dir()
 	if err != nil {
-		return k.likelyEvents(), nil //nolint:nilerr // attaching reports it
+		return tf.likelyEvents(), nil //nolint:nilerr // attaching reports it
 	}
 	text, err := os.ReadFile(filepath.Join(dir, "available_events"))
 	if err != nil {
@@ -74,8 +92,8 @@ func (k *Kernel) readEvents() ([]Event, error) {
 	return events, nil
 }
 
-func (k *Kernel) eventFile(event Event, file string) ([]byte, error) {
-	dir, err := k.Tracefs()
+func (tf *FS) eventFile(event Event, file string) ([]byte, error) {
+	dir, err := tf.Dir()
 	if err != nil {
 		return nil, err
 	}
@@ -86,19 +104,19 @@ func (k *Kernel) eventFile(event Event, file string) ([]byte, error) {
 }
 
 // IsDynamic reports whether a user has made an event, such as a kprobe's, which may have the name of a tracepoint.
-func (k *Kernel) IsDynamic(event Event) bool {
-	return strings.Contains(k.dynamicEvents(), ":"+event.Category+"/"+event.Name+" ")
+func (tf *FS) IsDynamic(event Event) bool {
+	return strings.Contains(tf.dynamicEvents(), ":"+event.Category+"/"+event.Name+" ")
 }
 
-func (k *Kernel) readDynamicEvents() string {
-	dir, _ := k.Tracefs()                                        // without it no event is found in the first place
+func (tf *FS) readDynamicEvents() string {
+	dir, _ := tf.Dir()                                           // without it no event is found in the first place
 	text, _ := os.ReadFile(filepath.Join(dir, "dynamic_events")) // a kernel without the file has none
 	return strings.ReplaceAll(string(text), "\n", " ")
 }
 
 // EventID returns the number that perf knows a tracepoint by.
-func (k *Kernel) EventID(event Event) (uint64, error) {
-	text, err := k.eventFile(event, "id")
+func (tf *FS) EventID(event Event) (uint64, error) {
+	text, err := tf.eventFile(event, "id")
 	if err != nil {
 		return 0, err
 	}
@@ -107,14 +125,14 @@ func (k *Kernel) EventID(event Event) (uint64, error) {
 
 // EventSignature returns the fields of a tracepoint's record. Without tracefs
 // they are a well-founded guess, good for compiling: loading checks them again.
-func (k *Kernel) EventSignature(event Event) (*probe.Signature, error) {
-	signature, err := k.recordSignature(event)
+func (tf *FS) EventSignature(event Event) (*probe.Signature, error) {
+	signature, err := tf.recordSignature(event)
 	call, isExit := strings.CutPrefix(event.Name, "sys_exit_")
 	// After these the registers are another program's.
 	if err != nil || !isExit || event.Category != probe.SyscallCategory || strings.HasPrefix(call, "execve") {
 		return signature, err
 	}
-	entry, err := k.recordSignature(Event{event.Category, "sys_enter_" + call})
+	entry, err := tf.recordSignature(Event{event.Category, "sys_enter_" + call})
 	if err != nil {
 		return signature, nil //nolint:nilerr // it still has its result
 	}
@@ -127,14 +145,14 @@ func (k *Kernel) EventSignature(event Event) (*probe.Signature, error) {
 	return signature, nil
 }
 
-func (k *Kernel) recordSignature(event Event) (*probe.Signature, error) {
-	if _, err := k.Tracefs(); err != nil {
-		if signature := k.likelySignature(event); signature != nil {
+func (tf *FS) recordSignature(event Event) (*probe.Signature, error) {
+	if _, err := tf.Dir(); err != nil {
+		if signature := tf.likelySignature(event); signature != nil {
 			return signature, nil
 		}
 		return nil, err
 	}
-	text, err := k.eventFile(event, "format")
+	text, err := tf.eventFile(event, "format")
 	if err != nil {
 		return nil, err
 	}
@@ -142,9 +160,9 @@ func (k *Kernel) recordSignature(event Event) (*probe.Signature, error) {
 	if err != nil {
 		return nil, fmt.Errorf("the format of tracepoint %s:%s: %w", event.Category, event.Name, err)
 	}
-	signature := k.recordOf(event, fields)
+	signature := tf.recordOf(event, fields)
 	if _, call, found := strings.Cut(string(text), "\nprint fmt: "); found && event.Category != probe.SyscallCategory {
-		formats := sync.OnceValue(func() map[string]*printfmt.Format { return k.formatsOf(call, fields) })
+		formats := sync.OnceValue(func() map[string]*printfmt.Format { return tf.formatsOf(call, fields) })
 		signature.Format = func(name string) *printfmt.Format { return formats()[name] }
 	}
 	return signature, nil

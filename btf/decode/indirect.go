@@ -8,71 +8,31 @@ import (
 	"strings"
 
 	"github.com/cilium/ebpf/btf"
+
+	"github.com/ktrace/ktrace/btf/typetag"
+	"github.com/ktrace/ktrace/btf/wire"
 )
 
-// What a struct means often lies behind its pointers, however deep out is told to go: a packet's
-// header, a string's bytes, the value in an interface. A peek reads one such thing. In bound BTF
-// it is a member whose note has its operations, and its chunk is found by the struct's place and a tag.
-
-// A role is what a peek is to its struct.
-type role string
-
-const (
-	rolePart      role = "part"      // of a kernel struct's meaning; the label is its name in the row
-	roleText      role = "text"      // the struct is this string
-	roleItems     role = "items"     // the struct is this list or, with a label, that member points to it
-	roleVariant   role = "variant"   // the struct is this value, of the variant that the label names
-	roleName      role = "name"      // an enum that names the struct's dynamic type
-	roleFilled    role = "filled"    // the member that the label names leads to this
-	roleBuffer    role = "buffer"    // one of the buffers that the call has filled through that member or, as a number, the sign of more
-	roleEntries   role = "entries"   // the directory entries that it has
-	roleEntries64 role = "entries64" // likewise, in the layout of getdents64
-	roleAbout     role = "about"     // that member stands for this, which only the brief view says
-	roleElse      role = "else"      // the struct holds nothing, which the label names
-)
-
+// A peek's chunk is found by its struct's place and a tag. See typetag.Indirect.
 type peek struct {
-	role  role
+	role  typetag.Role
 	label string
-	ops   []Op
+	ops   []wire.Op
 	tag   uint16
 	// shown is target, but for a list, whose length is then that of its chunk.
 	target, shown *Type
 }
 
-// peekMember makes the member that stands for a peek. The last of its operations is opPeek.
-func peekMember(r role, label string, target btf.Type, ops ...Op) btf.Member {
-	words := []string{"-"}
-	for _, op := range ops {
-		words = append(words, fmt.Sprintf("%d.%d.%d.%d.%d", op.Code, op.Width, op.Offset, op.Size, op.Other))
-	}
-	return btf.Member{Name: "@", Type: note(target, notePeek, string(r), strings.Join(words, ","), label)}
-}
-
-func read(offset uint32, size int) Op {
-	return Op{Code: opPeek, Other: int32(offset), Size: uint32(min(size, maxRead))}
-}
-
-func load(offset uint32) Op { return Op{Code: opLoad, Other: int32(offset)} }
-
-func count(offset uint32, width int) Op {
-	return Op{Code: opCount, Other: int32(offset), Width: uint8(width)}
-}
-
-func when(code opCode, value uint64) Op {
-	return Op{Code: code, Size: uint32(value), Other: int32(value >> 32)}
-}
-
 const maxPeeks = 1 << 10
 
-func (p *planner) addPeek(t *Type, member *btf.Typedef) (err error) {
-	words := strings.SplitN(member.Name, " ", 4)
-	if len(words) < 4 || len(t.peeks) >= maxPeeks {
+func (p *Planner) addPeek(t *Type, member *btf.Typedef) (err error) {
+	fields := strings.SplitN(member.Name, " ", 4)
+	if len(fields) < 4 || len(t.peeks) >= maxPeeks {
 		return errors.New("a struct's peeks are damaged")
 	}
-	added := peek{role: role(words[1]), label: words[3]}
-	for _, word := range strings.Split(words[2], ",")[1:] {
-		var op Op
+	added := peek{role: typetag.Role(fields[1]), label: fields[3]}
+	for _, word := range strings.Split(fields[2], ",")[1:] {
+		var op wire.Op
 		if _, err := fmt.Sscanf(word, "%d.%d.%d.%d.%d", &op.Code, &op.Width, &op.Offset, &op.Size, &op.Other); err != nil {
 			return fmt.Errorf("a peek's operation %q is damaged", word)
 		}
@@ -81,7 +41,7 @@ func (p *planner) addPeek(t *Type, member *btf.Typedef) (err error) {
 	if added.target, err = p.typeOf(member.Type); err != nil {
 		return err
 	}
-	if added.shown = added.target; added.role == roleItems || added.role == roleFilled && added.target.Kind == Array {
+	if added.shown = added.target; added.role == typetag.RoleItems || added.role == typetag.RoleFilled && added.target.Kind == Array {
 		if added.target.Kind != Array {
 			return errors.New("a peek's items are no array")
 		}
@@ -105,7 +65,7 @@ func (t *Type) numberPeeks() {
 
 // peek returns what a peek has read. Its state is Omitted if it was left out.
 func (v Value) peek(p *peek) (Value, Bytes) {
-	c := v.findTagged(v.off, opPeek, p.tag)
+	c := v.findTagged(v.off, wire.OpIndirect, p.tag)
 	if !c.found() || !v.Present() {
 		return Value{}, Bytes{State: Omitted}
 	}
@@ -139,19 +99,19 @@ func (t *Type) HasPeeks() bool { return len(t.peeks) > 0 }
 func (v Value) Content() (Content, bool) {
 	for i := range v.Type.peeks {
 		p := &v.Type.peeks[i]
-		if slices.Contains([]role{rolePart, roleFilled, roleAbout, roleBuffer, roleEntries, roleEntries64}, p.role) || p.role == roleItems && p.label != "" {
+		if slices.Contains([]typetag.Role{typetag.RolePart, typetag.RoleFilled, typetag.RoleAbout, typetag.RoleBuffer, typetag.RoleEntries, typetag.RoleEntries64}, p.role) || p.role == typetag.RoleItems && p.label != "" {
 			continue
 		}
 		value, content := v.peek(p)
 		switch {
 		case content.State == Omitted:
-		case p.role == roleElse:
+		case p.role == typetag.RoleElse:
 			return Content{Kind: VariantContent, Label: p.label}, true
-		case p.role == roleText:
+		case p.role == typetag.RoleText:
 			return Content{Kind: TextContent, Bytes: content}, true
-		case p.role == roleItems:
+		case p.role == typetag.RoleItems:
 			return Content{Kind: ItemsContent, Bytes: content, Value: value}, true
-		case p.role == roleName:
+		case p.role == typetag.RoleName:
 			name, known := value.EnumName()
 			if !known {
 				name = "<unknown type>"
@@ -165,12 +125,16 @@ func (v Value) Content() (Content, bool) {
 }
 
 // Items returns what a member points to, if that is a list, or was filled in by a system call.
-func (v Value) Items(member string) (Content, bool) { return v.beside(member, roleItems, roleFilled) }
+func (v Value) Items(member string) (Content, bool) {
+	return v.beside(member, typetag.RoleItems, typetag.RoleFilled)
+}
 
 // About returns what a member's number stands for, such as the file of a descriptor.
-func (v Value) About(member string) (Content, bool) { return v.beside(member, roleAbout, roleAbout) }
+func (v Value) About(member string) (Content, bool) {
+	return v.beside(member, typetag.RoleAbout, typetag.RoleAbout)
+}
 
-func (v Value) beside(member string, one, other role) (Content, bool) {
+func (v Value) beside(member string, one, other typetag.Role) (Content, bool) {
 	for i := range v.Type.peeks {
 		p := &v.Type.peeks[i]
 		if p.role != one && p.role != other || p.label != member {
@@ -179,7 +143,7 @@ func (v Value) beside(member string, one, other role) (Content, bool) {
 		switch value, content := v.peek(p); {
 		case content.State == Omitted:
 		case p.target.Kind == Array:
-			return Content{Kind: ItemsContent, Bytes: content, Value: value, Filled: p.role == roleFilled}, true
+			return Content{Kind: ItemsContent, Bytes: content, Value: value, Filled: p.role == typetag.RoleFilled}, true
 		case p.target.Kind == Void:
 			return Content{Kind: TextContent, Bytes: content, Filled: true}, true
 		default:

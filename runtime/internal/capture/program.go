@@ -1,4 +1,4 @@
-package decode
+package capture
 
 import (
 	"slices"
@@ -6,14 +6,14 @@ import (
 
 	"github.com/cilium/ebpf/btf"
 
-	"github.com/ktrace/ktrace/bpf/object"
-	"github.com/ktrace/ktrace/bpf/probe"
+	"github.com/ktrace/ktrace/btf/ctypes"
+	"github.com/ktrace/ktrace/btf/typetag"
+	"github.com/ktrace/ktrace/btf/wire"
 	"github.com/ktrace/ktrace/internal/hidden"
 	"github.com/ktrace/ktrace/internal/stdtypes"
+	"github.com/ktrace/ktrace/internal/words"
+	"github.com/ktrace/ktrace/runtime/internal/linux"
 )
-
-// GoDuration is the Name of an Int that counts nanoseconds.
-const GoDuration = "time.Duration"
 
 // Limits on what is read of a program's containers. docs/reference/output.md states them.
 const (
@@ -44,84 +44,84 @@ func (b *Binder) programPeeks(t *btf.Struct, c context) ([]btf.Member, error) {
 	}
 	if value, engaged, ok := stdtypes.Optional(t); ok {
 		flag := count(engaged.Offset.Bytes(), 1)
-		held, err := b.variant("", value.Type, value.Offset.Bytes(), c, flag, when(opUnless, 0))
-		return []btf.Member{held, otherwise("nullopt", flag, when(opWhen, 0))}, err
+		held, err := b.variant("", value.Type, value.Offset.Bytes(), c, flag, when(wire.OpUnless, 0))
+		return []btf.Member{held, otherwise("nullopt", flag, when(wire.OpWhen, 0))}, err
 	}
 	if pointer, ok := stdtypes.SmartPointer(t); ok {
 		offset := pointer.Offset.Bytes()
 		c.depth = max(c.depth, 1)
-		held, err := b.variant("", pointer.Type, offset, c, count(offset, 8), when(opUnless, 0))
-		return []btf.Member{held, otherwise("nullptr", count(offset, 8), when(opWhen, 0))}, err
+		held, err := b.variant("", pointer.Type, offset, c, count(offset, 8), when(wire.OpUnless, 0))
+		return []btf.Member{held, otherwise("nullptr", count(offset, 8), when(wire.OpWhen, 0))}, err
 	}
 	return nil, nil
 }
 
-func otherwise(label string, condition ...Op) btf.Member {
-	return peekMember(roleElse, label, &btf.Void{}, append(condition, read(0, 0))...)
+func otherwise(label string, condition ...wire.Op) btf.Member {
+	return typetag.Indirect(typetag.RoleElse, label, &btf.Void{}, append(condition, read(0, 0))...)
 }
 
 // variant peeks at a value that lies at an offset from where some operations lead.
-func (b *Binder) variant(label string, t btf.Type, offset uint32, c context, ops ...Op) (btf.Member, error) {
-	bound, err := b.member(t, origin{}, c.inner())
+func (b *Binder) variant(label string, t btf.Type, offset uint32, c context, ops ...wire.Op) (btf.Member, error) {
+	bound, err := b.member(t, linux.Source{}, c.inner())
 	size, _ := btf.Sizeof(bound)
-	return peekMember(roleVariant, label, bound, append(slices.Clip(ops), read(offset, size))...), err
+	return typetag.Indirect(typetag.RoleVariant, label, bound, append(slices.Clip(ops), read(offset, size))...), err
 }
 
 // text is the peek of as many bytes as the count says.
-func (b *Binder) text(offset uint32) Op {
+func (b *Binder) text(offset uint32) wire.Op {
 	op := read(offset, b.limits.String)
 	op.Offset = 1
 	return op
 }
 
 func (b *Binder) sequencePeeks(s stdtypes.Sequence, c context) ([]btf.Member, error) {
-	ops := []Op{count(s.Length, 8), load(s.Start)}
+	ops := []wire.Op{count(s.Length, 8), load(s.Start)}
 	switch {
 	case s.Small:
-		isLong := []Op{count(0, 1), {Code: opMask, Size: 1}}
-		long := slices.Concat(isLong, []Op{when(opWhen, 1)}, ops, []Op{b.text(0)})
-		short := append(isLong, when(opWhen, 0), count(0, 1), Op{Code: opMask, Width: 1, Size: 0x7f}, b.text(1))
-		return []btf.Member{peekMember(roleText, "", &btf.Void{}, long...), peekMember(roleText, "", &btf.Void{}, short...)}, nil
+		isLong := []wire.Op{count(0, 1), {Code: wire.OpMask, Size: 1}}
+		long := slices.Concat(isLong, []wire.Op{when(wire.OpWhen, 1)}, ops, []wire.Op{b.text(0)})
+		short := append(isLong, when(wire.OpWhen, 0), count(0, 1), wire.Op{Code: wire.OpMask, Width: 1, Size: 0x7f}, b.text(1))
+		return []btf.Member{typetag.Indirect(typetag.RoleText, "", &btf.Void{}, long...), typetag.Indirect(typetag.RoleText, "", &btf.Void{}, short...)}, nil
 	case s.Element == nil:
-		return []btf.Member{peekMember(roleText, "", &btf.Void{}, append(ops, b.text(0))...)}, nil
+		return []btf.Member{typetag.Indirect(typetag.RoleText, "", &btf.Void{}, append(ops, b.text(0))...)}, nil
 	}
 	if size, _ := btf.Sizeof(s.Element); s.Ends && size > 0 {
-		ops = append(ops, Op{Code: opSpan, Size: uint32(size)})
+		ops = append(ops, wire.Op{Code: wire.OpSpan, Size: uint32(size)})
 	}
 	return b.itemsPeek("", s.Element, c, ops...)
 }
 
 // itemsPeek reads a list, once some operations have set the cursor and the count.
-func (b *Binder) itemsPeek(label string, element btf.Type, c context, ops ...Op) ([]btf.Member, error) {
+func (b *Binder) itemsPeek(label string, element btf.Type, c context, ops ...wire.Op) ([]btf.Member, error) {
 	size, _ := btf.Sizeof(element)
-	if size == 0 || size > maxRead || c.nested >= deepestPeek {
+	if size == 0 || size > wire.MaxRead || c.nested >= deepestPeek {
 		return nil, nil
 	}
-	most := min(maxItems>>c.nested, maxRead/size)
+	most := min(maxItems>>c.nested, wire.MaxRead/size)
 	if size == 1 {
 		most *= 4
 	}
 	bound, err := b.bind(element, c.inner())
-	if object.IsChar(element) { // an array of them would be a string
+	if ctypes.IsChar(element) { // an array of them would be a string
 		bound = byteType()
 	}
 	all := read(0, most*size)
 	all.Offset = uint16(size)
-	return []btf.Member{peekMember(roleItems, label, arrayOf(bound, uint32(most)), append(ops, all)...)}, err
+	return []btf.Member{typetag.Indirect(typetag.RoleItems, label, arrayOf(bound, uint32(most)), append(ops, all)...)}, err
 }
 
 func (b *Binder) enumPeeks(variants []hidden.Variant, c context) (peeks []btf.Member, err error) {
 	const maxVariants = 64
 	for _, v := range variants[:min(len(variants), maxVariants)] {
 		bits := uint64(1)<<(8*v.Width) - 1
-		ops := []Op{count(v.Offset, int(v.Width))}
+		ops := []wire.Op{count(v.Offset, int(v.Width))}
 		for _, other := range variants {
 			if v.Default && !other.Default {
-				ops = append(ops, when(opUnless, other.Tag&bits))
+				ops = append(ops, when(wire.OpUnless, other.Tag&bits))
 			}
 		}
 		if !v.Default {
-			ops = append(ops, when(opWhen, v.Tag&bits))
+			ops = append(ops, when(wire.OpWhen, v.Tag&bits))
 		}
 		peek, err := b.variant(v.Name, v.Type, 0, c, ops...)
 		if err != nil {
@@ -139,7 +139,7 @@ func (b *Binder) interfacePeeks(t *btf.Struct, variants []hidden.Variant, c cont
 		return nil, nil
 	}
 	names := &btf.Enum{Size: 4}
-	hash := []Op{load(0), {Code: opCount, Width: 4, Size: 1, Other: hashOffset}}
+	hash := []wire.Op{load(0), {Code: wire.OpCount, Width: 4, Size: 1, Other: hashOffset}}
 	for i, v := range variants {
 		names.Values = append(names.Values, btf.EnumValue{Name: v.Name, Value: v.Tag})
 		if size, _ := btf.Sizeof(v.Type); size == 0 || (c.followed || c.nested > 0) && i >= maxInnerVariants {
@@ -147,7 +147,7 @@ func (b *Binder) interfacePeeks(t *btf.Struct, variants []hidden.Variant, c cont
 		}
 		// The second word is the value if that is one pointer, and otherwise leads to it.
 		offset := uint32(0)
-		ops := append(slices.Clip(hash), when(opWhen, v.Tag), Op{Code: opSkip, Size: 1})
+		ops := append(slices.Clip(hash), when(wire.OpWhen, v.Tag), wire.Op{Code: wire.OpSkip, Size: 1})
 		if isPointerShaped(v.Type) {
 			offset = dataOffset
 		} else {
@@ -161,7 +161,7 @@ func (b *Binder) interfacePeeks(t *btf.Struct, variants []hidden.Variant, c cont
 		}
 		peeks = append(peeks, peek)
 	}
-	return append(peeks, peekMember(roleName, "", names, load(0), read(hashOffset, 4)), otherwise("nil", count(0, 8), when(opWhen, 0))), nil
+	return append(peeks, typetag.Indirect(typetag.RoleName, "", names, load(0), read(hashOffset, 4)), otherwise("nil", count(0, 8), when(wire.OpWhen, 0))), nil
 }
 
 func isPointerShaped(t btf.Type) bool {
@@ -182,7 +182,7 @@ func isPointerShaped(t btf.Type) bool {
 func (b *Binder) listPeek(member, next btf.Member, owner string, c context) ([]btf.Member, error) {
 	pointer, isPointer := btf.As[*btf.Pointer](member.Type)
 	length, isCount := btf.As[*btf.Int](next.Type)
-	if _, inMemory := probe.InMemory(member.Type); inMemory || !isPointer || !isCount || length.Size > 8 || next.BitfieldSize != 0 ||
+	if _, inMemory := typetag.InMemory(member.Type); inMemory || !isPointer || !isCount || length.Size > 8 || next.BitfieldSize != 0 ||
 		c.depth == 0 && (owner != "user_msghdr" || !c.payloads) {
 		return nil, nil
 	}
@@ -190,15 +190,15 @@ func (b *Binder) listPeek(member, next btf.Member, owner string, c context) ([]b
 	_, isNumber := target.t.(*btf.Int)
 	name, counter := strings.ToLower(member.Name), strings.ToLower(next.Name)
 	named := slices.Contains([]string{"n" + name, "n_" + name, "nr_" + name, "num_" + name, "num" + name, name + "_count", name + "count", name + "_cnt"}, counter)
-	switch counts := hasWord("n count cnt nfds vlen nr_segs iovcnt nsops nr_futexes msg_iovlen nelem nmemb", counter); {
+	switch counts := words.Has("n count cnt nfds vlen nr_segs iovcnt nsops nr_futexes msg_iovlen nelem nmemb", counter); {
 	case isByte(target.t):
 		return nil, nil
-	case counts && hasWord("pollfd iovec kvec sembuf mmsghdr futex_waitv", target.t.TypeName()):
+	case counts && words.Has("pollfd iovec kvec sembuf mmsghdr futex_waitv", target.t.TypeName()):
 	case !c.kernel && (named || counts && isNumber):
 	default:
 		return nil, nil
 	}
-	c.depth, c.payloads = max(c.depth-1, 0), c.payloads || isWriter(owner)
+	c.depth, c.payloads = max(c.depth-1, 0), c.payloads || linux.IsWriter(owner)
 	// A system call's int is in a word whose upper half may be junk.
 	return b.itemsPeek(member.Name, pointer.Target, c, count(next.Offset.Bytes(), int(min(length.Size, 4))), load(member.Offset.Bytes()))
 }
@@ -208,5 +208,5 @@ func (b *Binder) payloadPeek(t *btf.Struct, c context) []btf.Member {
 	if !c.payloads || t.Name != "iovec" || t.Size != 16 {
 		return nil
 	}
-	return []btf.Member{peekMember(roleText, "", &btf.Void{}, count(8, 8), load(0), b.text(0))}
+	return []btf.Member{typetag.Indirect(typetag.RoleText, "", &btf.Void{}, count(8, 8), load(0), b.text(0))}
 }

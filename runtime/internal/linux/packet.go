@@ -1,4 +1,4 @@
-package decode
+package linux
 
 import (
 	"encoding/binary"
@@ -7,8 +7,8 @@ import (
 	"strings"
 )
 
-// packetHeader names the part that holds a packet's first bytes from its network header on: enough for options, extension headers and TCP's flags.
-const packetHeader, packetHeaderSize = "header", 160
+// PacketHeader names the part that holds a packet's first bytes from its network header on: enough for options, extension headers and TCP's flags.
+const PacketHeader, PacketHeaderSize = "header", 160
 
 // packet is the meaning of an sk_buff.
 func packet(p parts) string {
@@ -32,7 +32,7 @@ func packet(p parts) string {
 // packetFlow returns "" unless the packet has its headers. Until then their place holds what an earlier packet has left.
 func packetFlow(p parts) string {
 	const ipv4, arp, ipv6 = 0x800, 0x806, 0x86dd
-	header, read := p.bytes(packetHeader)
+	header, read := p.bytes(PacketHeader)
 	start, tail := p.number("network_header"), p.number("tail")
 	data := p.number("data") - p.number("head")
 	var protocol uint16

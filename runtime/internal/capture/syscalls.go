@@ -1,10 +1,15 @@
-package decode
+package capture
 
 import (
 	"slices"
 	"strings"
 
 	"github.com/cilium/ebpf/btf"
+
+	"github.com/ktrace/ktrace/btf/typetag"
+	"github.com/ktrace/ktrace/btf/wire"
+	"github.com/ktrace/ktrace/internal/words"
+	"github.com/ktrace/ktrace/runtime/internal/linux"
 )
 
 // syscallArguments are those of a system call, which at its exit start with its result.
@@ -24,9 +29,9 @@ func (s syscallArguments) offset(name string) (uint32, bool) {
 }
 
 // is leaves a peek out unless an int among the arguments has a value.
-func (s syscallArguments) is(name string, value uint64) []Op {
+func (s syscallArguments) is(name string, value uint64) []wire.Op {
 	offset, _ := s.offset(name)
-	return []Op{count(offset, 4), when(opWhen, value)}
+	return []wire.Op{count(offset, 4), when(wire.OpWhen, value)}
 }
 
 // peeks returns those of what the call has filled in, and of what its numbers stand for.
@@ -51,8 +56,8 @@ func (s syscallArguments) peeks() (peeks []btf.Member, err error) {
 }
 
 func isDescriptor(call, argument string) bool {
-	return hasWord("fd dfd olddfd newdfd oldfd epfd fd_in fd_out in_fd out_fd", argument) || argument == "fildes" && call == "dup" ||
-		argument == "ret" && hasWord("open openat openat2 creat dup dup2 dup3 accept accept4", call)
+	return words.Has("fd dfd olddfd newdfd oldfd epfd fd_in fd_out in_fd out_fd", argument) || argument == "fildes" && call == "dup" ||
+		argument == "ret" && words.Has("open openat openat2 creat dup dup2 dup3 accept accept4", call)
 }
 
 // descriptor peeks at the socket of a descriptor or, if it has none, at its path.
@@ -68,39 +73,39 @@ func (s syscallArguments) descriptor(member btf.Member) (peeks []btf.Member, err
 	if !found || !hasLength || !hasMode {
 		return nil, nil
 	}
-	toFile := slices.Concat([]Op{count(member.Offset.Bytes(), 4), {Code: opTask}}, toTable,
-		[]Op{{Code: opIndex, Other: int32(table.Offset.Bytes()), Size: length.Offset.Bytes()}})
+	toFile := slices.Concat([]wire.Op{count(member.Offset.Bytes(), 4), {Code: wire.OpTask}}, toTable,
+		[]wire.Op{{Code: wire.OpIndex, Other: int32(table.Offset.Bytes()), Size: length.Offset.Bytes()}})
 	const typeShift, typeBits, socket = 12, 0xf, 0xc
-	isSocket := slices.Concat(toFile, toMode, []Op{
-		{Code: opCount, Width: 2, Size: 1, Other: int32(mode.Offset.Bytes())}, {Code: opMask, Width: typeShift, Size: typeBits}, when(opWhen, socket),
+	isSocket := slices.Concat(toFile, toMode, []wire.Op{
+		{Code: wire.OpCount, Width: 2, Size: 1, Other: int32(mode.Offset.Bytes())}, {Code: wire.OpMask, Width: typeShift, Size: typeBits}, when(wire.OpWhen, socket),
 	})
 	for _, way := range []struct {
-		condition []Op
+		condition []wire.Op
 		path      string
 	}{{isSocket, "private_data->(socket)sk->__sk_common"}, {nil, "f_path"}} {
 		if ops, end, found := s.follow(file, way.path); found {
-			bound, err := s.member(end.Type, origin{}, context{out: true, kernel: true, brief: true})
+			bound, err := s.member(end.Type, linux.Source{}, context{out: true, kernel: true, brief: true})
 			if err != nil {
 				return nil, err
 			}
 			size, _ := btf.Sizeof(bound)
 			quiet := read(end.Offset.Bytes(), size)
 			quiet.Width = 1
-			peeks = append(peeks, peekMember(roleAbout, member.Name, bound, slices.Concat(way.condition, toFile, ops, []Op{quiet})...))
+			peeks = append(peeks, typetag.Indirect(typetag.RoleAbout, member.Name, bound, slices.Concat(way.condition, toFile, ops, []wire.Op{quiet})...))
 		}
 	}
 	return peeks, nil
 }
 
 func styledInt(style string) btf.Type {
-	return note(&btf.Int{Name: "int", Size: 4, Encoding: btf.Signed}, noteStyle, style)
+	return typetag.Apply(&btf.Int{Name: "int", Size: 4, Encoding: btf.Signed}, typetag.AsStyle, style)
 }
 
 // optionNames names a socket option by its level.
 func (s syscallArguments) optionNames(member btf.Member) (peeks []btf.Member) {
-	for _, level := range optionLevels {
-		ops := append(s.is("level", level.number), read(member.Offset.Bytes(), 4))
-		peeks = append(peeks, peekMember(roleAbout, member.Name, styledInt(level.style), ops...))
+	for _, level := range linux.OptionLevels {
+		ops := append(s.is("level", level.Number), read(member.Offset.Bytes(), 4))
+		peeks = append(peeks, typetag.Indirect(typetag.RoleAbout, member.Name, styledInt(level.Style), ops...))
 	}
 	return peeks
 }
@@ -112,42 +117,44 @@ func (s syscallArguments) filled(member btf.Member, result uint32) ([]btf.Member
 		return nil, nil
 	}
 	at := member.Offset.Bytes()
-	guard := []Op{count(result, 8), {Code: opMask, Width: 63, Size: 1}, when(opWhen, 0), count(at, 8), when(opUnless, 0)}
+	guard := []wire.Op{count(result, 8), {Code: wire.OpMask, Width: 63, Size: 1}, when(wire.OpWhen, 0), count(at, 8), when(wire.OpUnless, 0)}
 	if received := s.received(member, result, guard); received != nil {
 		return received, nil
 	}
-	peek := func(t btf.Type, ops ...Op) btf.Member {
-		return peekMember(roleFilled, member.Name, t, slices.Concat(guard, ops)...)
+	peek := func(t btf.Type, ops ...wire.Op) btf.Member {
+		return typetag.Indirect(typetag.RoleFilled, member.Name, t, slices.Concat(guard, ops)...)
 	}
 	// counting reads the int that another argument points to.
-	counting := func(name string) []Op {
+	counting := func(name string) []wire.Op {
 		offset, _ := s.offset(name)
-		return []Op{load(offset), {Code: opCount, Width: 4, Size: 1}, {Code: opSkip, Size: 1}}
+		return []wire.Op{load(offset), {Code: wire.OpCount, Width: 4, Size: 1}, {Code: wire.OpSkip, Size: 1}}
 	}
-	bytes := func(t btf.Type, most int, length ...Op) []btf.Member {
+	bytes := func(t btf.Type, most int, length ...wire.Op) []btf.Member {
 		all := read(0, most)
 		all.Offset = 1
-		return []btf.Member{peek(t, slices.Concat(length, []Op{load(at), all})...)}
+		return []btf.Member{peek(t, slices.Concat(length, []wire.Op{load(at), all})...)}
 	}
 	inner := s.context.inner()
 	inner.depth = max(inner.depth-1, 0)
-	switch is := func(calls, arguments string) bool { return hasWord(calls, s.name) && hasWord(arguments, member.Name) }; {
+	switch is := func(calls, arguments string) bool {
+		return words.Has(calls, s.name) && words.Has(arguments, member.Name)
+	}; {
 	case is("getcwd", "buf"):
-		return []btf.Member{peekMember(roleFilled, member.Name, noteNumbers(voidPointer(), noteString, s.limits.String), append(guard, read(at, 8))...)}, nil
+		return []btf.Member{typetag.Indirect(typetag.RoleFilled, member.Name, typetag.ApplyNumbers(voidPointer(), typetag.AsString, s.limits.String), append(guard, read(at, 8))...)}, nil
 	case is("recvfrom", "ubuf"): // with MSG_TRUNC the result can be more than the buffer holds
 		flags, _ := s.offset("flags")
-		return bytes(&btf.Void{}, s.limits.String, count(flags, 4), Op{Code: opMask, Size: 0x20}, when(opWhen, 0), count(result, 8)), nil
+		return bytes(&btf.Void{}, s.limits.String, count(flags, 4), wire.Op{Code: wire.OpMask, Size: 0x20}, when(wire.OpWhen, 0), count(result, 8)), nil
 	case is("read pread64 readlink readlinkat getrandom getxattr lgetxattr fgetxattr listxattr llistxattr flistxattr", "buf ubuf value list"):
 		return bytes(&btf.Void{}, s.limits.String, count(result, 8)), nil
 	case is("pipe pipe2 socketpair", "fildes usockvec"):
-		return []btf.Member{peek(arrayOf(styledInt(styleFD), 2), load(at), read(0, 8))}, nil
+		return []btf.Member{peek(arrayOf(styledInt(linux.StyleFD), 2), load(at), read(0, 8))}, nil
 	case is("wait4", "stat_addr"):
-		return []btf.Member{peek(styledInt(styleStatus), count(result, 8), when(opUnless, 0), load(at), read(0, 4))}, nil
+		return []btf.Member{peek(styledInt(linux.StyleStatus), count(result, 8), when(wire.OpUnless, 0), load(at), read(0, 4))}, nil
 	case is("getsockopt", "optval"):
 		const socketLevel, pendingError = 1, 4
-		anInt := append(counting("optlen"), when(opWhen, 4), load(at), read(0, 4))
+		anInt := append(counting("optlen"), when(wire.OpWhen, 4), load(at), read(0, 4))
 		return append([]btf.Member{
-			peek(styledInt(styleErrno), slices.Concat(s.is("level", socketLevel), s.is("optname", pendingError), anInt)...),
+			peek(styledInt(linux.StyleErrno), slices.Concat(s.is("level", socketLevel), s.is("optname", pendingError), anInt)...),
 			peek(&btf.Int{Name: "int", Size: 4, Encoding: btf.Signed}, anInt...),
 		}, bytes(&btf.Void{}, s.limits.String, counting("optlen")...)...), nil
 	case is("epoll_wait epoll_pwait epoll_pwait2", "events"):
@@ -156,22 +163,18 @@ func (s syscallArguments) filled(member btf.Member, result uint32) ([]btf.Member
 		all := read(0, maxItems*size)
 		all.Offset = uint16(size)
 		return []btf.Member{peek(arrayOf(bound, maxItems), count(result, 8), load(at), all)}, err
-	case !isUnfilled(s.name, member.Name) || hasWord(neverWhole, s.name):
+	case !linux.IsUnfilled(s.name, member.Name) || words.Has(linux.NeverWhole, s.name):
 		return nil, nil
 	}
-	bound, err := s.member(pointer.Target, origin{owner: s.name, member: member.Name}, inner)
+	bound, err := s.member(pointer.Target, linux.Source{Owner: s.name, Member: member.Name}, inner)
 	size, _ := btf.Sizeof(bound)
 	switch length := slices.IndexFunc(s.members, func(m btf.Member) bool { return strings.HasSuffix(m.Name, "len") }); {
 	case err != nil || size <= 1:
 		return nil, err
 	case strings.HasPrefix(pointer.Target.TypeName(), "sockaddr") && length >= 0:
-		return bytes(bound, longestAddress, counting(s.members[length].Name)...), nil
+		return bytes(bound, linux.LongestAddress, counting(s.members[length].Name)...), nil
 	case s.name == "wait4":
-		guard = append(guard, count(result, 8), when(opUnless, 0))
+		guard = append(guard, count(result, 8), when(wire.OpUnless, 0))
 	}
 	return []btf.Member{peek(bound, load(at), read(0, size))}, nil
 }
-
-// neverWhole lists the calls in unfilled that, when they succeed, have not filled in just one value of the argument's type.
-const neverWhole = "getdents getdents64 nanosleep clock_nanosleep getgroups capget get_mempolicy move_pages io_getevents io_pgetevents io_cancel msgrcv " +
-	"lsm_get_self_attr lsm_list_modules clone set_tid_address futex rseq shmat shmdt getcpu listmount"

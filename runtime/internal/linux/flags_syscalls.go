@@ -1,4 +1,4 @@
-package decode
+package linux
 
 import (
 	"maps"
@@ -8,15 +8,17 @@ import (
 	"syscall"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/ktrace/ktrace/btf/decode"
 )
 
 // syscallStyle holds the styles of what system calls take and give, beside their commands.
-func syscallStyle(name string) *Style {
+func syscallStyle(name string) *decode.Style {
 	switch name {
-	case styleStatus:
-		return &Style{base: 10, describe: waitStatus}
-	case styleErrno:
-		return &Style{base: 10, describe: errnoName}
+	case StyleStatus:
+		return &decode.Style{Base: 10, Describe: waitStatus}
+	case StyleErrno:
+		return &decode.Style{Base: 10, Describe: errnoName}
 	case styleIoctl:
 		choices := countFrom(0x5401, "", "TCGETS TCSETS TCSETSW TCSETSF - - - - TCSBRK TCXONC TCFLSH TIOCEXCL TIOCNXCL TIOCSCTTY TIOCGPGRP TIOCSPGRP "+
 			"TIOCOUTQ TIOCSTI TIOCGWINSZ TIOCSWINSZ - - - - - - FIONREAD - TIOCCONS - - TIOCPKT FIONBIO TIOCNOTTY")
@@ -26,26 +28,26 @@ func syscallStyle(name string) *Style {
 			0x8921: "SIOCGIFMTU", 0x8927: "SIOCGIFHWADDR", 0x8933: "SIOCGIFINDEX", 0x8946: "SIOCETHTOOL", 0x1268: "BLKSSZGET", 0x80081272: "BLKGETSIZE64",
 			0x80045430: "TIOCGPTN", 0x40045431: "TIOCSPTLCK", 0x802c542a: "TCGETS2", 0x40049409: "FICLONE", 0xc020660b: "FS_IOC_FIEMAP", 0x80086601: "FS_IOC_GETFLAGS",
 		})
-		return &Style{base: 16, Brief: &Style{base: 16, mask: 1<<32 - 1, choices: choices}}
+		return &decode.Style{Base: 16, Brief: &decode.Style{Base: 16, Mask: 1<<32 - 1, Choices: choices}}
 	case styleLevel:
-		return &Style{base: 10, Brief: syscallStyle(styleLevelName)}
-	case styleLevelName:
-		return &Style{base: 10, choices: map[int64]string{0: "SOL_IP", 1: "SOL_SOCKET", 6: "SOL_TCP", 17: "SOL_UDP", 41: "SOL_IPV6", 270: "SOL_NETLINK"}}
+		return &decode.Style{Base: 10, Brief: syscallStyle(StyleLevelName)}
+	case StyleLevelName:
+		return &decode.Style{Base: 10, Choices: map[int64]string{0: "SOL_IP", 1: "SOL_SOCKET", 6: "SOL_TCP", 17: "SOL_UDP", 41: "SOL_IPV6", 270: "SOL_NETLINK"}}
 	case stylePoll:
 		flags := append(bitsFrom(0, "POLL", "IN PRI OUT ERR HUP NVAL RDNORM RDBAND WRNORM WRBAND MSG - - RDHUP"), bitsFrom(28, "EPOLL", "EXCLUSIVE WAKEUP ONESHOT ET")...)
-		return &Style{base: 10, Brief: &Style{base: 16, flags: flags}}
-	case styleSignals:
-		return &Style{base: 10, Brief: &Style{base: 10, describe: signalSet}}
+		return &decode.Style{Base: 10, Brief: &decode.Style{Base: 16, Flags: flags}}
+	case StyleSignals:
+		return &decode.Style{Base: 10, Brief: &decode.Style{Base: 10, Describe: signalSet}}
 	case styleSocketOption:
-		return &Style{base: 10, choices: countFrom(1, "SO_", "DEBUG REUSEADDR TYPE ERROR DONTROUTE BROADCAST SNDBUF RCVBUF KEEPALIVE OOBINLINE NO_CHECK PRIORITY LINGER "+
+		return &decode.Style{Base: 10, Choices: countFrom(1, "SO_", "DEBUG REUSEADDR TYPE ERROR DONTROUTE BROADCAST SNDBUF RCVBUF KEEPALIVE OOBINLINE NO_CHECK PRIORITY LINGER "+
 			"BSDCOMPAT REUSEPORT PASSCRED PEERCRED RCVLOWAT SNDLOWAT RCVTIMEO SNDTIMEO - - - BINDTODEVICE ATTACH_FILTER DETACH_FILTER PEERNAME TIMESTAMP ACCEPTCONN "+
 			"PEERSEC SNDBUFFORCE RCVBUFFORCE PASSSEC TIMESTAMPNS MARK TIMESTAMPING PROTOCOL DOMAIN")}
 	case styleIPOption:
-		return &Style{base: 10, choices: countFrom(1, "IP_", "TOS TTL HDRINCL OPTIONS ROUTER_ALERT RECVOPTS RETOPTS PKTINFO PKTOPTIONS MTU_DISCOVER RECVERR RECVTTL RECVTOS MTU FREEBIND")}
+		return &decode.Style{Base: 10, Choices: countFrom(1, "IP_", "TOS TTL HDRINCL OPTIONS ROUTER_ALERT RECVOPTS RETOPTS PKTINFO PKTOPTIONS MTU_DISCOVER RECVERR RECVTTL RECVTOS MTU FREEBIND")}
 	case styleIPv6Option:
-		return &Style{base: 10, choices: countFrom(16, "IPV6_", "UNICAST_HOPS MULTICAST_IF MULTICAST_HOPS MULTICAST_LOOP ADD_MEMBERSHIP DROP_MEMBERSHIP ROUTER_ALERT MTU_DISCOVER MTU RECVERR V6ONLY")}
+		return &decode.Style{Base: 10, Choices: countFrom(16, "IPV6_", "UNICAST_HOPS MULTICAST_IF MULTICAST_HOPS MULTICAST_LOOP ADD_MEMBERSHIP DROP_MEMBERSHIP ROUTER_ALERT MTU_DISCOVER MTU RECVERR V6ONLY")}
 	case styleTCPOption:
-		return &Style{base: 10, choices: countFrom(1, "TCP_", "NODELAY MAXSEG CORK KEEPIDLE KEEPINTVL KEEPCNT SYNCNT LINGER2 DEFER_ACCEPT WINDOW_CLAMP INFO QUICKACK CONGESTION MD5SIG - - - USER_TIMEOUT")}
+		return &decode.Style{Base: 10, Choices: countFrom(1, "TCP_", "NODELAY MAXSEG CORK KEEPIDLE KEEPINTVL KEEPCNT SYNCNT LINGER2 DEFER_ACCEPT WINDOW_CLAMP INFO QUICKACK CONGESTION MD5SIG - - - USER_TIMEOUT")}
 	}
 	return nil
 }

@@ -1,4 +1,4 @@
-package decode
+package linux
 
 import (
 	"cmp"
@@ -7,35 +7,38 @@ import (
 	"strconv"
 	"strings"
 	"time"
+
+	"github.com/ktrace/ktrace/btf/decode"
+	"github.com/ktrace/ktrace/internal/words"
 )
 
-// A row gives a struct its meaning. Each part is NAME=PATH, or just its path, in C's syntax from the struct on.
+// A Row gives a struct its meaning. Each part is NAME=PATH, or just its path, in C's syntax from the struct on.
 // A path may have others after it, behind "|", for other kernels; "&" before "->" clears the pointer's lowest bit,
 // and "(name)" after it says what struct it points to.
 // Recordings keep the names of the parts.
-type row struct {
+type Row struct {
 	parts string
 	// format returns "" if the struct means nothing yet. What it returns must be safe to print.
 	format func(p parts) string
-	// anywhere is set if a program's struct of that name is the same.
-	anywhere bool
-	// anonymous is set if two structs can well have one meaning.
-	anonymous bool
+	// Anywhere is set if a program's struct of that name is the same.
+	Anywhere bool
+	// Anonymous is set if two structs can well have one meaning.
+	Anonymous bool
 }
 
-// rowOf returns a struct's row, or nil.
-func rowOf(name string) *row {
+// RowOf returns a struct's row, or nil.
+func RowOf(name string) *Row {
 	if r, known := rows[name]; known {
 		return &r
 	}
 	return nil
 }
 
-var rows map[string]row
+var rows map[string]Row
 
 func init() { //nolint:gochecknoinits // a row's format can lead to another's
-	rows = map[string]row{
-		"sk_buff": {parts: "len protocol network_header tail head data dev=dev->name route=_skb_refdst&->(dst_entry)dev->name", anonymous: true, format: packet},
+	rows = map[string]Row{
+		"sk_buff": {parts: "len protocol network_header tail head data dev=dev->name route=_skb_refdst&->(dst_entry)dev->name", Anonymous: true, format: packet},
 		"net": {parts: "inum=ns.inum net_cookie", format: func(p parts) string {
 			const firstInode = 0xeffffff9 // from Linux 6.18 on
 			if p.number("net_cookie") == 1 || p.number("inum") == firstInode {
@@ -49,11 +52,11 @@ func init() { //nolint:gochecknoinits // a row's format can lead to another's
 		}},
 		"socket": {
 			parts:     "sk=sk->__sk_common family=sk->__sk_common.skc_family state=sk->__sk_common.skc_state protocol=sk->sk_protocol error=sk->sk_err",
-			anonymous: true, format: func(p parts) string {
+			Anonymous: true, format: func(p parts) string {
 				return join(p.meaning("sk"), socketRemark(p.number("family"), p.number("state"), p.number("protocol"), p.number("error")))
 			},
 		},
-		socketPointer: {parts: "kernel is_kernel", format: func(p parts) string {
+		SocketPointer: {parts: "kernel is_kernel", format: func(p parts) string {
 			return p.only("kernel", fmt.Sprintf("%s:%#x", pick(p.number("is_kernel"), "user", "kernel"), p.number("kernel")))
 		}},
 		"msghdr": {parts: "count=msg_iter.count source=msg_iter.data_source msg_namelen name=msg_name->(sockaddr_in6)", format: func(p parts) string {
@@ -78,7 +81,7 @@ func init() { //nolint:gochecknoinits // a row's format can lead to another's
 		}},
 		"address_space": {parts: "ino=host->i_ino device=host->i_sb->s_id nrpages wb_err", format: func(p parts) string {
 			text := fmt.Sprintf("%s:%d pages=%d", p.word("device"), p.number("ino"), p.number("nrpages"))
-			return p.only("ino", join(text, errorRemark(p.number("wb_err")&maxErrno)))
+			return p.only("ino", join(text, errorRemark(p.number("wb_err")&decode.MaxErrno)))
 		}},
 		"super_block": {parts: "s_id s_flags type=s_type->name", format: func(p parts) string {
 			return join(p.word("type"), p.word("s_id"), pick(p.number("s_flags")&1, "", "read-only"))
@@ -89,13 +92,13 @@ func init() { //nolint:gochecknoinits // a row's format can lead to another's
 		}},
 		"qstr": {parts: "len name", format: qstr},
 		"bio": {
-			parts: "disk=bi_bdev->bd_device.kobj.name bi_opf bi_status sector=bi_iter.bi_sector size=bi_iter.bi_size", anonymous: true,
+			parts: "disk=bi_bdev->bd_device.kobj.name bi_opf bi_status sector=bi_iter.bi_sector size=bi_iter.bi_size", Anonymous: true,
 			format: func(p parts) string {
 				return join(blockIO(p, "bi_opf", "sector", "size"), blockStatus(p.number("bi_status")))
 			},
 		},
 		"request": {
-			parts: "disk=q->disk->disk_name|rq_disk->disk_name cmd_flags __sector __data_len", anonymous: true,
+			parts: "disk=q->disk->disk_name|rq_disk->disk_name cmd_flags __sector __data_len", Anonymous: true,
 			format: func(p parts) string { return blockIO(p, "cmd_flags", "__sector", "__data_len") },
 		},
 		"block_device":  {parts: "name=bd_device.kobj.name", format: func(p parts) string { return p.word("name") }},
@@ -107,11 +110,11 @@ func init() { //nolint:gochecknoinits // a row's format can lead to another's
 			rights := pick(flags&1, "-", "r") + pick(flags&2, "-", "w") + pick(flags&4, "-", "x") + pick(flags&0x80, "p", "s")
 			return p.only("vm_start", join(fmt.Sprintf("%#x-%#x", p.number("vm_start"), p.number("vm_end")), rights, p.meaning("path")))
 		}},
-		"mm_struct": {parts: "total_vm path=exe_file->f_path", anonymous: true, format: func(p parts) string {
+		"mm_struct": {parts: "total_vm path=exe_file->f_path", Anonymous: true, format: func(p parts) string {
 			return p.only("total_vm", join(p.meaning("path"), fmt.Sprint("pages=", p.number("total_vm"))))
 		}},
-		"folio": {parts: "mapping index flags=flags.f|flags ino=mapping->host->i_ino device=mapping->host->i_sb->s_id", anonymous: true, format: func(p parts) string {
-			isUsual := func(flag string) bool { return !hasWord("locked dirty writeback error hwpoison", flag) }
+		"folio": {parts: "mapping index flags=flags.f|flags ino=mapping->host->i_ino device=mapping->host->i_sb->s_id", Anonymous: true, format: func(p parts) string {
+			isUsual := func(flag string) bool { return !words.Has("locked dirty writeback error hwpoison", flag) }
 			if owner := folio(p); owner != "" {
 				return join(owner, strings.Join(slices.DeleteFunc(p.formatted("flags", "PG_"), isUsual), "|"))
 			}
@@ -134,11 +137,11 @@ func init() { //nolint:gochecknoinits // a row's format can lead to another's
 		"module": {parts: "name state", format: func(p parts) string {
 			return join(p.word("name"), map[uint64]string{1: "loading", 2: "unloading"}[p.number("state")])
 		}},
-		"work_struct": {parts: "func", anonymous: true, format: func(p parts) string { return p.symbol("func") }},
+		"work_struct": {parts: "func", Anonymous: true, format: func(p parts) string { return p.symbol("func") }},
 
 		"timespec": seconds("tv_nsec", 9), "timespec64": seconds("tv_nsec", 9), "__kernel_timespec": seconds("tv_nsec", 9),
 		"timeval": seconds("tv_usec", 6), "__kernel_old_timeval": seconds("tv_usec", 6),
-		"time.Time": {parts: "wall ext", format: goTime, anywhere: true},
+		"time.Time": {parts: "wall ext", format: goTime, Anywhere: true},
 	}
 }
 
@@ -151,12 +154,12 @@ func pick(n uint64, zero, other string) string {
 }
 
 // join leaves out the words that are empty.
-func join(words ...string) string {
-	return strings.Join(slices.DeleteFunc(words, func(word string) bool { return word == "" }), " ")
+func join(fields ...string) string {
+	return strings.Join(slices.DeleteFunc(fields, func(word string) bool { return word == "" }), " ")
 }
 
-func seconds(fraction string, digits int) row {
-	return row{parts: "tv_sec " + fraction, anywhere: true, format: func(p parts) string {
+func seconds(fraction string, digits int) Row {
+	return Row{parts: "tv_sec " + fraction, Anywhere: true, format: func(p parts) string {
 		whole, part := int64(p.number("tv_sec")), fmt.Sprintf("%0*d", digits, p.number(fraction))
 		if len(part) > digits || whole < 0 { // such as UTIME_NOW
 			return ""
@@ -187,7 +190,7 @@ func qstr(p parts) string {
 func blockIO(p parts, flags, sector, size string) string {
 	names := map[uint64]string{0: "read", 1: "write", 2: "flush", 3: "discard", 5: "secure-erase", 9: "write-zeroes"}
 	operation := p.number(flags) & 0xff
-	isUsual := func(flag string) bool { return !hasWord("sync meta fua preflush rahead nowait swap", flag) }
+	isUsual := func(flag string) bool { return !words.Has("sync meta fua preflush rahead nowait swap", flag) }
 	return p.only(sector, join(p.word("disk"), cmp.Or(names[operation], fmt.Sprint("op=", operation)),
 		fmt.Sprintf("sector=%d size=%d", p.number(sector), p.number(size)), strings.Join(slices.DeleteFunc(p.formatted(flags, "REQ_"), isUsual), "|")))
 }
@@ -196,7 +199,7 @@ func blockStatus(status uint64) string {
 	if status == 0 {
 		return ""
 	}
-	return "error=" + cmp.Or(StyleNamed(styleBlockStatus).choices[int64(status)], strconv.FormatUint(status, 10))
+	return "error=" + cmp.Or(StyleNamed(styleBlockStatus).Choices[int64(status)], strconv.FormatUint(status, 10))
 }
 
 func folio(p parts) string {

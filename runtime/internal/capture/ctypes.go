@@ -1,7 +1,6 @@
-package decode
+package capture
 
 import (
-	"errors"
 	"fmt"
 	"runtime"
 	"slices"
@@ -10,14 +9,12 @@ import (
 	"github.com/cilium/ebpf/btf"
 
 	"github.com/ktrace/ktrace/bpf/object"
-	"github.com/ktrace/ktrace/bpf/probe"
+	"github.com/ktrace/ktrace/btf/ctypes"
+	"github.com/ktrace/ktrace/btf/decode"
+	"github.com/ktrace/ktrace/btf/typetag"
 	"github.com/ktrace/ktrace/internal/hidden"
+	"github.com/ktrace/ktrace/runtime/internal/linux"
 )
-
-// maxNesting bounds how deep types lie in one another, pointers included.
-const maxNesting = 256
-
-var errNesting = errors.New("a type contains itself, or is nested too deeply")
 
 // context is all that the binding of a C type depends on, beside the type.
 type context struct {
@@ -63,7 +60,7 @@ type resolved struct {
 
 func (b *Binder) resolve(t btf.Type) (resolved, error) {
 	r := resolved{t: t}
-	for range maxNesting {
+	for range decode.MaxNesting {
 		switch t := r.t.(type) {
 		case *btf.Typedef:
 			r.t = t.Type
@@ -93,26 +90,26 @@ func (b *Binder) resolve(t btf.Type) (resolved, error) {
 			return r, nil
 		}
 	}
-	return r, errNesting
+	return r, decode.ErrNesting
 }
 
 // member binds a C type that is known under a name, which may give it a meaning.
-func (b *Binder) member(t btf.Type, from origin, c context) (btf.Type, error) {
+func (b *Binder) member(t btf.Type, from linux.Source, c context) (btf.Type, error) {
 	if v := locator(t); v != "" {
 		c.overlaid = true
 		array, err := b.bind(t, c)
-		return note(&btf.Pointer{Target: array}, v), err
+		return typetag.Apply(&btf.Pointer{Target: array}, v), err
 	}
-	if target, inMemory := probe.InMemory(t); inMemory {
+	if target, inMemory := typetag.InMemory(t); inMemory {
 		bound, err := b.member(target, from, c)
-		return note(&btf.Pointer{Target: bound}, noteAt), err
+		return typetag.Apply(&btf.Pointer{Target: bound}, typetag.AsAt), err
 	}
 	r, err := b.resolve(t)
 	if err != nil {
 		return nil, err
 	}
 	c.kernel = c.kernel || r.kernel
-	from.kernel = from.kernel || c.kernel
+	from.Kernel = from.Kernel || c.kernel
 	switch t := r.t.(type) {
 	case *btf.Int:
 		if c.out {
@@ -121,28 +118,28 @@ func (b *Binder) member(t btf.Type, from origin, c context) (btf.Type, error) {
 	case *btf.Struct:
 		if t.Name == "runtime.iface" && slices.Contains(r.typedefs, "error") {
 			bound, err := b.bind(t, c)
-			return note(bound, noteError), err
+			return typetag.Apply(bound, typetag.AsError), err
 		}
-		if c.out && slices.Contains(r.typedefs, socketPointer) {
-			return b.structure(&btf.Struct{Name: socketPointer, Size: t.Size, Members: t.Members}, c)
+		if c.out && slices.Contains(r.typedefs, linux.SocketPointer) {
+			return b.structure(&btf.Struct{Name: linux.SocketPointer, Size: t.Size, Members: t.Members}, c)
 		}
 		if c.out && c.kernel && t.Size == 8 && slices.Contains(r.typedefs, "sigset_t") {
-			set := note(&btf.Int{Name: "unsigned long", Size: 8}, noteStyle, styleSignals)
+			set := typetag.Apply(&btf.Int{Name: "unsigned long", Size: 8}, typetag.AsStyle, linux.StyleSignals)
 			return &btf.Struct{Size: 8, Members: []btf.Member{{Name: "sig", Type: arrayOf(set, 1)}}}, nil
 		}
-		if c.out && c.kernel && len(t.Members) == 1 && t.Members[0].Name != "" && slices.ContainsFunc(r.typedefs, isGuard) {
+		if c.out && c.kernel && len(t.Members) == 1 && t.Members[0].Name != "" && slices.ContainsFunc(r.typedefs, linux.IsGuard) {
 			bound, err := b.bind(t, c)
-			return note(bound, noteBare), err
+			return typetag.Apply(bound, typetag.AsBare), err
 		}
 	case *btf.Pointer:
 		// File systems keep names as unsigned char.
-		if c.reads() && c.kernel && from.member == "name" && isByte(btf.UnderlyingType(t.Target)) {
-			return noteNumbers(voidPointer(), noteString, b.limits.String), nil
+		if c.reads() && c.kernel && from.Member == "name" && isByte(btf.UnderlyingType(t.Target)) {
+			return typetag.ApplyNumbers(voidPointer(), typetag.AsString, b.limits.String), nil
 		}
 		if c.reads() && isStrings(t) {
-			switch from.member {
+			switch from.Member {
 			case "argv", "__argv":
-				return noteNumbers(voidPointer(), noteArgv, b.limits.String), nil
+				return typetag.ApplyNumbers(voidPointer(), typetag.AsArgv, b.limits.String), nil
 			case "envp", "__envp":
 				// An environment is long, and full of secrets.
 				return voidPointer(), nil
@@ -154,17 +151,17 @@ func (b *Binder) member(t btf.Type, from origin, c context) (btf.Type, error) {
 
 func isStrings(t *btf.Pointer) bool {
 	inner, ok := btf.UnderlyingType(t.Target).(*btf.Pointer)
-	return ok && object.IsChar(inner.Target)
+	return ok && ctypes.IsChar(inner.Target)
 }
 
 // locator returns the verb for a tracepoint's dynamic field, and "" for any other type.
-func locator(t btf.Type) verb {
+func locator(t btf.Type) typetag.Verb {
 	if typedef, ok := t.(*btf.Typedef); ok {
 		switch typedef.Name {
-		case probe.DataLocTypedef:
-			return noteDataLoc
-		case probe.RelLocTypedef:
-			return noteRelLoc
+		case typetag.DataLocTypedef:
+			return typetag.AsDataLoc
+		case typetag.RelLocTypedef:
+			return typetag.AsRelLoc
 		}
 	}
 	return ""
@@ -183,8 +180,8 @@ func (b *Binder) bind(t btf.Type, c context) (btf.Type, error) {
 	if bound, done := b.bound[key]; done {
 		return bound, nil
 	}
-	if b.nesting >= maxNesting/2 {
-		return nil, errNesting
+	if b.nesting >= decode.MaxNesting/2 {
+		return nil, decode.ErrNesting
 	}
 	b.nesting++
 	defer func() { b.nesting-- }()
@@ -225,8 +222,8 @@ func (b *Binder) pointer(t *btf.Pointer, c context) (btf.Type, error) {
 	if _, isFunction := target.t.(*btf.FuncProto); isFunction {
 		return &btf.Pointer{Target: &btf.FuncProto{Return: &btf.Void{}}}, nil
 	}
-	if c.reads() && object.IsChar(target.t) {
-		return noteNumbers(voidPointer(), noteString, b.limits.String), nil
+	if c.reads() && ctypes.IsChar(target.t) {
+		return typetag.ApplyNumbers(voidPointer(), typetag.AsString, b.limits.String), nil
 	}
 	// A pointer to one byte nearly always means many.
 	if size, err := btf.Sizeof(target.t); err != nil || size == 0 || isByte(target.t) || !c.reads() || c.depth == 0 {
@@ -236,7 +233,7 @@ func (b *Binder) pointer(t *btf.Pointer, c context) (btf.Type, error) {
 	inner.depth, inner.kernel, inner.nested, inner.followed, inner.last = c.depth-1, c.kernel || target.kernel, c.nested, true, true
 	bound, err := b.element(t.Target, inner)
 	if s, isStruct := target.t.(*btf.Struct); isStruct && inner.kernel && !isIdentified(s, inner) {
-		return note(&btf.Pointer{Target: bound}, noteObject, runtime.GOARCH), err
+		return typetag.Apply(&btf.Pointer{Target: bound}, typetag.AsObject, runtime.GOARCH), err
 	}
 	return &btf.Pointer{Target: bound}, err
 }
@@ -244,7 +241,7 @@ func (b *Binder) pointer(t *btf.Pointer, c context) (btf.Type, error) {
 // element binds what an array holds or a pointer leads to, for which some typedefs matter.
 func (b *Binder) element(t btf.Type, c context) (btf.Type, error) {
 	if r, _ := b.resolve(t); slices.Contains(r.typedefs, "sigset_t") || isBigEndian(r.typedefs) {
-		return b.member(t, origin{}, c)
+		return b.member(t, linux.Source{}, c)
 	}
 	return b.bind(t, c)
 }
@@ -263,7 +260,7 @@ func (b *Binder) structure(t *btf.Struct, c context) (btf.Type, error) {
 	bound := &btf.Struct{Name: t.Name, Size: t.Size}
 	own, inner := t.Members, c
 	switch {
-	case known == knownSocket && c.brief:
+	case known == linux.KnownSocket && c.brief:
 		own, inner.brief = append([]btf.Member{{Name: "common", Type: socketCommon(t)}}, socketHealth(t)...), false
 		if t.Name == "sock_common" {
 			own = t.Members
@@ -279,20 +276,20 @@ func (b *Binder) structure(t *btf.Struct, c context) (btf.Type, error) {
 		return nil, err
 	}
 	var result btf.Type = bound
-	if isFixed := known == knownSocket || known == knownAddress || known == knownInet6; c.brief && !isFixed && !isRow(known) || c.brief && own == nil {
+	if isFixed := known == linux.KnownSocket || known == linux.KnownAddress || known == linux.KnownInet6; c.brief && !isFixed && !isRow(known) || c.brief && own == nil {
 		lists := slices.DeleteFunc(slices.Clone(bound.Members), func(m btf.Member) bool { return m.Name != "@" })
 		kept, partial := briefMembers(bound.Members, known)
 		if bound.Members = append(kept, lists...); partial || len(own) < len(t.Members) {
-			result = note(bound, notePartial)
+			result = typetag.Apply(bound, typetag.AsPartial)
 		}
 	}
-	if bound.Members = append(bound.Members, peeks...); c.brief && c.last && known != knownAddress {
+	if bound.Members = append(bound.Members, peeks...); c.brief && c.last && known != linux.KnownAddress {
 		bound.Size = usedSize(t.Size, bound.Members)
 	}
 	if known == "" || c.muted {
 		return result, nil
 	}
-	return note(result, noteKnown, known), nil
+	return typetag.Apply(result, typetag.AsKnown, known), nil
 }
 
 // peeksOf returns the peeks that read what a struct means.
@@ -301,7 +298,7 @@ func (b *Binder) peeksOf(t *btf.Struct, known string, c context) ([]btf.Member, 
 	case !c.peeks || c.overlaid || c.muted:
 		return nil, nil
 	case isRow(known):
-		return b.rowPeeks(t, rowOf(t.Name), c)
+		return b.rowPeeks(t, linux.RowOf(t.Name), c)
 	case c.kernel || c.payloads && t.Name == "iovec":
 		return b.payloadPeek(t, c), nil
 	}
@@ -315,7 +312,7 @@ func (b *Binder) members(members []btf.Member, owner string, c context, argument
 	var peeks []btf.Member
 	for i, member := range members {
 		if base, _, isVirtual := hidden.AsBase(member); isVirtual {
-			bound = append(bound, btf.Member{Name: base.TypeName(), Type: note(&btf.Void{}, noteAbsent, "virtual base")})
+			bound = append(bound, btf.Member{Name: base.TypeName(), Type: typetag.Apply(&btf.Void{}, typetag.AsAbsent, "virtual base")})
 			continue
 		} else if hidden.Is(member) {
 			continue
@@ -334,10 +331,10 @@ func (b *Binder) members(members []btf.Member, owner string, c context, argument
 			peeks = append(peeks, list...)
 		}
 		if member.Name == "_M_str" && c.reads() && i > 0 { // a string_view's, which no NUL ends
-			t = noteNumbers(voidPointer(), noteCounted, b.limits.String, int(members[i-1].Offset.Bytes())-int(member.Offset.Bytes()), 8)
+			t = typetag.ApplyNumbers(voidPointer(), typetag.AsCounted, b.limits.String, int(members[i-1].Offset.Bytes())-int(member.Offset.Bytes()), 8)
 		}
 		if t == nil && err == nil {
-			t, err = b.named(member, origin{owner: owner, member: member.Name, syscall: syscall}, inner)
+			t, err = b.named(member, linux.Source{Owner: owner, Member: member.Name, Syscall: syscall}, inner)
 		}
 		if err != nil {
 			return nil, err
@@ -348,8 +345,8 @@ func (b *Binder) members(members []btf.Member, owner string, c context, argument
 }
 
 // named binds one member. The members of an anonymous one count as its owner's.
-func (b *Binder) named(member btf.Member, from origin, c context) (btf.Type, error) {
-	owner := from.owner
+func (b *Binder) named(member btf.Member, from linux.Source, c context) (btf.Type, error) {
+	owner := from.Owner
 	if member.Name != "" || owner == "" {
 		return b.member(member.Type, from, c)
 	}
@@ -365,8 +362,8 @@ func (b *Binder) named(member btf.Member, from origin, c context) (btf.Type, err
 }
 
 func (b *Binder) nestedMembers(members []btf.Member, owner string, c context) ([]btf.Member, error) {
-	if b.nesting >= maxNesting/2 {
-		return nil, errNesting
+	if b.nesting >= decode.MaxNesting/2 {
+		return nil, decode.ErrNesting
 	}
 	b.nesting++
 	defer func() { b.nesting-- }()
@@ -377,7 +374,7 @@ func (b *Binder) nestedMembers(members []btf.Member, owner string, c context) ([
 func (b *Binder) counted(member, next btf.Member, owner string, c context, arguments bool) (btf.Type, error) {
 	pointer, isPointer := btf.UnderlyingType(member.Type).(*btf.Pointer)
 	count, isCount := btf.UnderlyingType(next.Type).(*btf.Int)
-	if _, inMemory := probe.InMemory(member.Type); inMemory || !isPointer || !isCount || count.Size > 8 || next.BitfieldSize != 0 || !isCountName(next.Name) {
+	if _, inMemory := typetag.InMemory(member.Type); inMemory || !isPointer || !isCount || count.Size > 8 || next.BitfieldSize != 0 || !linux.IsCountName(next.Name) {
 		return nil, nil
 	}
 	target, err := b.resolve(pointer.Target)
@@ -385,17 +382,17 @@ func (b *Binder) counted(member, next btf.Member, owner string, c context, argum
 		return nil, nil //nolint:nilerr // it is then a plain pointer
 	}
 	distance := int(next.Offset.Bytes()) - int(member.Offset.Bytes())
-	if s, ok := target.t.(*btf.Struct); ok && knownAs(s, c) == knownAddress && c.depth > 0 {
+	if s, ok := target.t.(*btf.Struct); ok && knownAs(s, c) == linux.KnownAddress && c.depth > 0 {
 		bound, err := b.pointer(pointer, c)
-		return noteNumbers(bound, noteCounted, longestAddress, distance, int(count.Size)), err
+		return typetag.ApplyNumbers(bound, typetag.AsCounted, linux.LongestAddress, distance, int(count.Size)), err
 	}
 	_, isVoid := target.t.(*btf.Void)
-	if !isVoid && !isByte(target.t) || !isBufferName(member.Name) || !arguments && c.kernel {
+	if !isVoid && !isByte(target.t) || !linux.IsBufferName(member.Name) || !arguments && c.kernel {
 		return nil, nil
 	}
 	// The kernel's buffers that are not const are there to be filled, and hold nothing yet.
-	if c.kernel && !target.constant && !isWriter(owner) {
+	if c.kernel && !target.constant && !linux.IsWriter(owner) {
 		return voidPointer(), nil
 	}
-	return noteNumbers(voidPointer(), noteCounted, b.limits.String, distance, int(count.Size)), nil
+	return typetag.ApplyNumbers(voidPointer(), typetag.AsCounted, b.limits.String, distance, int(count.Size)), nil
 }

@@ -1,4 +1,9 @@
-package decode
+// Package capture binds a type of an object to the running kernel and to one site.
+//
+// Kernel types are filled in, pointers past the chosen depth are pruned, and what is known about
+// a value's meaning is written as type tags. The result is BTF again, from which package decode
+// makes both the capture program and the reader of its output.
+package capture
 
 import (
 	"bytes"
@@ -15,11 +20,15 @@ import (
 
 	"github.com/ktrace/ktrace/bpf/object"
 	"github.com/ktrace/ktrace/bpf/probe"
+	"github.com/ktrace/ktrace/btf/ctypes"
+	"github.com/ktrace/ktrace/btf/decode"
+	"github.com/ktrace/ktrace/btf/typetag"
+	"github.com/ktrace/ktrace/btf/wire"
 	"github.com/ktrace/ktrace/internal/binary/location"
+	"github.com/ktrace/ktrace/internal/lazy"
+	"github.com/ktrace/ktrace/internal/words"
+	"github.com/ktrace/ktrace/runtime/internal/linux"
 )
-
-// MaxDepth is the most levels of pointers that a plan follows.
-const MaxDepth = 8
 
 // Limits bound what out captures.
 type Limits struct {
@@ -61,14 +70,14 @@ type Binder struct {
 	cTypes  *btf.Spec // Manifest.Types, read when first needed
 	bound   map[binding]btf.Type
 	nesting int
-	planner planner
+	planner *decode.Planner
 }
 
 // NewBinder returns a binder for an object that runs on the given kernel.
 func NewBinder(o *object.Object, kernel object.Types, limits Limits) *Binder {
-	limits.Depth = min(max(limits.Depth, 0), MaxDepth)
-	limits.String = min(max(limits.String, 1), maxRead-1)
-	return &Binder{object: o, kernel: kernel, limits: limits, bound: map[binding]btf.Type{}}
+	limits.Depth = min(max(limits.Depth, 0), decode.MaxDepth)
+	limits.String = min(max(limits.String, 1), wire.MaxRead-1)
+	return &Binder{object: o, kernel: kernel, limits: limits, bound: map[binding]btf.Type{}, planner: decode.NewPlanner(linux.Catalog{})}
 }
 
 // Brief makes the plans from now on capture only what the brief view shows.
@@ -76,16 +85,16 @@ func (b *Binder) Brief() { b.brief = true }
 
 // PlanOf returns the plan of a type as an object's BTF would have it. Its
 // markers must need neither a manifest nor a site.
-func PlanOf(t btf.Type) (*Plan, error) {
+func PlanOf(t btf.Type) (*decode.Plan, error) {
 	b := NewBinder(&object.Object{Manifest: &object.Manifest{}}, nil, Limits{})
 	return b.plan(b.value(t, field{}))
 }
 
-func (b *Binder) plan(bound btf.Type, err error) (*Plan, error) {
+func (b *Binder) plan(bound btf.Type, err error) (*decode.Plan, error) {
 	if err != nil {
 		return nil, err
 	}
-	return b.planner.plan(bound)
+	return b.planner.Plan(bound)
 }
 
 // field is where in a record a value stands.
@@ -98,7 +107,7 @@ type field struct {
 }
 
 // Record returns the plan of a record at a site: a struct with a member for each field.
-func (b *Binder) Record(record *object.Record, site Site) (*Plan, error) {
+func (b *Binder) Record(record *object.Record, site Site) (*decode.Plan, error) {
 	var layout *btf.Struct
 	err := b.object.Spec.Types.TypeByName(record.Type, &layout)
 	if err != nil {
@@ -106,7 +115,7 @@ func (b *Binder) Record(record *object.Record, site Site) (*Plan, error) {
 	}
 	root := &btf.Struct{Size: layout.Size}
 	for _, member := range layout.Members {
-		if member.Offset.Bytes() < object.HeaderSize || isPadding(member) || record.Call && member.Name == object.CallMember {
+		if member.Offset.Bytes() < wire.HeaderSize || isPadding(member) || record.Call && member.Name == object.CallMember {
 			continue
 		}
 		f := field{site: site, out: record.Action == object.Out}
@@ -119,7 +128,7 @@ func (b *Binder) Record(record *object.Record, site Site) (*Plan, error) {
 		member.Name = label(f.Name, root.Members)
 		root.Members = append(root.Members, member)
 	}
-	return b.planner.plan(root)
+	return b.planner.Plan(root)
 }
 
 func isPadding(member btf.Member) bool {
@@ -138,17 +147,17 @@ func label(name string, before []btf.Member) string {
 
 // Map returns the plans of a map's key and value. Either is of kind Void if
 // the map has no keys, or is an aggregate.
-func (b *Binder) Map(m *object.Map) (key, value *Plan, err error) {
+func (b *Binder) Map(m *object.Map) (key, value *decode.Plan, err error) {
 	spec := b.object.Spec.Maps[m.Symbol]
 	if spec == nil {
 		return nil, nil, fmt.Errorf("the object has no map %s", m.Symbol)
 	}
-	part := func(name string, wanted bool) (*Plan, error) {
+	part := func(name string, wanted bool) (*decode.Plan, error) {
 		if !wanted {
-			return b.planner.plan(&btf.Void{})
+			return b.planner.Plan(&btf.Void{})
 		}
 		for _, holder := range []btf.Type{spec.Key, spec.Value} {
-			if member, ok := object.FindMember(holder, name); ok {
+			if member, ok := ctypes.FindMember(holder, name); ok {
 				return b.plan(b.value(member.Type, field{}))
 			}
 		}
@@ -165,7 +174,7 @@ func (b *Binder) Map(m *object.Map) (key, value *Plan, err error) {
 func (b *Binder) value(t btf.Type, f field) (btf.Type, error) {
 	switch t := t.(type) {
 	case *btf.Typedef:
-		if marker, ok := object.ParseMarker(t.Name); ok {
+		if marker, ok := typetag.Parse(t.Name); ok {
 			return b.marked(t.Type, marker, f)
 		}
 		return b.value(t.Type, f)
@@ -189,7 +198,7 @@ func (b *Binder) parts(t btf.Type, f field) (btf.Type, error) {
 		return nil, err
 	}
 	bound := &btf.Struct{Size: uint32(size)}
-	for _, member := range object.Members(t) {
+	for _, member := range ctypes.Members(t) {
 		if isPadding(member) {
 			continue
 		}
@@ -202,79 +211,79 @@ func (b *Binder) parts(t btf.Type, f field) (btf.Type, error) {
 	return bound, nil
 }
 
-func (b *Binder) marked(stored btf.Type, marker object.Marker, f field) (btf.Type, error) {
+func (b *Binder) marked(stored btf.Type, marker typetag.Tag, f field) (btf.Type, error) {
 	size, err := btf.Sizeof(stored)
 	if err != nil {
 		return nil, err
 	}
-	switch marker.Mark {
-	case object.MarkTuple:
+	switch marker.Kind {
+	case typetag.Tuple:
 		parts, err := b.parts(stored, f)
-		return note(parts, noteTuple), err
-	case object.MarkFields:
+		return typetag.Apply(parts, typetag.AsTuple), err
+	case typetag.Fields:
 		return b.parts(stored, f)
-	case object.MarkArgs:
+	case typetag.Args:
 		return b.args(f, f.site.signature())
-	case object.MarkLocals:
+	case typetag.Locals:
 		return b.args(f, cmp.Or(f.site.signature().Locals, &probe.Signature{}))
-	case object.MarkRetval:
+	case typetag.Retval:
 		signature := f.site.signature()
 		f.Owner, f.Member = ownerRetval, ""
 		if signature.Results != nil {
 			return b.results(f, signature.Results)
 		}
 		if signature.Raw && signature.Registers != nil { // a Go function may have no result, or several
-			return note(&btf.Int{Name: "u64", Size: 8}, noteStyle, styleRegister), nil
+			return typetag.Apply(&btf.Int{Name: "u64", Size: 8}, typetag.AsStyle, linux.StyleRegister), nil
 		}
 		if signature.Return == nil {
-			return note(&btf.Int{Name: "u64", Size: 8}, noteStyle, guessed+styleAddress), nil
+			return typetag.Apply(&btf.Int{Name: "u64", Size: 8}, typetag.AsStyle, linux.Guessed+linux.StyleAddress), nil
 		}
 		return b.fieldOf(signature.Return, f, context{kernel: !signature.User})
-	case object.MarkType, object.MarkAt:
+	case typetag.Type, typetag.At:
 		t, err := b.cType(marker.Number)
 		if err != nil {
 			return nil, err
 		}
-		if marker.Mark == object.MarkAt {
+		if marker.Kind == typetag.At {
 			f.located = true
 			target, err := b.fieldOf(t, f, context{})
-			return note(&btf.Pointer{Target: target}, noteAt), err
+			return typetag.Apply(&btf.Pointer{Target: target}, typetag.AsAt), err
 		}
 		bound, err := b.fieldOf(t, f, context{})
 		if natural, _ := btf.Sizeof(bound); err == nil && natural != size { // an unsized type has no room
-			bound = noteNumbers(bound, noteSize, size)
+			bound = typetag.ApplyNumbers(bound, typetag.AsSize, size)
 		}
 		return bound, err
 	}
 	var text string
-	if texts := b.object.Manifest.Texts; marker.Mark.HasText() {
+	if texts := b.object.Manifest.Texts; marker.Kind.HasText() {
 		if marker.Number >= len(texts) {
 			return nil, fmt.Errorf("the manifest has no text %d", marker.Number)
 		}
 		text, _, _ = strings.Cut(texts[marker.Number], "\x00")
 	}
-	return note(arrayOf(byteType(), uint32(size)), noteMark, marker.String(), text), nil
+	return typetag.Apply(arrayOf(byteType(), uint32(size)), typetag.AsTagged, marker.String(), text), nil
 }
 
 // fieldOf binds the C type of a whole field, with what its origin says about its meaning.
 func (b *Binder) fieldOf(t btf.Type, f field, c context) (btf.Type, error) {
 	c = b.contextOf(f, c.kernel)
-	from := origin{owner: strings.TrimPrefix(f.Owner, "struct "), member: f.Member}
+	from := linux.Source{Owner: strings.TrimPrefix(f.Owner, "struct "), Member: f.Member}
 	switch {
 	case f.Owner == ownerArgs:
-		from.owner, from.kernel = siteOwner(f.site), !f.site.Kind.Traits().User
+		from.Owner, from.Kernel = siteOwner(f.site), !f.site.Kind.Traits().User
 	case f.Owner == ownerRetval || f.Owner == "" && f.Name == ownerRetval:
-		from = origin{owner: siteOwner(f.site), member: ownerRetval, kernel: !f.site.Kind.Traits().User}
+		from = linux.Source{Owner: siteOwner(f.site), Member: ownerRetval, Kernel: !f.site.Kind.Traits().User}
 	case f.Owner != "" && f.out && b.kernel != nil:
-		_, err := b.kernel.Type("struct", from.owner)
-		from.kernel = err == nil
-	case f.Owner == "" && !hasWord("res result", f.Name):
+		_, err := b.kernel.Type("struct", from.Owner)
+		from.Kernel = err == nil
+	case f.Owner == "" && !words.Has("res result", f.Name):
 		// A value that was kept in a variable or a map gets its meaning back from
 		// the name that the script gives it, unless that is as good for a plain number.
 		traits := f.site.Kind.Traits()
-		from = origin{owner: siteOwner(f.site), member: f.Name, kernel: !traits.User && traits.Shape != probe.None}
+		from = linux.Source{Owner: siteOwner(f.site), Member: f.Name, Kernel: !traits.User && traits.Shape != probe.None}
 	}
-	from.syscall = isSyscall(f.site) && from.owner == siteOwner(f.site)
+	from.Syscall = isSyscall(f.site) && from.Owner == siteOwner(f.site)
 	bound, err := b.member(t, from, c)
 	if err != nil {
 		return nil, err
@@ -289,7 +298,7 @@ func (b *Binder) fieldOf(t btf.Type, f field, c context) (btf.Type, error) {
 }
 
 func (b *Binder) contextOf(f field, kernel bool) context {
-	c := context{kernel: kernel, peeks: f.out || f.located, payloads: isWriter(siteOwner(f.site))}
+	c := context{kernel: kernel, peeks: f.out || f.located, payloads: linux.IsWriter(siteOwner(f.site))}
 	if f.out {
 		c.out, c.depth, c.brief = true, b.limits.Depth, b.brief && !strings.HasPrefix(f.Name, "*")
 	}
@@ -305,12 +314,12 @@ func mayBeCode(bound, t btf.Type, f field) btf.Type {
 	if followed, is := btf.As[*btf.Pointer](bound); is && !isVoid(followed.Target) {
 		return bound
 	}
-	plain := !strings.HasPrefix(bound.TypeName(), "@") || strings.HasPrefix(bound.TypeName(), "@"+string(noteStyle))
+	plain := !strings.HasPrefix(bound.TypeName(), "@") || strings.HasPrefix(bound.TypeName(), "@"+string(typetag.AsStyle))
 	if traits := f.site.Kind.Traits(); !f.out || !plain || traits.User || strings.Contains(f.site.Name, ":syscalls:") ||
 		!isPointer && (!isInteger || integer.Size != 8 || integer.Encoding == btf.Signed) {
 		return bound
 	}
-	return note(bound, noteCode, runtime.GOARCH)
+	return typetag.Apply(bound, typetag.AsCode, runtime.GOARCH)
 }
 
 func isVoid(t btf.Type) bool {
@@ -321,18 +330,18 @@ func isVoid(t btf.Type) bool {
 // args binds the arguments of a site, or its locals.
 func (b *Binder) args(f field, signature *probe.Signature) (btf.Type, error) {
 	if signature.Args == nil {
-		return note(&btf.Void{}, noteAbsent, "no types"), nil
+		return typetag.Apply(&btf.Void{}, typetag.AsAbsent, "no types"), nil
 	}
 	values, err := b.values(f, signature)
 	if err == nil && signature.Raw && f.site.Kind != probe.USDT {
 		for i := range values.Members {
-			values.Members[i].Type = note(values.Members[i].Type, noteStyle, guessed+styleAddress)
+			values.Members[i].Type = typetag.Apply(values.Members[i].Type, typetag.AsStyle, linux.Guessed+linux.StyleAddress)
 		}
 	}
 	if err == nil && signature.Raw {
-		values.Members = append(values.Members, btf.Member{Name: "raw", Type: note(&btf.Void{}, noteAbsent, "no types")})
+		values.Members = append(values.Members, btf.Member{Name: "raw", Type: typetag.Apply(&btf.Void{}, typetag.AsAbsent, "no types")})
 	}
-	return note(&btf.Pointer{Target: values}, noteArgs), err
+	return typetag.Apply(&btf.Pointer{Target: values}, typetag.AsArgs), err
 }
 
 // results binds the address of a function's results: one is itself, and several are a tuple.
@@ -345,11 +354,11 @@ func (b *Binder) results(f field, results *probe.Signature) (btf.Type, error) {
 	slices.SortFunc(values.Members, func(a, b btf.Member) int { return cmp.Or(len(a.Name)-len(b.Name), strings.Compare(a.Name, b.Name)) })
 	switch {
 	case len(values.Members) > 1:
-		return note(&btf.Pointer{Target: note(values, noteTuple)}, noteAt), nil
+		return typetag.Apply(&btf.Pointer{Target: typetag.Apply(values, typetag.AsTuple)}, typetag.AsAt), nil
 	case len(results.Unavailable) > 0:
 		return values.Members[0].Type, nil
 	}
-	return note(&btf.Pointer{Target: values.Members[0].Type}, noteAt), nil
+	return typetag.Apply(&btf.Pointer{Target: values.Members[0].Type}, typetag.AsAt), nil
 }
 
 // values binds the members of a signature's area.
@@ -360,7 +369,7 @@ func (b *Binder) values(f field, signature *probe.Signature) (*btf.Struct, error
 	members := slices.DeleteFunc(slices.Clone(signature.Args.Members), isPlumbing)
 	owner := siteOwner(f.site)
 	for i, member := range members {
-		if _, isPointer := btf.UnderlyingType(member.Type).(*btf.Pointer); isPointer && c.kernel && !f.site.Kind.Traits().Returns && isUnfilled(owner, member.Name) {
+		if _, isPointer := btf.UnderlyingType(member.Type).(*btf.Pointer); isPointer && c.kernel && !f.site.Kind.Traits().Returns && linux.IsUnfilled(owner, member.Name) {
 			members[i].Type = voidPointer()
 		}
 	}
@@ -404,7 +413,7 @@ func (b *Binder) values(f field, signature *probe.Signature) (*btf.Struct, error
 			if strings.HasPrefix(signature.Unavailable[name], location.OptimisedOut) {
 				why = "optimised out"
 			}
-			args.Members = append(args.Members, btf.Member{Name: name, Type: note(&btf.Void{}, noteAbsent, why)})
+			args.Members = append(args.Members, btf.Member{Name: name, Type: typetag.Apply(&btf.Void{}, typetag.AsAbsent, why)})
 		}
 	}
 	if f.site.Kind != probe.Tracepoint {
@@ -454,4 +463,31 @@ func byteType() btf.Type { return &btf.Int{Name: "u8", Size: 1} }
 
 func arrayOf(element btf.Type, length uint32) btf.Type {
 	return &btf.Array{Index: &btf.Int{Name: "u32", Size: 4}, Type: element, Nelems: length}
+}
+
+// The owners in an object.Field that are no struct.
+const (
+	ownerArgs   = "args"
+	ownerRetval = "retval"
+)
+
+// isSyscall reports whether a site's arguments and result are those of a system call.
+func isSyscall(site Site) bool {
+	return syscallSite().MatchString(site.Name)
+}
+
+var syscallSite = lazy.Regexp(`^tracepoint:(raw_)?syscalls:|^rawtracepoint:(\w+:)?sys_(enter|exit)$|:(__x64_sys|__arm64_sys|__do_sys|__sys|ksys)_`)
+
+// siteOwner returns a site's function or tracepoint. A system call has its bare name.
+func siteOwner(site Site) string {
+	name := site.Func
+	if name == "" {
+		name = site.Name[strings.LastIndexByte(site.Name, ':')+1:]
+	}
+	for _, prefix := range []string{"sys_enter_", "sys_exit_", "__sys_", "__do_sys_", "ksys_"} {
+		if call, ok := strings.CutPrefix(name, prefix); ok {
+			return call
+		}
+	}
+	return name
 }
