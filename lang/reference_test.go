@@ -142,8 +142,8 @@ func TestEveryNamedKindHasAnExampleThatPrints(t *testing.T) {
 		}
 	}
 	for _, kind := range named.Kinds {
-		if !strings.Contains(c.String(), "typedef u64 kt_"+kind.Mark+"_") {
-			t.Errorf("no example in a begin block prints a value with the mark %s", kind.Mark)
+		if !strings.Contains(c.String(), "typedef u64 kt_"+kind.Tag+"_") {
+			t.Errorf("no example in a begin block prints a value with the mark %s", kind.Tag)
 		}
 	}
 }

@@ -27,8 +27,8 @@ func (t frameTable) at(address uint64) cfi.Rule {
 	return t.rules[t.rows[i-1].Rule]
 }
 
-// cfa returns the steps that give the canonical frame address at an instruction, or nil.
-func (g *program) cfa(address uint64, atEntry bool) location.Steps {
+// cfa returns the operations that give the canonical frame address at an instruction, or nil.
+func (g *program) cfa(address uint64, atEntry bool) location.Operations {
 	if atEntry {
 		return location.Of(g.cpu.SP).Plus(int64(min(probe.Host().ReturnAddressSize, g.cpu.WordSize)))
 	}
@@ -40,9 +40,9 @@ func (g *program) cfa(address uint64, atEntry bool) location.Steps {
 	if rule.Kind != cfi.Call || base == "" {
 		return nil
 	}
-	steps := location.Of(base).Plus(int64(rule.CFAOffset))
+	ops := location.Of(base).Plus(int64(rule.CFAOffset))
 	if rule.CFA.Load {
-		steps = steps.Then(location.Step{Op: location.Load, Size: 8})
+		ops = ops.Then(location.Operation{Op: location.Load, Size: 8})
 	}
-	return steps.Plus(int64(rule.CFA.Offset))
+	return ops.Plus(int64(rule.CFA.Offset))
 }

@@ -23,8 +23,8 @@ import (
 
 func (g *program) scope(site *probe.Site, at point) (scope *utypes.Scope, err error) {
 	point := utypes.Point{Start: at.function.Start, Symbol: original(at.function.Name), Instance: at.instance, Line: at.line, OnLine: at.line > 0}
-	point.Frame = location.Frame{CPU: g.cpu, PC: at.address, AtEntry: !site.Inside, CFA: func() location.Steps { return g.cfa(at.address, !site.Inside) }}
-	point.CFAAt = func(address uint64) location.Steps { return g.cfa(address, false) }
+	point.Frame = location.Frame{CPU: g.cpu, PC: at.address, AtEntry: !site.Inside, CFA: func() location.Operations { return g.cfa(at.address, !site.Inside) }}
+	point.CFAAt = func(address uint64) location.Operations { return g.cfa(address, false) }
 	if !site.Narrow {
 		point.Prologue = func(end uint64) *prologue.Effect {
 			const longest = 4096
@@ -79,7 +79,7 @@ func (g *program) signature(site *probe.Site, at point) (*probe.Signature, error
 	signature := layout.Arguments(scope.Params)
 	signature.Digest = g.digest
 	if site.Narrow && !site.Inside {
-		signature.Steps = append(probe.NarrowSteps(), signature.Steps...)
+		signature.Operations = append(probe.NarrowOperations(), signature.Operations...)
 	} else if scope.Language == utypes.Go {
 		signature.Registers = layout.Registers
 	}
@@ -112,10 +112,10 @@ func conventional(scope *utypes.Scope, narrow bool) []location.Location {
 
 // soleRegister names the register that holds all of a value, or is "".
 func soleRegister(at location.Location) string {
-	if len(at.Pieces) != 1 || at.Pieces[0].InMemory || len(at.Pieces[0].Steps) != 1 {
+	if len(at.Pieces) != 1 || at.Pieces[0].InMemory || len(at.Pieces[0].Operations) != 1 {
 		return ""
 	}
-	return at.Pieces[0].Steps[0].Register
+	return at.Pieces[0].Operations[0].Register
 }
 
 func numbered(scope *utypes.Scope, usual []location.Location) []string {
@@ -166,10 +166,10 @@ func isBehindAnother(at location.Location, params []location.Variable) bool {
 	if len(at.Pieces) != 1 || !at.Pieces[0].InMemory {
 		return false
 	}
-	base, _, direct := at.Pieces[0].Steps.Split()
+	base, _, direct := at.Pieces[0].Operations.Split()
 	return direct && slices.ContainsFunc(params, func(other location.Variable) bool {
 		return slices.ContainsFunc(other.Location.Pieces, func(p location.Piece) bool {
-			return !p.InMemory && len(p.Steps) == 1 && p.Steps[0].Register == base
+			return !p.InMemory && len(p.Operations) == 1 && p.Operations[0].Register == base
 		})
 	})
 }

@@ -67,13 +67,13 @@ type Program struct {
 	Kind   probe.Kind `json:"kind"`
 	// Needs is what the program takes for granted of a site's signature.
 	Needs []Need `json:"needs,omitempty"`
-	// Holes[i] is the hole numbered FirstHole+i.
-	Holes []Hole `json:"holes,omitempty"`
+	// Relocations[i] is the relocation numbered FirstRelocation+i.
+	Relocations []Relocation `json:"relocations,omitempty"`
 	// Registers is set when only a mechanism that gives the real registers will do.
 	Registers bool `json:"registers,omitempty"`
 	// EntryArgs is set on a return probe that reads the arguments.
 	EntryArgs bool `json:"entry_args,omitempty"`
-	// Locates is set on a user probe that reads arguments, locals or results, which may take steps to find.
+	// Locates is set on a user probe that reads arguments, locals or results, which may take operations to find.
 	Locates bool `json:"locates,omitempty"`
 	// PairsCalls is set on a user probe that is left off inlined calls, since they have no return.
 	PairsCalls bool `json:"pairs_calls,omitempty"`

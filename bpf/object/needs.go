@@ -99,8 +99,8 @@ func (p *Program) Fits(signature *probe.Signature) error {
 // FitsSite is Fits, and also holds the site to the meanings of names in its program.
 func (p *Program) FitsSite(site *probe.Site) error {
 	for _, need := range p.Needs {
-		if question, isFact := strings.CutPrefix(need.Name, NeedFact); isFact && site.Fact(question) != need.Shape {
-			return fmt.Errorf("%s is another here than the script was compiled for", question)
+		if key, isFact := strings.CutPrefix(need.Name, NeedFact); isFact && site.Fact(key) != need.Shape {
+			return fmt.Errorf("%s is another here than the script was compiled for", key)
 		}
 	}
 	signature, _ := site.Signature() // a site with no known types has none of those that are needed

@@ -13,7 +13,7 @@ import (
 //	usym      time, info, process, address
 //
 // Frames and branches come newest first. The process word tells apart the
-// programs that have run under one pid, and the files that have had one address. A user stack that ends in EndTicket has the ticket after its frames.
+// programs that have run under one pid, and the files that have had one address. A user stack that ends in EndCookie has the cookie after its frames.
 // A mixed one goes on with a word for each of an interpreter's frames, and then one that has their number and their StackEnd.
 const (
 	StackTimeWord    = 0
@@ -89,7 +89,7 @@ const (
 	EndNoRule                        // at code without a row, where the frame pointer led nowhere
 	EndNotCode                       // at a return address outside executable memory
 	EndUnreadable                    // at a part of the stack that could not be read
-	EndTicket                        // at a file whose table was not loaded; user space has a copy of the rest
+	EndCookie                        // at a file whose table was not loaded; user space has a copy of the rest
 	EndNoTable                       // likewise, but without a copy
 	EndBusy                          // while the process's mappings were being changed
 	EndInCopy                        // in a copy that was too short, or at a file that user space could not read
@@ -104,13 +104,13 @@ func StackWords(mark typetag.Kind, frames int) int {
 		terminator = 1
 		ownFrames  = 8               // KT_OWN_FRAMES
 		snapshot   = 3 * MaxBranches // as the kernel writes it
-		ticket     = 1
+		cookie     = 1
 	)
 	switch mark {
 	case typetag.Kstack:
 		return KernelStackHeader + frames + ownFrames
 	case typetag.Ustack:
-		return UserStackHeader + 2*MaxBranches + max(frames, MaxBranches) + ticket + terminator
+		return UserStackHeader + 2*MaxBranches + max(frames, MaxBranches) + cookie + terminator
 	case typetag.Branches:
 		return KernelStackHeader + snapshot
 	case typetag.Usym:

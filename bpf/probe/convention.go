@@ -272,7 +272,7 @@ func (a *Arch) WideResult(t btf.Type) (at location.Location, ok bool) {
 		return location.Nowhere(location.InFloat), true
 	}
 	for i, register := range []string{a.Result, a.secondResult}[:v.words()] {
-		at.Pieces = append(at.Pieces, location.Piece{Offset: 8 * i, Size: 8, Steps: location.Of(register)})
+		at.Pieces = append(at.Pieces, location.Piece{Offset: 8 * i, Size: 8, Operations: location.Of(register)})
 	}
 	return at, v.words() == 2
 }
@@ -287,7 +287,7 @@ func NarrowCall(proto *btf.FuncProto) (params []location.Location, result locati
 	case len(returned.scalars) > 0 && returned.scalars[0].float:
 		result = location.Nowhere(location.InFloat)
 	default:
-		result.Pieces = []location.Piece{{Size: 4, Steps: location.Of("ax")}, {Offset: 4, Size: 4, Steps: location.Of("dx")}}
+		result.Pieces = []location.Piece{{Size: 4, Operations: location.Of("ax")}, {Offset: 4, Size: 4, Operations: location.Of("dx")}}
 	}
 	if _, isPointer := btf.UnderlyingType(proto.Return).(*btf.Pointer); isPointer {
 		result = result.Widened()

@@ -78,7 +78,7 @@ func (r *goRegisters) assign(t btf.Type, offset int, at *location.Location) bool
 		return false
 	}
 	size, _ := btf.Sizeof(t)
-	at.Pieces = append(at.Pieces, location.Piece{Offset: offset, Size: size, Steps: location.Of(r.integers[0])})
+	at.Pieces = append(at.Pieces, location.Piece{Offset: offset, Size: size, Operations: location.Of(r.integers[0])})
 	r.integers = r.integers[1:]
 	return true
 }

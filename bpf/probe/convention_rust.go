@@ -31,7 +31,7 @@ func (a *Arch) RustResult(t btf.Type) location.Location {
 	if len(scalars) == 2 {
 		second := scalars[1].offset
 		at.Pieces[0].Size = second
-		at.Pieces = append(at.Pieces, location.Piece{Offset: second, Size: size - second, Steps: location.Of(a.secondResult)})
+		at.Pieces = append(at.Pieces, location.Piece{Offset: second, Size: size - second, Operations: location.Of(a.secondResult)})
 	}
 	return at
 }

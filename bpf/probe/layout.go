@@ -14,7 +14,7 @@ import (
 type Layout struct {
 	Arch *Arch
 	// Registers are those that fill the argument area anyway, and AtEntry says that the stack's words do too.
-	// A value that lies there costs no step. Locals and results have neither.
+	// A value that lies there costs no operation. Locals and results have neither.
 	Registers []string
 	AtEntry   bool
 	// Kept is set if the area is read later, when the memory that the values are in may have changed.
@@ -73,7 +73,7 @@ func (l Layout) lay(variables []location.Variable, next, room int) *Signature {
 			s.LeaveOut(name, "the values before it leave no room for it")
 		default:
 			s.add(name, v.Type, next, size)
-			s.Steps = append(s.Steps, v.Location.CopyTo(next, size)...)
+			s.Operations = append(s.Operations, v.Location.CopyTo(next, size)...)
 			next += roundUp(size, 8)
 		}
 	}
@@ -106,7 +106,7 @@ func isCovered(at location.Location, t btf.Type, offset int) bool {
 	})
 }
 
-// usualPlace returns where in the argument area a value lies without any step.
+// usualPlace returns where in the argument area a value lies without any operation.
 func (l Layout) usualPlace(at location.Location, size int) (offset int, found bool) {
 	if base, above, ok := at.Address(size).Split(); ok {
 		offset = AreaStackStart + int(above) - l.Arch.ReturnAddressSize
@@ -114,10 +114,10 @@ func (l Layout) usualPlace(at location.Location, size int) (offset int, found bo
 	}
 	first := -1
 	for i, piece := range at.Pieces {
-		if piece.InMemory || len(piece.Steps) != 1 || piece.Offset != 8*i {
+		if piece.InMemory || len(piece.Operations) != 1 || piece.Offset != 8*i {
 			return 0, false
 		}
-		register := slices.Index(l.Registers, piece.Steps[0].Register)
+		register := slices.Index(l.Registers, piece.Operations[0].Register)
 		if i == 0 {
 			first = register
 		}
@@ -142,7 +142,7 @@ func (a *Arch) Locations(s *Signature, proto *btf.FuncProto) []location.Location
 			*at = a.onStack(offset-AreaStackStart, size)
 		default:
 			for done := 0; done < size; done += 8 {
-				at.Pieces = append(at.Pieces, location.Piece{Offset: done, Size: min(size-done, 8), Steps: location.Of(a.Arguments[(offset+done)/8])})
+				at.Pieces = append(at.Pieces, location.Piece{Offset: done, Size: min(size-done, 8), Operations: location.Of(a.Arguments[(offset+done)/8])})
 			}
 		}
 		if placed && member.Type != param.Type { // it is passed by a pointer
@@ -160,13 +160,13 @@ func (a *Arch) onStack(offset, size int) location.Location {
 	return at
 }
 
-// NarrowSteps fill the words that argN reads from the stack of a 32-bit program, at a function's entry.
-func NarrowSteps() (steps location.Steps) {
+// NarrowOperations fill the words that argN reads from the stack of a 32-bit program, at a function's entry.
+func NarrowOperations() (ops location.Operations) {
 	for n := range AreaRegisters {
 		word := location.At(location.Of(AMD64.StackPointer).Plus(int64(4+4*n)), 4).Widened()
-		steps = append(steps, word.CopyTo(AMD64.NumberedOffset(n), 8)...)
+		ops = append(ops, word.CopyTo(AMD64.NumberedOffset(n), 8)...)
 	}
-	return steps
+	return ops
 }
 
 // NumberedOffset returns where argN is in the argument area.
@@ -182,7 +182,7 @@ func (s *Site) rawSignature() *Signature {
 	raw, registers := newSignature(), Host().Arguments
 	raw.Raw, raw.User = true, s.Kind.Traits().User
 	if s.Narrow {
-		raw.Steps, raw.Located = NarrowSteps(), 8*numberedWords
+		raw.Operations, raw.Located = NarrowOperations(), 8*numberedWords
 	} else if s.Go {
 		registers = Host().GoArguments[:AreaRegisters]
 		raw.Registers = registers

@@ -34,9 +34,9 @@ type Signature struct {
 
 	// Raw is set where the types are not known, and Args has the registers that may hold arguments.
 	Raw bool
-	// Steps, if there are any, fill the area from the offset Located on with what is in no argument's usual place.
-	Steps   location.Steps
-	Located int
+	// Operations, if there are any, fill the area from the offset Located on with what is in no argument's usual place.
+	Operations location.Operations
+	Located    int
 	// Numbered names, in a copy of a function, the argument that each register would hold in the function itself.
 	Numbered []string
 	// Locals and Results, if set, describe those as Args of an area of ValuesSize bytes. Results takes the place of Return.
@@ -52,9 +52,9 @@ type Signature struct {
 // ValuesSize is the room for a site's locals or results.
 const ValuesSize = 1024
 
-// IsLocated reports whether Steps fill a member of Args.
+// IsLocated reports whether Operations fill a member of Args.
 func (s *Signature) IsLocated(member btf.Member) bool {
-	return s.Steps != nil && int(member.Offset.Bytes()) >= s.Located
+	return s.Operations != nil && int(member.Offset.Bytes()) >= s.Located
 }
 
 // Arg finds an argument by name. The signature may be nil.

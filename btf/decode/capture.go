@@ -63,8 +63,8 @@ func (l *OpList) scan(in region, t *Type, offset int) {
 		op.Parent, op.Offset, op.Other = in.slot, op.Offset+uint16(offset), op.Other+int32(offset)
 		l.ops = append(l.ops, op)
 	}
-	for i := range t.peeks {
-		l.addPeek(&t.peeks[i], wire.Op{Code: wire.OpRoot, Parent: in.slot, Offset: uint16(offset)})
+	for i := range t.indirects {
+		l.addIndirect(&t.indirects[i], wire.Op{Code: wire.OpRoot, Parent: in.slot, Offset: uint16(offset)})
 	}
 	for _, member := range t.Members {
 		l.scan(in, member.Type, offset+member.Offset)
@@ -92,7 +92,7 @@ func (l *OpList) scan(in region, t *Type, offset int) {
 	}
 }
 
-func (l *OpList) addPeek(p *peek, root wire.Op) {
+func (l *OpList) addIndirect(p *indirect, root wire.Op) {
 	if len(p.ops) == 0 { // only in a damaged recording
 		return
 	}

@@ -11,7 +11,7 @@ import (
 //	u16 length   of the data, which is padded to 8 bytes
 //	u8  code     the operation
 //	u8  mark     a chunkMark
-//	u16 tag      which of a struct's peeks it is
+//	u16 tag      which of a struct's indirect captures it is
 //
 // The record's last 8 bytes are its trailer:
 //

@@ -13,8 +13,8 @@ import (
 	"github.com/ktrace/ktrace/btf/wire"
 )
 
-// A peek's chunk is found by its struct's place and a tag. See typetag.Indirect.
-type peek struct {
+// An indirect capture's chunk is found by its struct's place and a tag. See typetag.Indirect.
+type indirect struct {
 	role  typetag.Role
 	label string
 	ops   []wire.Op
@@ -23,18 +23,18 @@ type peek struct {
 	target, shown *Type
 }
 
-const maxPeeks = 1 << 10
+const maxIndirects = 1 << 10
 
-func (p *Planner) addPeek(t *Type, member *btf.Typedef) (err error) {
+func (p *Planner) addIndirect(t *Type, member *btf.Typedef) (err error) {
 	fields := strings.SplitN(member.Name, " ", 4)
-	if len(fields) < 4 || len(t.peeks) >= maxPeeks {
-		return errors.New("a struct's peeks are damaged")
+	if len(fields) < 4 || len(t.indirects) >= maxIndirects {
+		return errors.New("a struct's indirect captures are damaged")
 	}
-	added := peek{role: typetag.Role(fields[1]), label: fields[3]}
+	added := indirect{role: typetag.Role(fields[1]), label: fields[3]}
 	for _, word := range strings.Split(fields[2], ",")[1:] {
 		var op wire.Op
 		if _, err := fmt.Sscanf(word, "%d.%d.%d.%d.%d", &op.Code, &op.Width, &op.Offset, &op.Size, &op.Other); err != nil {
-			return fmt.Errorf("a peek's operation %q is damaged", word)
+			return fmt.Errorf("an indirect capture's operation %q is damaged", word)
 		}
 		added.ops = append(added.ops, op)
 	}
@@ -43,28 +43,28 @@ func (p *Planner) addPeek(t *Type, member *btf.Typedef) (err error) {
 	}
 	if added.shown = added.target; added.role == typetag.RoleItems || added.role == typetag.RoleFilled && added.target.Kind == Array {
 		if added.target.Kind != Array {
-			return errors.New("a peek's items are no array")
+			return errors.New("an indirect capture's items are no array")
 		}
 		open := *added.target
 		open.length, added.shown = openLength, &open
 	}
-	t.peeks, t.weight = append(t.peeks, added), t.weight+1
+	t.indirects, t.weight = append(t.indirects, added), t.weight+1
 	t.captures, t.Symbolic = true, t.Symbolic || added.target.Symbolic
 	return nil
 }
 
-// numberPeeks gives tags that differ from those of a struct at the start of this one.
-func (t *Type) numberPeeks() {
-	if len(t.peeks) > 0 {
-		t.peekLevel = min(t.peekLevel+1, math.MaxUint16/maxPeeks)
+// numberIndirects gives tags that differ from those of a struct at the start of this one.
+func (t *Type) numberIndirects() {
+	if len(t.indirects) > 0 {
+		t.indirectLevel = min(t.indirectLevel+1, math.MaxUint16/maxIndirects)
 	}
-	for i := range t.peeks {
-		t.peeks[i].tag = t.peekLevel*maxPeeks + uint16(i)
+	for i := range t.indirects {
+		t.indirects[i].tag = t.indirectLevel*maxIndirects + uint16(i)
 	}
 }
 
-// peek returns what a peek has read. Its state is Omitted if it was left out.
-func (v Value) peek(p *peek) (Value, Bytes) {
+// indirect returns what an indirect capture has read. Its state is Omitted if it was left out.
+func (v Value) indirect(p *indirect) (Value, Bytes) {
 	c := v.findTagged(v.off, wire.OpIndirect, p.tag)
 	if !c.found() || !v.Present() {
 		return Value{}, Bytes{State: Omitted}
@@ -92,17 +92,17 @@ type Content struct {
 	Filled bool
 }
 
-// HasPeeks reports whether Value.Content or Value.Items can have an answer for this type.
-func (t *Type) HasPeeks() bool { return len(t.peeks) > 0 }
+// HasIndirects reports whether Value.Content or Value.Items can have an answer for this type.
+func (t *Type) HasIndirects() bool { return len(t.indirects) > 0 }
 
 // Content returns what a Struct of a program's library holds.
 func (v Value) Content() (Content, bool) {
-	for i := range v.Type.peeks {
-		p := &v.Type.peeks[i]
+	for i := range v.Type.indirects {
+		p := &v.Type.indirects[i]
 		if slices.Contains([]typetag.Role{typetag.RolePart, typetag.RoleFilled, typetag.RoleAbout, typetag.RoleBuffer, typetag.RoleEntries, typetag.RoleEntries64}, p.role) || p.role == typetag.RoleItems && p.label != "" {
 			continue
 		}
-		value, content := v.peek(p)
+		value, content := v.indirect(p)
 		switch {
 		case content.State == Omitted:
 		case p.role == typetag.RoleElse:
@@ -135,12 +135,12 @@ func (v Value) About(member string) (Content, bool) {
 }
 
 func (v Value) beside(member string, one, other typetag.Role) (Content, bool) {
-	for i := range v.Type.peeks {
-		p := &v.Type.peeks[i]
+	for i := range v.Type.indirects {
+		p := &v.Type.indirects[i]
 		if p.role != one && p.role != other || p.label != member {
 			continue
 		}
-		switch value, content := v.peek(p); {
+		switch value, content := v.indirect(p); {
 		case content.State == Omitted:
 		case p.target.Kind == Array:
 			return Content{Kind: ItemsContent, Bytes: content, Value: value, Filled: p.role == typetag.RoleFilled}, true

@@ -25,7 +25,7 @@ func TestLayoutsAgreeWithC(t *testing.T) {
 	for name, code := range map[string]wire.OpCode{
 		"END": wire.OpEnd, "JUMP": wire.OpJump, "READ": wire.OpRead, "STRING": wire.OpString, "COUNTED": wire.OpCounted, "ARGV": wire.OpArgv,
 		"DATA_LOC": wire.OpDataLoc, "REL_LOC": wire.OpRelLoc, "PATH": wire.OpPath, "DENTRY": wire.OpDentry,
-		"PEEK": wire.OpIndirect, "ROOT": wire.OpRoot, "LOAD": wire.OpLoad, "COUNT": wire.OpCount, "MASK": wire.OpMask, "SKIP": wire.OpSkip, "SPAN": wire.OpSpan, "WHEN": wire.OpWhen, "UNLESS": wire.OpUnless,
+		"INDIRECT": wire.OpIndirect, "ROOT": wire.OpRoot, "LOAD": wire.OpLoad, "COUNT": wire.OpCount, "MASK": wire.OpMask, "SKIP": wire.OpSkip, "SPAN": wire.OpSpan, "WHEN": wire.OpWhen, "UNLESS": wire.OpUnless,
 		"TASK": wire.OpTask, "INDEX": wire.OpIndex,
 	} {
 		values["KT_OP_"+name] = uint64(code)

@@ -93,7 +93,7 @@ func (p *Planner) build(bound btf.Type) (Type, error) {
 		if err != nil {
 			return Type{}, err
 		}
-		return p.noted(*under, bound.Name)
+		return p.tagged(*under, bound.Name)
 	}
 	return Type{}, fmt.Errorf("a value cannot be a %T", bound)
 }
@@ -151,7 +151,7 @@ func (p *Planner) array(bound *btf.Array) (Type, error) {
 	if integer, ok := bound.Type.(*btf.Int); ok && ctypes.IsChar(integer) {
 		return Type{Kind: String, Size: length}, nil
 	}
-	t := Type{Kind: Array, Size: min(length*element.Size, maxSize), Elem: element, length: length, peekLevel: element.peekLevel}
+	t := Type{Kind: Array, Size: min(length*element.Size, maxSize), Elem: element, length: length, indirectLevel: element.indirectLevel}
 	if element.Size > 0 {
 		t.Symbolic, t.captures = element.Symbolic, element.captures && length > 0
 		t.weight = min(length, wire.MaxRecord/element.Size+1) * (element.weight + 1)
@@ -163,7 +163,7 @@ func (p *Planner) structure(name string, size uint32, members []btf.Member) (Typ
 	t := Type{Kind: Struct, Name: name, Size: int(min(size, maxSize))}
 	for _, member := range members {
 		if typedef, ok := member.Type.(*btf.Typedef); ok && strings.HasPrefix(typedef.Name, "@"+string(typetag.AsIndirect)+" ") {
-			if err := p.addPeek(&t, typedef); err != nil {
+			if err := p.addIndirect(&t, typedef); err != nil {
 				return Type{}, err
 			}
 			continue
@@ -172,7 +172,7 @@ func (p *Planner) structure(name string, size uint32, members []btf.Member) (Typ
 		if err != nil {
 			return Type{}, err
 		}
-		t.peekLevel = max(t.peekLevel, inner.peekLevel)
+		t.indirectLevel = max(t.indirectLevel, inner.indirectLevel)
 		t.weight += inner.weight + 1
 		t.Symbolic, t.captures = t.Symbolic || inner.Symbolic, t.captures || inner.captures
 		offset := int(min(member.Offset.Bytes(), maxSize))
@@ -193,7 +193,7 @@ func (p *Planner) structure(name string, size uint32, members []btf.Member) (Typ
 			}
 		}
 	}
-	t.numberPeeks()
+	t.numberIndirects()
 	t.guessed = p.catalog.Printer("", &t)
 	if t.weight > maxSize/16 {
 		members = nil
@@ -224,8 +224,8 @@ func checkPointersApart(t *Type) error {
 	return nil
 }
 
-// noted returns t as a note changes it.
-func (p *Planner) noted(t Type, name string) (Type, error) {
+// tagged returns t as a tag changes it.
+func (p *Planner) tagged(t Type, name string) (Type, error) {
 	v, arguments := typetag.ParseBound(name)
 	var n [3]int
 	_, _ = fmt.Sscan(arguments, &n[0], &n[1], &n[2]) // those that a verb lacks stay 0
@@ -236,7 +236,7 @@ func (p *Planner) noted(t Type, name string) (Type, error) {
 	isPointer, isFollowed := t.Kind == Pointer, t.Kind == Pointer && t.Elem != nil
 	switch {
 	case v == typetag.AsTagged:
-		return markedType(t.Size, arguments)
+		return taggedType(t.Size, arguments)
 	case v == typetag.AsTuple && t.Kind == Struct:
 		t.Kind = Tuple
 	case v == typetag.AsPartial && t.Kind == Struct:
@@ -311,28 +311,28 @@ func locatedType(t Type, v typetag.Verb) Type {
 	return t
 }
 
-var markKinds = map[typetag.Kind]Kind{
+var tagKinds = map[typetag.Kind]Kind{
 	typetag.String: String, typetag.Buffer: Buffer, typetag.Argv: Argv,
 	typetag.Kstack: Stack, typetag.Ustack: Stack, typetag.Branches: Branches,
 	typetag.Usym: Usym, typetag.Ksym: Ksym, typetag.Inet: Inet, typetag.MAC: MAC,
 	typetag.Time: Time, typetag.Cgroup: Cgroup, typetag.Username: Username, typetag.Map: Map,
 }
 
-func markedType(size int, arguments string) (Type, error) {
+func taggedType(size int, arguments string) (Type, error) {
 	name, text, _ := strings.Cut(arguments, " ")
-	marker, _ := typetag.Parse(name)
-	kind, known := markKinds[marker.Kind]
-	_, isNamed := named.KindOf(marker.Kind)
+	tag, _ := typetag.Parse(name)
+	kind, known := tagKinds[tag.Kind]
+	_, isNamed := named.KindOf(tag.Kind)
 	if isNamed && !known {
 		kind, known = Named, true
 	}
 	if !known || size == 0 {
 		return Type{}, fmt.Errorf("the marker %q is unknown, or has no size", name)
 	}
-	t := Type{Kind: kind, Size: size, Tag: marker.Kind, Mode: marker.Mode, Text: text, Number: marker.Number}
+	t := Type{Kind: kind, Size: size, Tag: tag.Kind, Mode: tag.Mode, Text: text, Number: tag.Number}
 	t.Symbolic = isNamed || slices.Contains([]Kind{Stack, Branches, Usym, Ksym}, kind)
 	switch {
-	case marker.Tail:
+	case tag.Tail:
 		t.storage = tail
 	case slices.Contains([]Kind{String, Buffer, Argv, Stack, Branches, Usym}, kind):
 		t.storage = blob

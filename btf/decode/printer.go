@@ -97,9 +97,9 @@ func (v Value) capturedPath(from int32, code wire.OpCode) (Meaning, bool) {
 
 // Part returns a member that was captured for a Printer, if it could be read. planned says whether the plan has it at all.
 func (v Value) Part(label string) (part Value, read, planned bool) {
-	for i := range v.Type.peeks {
-		if p := &v.Type.peeks[i]; p.role == typetag.RolePart && p.label == label && len(p.target.Members) == 1 {
-			if holder, content := v.peek(p); content.State == Whole {
+	for i := range v.Type.indirects {
+		if p := &v.Type.indirects[i]; p.role == typetag.RolePart && p.label == label && len(p.target.Members) == 1 {
+			if holder, content := v.indirect(p); content.State == Whole {
 				return holder.Member(0), true, true
 			}
 			return Value{}, false, true

@@ -6,12 +6,12 @@ import (
 
 // Received returns the buffers that a system call has filled through a member, or the names of a directory. If there are more, the last is Omitted.
 func (v Value) Received(member string) (texts []Bytes) {
-	for i := range v.Type.peeks {
-		p := &v.Type.peeks[i]
+	for i := range v.Type.indirects {
+		p := &v.Type.indirects[i]
 		if p.role != typetag.RoleBuffer && p.role != typetag.RoleEntries && p.role != typetag.RoleEntries64 || p.label != member {
 			continue
 		}
-		switch _, content := v.peek(p); {
+		switch _, content := v.indirect(p); {
 		case content.State == Omitted:
 		case p.role != typetag.RoleBuffer:
 			return entryNames(content, p.role == typetag.RoleEntries64)

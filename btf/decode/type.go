@@ -93,28 +93,28 @@ type Type struct {
 	// Anonymous is set on a followed Pointer for which Value.NeedsAddress can hold.
 	Anonymous bool
 
-	// These come from the object's marker.
+	// These come from the object's tag.
 	Tag    typetag.Kind
 	Mode   string
 	Text   string
 	Number int
 
-	shift       int // where a bitfield starts in its first byte
-	length      int // an Array's elements, or openLength
-	storage     storage
-	onARM64     bool
-	isError     bool
-	swapped     bool
-	format      *printfmt.Format
-	bits        []Flag // an Enum's names, if each is one bit
-	enumerators map[uint64]string
-	printer     *Printer
-	guessed     *Printer // by the struct's name, even in a recording that gave it none
-	peeks       []peek
-	peekLevel   uint16  // how many structs with peeks lie in one another in it
-	capture     wire.Op // for a captured value: the operation, less its place
-	captures    bool    // the value or a part of it has an operation
-	weight      int     // how many values a walk can meet without following a pointer
+	shift         int // where a bitfield starts in its first byte
+	length        int // an Array's elements, or openLength
+	storage       storage
+	onARM64       bool
+	isError       bool
+	swapped       bool
+	format        *printfmt.Format
+	bits          []Flag // an Enum's names, if each is one bit
+	enumerators   map[uint64]string
+	printer       *Printer
+	guessed       *Printer // by the struct's name, even in a recording that gave it none
+	indirects     []indirect
+	indirectLevel uint16  // how many structs with indirect captures lie in one another in it
+	capture       wire.Op // for a captured value: the operation, less its place
+	captures      bool    // the value or a part of it has an operation
+	weight        int     // how many values a walk can meet without following a pointer
 }
 
 // openLength is the length of an array that takes up all of its chunk.

@@ -340,8 +340,8 @@ func (v Value) Walk(visit func(Value)) {
 		for i := range v.Type.Members {
 			v.Member(i).Walk(visit)
 		}
-		for i := range v.Type.peeks {
-			if target, content := v.peek(&v.Type.peeks[i]); content.State == Whole || content.State == Cut {
+		for i := range v.Type.indirects {
+			if target, content := v.indirect(&v.Type.indirects[i]); content.State == Whole || content.State == Cut {
 				target.Walk(visit)
 			}
 		}

@@ -26,7 +26,7 @@ type Point struct {
 	Line   int
 	OnLine bool
 	// CFAAt is Frame.CFA for another address in the function. It may be nil at its entry.
-	CFAAt func(address uint64) location.Steps
+	CFAAt func(address uint64) location.Operations
 	// Prologue, if set, runs the function from its entry up to an address. It returns nil if it cannot.
 	Prologue func(end uint64) *prologue.Effect
 }
@@ -133,7 +133,7 @@ func (p *Program) scope(u *unit, outer *dwarf.Entry, at Point) (*Scope, error) {
 func (l *locator) findFrame(function *dwarf.Entry) {
 	base := l.locate(function, dwarf.AttrFrameBase, l.WordSize, false)
 	if len(base.Pieces) == 1 {
-		l.Base = base.Pieces[0].Steps
+		l.Base = base.Pieces[0].Operations
 	}
 	if l.AtEntry {
 		l.unready = "the function has not stored it yet"
@@ -157,7 +157,7 @@ func (l *locator) bodyOf(function *dwarf.Entry) uint64 {
 func (l *locator) inBody(function *dwarf.Entry) *locator {
 	body := *l
 	body.PC, body.AtEntry, body.unready, body.Base = l.bodyOf(function), false, "", nil
-	body.CFA = func() location.Steps { return l.CFAAt(body.PC) }
+	body.CFA = func() location.Operations { return l.CFAAt(body.PC) }
 	body.findFrame(function)
 	return &body
 }
@@ -167,10 +167,10 @@ func (l *locator) fromBody(function, param *dwarf.Entry) (at location.Location, 
 	body := l.inBody(function)
 	v, _ := body.variable(param, true)
 	for _, piece := range v.Location.Pieces {
-		offset, isIncoming := body.incoming(piece.Steps)
+		offset, isIncoming := body.incoming(piece.Operations)
 		if isIncoming && piece.InMemory {
-			piece.Steps = l.CFA().Plus(offset)
-		} else if len(piece.Steps) != 1 || piece.Steps[0].Op != location.Constant {
+			piece.Operations = l.CFA().Plus(offset)
+		} else if len(piece.Operations) != 1 || piece.Operations[0].Op != location.Constant {
 			return at, false
 		}
 		at.Pieces, at.InFrame = append(at.Pieces, piece), at.InFrame || isIncoming
@@ -280,7 +280,7 @@ func (l *locator) variable(entry *dwarf.Entry, first bool) (v location.Variable,
 }
 
 // incoming reports whether an address is among the arguments that the caller has put on the stack, and gives its offset there.
-func (l *locator) incoming(address location.Steps) (offset int64, is bool) {
+func (l *locator) incoming(address location.Operations) (offset int64, is bool) {
 	base, offset, ok := address.Split()
 	if !ok {
 		return 0, false
@@ -329,7 +329,7 @@ func (p *Program) Statics(address uint64, name string) (addresses []uint64, err 
 			return
 		}
 		l := &locator{Program: p, unit: u}
-		l.WordSize, l.CFA = u.WordSize, func() location.Steps { return nil }
+		l.WordSize, l.CFA = u.WordSize, func() location.Operations { return nil }
 		p.each(u, func(entry *dwarf.Entry, _ []*dwarf.Entry) {
 			if _, single := entry.Val(dwarf.AttrLocation).([]byte); single && entry.Tag == dwarf.TagVariable && nameOf(p.having(entry, dwarf.AttrName)) == name {
 				if _, linked, ok := l.locate(entry, dwarf.AttrLocation, 1, false).Address(1).Split(); ok {

@@ -27,7 +27,7 @@ const (
 	OpPath           // the path of a dentry, whose mount is at Other
 	OpDentry         // the path of a dentry within its file system
 
-	// A peek reads what a struct means: see peek.go. It goes by a cursor and a count, which the operations after it set.
+	// An indirect capture reads what a struct means: see typetag.Indirect. It goes by a cursor and a count, which the operations after it set.
 	OpIndirect // Size bytes at Other from the cursor or, if Offset is not 0, count times that many, up to Size. Parent is its tag, and with Width a fault is none
 	OpRoot     // the cursor goes to the struct
 	OpLoad     // it follows the pointer at Other from it, but for the bits of Size
@@ -35,11 +35,11 @@ const (
 	OpMask     // it is shifted right by Width, and keeps the bits of Size
 	OpSkip     // the cursor moves on by it or, with Size, back to the struct
 	OpSpan     // it is an address, and becomes the number of elements of Size bytes from the cursor up to that
-	OpWhen     // the peek is left out unless the count is Other<<32|Size
+	OpWhen     // the indirect capture is left out unless the count is Other<<32|Size
 	OpUnless   // or if it is
 	OpTask     // the cursor goes to the current task
 	OpIndex    // it follows the count's pointer in the array that Other from it points to, whose length is at Size from it
-	OpLess     // the count falls by the word at Other from the cursor, and the peek is left out if nothing remains
+	OpLess     // the count falls by the word at Other from the cursor, and the indirect capture is left out if nothing remains
 	OpLeast    // it is at most that word
 )
 

@@ -72,9 +72,9 @@ type runFlags struct {
 	// These are no flags of their own: see printFlags and recordFlags.
 	brief bool
 	// wraps is set if ktrace exits with the status of its command.
-	wraps    bool
-	snapshot func(at uint64) error
-	trials   *trials
+	wraps       bool
+	snapshot    func(at uint64) error
+	testResults *testResults
 }
 
 func (f *runFlags) register(flags *pflag.FlagSet) {
@@ -156,8 +156,8 @@ func (f *runFlags) traceOptions(cmd *cobra.Command, p *program) (options trace.O
 		},
 	}
 	f.setTargets(&options)
-	if f.trials != nil {
-		options.Trials, options.Tried = f.trials.kind, f.trials.report
+	if f.testResults != nil {
+		options.Trials, options.Tried = f.testResults.kind, f.testResults.report
 	}
 	if options.Mechanism, err = mechanismWithout(f.noFeatures); err != nil {
 		return options, err

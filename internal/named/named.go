@@ -14,8 +14,8 @@ import (
 
 // Kind is one row of the table.
 type Kind struct {
-	// Mark is the object.Mark of the u64 that holds the number. It has only lower-case letters.
-	Mark string
+	// Tag is the object.Mark of the u64 that holds the number. It has only lower-case letters.
+	Tag string
 	// HasText is set if the script gives each value a text, such as a filter, for its lookup.
 	HasText bool
 
@@ -30,15 +30,15 @@ type lookup func(number uint64, text string) string
 
 // Kinds is the table.
 var Kinds = []Kind{
-	{Mark: "username", newLookup: users},
-	{Mark: "cgroup", HasText: true, newLookup: cgroupPaths},
-	{Mark: "container", OfContainers: true, newLookup: byCgroup(func(names container.Names) string { return names.Container })},
-	{Mark: "pod", OfContainers: true, newLookup: byCgroup(func(names container.Names) string { return names.Pod })},
+	{Tag: "username", newLookup: users},
+	{Tag: "cgroup", HasText: true, newLookup: cgroupPaths},
+	{Tag: "container", OfContainers: true, newLookup: byCgroup(func(names container.Names) string { return names.Container })},
+	{Tag: "pod", OfContainers: true, newLookup: byCgroup(func(names container.Names) string { return names.Pod })},
 }
 
 // KindOf returns the row of a mark.
 func KindOf[Mark ~string](mark Mark) (kind Kind, found bool) {
-	i := slices.IndexFunc(Kinds, func(kind Kind) bool { return kind.Mark == string(mark) })
+	i := slices.IndexFunc(Kinds, func(kind Kind) bool { return kind.Tag == string(mark) })
 	if i < 0 {
 		return kind, false
 	}
@@ -61,7 +61,7 @@ func (s *System) Name(mark string, number uint64, text string) string {
 	if s.lookups == nil {
 		s.lookups = map[string]lookup{}
 		for _, kind := range Kinds {
-			s.lookups[kind.Mark] = kind.newLookup(s)
+			s.lookups[kind.Tag] = kind.newLookup(s)
 		}
 	}
 	if name := s.lookups[mark]; name != nil {

@@ -85,16 +85,16 @@ func signed(n int64) datum {
 
 func unsigned(n uint64) datum { return datum{t: &btf.Int{Name: "u64", Size: 8}, data: words(n)} }
 
-func marked(marker typetag.Tag, data []byte) datum {
+func marked(tag typetag.Tag, data []byte) datum {
 	u8 := &btf.Int{Name: "u8", Size: 1}
-	return datum{t: &btf.Typedef{Name: marker.String(), Type: &btf.Array{Index: u8, Type: u8, Nelems: uint32(len(data))}}, data: data}
+	return datum{t: &btf.Typedef{Name: tag.String(), Type: &btf.Array{Index: u8, Type: u8, Nelems: uint32(len(data))}}, data: data}
 }
 
-func blobOf(marker typetag.Tag, mark uint32, content []byte) datum {
+func blobOf(tag typetag.Tag, mark uint32, content []byte) datum {
 	data := make([]byte, wire.BlobHeader+64)
 	copy(data, words(uint64(len(content))|uint64(mark)<<32))
 	copy(data[wire.BlobHeader:], content)
-	return marked(marker, data)
+	return marked(tag, data)
 }
 
 func str(text string) datum { return cutString(text, wire.BlobWhole) }

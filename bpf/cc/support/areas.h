@@ -7,7 +7,7 @@
 KT_CONSTANT kt_offsetof__mm_struct__mm_mt__ma_root, kt_offsetof__maple_range_64__slot, kt_offsetof__maple_arange_64__slot;
 KT_CONSTANT kt_offsetof__vm_area_struct__vm_start, kt_offsetof__vm_area_struct__vm_end, kt_offsetof__vm_area_struct__vm_mm;
 
-#define KT_AT(pointer, member) kt_peek((pointer) + kt_offsetof__##member)
+#define KT_AT(pointer, member) kt_kread((pointer) + kt_offsetof__##member)
 
 enum { KT_MAPLE_WORDS = 32 };
 

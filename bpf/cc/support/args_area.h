@@ -10,17 +10,17 @@ struct kt_area {
 // A raw tracepoint's context is a row of words, as is a trampoline's.
 KT_INLINE bool kt_context_is_row(void)
 {
-	return KT_HOLE(KT_HOLE_AREA_REGISTERS) >> 8;
+	return KT_RELOC(KT_RELOC_AREA_REGISTERS) >> 8;
 }
 
 #define KT_GATHER(i)   \
 	if (i < count) \
-	dst->registers[i] = KT_FIELD(ctx, KT_HOLE_REGISTER_0 + i)
+	dst->registers[i] = KT_FIELD(ctx, KT_RELOC_REGISTER_0 + i)
 
 // kt_gather_args fills dst, and returns its address.
 KT_INLINE u64 kt_gather_args(void *ctx, const struct kt_area *entry, struct kt_area *dst)
 {
-	u64 count = (u8)KT_HOLE(KT_HOLE_AREA_REGISTERS), stack, stack_size;
+	u64 count = (u8)KT_RELOC(KT_RELOC_AREA_REGISTERS), stack, stack_size;
 
 	if (entry) {
 		bpf_probe_read_kernel(dst, sizeof(*dst), kt_address_of(entry));
@@ -38,7 +38,7 @@ KT_INLINE u64 kt_gather_args(void *ctx, const struct kt_area *entry, struct kt_a
 		KT_GATHER(5);
 		KT_GATHER(6);
 		KT_GATHER(7);
-		stack = KT_FIELD(ctx, KT_HOLE_SP) + KT_HOLE(KT_HOLE_RETURN_ADDRESS_SIZE);
+		stack = KT_FIELD(ctx, KT_RELOC_SP) + KT_RELOC(KT_RELOC_RETURN_ADDRESS_SIZE);
 	}
 	stack_size = (u8)(kt_site_facts(ctx) >> 32) * 8;
 	if (!stack_size)
@@ -57,5 +57,5 @@ KT_INLINE s64 kt_site_retval(void *ctx)
 	u64 facts = kt_site_facts(ctx);
 	if (facts >> 48 & KT_RESULT_VOID)
 		return 0;
-	return kt_extend(KT_ARG(ctx, 0, KT_HOLE_RESULT), facts >> 40, facts >> 48 & KT_RESULT_SIGNED);
+	return kt_extend(KT_ARG(ctx, 0, KT_RELOC_RESULT), facts >> 40, facts >> 48 & KT_RESULT_SIGNED);
 }

@@ -2,8 +2,8 @@
 // A function that is given a packet or a request for I/O may free it. Where a return probe prints such an argument, the
 // runtime puts kt_save_consumed on the function's entry, and the capture plan then reads that copy in place of the object.
 
-// A hole is 16 bits each: the argument's word in the area, the object's size, and for a packet the offsets of head and network_header.
-enum { KT_HOLE_CONSUMED_0 = 61, KT_MAX_CONSUMED = 2, KT_CONSUMED_ROOM = 512, KT_HEADERS_ROOM = 160 };
+// A relocation is 16 bits each: the argument's word in the area, the object's size, and for a packet the offsets of head and network_header.
+enum { KT_RELOC_CONSUMED_0 = 61, KT_MAX_CONSUMED = 2, KT_CONSUMED_ROOM = 512, KT_HEADERS_ROOM = 160 };
 
 #define KT_KEEPS_CONSUMED
 
@@ -22,7 +22,7 @@ KT_INLINE struct kt_call kt_consuming_call(void *ctx, bool returned)
 {
 	if (kt_context_is_row())
 		return (struct kt_call){bpf_get_current_pid_tgid(), kt_address_of(ctx), kt_site(ctx)};
-	return kt_this_call(ctx, returned ? KT_HOLE(KT_HOLE_RETURN_ADDRESS_SIZE) : 0);
+	return kt_this_call(ctx, returned ? KT_RELOC(KT_RELOC_RETURN_ADDRESS_SIZE) : 0);
 }
 
 KT_INLINE void kt_copy_aside(struct kt_copied *copied, void *dst, u64 size, u64 address)
@@ -31,14 +31,14 @@ KT_INLINE void kt_copy_aside(struct kt_copied *copied, void *dst, u64 size, u64 
 		*copied = (struct kt_copied){address, size, kt_address_of(dst)};
 }
 
-KT_INLINE void kt_copy_object(struct kt_consumed *kept, int i, const struct kt_area *area, u64 hole)
+KT_INLINE void kt_copy_object(struct kt_consumed *kept, int i, const struct kt_area *area, u64 relocation)
 {
-	if (!hole)
+	if (!relocation)
 		return;
-	u64 address = ((const u64 *)area)[hole & 31];
-	kt_copy_aside(&kept->copied[2 * i], kept->objects[i], kt_at_most((u16)(hole >> 16), KT_CONSUMED_ROOM), address);
-	if (hole >> 32 && address)
-		kt_copy_aside(&kept->copied[2 * i + 1], kept->headers[i], KT_HEADERS_ROOM, kt_peek(address + (u16)(hole >> 32)) + (u16)kt_peek(address + (hole >> 48)));
+	u64 address = ((const u64 *)area)[relocation & 31];
+	kt_copy_aside(&kept->copied[2 * i], kept->objects[i], kt_at_most((u16)(relocation >> 16), KT_CONSUMED_ROOM), address);
+	if (relocation >> 32 && address)
+		kt_copy_aside(&kept->copied[2 * i + 1], kept->headers[i], KT_HEADERS_ROOM, kt_kread(address + (u16)(relocation >> 32)) + (u16)kt_kread(address + (relocation >> 48)));
 }
 
 SEC("kprobe/kt_save_consumed") int kt_save_consumed(void *ctx)
@@ -50,8 +50,8 @@ SEC("kprobe/kt_save_consumed") int kt_save_consumed(void *ctx)
 	struct kt_consumed *kept = bpf_map_lookup_elem(&kt_consumed, &call);
 	if (!kept)
 		return 0;
-	kt_copy_object(kept, 0, &area, KT_HOLE(KT_HOLE_CONSUMED_0));
-	kt_copy_object(kept, 1, &area, KT_HOLE(KT_HOLE_CONSUMED_0 + 1));
+	kt_copy_object(kept, 0, &area, KT_RELOC(KT_RELOC_CONSUMED_0));
+	kt_copy_object(kept, 1, &area, KT_RELOC(KT_RELOC_CONSUMED_0 + 1));
 	return 0;
 }
 
@@ -67,13 +67,13 @@ KT_INLINE bool kt_find_consumed(void *ctx, struct kt_copied copied[2 * KT_MAX_CO
 {
 	const struct kt_consumed *kept = &kt_nothing_consumed;
 	struct kt_call call = kt_consuming_call(ctx, true);
-	if (KT_HOLE(KT_HOLE_CONSUMED_0) && !(kept = bpf_map_lookup_elem(&kt_consumed, &call)))
+	if (KT_RELOC(KT_RELOC_CONSUMED_0) && !(kept = bpf_map_lookup_elem(&kt_consumed, &call)))
 		return 0;
 	bpf_probe_read_kernel(copied, sizeof(kept->copied), kt_address_of(kept));
 	// A function that returns the object has not freed it.
-	u64 result = KT_HOLE(KT_HOLE_CONSUMED_0) ? KT_ARG(ctx, 0, KT_HOLE_RESULT) : 0;
+	u64 result = KT_RELOC(KT_RELOC_CONSUMED_0) ? KT_ARG(ctx, 0, KT_RELOC_RESULT) : 0;
 	for (int i = 0; i < KT_MAX_CONSUMED; i++)
-		if (KT_HOLE(KT_HOLE_CONSUMED_0) && copied[2 * i].address == result && !(kt_site_facts(ctx) >> 48 & KT_RESULT_VOID))
+		if (KT_RELOC(KT_RELOC_CONSUMED_0) && copied[2 * i].address == result && !(kt_site_facts(ctx) >> 48 & KT_RESULT_VOID))
 			copied[2 * i].size = copied[2 * i + 1].size = 0;
 	return 1;
 }

@@ -15,7 +15,7 @@ KT_MAP(kt_entries, KT_LRU_HASH, struct kt_call, struct kt_area, 16384, 0);
 
 KT_INLINE struct kt_call kt_this_call(void *ctx, u64 popped)
 {
-	return (struct kt_call){ bpf_get_current_pid_tgid(), KT_FIELD(ctx, KT_HOLE_SP) - popped, kt_site(ctx) };
+	return (struct kt_call){ bpf_get_current_pid_tgid(), KT_FIELD(ctx, KT_RELOC_SP) - popped, kt_site(ctx) };
 }
 
 SEC("kprobe/kt_save_entry") int kt_save_entry(void *ctx)
@@ -30,7 +30,7 @@ SEC("kprobe/kt_save_entry") int kt_save_entry(void *ctx)
 
 SEC("kprobe/kt_drop_entry") int kt_drop_entry(void *ctx)
 {
-	struct kt_call call = kt_this_call(ctx, KT_HOLE(KT_HOLE_RETURN_ADDRESS_SIZE));
+	struct kt_call call = kt_this_call(ctx, KT_RELOC(KT_RELOC_RETURN_ADDRESS_SIZE));
 
 	bpf_map_delete_elem(&kt_entries, &call);
 	return 0;
@@ -43,7 +43,7 @@ KT_INLINE bool kt_entry_args(void *ctx, struct kt_area *dst)
 		kt_gather_args(ctx, 0, dst);
 		return 1;
 	}
-	struct kt_call call = kt_this_call(ctx, KT_HOLE(KT_HOLE_RETURN_ADDRESS_SIZE));
+	struct kt_call call = kt_this_call(ctx, KT_RELOC(KT_RELOC_RETURN_ADDRESS_SIZE));
 	const struct kt_area *kept = bpf_map_lookup_elem(&kt_entries, &call);
 	if (!kept)
 		return 0;

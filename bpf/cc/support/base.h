@@ -51,13 +51,13 @@ KT_HELPER(173, u64, kt_get_func_ip, void *ctx);
 KT_HELPER(175, void *, kt_task_pt_regs, void *task);
 #define KT_MAX_ITERATIONS (1 << 23)
 
-// KT_HOLE is a value that the runtime fills in for each site; see bpf/object/holes.go.
-#define KT_HOLE_MAGIC 0x6b74726f00000000
-#define KT_HOLE(number)                                                                    \
+// KT_RELOC is a value that the runtime fills in for each site; see bpf/object/relocations.go.
+#define KT_RELOC_MAGIC 0x6b74726f00000000
+#define KT_RELOC(number)                                                                    \
 	({                                                                                 \
-		u64 kt_hole;                                                               \
-		asm volatile("%0 = %1 ll" : "=r"(kt_hole) : "i"(KT_HOLE_MAGIC | (number))); \
-		kt_hole;                                                                   \
+		u64 kt_relocation;                                                               \
+		asm volatile("%0 = %1 ll" : "=r"(kt_relocation) : "i"(KT_RELOC_MAGIC | (number))); \
+		kt_relocation;                                                                   \
 	})
 
 enum {
@@ -69,8 +69,8 @@ enum {
 	KT_IN_HARDWARE = 32,
 	KT_AT_EXIT = 1 << 10,
 };
-enum { KT_HOLE_CONTEXT = 1, KT_HOLE_TAG_BITS = 15 };
-#define KT_CONTEXT KT_HOLE(KT_HOLE_CONTEXT)
+enum { KT_RELOC_CONTEXT = 1, KT_RELOC_TAG_BITS = 15 };
+#define KT_CONTEXT KT_RELOC(KT_RELOC_CONTEXT)
 
 // KT_PIN keeps clang from using another copy of x, so that a bounds check on x
 // is the one that the verifier sees.
@@ -118,14 +118,14 @@ KT_INLINE u64 kt_address_of(const void *pointer)
 // The kernel's half of the address space is the upper one on x86-64 and arm64. There a pointer's top byte may be a tag.
 KT_INLINE bool kt_in_kernel(u64 address)
 {
-	u64 tag = KT_HOLE(KT_HOLE_TAG_BITS);
+	u64 tag = KT_RELOC(KT_RELOC_TAG_BITS);
 	return tag ? (s64)(kt_address_of((void *)address) << tag) < 0 : (s64)address < 0;
 }
 
 // kt_untagged is for a user's address, which the kernel reads with its tag only if the process has asked for that.
 KT_INLINE u64 kt_untagged(u64 address)
 {
-	u64 tag = KT_HOLE(KT_HOLE_TAG_BITS);
+	u64 tag = KT_RELOC(KT_RELOC_TAG_BITS);
 	return tag ? kt_address_of((void *)address) & ~0ULL >> tag : address;
 }
 
@@ -143,8 +143,8 @@ KT_INLINE long kt_read_text(void *dst, u32 size, u64 address)
 	return bpf_probe_read_user_str(dst, size, kt_untagged(address)) ?: 1;
 }
 
-// kt_peek reads a word of the kernel's own, and gives 0 if it cannot.
-KT_INLINE u64 kt_peek(u64 address)
+// kt_kread reads a word of the kernel's own, and gives 0 if it cannot.
+KT_INLINE u64 kt_kread(u64 address)
 {
 	u64 word;
 	bpf_probe_read_kernel(&word, sizeof(word), address);

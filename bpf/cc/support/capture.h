@@ -17,8 +17,8 @@ enum {
 };
 
 enum { KT_OP_END, KT_OP_JUMP, KT_OP_READ, KT_OP_STRING, KT_OP_COUNTED, KT_OP_ARGV, KT_OP_DATA_LOC, KT_OP_REL_LOC, KT_OP_PATH, KT_OP_DENTRY };
-// A peek reads what a struct means. The operations after it only work out where.
-enum { KT_OP_PEEK = KT_OP_DENTRY + 1, KT_OP_ROOT, KT_OP_LOAD, KT_OP_COUNT, KT_OP_MASK, KT_OP_SKIP, KT_OP_SPAN, KT_OP_WHEN, KT_OP_UNLESS, KT_OP_TASK, KT_OP_INDEX };
+// An indirect capture reads what a struct means. The operations after it only work out where.
+enum { KT_OP_INDIRECT = KT_OP_DENTRY + 1, KT_OP_ROOT, KT_OP_LOAD, KT_OP_COUNT, KT_OP_MASK, KT_OP_SKIP, KT_OP_SPAN, KT_OP_WHEN, KT_OP_UNLESS, KT_OP_TASK, KT_OP_INDEX };
 enum { KT_OP_LESS = KT_OP_INDEX + 1, KT_OP_LEAST };
 enum { KT_CHUNK_LAST = KT_CUT + 1 };
 
@@ -32,7 +32,7 @@ struct kt_capture_op {
 struct kt_chunk {
 	u16 from, length;
 	u8 code, mark;
-	u16 tag; // of a peek
+	u16 tag; // of an indirect capture
 	u8 data[];
 };
 
@@ -45,7 +45,7 @@ struct kt_capture_work {
 	u32 used, from;
 	u64 faults;
 	u64 address, size; // what it reads
-	u64 root, count, live; // for a peek: its struct, a number, and whether it is still wanted
+	u64 root, count, live; // for an indirect capture: its struct, a number, and whether it is still wanted
 	u16 slots[KT_CAPTURE_SLOTS]; // where chunks' data is in the record, or 0
 	struct kt_path_work path;
 #ifdef KT_KEEPS_CONSUMED
@@ -107,16 +107,16 @@ KT_INLINE void kt_capture_reckon_one(struct kt_capture_work *work, const struct 
 		work->address = bpf_get_current_task();
 		break;
 	case KT_OP_INDEX:
-		work->live = work->count < (u32)kt_peek(work->address + op->size);
+		work->live = work->count < (u32)kt_kread(work->address + op->size);
 		if (work->live) // a read that faults costs microseconds
-			work->address = kt_peek(kt_peek(work->address + op->other) + 8 * work->count);
+			work->address = kt_kread(kt_kread(work->address + op->other) + 8 * work->count);
 		break;
 	default:
 		work->live = (work->count == operand) == (op->code == KT_OP_WHEN);
 	}
 }
 
-// kt_capture_reckon runs some of the operations that lead from a root up to a peek.
+// kt_capture_reckon runs some of the operations that lead from a root up to an indirect capture.
 KT_GLOBAL int kt_capture_reckon(struct kt_capture_work *work)
 {
 	enum { most = 8 };
@@ -140,7 +140,7 @@ KT_INLINE bool kt_capture_has(const struct kt_capture_run *run, const struct kt_
 	return !op->parent || op->offset < (u16)(kt_capture_word(run, base - 8ULL) >> 16);
 }
 
-// kt_capture_root starts a peek at a struct: where it is if a pointer has led to it, since only its start may have been read, or else at its copy.
+// kt_capture_root starts an indirect capture at a struct: where it is if a pointer has led to it, since only its start may have been read, or else at its copy.
 KT_INLINE void kt_capture_root(const struct kt_capture_run *run, const struct kt_capture_op *op)
 {
 	struct kt_capture_work *work = run->work;
@@ -151,8 +151,8 @@ KT_INLINE void kt_capture_root(const struct kt_capture_run *run, const struct kt
 	work->address = work->root = start + op->offset;
 }
 
-// kt_capture_aim_peek is kt_capture_aim for a peek, whose offset is the size of an element if it has many.
-KT_INLINE bool kt_capture_aim_peek(struct kt_capture_work *work, const struct kt_capture_op *op, struct kt_chunk *chunk)
+// kt_capture_aim_indirect is kt_capture_aim for an indirect capture, whose offset is the size of an element if it has many.
+KT_INLINE bool kt_capture_aim_indirect(struct kt_capture_work *work, const struct kt_capture_op *op, struct kt_chunk *chunk)
 {
 	bool is_null = work->address + 4095 <= 4095;
 	chunk->tag = op->parent;
@@ -171,8 +171,8 @@ KT_INLINE bool kt_capture_aim(const struct kt_capture_run *run, const struct kt_
 	struct kt_capture_work *work = run->work;
 	u32 base = work->slots[op->parent % KT_CAPTURE_SLOTS], step = work->step;
 	work->step = 0;
-	if (op->code == KT_OP_PEEK)
-		return kt_capture_aim_peek(work, op, chunk);
+	if (op->code == KT_OP_INDIRECT)
+		return kt_capture_aim_indirect(work, op, chunk);
 	if (!kt_capture_has(run, op, base))
 		return 0;
 	work->address = kt_capture_word(run, work->from);
@@ -290,7 +290,7 @@ KT_STATIC long kt_capture_turn(u32 index, const struct kt_capture_run *run)
 		work->next = op->size;
 		return 0;
 	}
-	if (op->code > KT_OP_PEEK) {
+	if (op->code > KT_OP_INDIRECT) {
 		if (op->code == KT_OP_ROOT) {
 			kt_capture_root(run, op);
 			work->next++;
@@ -310,7 +310,7 @@ KT_STATIC long kt_capture_turn(u32 index, const struct kt_capture_run *run)
 		KT_CAPTURE_FORGET();
 		u64 length = kt_capture_read(work, op, chunk, (run->capacity - work->used - 2 * 8) & ~7ull);
 		KT_PIN(length);
-		if (length > KT_CAPTURE_READ && op->code == KT_OP_PEEK && op->width) {
+		if (length > KT_CAPTURE_READ && op->code == KT_OP_INDIRECT && op->width) {
 			goto done; // the struct's pointer is not in use
 		} else if (length > KT_CAPTURE_READ) {
 			length = kt_capture_fault(run, op, chunk);

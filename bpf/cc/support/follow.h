@@ -68,7 +68,7 @@ KT_INLINE bool kt_wanted(void)
 SEC("raw_tp/sched_process_fork")
 int kt_on_fork(u64 *args)
 {
-	u32 parent = kt_pid(), child = kt_task_pid(kt_peek((u64)&args[1]));
+	u32 parent = kt_pid(), child = kt_task_pid(kt_kread((u64)&args[1]));
 	u64 *word = kt_followed_word(child);
 	if (!word || !child || child == parent)
 		return 0;
@@ -79,7 +79,7 @@ int kt_on_fork(u64 *args)
 	return 0;
 }
 
-enum { KT_HOLE_PERF_CONTEXT = 63 };
+enum { KT_RELOC_PERF_CONTEXT = 63 };
 
 struct {
 	int (*type)[KT_RINGBUF];
@@ -91,7 +91,7 @@ SEC("raw_tp/sched_process_exec")
 int kt_on_exec(u64 *args)
 {
 	u32 pid = kt_pid();
-	if (kt_state == KT_LIVE && kt_is_followed(pid) && !kt_peek(bpf_get_current_task() + KT_HOLE(KT_HOLE_PERF_CONTEXT)))
+	if (kt_state == KT_LIVE && kt_is_followed(pid) && !kt_kread(bpf_get_current_task() + KT_RELOC(KT_RELOC_PERF_CONTEXT)))
 		kt_ringbuf_output(&kt_stripped, &pid, sizeof(pid), 0);
 	return 0;
 }

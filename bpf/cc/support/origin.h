@@ -29,16 +29,16 @@ KT_STATIC long kt_origin_fill(void *task, void *pointer, struct kt_origin **stat
 	u64 area = *(volatile u64 *)&origin->start;
 
 	// Without an anon_vma, no page of the mapping has ever had a private copy.
-	u64 access = kt_peek(area + kt_offsetof__vm_area_struct__vm_flags) & (VM_READ | VM_WRITE);
-	if (access != VM_READ || kt_peek(area + kt_offsetof__vm_area_struct__anon_vma))
+	u64 access = kt_kread(area + kt_offsetof__vm_area_struct__vm_flags) & (VM_READ | VM_WRITE);
+	if (access != VM_READ || kt_kread(area + kt_offsetof__vm_area_struct__anon_vma))
 		return 0;
-	u64 inode = kt_peek(kt_peek(area + kt_offsetof__vm_area_struct__vm_file) + kt_offsetof__file__f_inode);
-	origin->inode = kt_peek(inode + kt_offsetof__inode__i_ino);
-	origin->generation = kt_peek(inode + kt_offsetof__inode__i_generation);
-	origin->device = kt_peek(kt_peek(inode + kt_offsetof__inode__i_sb) + kt_offsetof__super_block__s_dev);
-	origin->start = kt_peek(area + kt_offsetof__vm_area_struct__vm_start);
-	origin->end = kt_peek(area + kt_offsetof__vm_area_struct__vm_end);
-	origin->page = kt_peek(area + kt_offsetof__vm_area_struct__vm_pgoff);
+	u64 inode = kt_kread(kt_kread(area + kt_offsetof__vm_area_struct__vm_file) + kt_offsetof__file__f_inode);
+	origin->inode = kt_kread(inode + kt_offsetof__inode__i_ino);
+	origin->generation = kt_kread(inode + kt_offsetof__inode__i_generation);
+	origin->device = kt_kread(kt_kread(inode + kt_offsetof__inode__i_sb) + kt_offsetof__super_block__s_dev);
+	origin->start = kt_kread(area + kt_offsetof__vm_area_struct__vm_start);
+	origin->end = kt_kread(area + kt_offsetof__vm_area_struct__vm_end);
+	origin->page = kt_kread(area + kt_offsetof__vm_area_struct__vm_pgoff);
 	return 0;
 }
 

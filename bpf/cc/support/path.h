@@ -30,14 +30,14 @@ KT_INLINE void kt_path_name_pseudo(struct kt_path_work *work, u64 dentry)
 	static const char pipe[] = "pipe:[%lu]", socket[] = "socket:[%lu]", space[] = "ns:[%lu]";
 	static const char anonymous[] = "anon_inode:%pks", other[] = "/%pks (deleted)";
 
-	u64 magic = kt_peek(kt_peek(dentry + kt_offsetof__dentry__d_sb) + kt_offsetof__super_block__s_magic);
+	u64 magic = kt_kread(kt_kread(dentry + kt_offsetof__dentry__d_sb) + kt_offsetof__super_block__s_magic);
 	const char *format;
 	if (magic == PIPEFS || magic == SOCKFS || magic == NSFS) {
 		format = magic == PIPEFS ? pipe : magic == SOCKFS ? socket : space;
-		work->value = kt_peek(kt_peek(dentry + kt_offsetof__dentry__d_inode) + kt_offsetof__inode__i_ino);
+		work->value = kt_kread(kt_kread(dentry + kt_offsetof__dentry__d_inode) + kt_offsetof__inode__i_ino);
 	} else {
 		format = magic == ANON_INODEFS ? anonymous : other;
-		work->value = kt_peek(dentry + kt_offsetof__dentry__d_name__name);
+		work->value = kt_kread(dentry + kt_offsetof__dentry__d_name__name);
 	}
 	long size = kt_path_snprintf(work->text, KT_PATH_MAX, format, &work->value, sizeof(work->value));
 	work->start = 0;
@@ -53,20 +53,20 @@ KT_INLINE void kt_path_begin(struct kt_path_work *work, u64 mount, u64 dentry)
 	work->start = work->end = KT_PATH_MAX;
 	work->mark = KT_WHOLE;
 
-	u64 root = kt_peek(bpf_get_current_task() + kt_offsetof__task_struct__fs) + kt_offsetof__fs_struct__root;
-	work->root_mount = kt_peek(root + kt_offsetof__path__mnt);
-	work->root_dentry = kt_peek(root + kt_offsetof__path__dentry);
+	u64 root = kt_kread(bpf_get_current_task() + kt_offsetof__task_struct__fs) + kt_offsetof__fs_struct__root;
+	work->root_mount = kt_kread(root + kt_offsetof__path__mnt);
+	work->root_dentry = kt_kread(root + kt_offsetof__path__dentry);
 
-	u64 parent = kt_peek(dentry + kt_offsetof__dentry__d_parent);
+	u64 parent = kt_kread(dentry + kt_offsetof__dentry__d_parent);
 	if (!parent) {
 		work->mark = KT_FAULT;
 		work->dentry = 0;
 	} else if (!mount) {
 		return;
 	} else if (parent == dentry) {
-		if (dentry != kt_peek(mount + kt_offsetof__vfsmount__mnt_root))
+		if (dentry != kt_kread(mount + kt_offsetof__vfsmount__mnt_root))
 			kt_path_name_pseudo(work, dentry);
-	} else if (!kt_peek(dentry + kt_offsetof__dentry__d_hash__pprev)) {
+	} else if (!kt_kread(dentry + kt_offsetof__dentry__d_hash__pprev)) {
 		__builtin_memcpy(work->text + KT_PATH_MAX - 10, " (deleted)", 10);
 		work->start = KT_PATH_MAX - 10;
 	}
@@ -80,20 +80,20 @@ KT_INLINE bool kt_path_step(struct kt_path_work *work)
 		return 0;
 	if (dentry == work->root_dentry && mount == work->root_mount)
 		goto top;
-	if (dentry == kt_peek(mount + kt_offsetof__vfsmount__mnt_root)) {
+	if (dentry == kt_kread(mount + kt_offsetof__vfsmount__mnt_root)) {
 		mount -= kt_offsetof__mount__mnt;
-		u64 above = kt_peek(mount + kt_offsetof__mount__mnt_parent);
+		u64 above = kt_kread(mount + kt_offsetof__mount__mnt_parent);
 		if (above == mount)
 			goto top;
-		work->dentry = kt_peek(mount + kt_offsetof__mount__mnt_mountpoint);
+		work->dentry = kt_kread(mount + kt_offsetof__mount__mnt_mountpoint);
 		work->mount = above + kt_offsetof__mount__mnt;
 		return 1;
 	}
-	work->dentry = kt_peek(dentry + kt_offsetof__dentry__d_parent);
+	work->dentry = kt_kread(dentry + kt_offsetof__dentry__d_parent);
 	if (work->dentry == dentry)
 		goto top;
 
-	u64 length = kt_peek(dentry + kt_offsetof__dentry__d_name__hash_len) >> 32;
+	u64 length = kt_kread(dentry + kt_offsetof__dentry__d_name__hash_len) >> 32;
 	u64 start = work->start - length - 1;
 	KT_PIN(length);
 	KT_PIN(start);
@@ -103,7 +103,7 @@ KT_INLINE bool kt_path_step(struct kt_path_work *work)
 	}
 	work->start = start;
 	work->text[start] = '/';
-	bpf_probe_read_kernel(work->text + start + 1, length, kt_peek(dentry + kt_offsetof__dentry__d_name__name));
+	bpf_probe_read_kernel(work->text + start + 1, length, kt_kread(dentry + kt_offsetof__dentry__d_name__name));
 	return 1;
 top:
 	if (work->start == KT_PATH_MAX) {
@@ -143,9 +143,9 @@ KT_INLINE u64 kt_path_of_number(u64 number)
 	if (number >> 32 && number != (u64)(s32)number)
 		return number;
 	if ((s32)number == at_fdcwd)
-		return kt_peek(task + kt_offsetof__task_struct__fs) + kt_offsetof__fs_struct__pwd;
-	u64 table = kt_peek(kt_peek(task + kt_offsetof__task_struct__files) + kt_offsetof__files_struct__fdt);
-	u64 file = number < (u32)kt_peek(table + kt_offsetof__fdtable__max_fds) ? kt_peek(kt_peek(table + kt_offsetof__fdtable__fd) + 8 * number) : 0;
+		return kt_kread(task + kt_offsetof__task_struct__fs) + kt_offsetof__fs_struct__pwd;
+	u64 table = kt_kread(kt_kread(task + kt_offsetof__task_struct__files) + kt_offsetof__files_struct__fdt);
+	u64 file = number < (u32)kt_kread(table + kt_offsetof__fdtable__max_fds) ? kt_kread(kt_kread(table + kt_offsetof__fdtable__fd) + 8 * number) : 0;
 	return file ? file + kt_offsetof__file__f_path : number;
 }
 
@@ -153,7 +153,7 @@ KT_INLINE u64 kt_path_of_number(u64 number)
 KT_INLINE void kt_read_path(struct kt_path_work *work, struct kt_blob *dst, u32 capacity, u64 path, u32 faults)
 {
 	struct kt_path_work *state = work;
-	kt_path_begin(work, kt_peek(path + kt_offsetof__path__mnt), kt_peek(path + kt_offsetof__path__dentry));
+	kt_path_begin(work, kt_kread(path + kt_offsetof__path__mnt), kt_kread(path + kt_offsetof__path__dentry));
 	bpf_loop(KT_PATH_MAX, kt_path_walk, &state, 0);
 
 	dst->length = 0;

@@ -77,7 +77,7 @@ KT_GLOBAL int kt_sent(int error, u32 lost)
 	return 0;
 }
 
-enum { KT_CONTEXT_SHIFT = 30, KT_HOLE_FEEDS_ON_OUTPUT = 60 };
+enum { KT_CONTEXT_SHIFT = 30, KT_RELOC_FEEDS_ON_OUTPUT = 60 };
 
 // While a thread of ktrace writes the output, one of these is one more than its id.
 volatile u32 kt_writers[2];
@@ -103,7 +103,7 @@ KT_INLINE void kt_send(void *ctx, void *rings, struct kt_header *header, u16 rec
 		header->pid = ids >> 32;
 		header->tid = ids;
 	}
-	if (own >= 0 && KT_HOLE(KT_HOLE_FEEDS_ON_OUTPUT) && !(kt_apart_from_writers(header->tid) | header->site >> KT_CONTEXT_SHIFT)) {
+	if (own >= 0 && KT_RELOC(KT_RELOC_FEEDS_ON_OUTPUT) && !(kt_apart_from_writers(header->tid) | header->site >> KT_CONTEXT_SHIFT)) {
 		kt_sent(1, own);
 		return;
 	}

@@ -14,7 +14,7 @@ KT_CONSTANT kt_ctime_seconds, kt_ctime_nanoseconds;
 KT_CONSTANT kt_page_shift;
 
 // What user space is told of a mapping, once for each process. The kernel's own
-// notices miss a setuid program, and code that mremap has moved.
+// sideband records miss a setuid program, and code that mremap has moved.
 struct kt_mapping_report {
 	u32 type, pid;
 	u64 time, start, end, offset, inode, size;
@@ -37,7 +37,7 @@ KT_GLOBAL int kt_find_table(struct kt_unwinder *u, u64 inode, u32 reports)
 		report->device = KT_AT(KT_AT(inode, inode__i_sb), super_block__s_dev);
 		code->size = report->size = KT_AT(inode, inode__i_size);
 		file = kt_mix(kt_mix(kt_mix(file, report->device), report->inode), report->size);
-		file = kt_mix(file, kt_peek(inode + kt_ctime_seconds) << 30 | (kt_peek(inode + kt_ctime_nanoseconds) & nanoseconds));
+		file = kt_mix(file, kt_kread(inode + kt_ctime_seconds) << 30 | (kt_kread(inode + kt_ctime_nanoseconds) & nanoseconds));
 	}
 	code->file = file;
 	code->table = KT_NOT_LOADED;
@@ -173,17 +173,17 @@ KT_INLINE u64 kt_layout(const struct kt_unwinder *u, const struct kt_unwind_shar
 	return kt_mix(kt_mix(kt_mix(kt_table_seed, u->mm), u->process), shared->evictions << 32 | KT_TYPED(u32, mm, mm_struct__mm_lock_seq));
 }
 
-KT_INLINE volatile struct kt_known_rule *kt_known_rule(struct kt_unwind_shared *shared, u64 question)
+KT_INLINE volatile struct kt_known_rule *kt_known_rule(struct kt_unwind_shared *shared, u64 key)
 {
-	return &shared->known[question >> (64 - KT_KNOWN_BITS)];
+	return &shared->known[key >> (64 - KT_KNOWN_BITS)];
 }
 
 KT_INLINE bool kt_recall_rule(struct kt_unwinder *u, struct kt_unwind_shared *shared, const struct kt_table_words *tables, u64 address)
 {
-	u64 question = kt_mix(u->layout, address);
-	volatile struct kt_known_rule *known = kt_known_rule(shared, question);
+	u64 key = kt_mix(u->layout, address);
+	volatile struct kt_known_rule *known = kt_known_rule(shared, key);
 	u64 rule = known->rule;
-	if (!u->layout || known->check != question + rule)
+	if (!u->layout || known->check != key + rule)
 		return false;
 	kt_copy_rule(u, tables, (u32)rule);
 	u->files = kt_mix(u->files, rule >> 32);
@@ -192,8 +192,8 @@ KT_INLINE bool kt_recall_rule(struct kt_unwinder *u, struct kt_unwind_shared *sh
 
 KT_INLINE void kt_remember_rule(struct kt_unwinder *u, struct kt_unwind_shared *shared, u64 address, u64 rule)
 {
-	u64 question = kt_mix(u->layout, address);
+	u64 key = kt_mix(u->layout, address);
 	rule |= u->code.file >> 32 << 32;
 	if (u->layout)
-		*kt_known_rule(shared, question) = (struct kt_known_rule){question + rule, rule};
+		*kt_known_rule(shared, key) = (struct kt_known_rule){key + rule, rule};
 }

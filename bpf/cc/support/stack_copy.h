@@ -1,7 +1,7 @@
 #include "stack_code.h"
 
 // A walk that comes to a file whose table is not loaded yet, or to an address whose mapping
-// it cannot find, sends its state and the rest of the stack to user space, and ends in a ticket.
+// it cannot find, sends its state and the rest of the stack to user space, and ends in a cookie.
 // User space loads the table, and finishes the walk from the copy. So not even a file's first stack is lost.
 
 struct kt_dynptr {
@@ -20,7 +20,7 @@ enum { KT_PIECE = 1024, KT_MAX_PIECES = 128, KT_RED_ZONE = 128, KT_MAX_HIJACKED 
 
 struct kt_stack_copy {
 	u32 type, pid;
-	u64 time, ticket, file, size, pc; // file is 0 if the probe has found no code at pc
+	u64 time, cookie, file, size, pc; // file is 0 if the probe has found no code at pc
 	u64 known, registers[KT_CFA]; // by base
 	u64 trampoline;
 	struct {
@@ -38,7 +38,7 @@ KT_GLOBAL int kt_describe_walk(struct kt_unwinder *u, struct kt_stack_copy *copy
 	copy->type = KT_STACK_COPY;
 	copy->pid = u->pid;
 	copy->time = bpf_ktime_get_boot_ns();
-	copy->ticket = u->ticket;
+	copy->cookie = u->cookie;
 	copy->file = u->code.file;
 	copy->size = u->code.size;
 	copy->pc = u->pc;
@@ -65,7 +65,7 @@ KT_GLOBAL int kt_describe_walk(struct kt_unwinder *u, struct kt_stack_copy *copy
 	return 0;
 }
 
-// kt_copy_stack sets u->ticket, and reports whether the copy is on its way.
+// kt_copy_stack sets u->cookie, and reports whether the copy is on its way.
 KT_GLOBAL int kt_copy_stack(struct kt_unwinder *u, u32 limit)
 {
 	struct kt_unwind_shared *shared = kt_only(&kt_unwind_shared);
@@ -87,7 +87,7 @@ KT_GLOBAL int kt_copy_stack(struct kt_unwinder *u, u32 limit)
 		return 0;
 	}
 	__sync_fetch_and_add(&shared->copied, size);
-	u->ticket = __sync_fetch_and_add(&shared->tickets, 1);
+	u->cookie = __sync_fetch_and_add(&shared->cookies, 1);
 	copy->start = start;
 	copy->limit = limit;
 	kt_describe_walk(u, copy);

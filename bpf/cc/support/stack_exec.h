@@ -9,7 +9,7 @@ KT_CONSTANT kt_child;
 KT_INLINE bool kt_in_exec(void *task)
 {
 	u64 bit = kt_bitoffsetof__task_struct__in_execve;
-	return kt_peek((u64)task + bit / 8) >> bit % 8 & 1;
+	return kt_kread((u64)task + bit / 8) >> bit % 8 & 1;
 }
 
 KT_INLINE bool kt_has_user_stack(void *task, void *mm)

@@ -30,7 +30,7 @@ KT_STATIC void kt_kstack(void *ctx, struct kt_blob *dst, u32 frames)
 		size = kt_get_stack(ctx, first + 1, (frames - 1) * 8, 0);
 		size += size > 0 ? 8 : 0;
 		first[0] = first[1];
-		first[1] = kt_peek(kt_address_of(ctx) + link_register);
+		first[1] = kt_kread(kt_address_of(ctx) + link_register);
 	} else {
 		size = kt_get_stack(ctx, first, frames * 8, 0);
 	}

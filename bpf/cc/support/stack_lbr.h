@@ -37,23 +37,23 @@ KT_INLINE bool kt_lbr_is_ours(u64 filter)
 // CPU, which may have been of another process.
 KT_INLINE u64 kt_lbr_valid(const struct kt_branch *entries, u64 copied)
 {
-	u64 cpu = kt_peek(kt_per_cpu_offsets + 8 * bpf_get_smp_processor_id());
-	if ((s32)kt_peek(cpu + kt_lbr_users) <= 0 || !kt_lbr_is_ours(kt_peek(cpu + kt_lbr_filter)))
+	u64 cpu = kt_kread(kt_per_cpu_offsets + 8 * bpf_get_smp_processor_id());
+	if ((s32)kt_kread(cpu + kt_lbr_users) <= 0 || !kt_lbr_is_ours(kt_kread(cpu + kt_lbr_filter)))
 		return 0;
 	// XSAVES writes nothing of an architectural LBR that is empty, and the kernel then reads its last snapshot again.
 	const u64 lbr_state = 1 << 15;
-	u64 buffer = kt_lbr_xsave ? kt_peek(cpu + kt_lbr_xsave) : 0;
-	if (buffer && !(kt_peek(buffer + kt_lbr_xsave_header) & lbr_state))
+	u64 buffer = kt_lbr_xsave ? kt_kread(cpu + kt_lbr_xsave) : 0;
+	if (buffer && !(kt_kread(buffer + kt_lbr_xsave_header) & lbr_state))
 		return 0;
 	if (!kt_lbr_count) // a kernel that has no such count gives the true length
 		return copied;
-	u64 last = kt_peek(cpu + kt_lbr_count) - 1;
+	u64 last = kt_kread(cpu + kt_lbr_count) - 1;
 	KT_PIN(last);
 	if (last >= KT_MAX_BRANCHES || last >= copied)
 		return 0;
 	// If another read has come between, the count is that read's.
 	u64 from = entries[last].from;
-	return kt_peek(cpu + kt_lbr_entries + last * sizeof(*entries)) == from ? last + 1 : 0;
+	return kt_kread(cpu + kt_lbr_entries + last * sizeof(*entries)) == from ? last + 1 : 0;
 }
 
 // kt_lbr_read fills entries, newest first, and returns the bytes that it has written, or an error.

@@ -28,9 +28,9 @@ enum { KT_PYTHON_BUILDS = 256, KT_PYTHON_HINTS = 4096, KT_PYTHON_MEMOS = 16384 }
 struct kt_python_shared {
 	struct kt_python_layout builds[KT_PYTHON_BUILDS];
 	u64 hints[KT_PYTHON_HINTS]; // by pid, where user space has seen a build mapped, with its number in the top byte
-	// A memo's check is its question XOR its answer, so one that is half written matches nothing.
+	// A memo's check is its key XOR its value, so one that is half written matches nothing.
 	struct {
-		u64 check, answer;
+		u64 check, value;
 	} memos[KT_PYTHON_MEMOS];
 };
 KT_MAP(kt_python_shared, KT_ARRAY, u32, struct kt_python_shared, 1, KT_MMAPABLE);
@@ -70,21 +70,21 @@ struct kt_python_run {
 	u64 count, room;
 };
 
-KT_INLINE u64 kt_python_recall(struct kt_python_shared *shared, u64 question)
+KT_INLINE u64 kt_python_recall(struct kt_python_shared *shared, u64 key)
 {
-	volatile u64 *memo = &shared->memos[question % KT_PYTHON_MEMOS].check;
-	u64 answer = memo[1];
-	return (memo[0] ^ answer) == question ? answer : 0;
+	volatile u64 *memo = &shared->memos[key % KT_PYTHON_MEMOS].check;
+	u64 value = memo[1];
+	return (memo[0] ^ value) == key ? value : 0;
 }
 
-KT_INLINE void kt_python_remember(struct kt_python_shared *shared, u64 question, u64 answer)
+KT_INLINE void kt_python_remember(struct kt_python_shared *shared, u64 key, u64 value)
 {
-	volatile u64 *memo = &shared->memos[question % KT_PYTHON_MEMOS].check;
-	memo[0] = question ^ answer;
-	memo[1] = answer;
+	volatile u64 *memo = &shared->memos[key % KT_PYTHON_MEMOS].check;
+	memo[0] = key ^ value;
+	memo[1] = value;
 }
 
-KT_INLINE u64 kt_python_question(const struct kt_python_walk *w, u64 subject)
+KT_INLINE u64 kt_python_key(const struct kt_python_walk *w, u64 subject)
 {
 	return kt_mix(kt_mix(w->unwinder.process, w->unwinder.pid), subject);
 }
@@ -269,12 +269,12 @@ KT_GLOBAL int kt_python_identify(struct kt_python_walk *w, u64 code)
 	kt_python_measure(w, KT_PYTHON_FILE);
 	// The rest of a long table is read once for each place that it has in a process.
 	if (kt_python_measure(w, KT_PYTHON_LINES)) {
-		u64 question = kt_python_question(w, w->digest + w->function.parts[KT_PYTHON_LINES].address);
-		u64 whole = kt_python_recall(shared, question);
+		u64 key = kt_python_key(w, w->digest + w->function.parts[KT_PYTHON_LINES].address);
+		u64 whole = kt_python_recall(shared, key);
 		if (whole)
 			w->digest = whole;
 		else if (kt_python_absorb_lines(w))
-			kt_python_remember(shared, question, w->digest);
+			kt_python_remember(shared, key, w->digest);
 	}
 	u64 digest = w->digest;
 	w->function.id = digest >> KT_PYTHON_FUNCTION_BIT | 1;
@@ -337,7 +337,7 @@ KT_INLINE void kt_python_find_frame(struct kt_python_shared *shared, struct kt_p
 	enum { most_threads = 1 << 15, about_runtime = 0 };
 	struct kt_python_walk *w = native->walk;
 	struct kt_unwinder *u = &w->unwinder;
-	w->runtime = kt_python_recall(shared, kt_python_question(w, about_runtime));
+	w->runtime = kt_python_recall(shared, kt_python_key(w, about_runtime));
 	if (!w->runtime) {
 		bpf_loop(native->count, kt_python_try_frame, native, 0);
 		if (!w->runtime && u->end != KT_END_OUTERMOST) {
@@ -347,7 +347,7 @@ KT_INLINE void kt_python_find_frame(struct kt_python_shared *shared, struct kt_p
 		}
 		if (!w->runtime)
 			return;
-		kt_python_remember(shared, kt_python_question(w, about_runtime), w->runtime);
+		kt_python_remember(shared, kt_python_key(w, about_runtime), w->runtime);
 	}
 	w->end = KT_END_OUTERMOST;
 	w->function.type = KT_PYTHON_FUNCTION;
@@ -359,13 +359,13 @@ KT_INLINE void kt_python_find_frame(struct kt_python_shared *shared, struct kt_p
 
 	// A thread has a state in each interpreter that it runs, and the newest is taken to be the innermost.
 	if (!kt_python_word(w, w->interpreter + w->layout.next_interpreter))
-		kt_python_is_mine(w, kt_python_recall(shared, kt_python_question(w, task)));
+		kt_python_is_mine(w, kt_python_recall(shared, kt_python_key(w, task)));
 	if (w->frame)
 		return;
 	w->thread = 0;
 	bpf_loop(most_threads, kt_python_try_thread, native, 0);
 	if (w->frame)
-		kt_python_remember(shared, kt_python_question(w, task), w->thread);
+		kt_python_remember(shared, kt_python_key(w, task), w->thread);
 }
 
 // kt_add_python makes a mixed stack of one that kt_ustack has just taken.

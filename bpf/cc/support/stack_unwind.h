@@ -133,7 +133,7 @@ KT_INLINE int kt_leave_code(struct kt_unwinder *u)
 	return end == KT_END_NO_RULE ? kt_follow_frame_pointer(u) : end;
 }
 
-// kt_enter_code finds the rule of u->pc. It returns 0 or KT_END_TICKET if that is a frame, and otherwise why the walk ends before it.
+// kt_enter_code finds the rule of u->pc. It returns 0 or KT_END_COOKIE if that is a frame, and otherwise why the walk ends before it.
 KT_INLINE int kt_enter_code(struct kt_unwinder *u, u32 limit)
 {
 	struct kt_unwind_shared *shared = kt_only(&kt_unwind_shared);
@@ -162,7 +162,7 @@ KT_INLINE int kt_enter_code(struct kt_unwinder *u, u32 limit)
 			return 0;
 	}
 	if (kt_copy_stack(u, limit - u->count))
-		return KT_END_TICKET;
+		return KT_END_COOKIE;
 	u->starved = 1;
 	return end;
 }
@@ -179,7 +179,7 @@ static long kt_unwind_step(u64 step, struct kt_unwind_run *run)
 	u32 end = u->end = kt_enter_code(u, run->limit);
 	u64 count = u->count;
 	KT_PIN(count);
-	if (count >= run->limit || (end && end != KT_END_TICKET))
+	if (count >= run->limit || (end && end != KT_END_COOKIE))
 		return 1;
 	// Only the first frame is exact without saying so.
 	run->frames[count] = u->pc | (u64)u->guessed << KT_GUESSED_BIT;
@@ -187,7 +187,7 @@ static long kt_unwind_step(u64 step, struct kt_unwind_run *run)
 		run->frames[count] |= KT_EXACT;
 	u->count = count + 1;
 	if (end) {
-		run->frames[count + 1] = u->ticket;
+		run->frames[count + 1] = u->cookie;
 		return 1;
 	}
 	u->end = kt_leave_code(u);
@@ -216,7 +216,7 @@ KT_GLOBAL int kt_start_unwinding(struct kt_unwinder *u, u64 utask)
 	return 0;
 }
 
-// kt_unwind stores up to limit frames, and then perhaps a ticket. It returns how many words that is, and sets u->end.
+// kt_unwind stores up to limit frames, and then perhaps a cookie. It returns how many words that is, and sets u->end.
 KT_INLINE u64 kt_unwind(struct kt_unwinder *u, void *mm, u64 utask, u64 *frames, u64 limit)
 {
 	struct kt_unwind_run run = {u, frames, limit};
@@ -235,5 +235,5 @@ KT_INLINE u64 kt_unwind(struct kt_unwinder *u, void *mm, u64 utask, u64 *frames,
 		u->end = KT_END_LIMIT;
 	else if (u->end == KT_END_NO_RULE && u->starved)
 		u->end = KT_END_NO_TABLE;
-	return (u->count ?: 1) + (u->end == KT_END_TICKET);
+	return (u->count ?: 1) + (u->end == KT_END_COOKIE);
 }

@@ -28,7 +28,7 @@ struct kt_rule {
 };
 
 // Why a walk has ended: object.StackEnd.
-enum { KT_END_UNTOLD, KT_END_OUTERMOST, KT_END_LIMIT, KT_END_NO_RULE, KT_END_NOT_CODE, KT_END_UNREADABLE, KT_END_TICKET, KT_END_NO_TABLE, KT_END_BUSY };
+enum { KT_END_UNTOLD, KT_END_OUTERMOST, KT_END_LIMIT, KT_END_NO_RULE, KT_END_NOT_CODE, KT_END_UNREADABLE, KT_END_COOKIE, KT_END_NO_TABLE, KT_END_BUSY };
 
 // A mapping of code. An address less bias is its offset in the file.
 struct kt_code {
@@ -64,7 +64,7 @@ struct kt_unwinder {
 			u64 mm, value, node[KT_MAPLE_WORDS]; // value is also the result of kt_register
 		};
 	};
-	u64 process, ticket;
+	u64 process, cookie;
 	u64 files; // a digest of the file of each frame so far
 	u64 layout; // a digest that changes with the process's mappings and with the tables, or 0 if nothing is to be remembered
 	u64 trampoline, hijacked; // the page of uprobes, and the next return_instance
@@ -79,7 +79,7 @@ enum { KT_FILE_BUCKETS = 1024, KT_FILE_WAYS = 8, KT_TABLE_BITS = 24, KT_REPORTED
 struct kt_unwind_shared {
 	u64 files[KT_FILE_BUCKETS][KT_FILE_WAYS];
 	u64 reported[KT_REPORTED]; // digests of the mappings that user space has been told of
-	u64 tickets;
+	u64 cookies;
 	// A stack is copied only while copied is below copy_limit, which user space raises as it catches up.
 	u64 copied, copy_limit;
 	u64 evictions; // of tables

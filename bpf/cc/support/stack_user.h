@@ -21,13 +21,13 @@ KT_INLINE u64 kt_uprobe_state(void *task)
 {
 	if (kt_offsetof__task_struct__utask == KT_NO_MEMBER || !KT_TYPED(void *, task, task_struct__utask))
 		return 0;
-	return kt_peek((u64)task + kt_offsetof__task_struct__utask);
+	return kt_kread((u64)task + kt_offsetof__task_struct__utask);
 }
 
 KT_INLINE bool kt_is_32_bit(void *regs)
 {
 	const u64 user64_cs = 0x33, pstate = 33 * 8, aarch32 = 0x10;
-	return KT_ARM64 ? kt_peek((u64)regs + pstate) & aarch32 : KT_TYPED(u16, regs, pt_regs__cs) != user64_cs;
+	return KT_ARM64 ? kt_kread((u64)regs + pstate) & aarch32 : KT_TYPED(u16, regs, pt_regs__cs) != user64_cs;
 }
 
 // kt_walk_in_kernel leaves the walk by frame pointers to the kernel, for 32-bit programs and for arm64.
@@ -41,7 +41,7 @@ KT_INLINE u64 kt_walk_in_kernel(void *ctx, void *regs, u64 *frames, u32 limit)
 		return 0;
 	if (insert) {
 		frames[0] = frames[1];
-		frames[1] = (kt_peek((u64)regs + link_register) & unsigned_bits) | (u64)!KT_AT_ENTRY << KT_GUESSED_BIT;
+		frames[1] = (kt_kread((u64)regs + link_register) & unsigned_bits) | (u64)!KT_AT_ENTRY << KT_GUESSED_BIT;
 	}
 	return (u64)size / 8 + insert;
 }
@@ -53,7 +53,7 @@ KT_INLINE void kt_finish_return(void *regs, u64 *pc, u64 *sp)
 	if (!(KT_CONTEXT & KT_AT_EXIT))
 		return;
 	if (KT_ARM64)
-		*pc = kt_peek((u64)regs + link_register);
+		*pc = kt_kread((u64)regs + link_register);
 	else
 		bpf_probe_read_user(pc, 8, *sp);
 	*sp += KT_RETURN_ADDRESS_SIZE;
@@ -128,14 +128,14 @@ KT_STATIC void kt_ustack(void *ctx, struct kt_blob *dst, u32 frames, union kt_st
 	dst->words[1] |= end << KT_END_BIT;
 }
 
-// kt_ustack_depth counts the frames of the deeper of the stack's two sources, and an interpreter's. Those behind a ticket are not known yet.
+// kt_ustack_depth counts the frames of the deeper of the stack's two sources, and an interpreter's. Those behind a cookie are not known yet.
 KT_INLINE u32 kt_ustack_depth(const struct kt_blob *stack, u32 unknown)
 {
 	if (stack->length <= KT_USER_HEADER * 8)
 		return 0;
-	u32 calls = (u8)(stack->words[1] >> 48), ticket = stack->words[1] >> KT_END_BIT == KT_END_TICKET;
-	if (ticket)
+	u32 calls = (u8)(stack->words[1] >> 48), cookie = stack->words[1] >> KT_END_BIT == KT_END_COOKIE;
+	if (cookie)
 		kt_count(unknown);
-	u32 walked = stack->length / 8 - KT_USER_HEADER - 2 * calls - ticket - !!(stack->words[1] & KT_MIXED);
+	u32 walked = stack->length / 8 - KT_USER_HEADER - 2 * calls - cookie - !!(stack->words[1] & KT_MIXED);
 	return walked > calls ? walked : calls + 1;
 }

@@ -14,8 +14,8 @@ KT_CONSTANT kt_offsetof__return_instance__orig_ret_vaddr;
 KT_CONSTANT kt_offsetof__return_instance__next;
 
 // What has been learnt about addresses. An entry is one word, so that CPUs
-// need no lock: 40 bits of a hash of the question, then the answer.
-enum { KT_MEMO_BITS = 15, KT_ANSWER_BITS = 24, KT_ANSWER_MASK = (1 << KT_ANSWER_BITS) - 1 };
+// need no lock: 40 bits of a hash of the key, then the value.
+enum { KT_MEMO_BITS = 15, KT_VALUE_BITS = 24, KT_VALUE_MASK = (1 << KT_VALUE_BITS) - 1 };
 struct kt_memo {
 	u64 entries[1 << KT_MEMO_BITS];
 };
@@ -55,39 +55,39 @@ struct kt_walker {
 	u64 limit;
 };
 
-KT_INLINE u64 kt_question(const struct kt_walker *walker, u64 address, u64 topic)
+KT_INLINE u64 kt_key(const struct kt_walker *walker, u64 address, u64 topic)
 {
 	u64 hash = (address * 4 + topic + walker->process * 0xff51afd7ed558ccdULL) * 0x9e3779b97f4a7c15ULL;
 	return hash ^ hash << 29;
 }
 
-KT_INLINE volatile u64 *kt_memo_entry(const struct kt_walker *walker, u64 question)
+KT_INLINE volatile u64 *kt_memo_entry(const struct kt_walker *walker, u64 key)
 {
-	return &walker->memo->entries[question >> (64 - KT_MEMO_BITS)];
+	return &walker->memo->entries[key >> (64 - KT_MEMO_BITS)];
 }
 
-// kt_recall returns 0 if the answer is not known.
-KT_INLINE u32 kt_recall(const struct kt_walker *walker, u64 question)
+// kt_recall returns 0 if the value is not known.
+KT_INLINE u32 kt_recall(const struct kt_walker *walker, u64 key)
 {
-	u64 answer = *kt_memo_entry(walker, question) ^ question << KT_ANSWER_BITS;
-	return answer <= KT_ANSWER_MASK ? answer : 0;
+	u64 value = *kt_memo_entry(walker, key) ^ key << KT_VALUE_BITS;
+	return value <= KT_VALUE_MASK ? value : 0;
 }
 
-KT_INLINE u32 kt_remember(const struct kt_walker *walker, u64 question, u32 answer)
+KT_INLINE u32 kt_remember(const struct kt_walker *walker, u64 key, u32 value)
 {
-	*kt_memo_entry(walker, question) = question << KT_ANSWER_BITS | answer;
-	return answer;
+	*kt_memo_entry(walker, key) = key << KT_VALUE_BITS | value;
+	return value;
 }
 
 static long kt_note_executable(void *task, void *vma, struct kt_walk **state)
 {
 	const u64 vm_exec = 4;
-	(*state)->executable = !!(kt_peek((u64)vma + kt_offsetof__vm_area_struct__vm_flags) & vm_exec);
-	(*state)->in_file = !!kt_peek((u64)vma + kt_offsetof__vm_area_struct__vm_file);
+	(*state)->executable = !!(kt_kread((u64)vma + kt_offsetof__vm_area_struct__vm_flags) & vm_exec);
+	(*state)->in_file = !!kt_kread((u64)vma + kt_offsetof__vm_area_struct__vm_file);
 	return 0;
 }
 
-KT_STATIC u32 kt_inspect_caller(struct kt_walker *walker, u64 question)
+KT_STATIC u32 kt_inspect_caller(struct kt_walker *walker, u64 key)
 {
 	const long busy = -16;
 	const u64 sigreturn = 0x0f0000000fc0c748; // mov $15, %rax; syscall
@@ -96,10 +96,10 @@ KT_STATIC u32 kt_inspect_caller(struct kt_walker *walker, u64 question)
 	if (address < KT_LOWEST_ADDRESS || address >> 56)
 		return KT_NO_CODE;
 	if (!bpf_probe_read_user(code, 8, address) && *code == sigreturn)
-		return kt_remember(walker, question, KT_SIGNAL_RETURN);
+		return kt_remember(walker, key, KT_SIGNAL_RETURN);
 	bool read = !bpf_probe_read_user(code, 8, address - 8);
 	if (read && kt_ends_in_call(*code))
-		return kt_remember(walker, question, KT_AFTER_CALL);
+		return kt_remember(walker, key, KT_AFTER_CALL);
 	// Goroutines return to code that follows no call. But where a function starts, this is a stray pointer to it.
 	// That holds only in a file: the JVM's interpreter has its callees return to the aligned start of a stub.
 	bool starts_function = read && (!(address & 15) || *code >> 56 == 0xc3);
@@ -107,38 +107,38 @@ KT_STATIC u32 kt_inspect_caller(struct kt_walker *walker, u64 question)
 	if (kt_find_vma(kt_stack_task(), address, kt_note_executable, walker, 0) == busy)
 		return starts_function ? KT_NO_CODE : read ? KT_CODE : KT_MAYBE_CODE;
 	if (!w->executable || (starts_function && w->in_file))
-		return kt_remember(walker, question, KT_NO_CODE);
-	return kt_remember(walker, question, read ? KT_CODE : KT_MAYBE_CODE);
+		return kt_remember(walker, key, KT_NO_CODE);
+	return kt_remember(walker, key, read ? KT_CODE : KT_MAYBE_CODE);
 }
 
 // kt_classify says what is at the caller's address.
 KT_INLINE u32 kt_classify(struct kt_walker *walker, struct kt_walk *w)
 {
-	u64 question = kt_question(walker, w->caller.pc, 0);
-	return w->caller_kind = kt_recall(walker, question) ?: kt_inspect_caller(walker, question);
+	u64 key = kt_key(walker, w->caller.pc, 0);
+	return w->caller_kind = kt_recall(walker, key) ?: kt_inspect_caller(walker, key);
 }
 
 // kt_find_exit says where the return address of the current function is.
 KT_STATIC u32 kt_find_exit(struct kt_walker *walker)
 {
 	struct kt_walk *w = (void *)walker->decoder;
-	u64 question = kt_question(walker, w->pc, 1 + w->interrupted);
-	u32 answer = kt_recall(walker, question);
-	if (answer)
-		return answer;
+	u64 key = kt_key(walker, w->pc, 1 + w->interrupted);
+	u32 value = kt_recall(walker, key);
+	if (value)
+		return value;
 	struct kt_exit_search *s = &w->decoder.search;
 	*s = (struct kt_exit_search){.pc = w->pc, .saved_bp = -1, .called = !w->interrupted};
 	s->on_probe = w->count == 1 && KT_CONTEXT & KT_IN_USER_CODE;
 	bpf_loop(KT_MAX_INSTRUCTIONS, kt_exit_step, walker, 0);
 
-	answer = KT_FRAMED;
+	value = KT_FRAMED;
 	if (s->outcome == KT_EXIT_UNKNOWN && s->pc == w->pc) // the page is absent for now, as after a fork
-		return answer;
+		return value;
 	if (s->outcome == KT_EXIT_FOUND && (u32)s->depth < 8 * KT_SLOT_MASK && s->saved_bp < s->depth)
-		answer = KT_FRAMELESS | (u32)s->depth / 8 | (s->saved_bp < 0 ? 0 : (u32)s->saved_bp / 8 + 1) << KT_SLOT_BITS;
+		value = KT_FRAMELESS | (u32)s->depth / 8 | (s->saved_bp < 0 ? 0 : (u32)s->saved_bp / 8 + 1) << KT_SLOT_BITS;
 	else if (s->outcome == KT_EXIT_ENDLESS && !s->called)
-		answer = KT_ENDLESS;
-	return kt_remember(walker, question, answer);
+		value = KT_ENDLESS;
+	return kt_remember(walker, key, value);
 }
 
 // kt_restore_return puts back the return address at slot, if a uretprobe has replaced it.
@@ -146,12 +146,12 @@ KT_STATIC void kt_restore_return(struct kt_walk *w, u64 slot)
 {
 #pragma nounroll
 	for (int skipped = 0; skipped < 4 && w->hijacked; skipped++) {
-		u64 hijacked_slot = kt_peek(w->hijacked + kt_offsetof__return_instance__stack);
+		u64 hijacked_slot = kt_kread(w->hijacked + kt_offsetof__return_instance__stack);
 		if (hijacked_slot == slot)
-			w->caller.pc = kt_peek(w->hijacked + kt_offsetof__return_instance__orig_ret_vaddr);
+			w->caller.pc = kt_kread(w->hijacked + kt_offsetof__return_instance__orig_ret_vaddr);
 		if (hijacked_slot >= slot)
 			return;
-		w->hijacked = kt_peek(w->hijacked + kt_offsetof__return_instance__next);
+		w->hijacked = kt_kread(w->hijacked + kt_offsetof__return_instance__next);
 	}
 }
 

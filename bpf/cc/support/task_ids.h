@@ -6,15 +6,15 @@ KT_CONSTANT kt_offsetof__task_struct__tgid;
 
 KT_INLINE u32 kt_pid_of(u64 task)
 {
-	return kt_pid_namespace ? kt_task_pid(task) : kt_peek(task + kt_offsetof__task_struct__tgid);
+	return kt_pid_namespace ? kt_task_pid(task) : kt_kread(task + kt_offsetof__task_struct__tgid);
 }
 
 KT_INLINE u32 kt_tid_of(u64 task)
 {
-	return kt_pid_namespace ? kt_task_tid(task) : kt_peek(task + kt_offsetof__task_struct__pid);
+	return kt_pid_namespace ? kt_task_tid(task) : kt_kread(task + kt_offsetof__task_struct__pid);
 }
 
 KT_INLINE u64 kt_first_thread(void)
 {
-	return kt_peek(bpf_get_current_task() + kt_offsetof__task_struct__group_leader);
+	return kt_kread(bpf_get_current_task() + kt_offsetof__task_struct__group_leader);
 }

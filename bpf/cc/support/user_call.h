@@ -11,11 +11,11 @@ struct kt_call_key {
 KT_INLINE void kt_identify_call(void *ctx, bool returned, struct kt_call_key *key, u64 stack[2])
 {
 	u64 ids = bpf_get_current_pid_tgid();
-	*key = (struct kt_call_key){ids, KT_FIELD(ctx, KT_HOLE_SP), kt_site(ctx), ids >> 32};
+	*key = (struct kt_call_key){ids, KT_FIELD(ctx, KT_RELOC_SP), kt_site(ctx), ids >> 32};
 	if (returned && !(KT_CONTEXT & KT_AT_EXIT))
-		key->depth -= KT_HOLE(KT_HOLE_RETURN_ADDRESS_SIZE);
+		key->depth -= KT_RELOC(KT_RELOC_RETURN_ADDRESS_SIZE);
 	if (KT_USER_FLAGS & KT_HAS_GOROUTINE) {
-		key->owner = KT_FIELD(ctx, KT_HOLE_GOROUTINE);
+		key->owner = KT_FIELD(ctx, KT_RELOC_GOROUTINE);
 		bpf_probe_read_user(stack, 16, key->owner);
 		key->depth = stack[1] - key->depth;
 	}
@@ -48,5 +48,5 @@ KT_INLINE void kt_place_call(void *ctx, u64 call[2])
 KT_INLINE u64 kt_task_id(void *ctx)
 {
 	u64 ids = bpf_get_current_pid_tgid();
-	return KT_USER_FLAGS & KT_HAS_GOROUTINE ? kt_mix(ids >> 32, KT_FIELD(ctx, KT_HOLE_GOROUTINE)) : bpf_get_current_task();
+	return KT_USER_FLAGS & KT_HAS_GOROUTINE ? kt_mix(ids >> 32, KT_FIELD(ctx, KT_RELOC_GOROUTINE)) : bpf_get_current_task();
 }

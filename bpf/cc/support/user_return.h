@@ -60,13 +60,13 @@ SEC("kprobe/kt_save_call") int kt_save_call(void *ctx)
 	if (!call)
 		return 0;
 	call->counted = counted;
-	call->ip = KT_FIELD(ctx, KT_HOLE_IP);
-	call->return_address = KT_ARG(ctx, 0, KT_HOLE_RETURN_ADDRESS);
+	call->ip = KT_FIELD(ctx, KT_RELOC_IP);
+	call->return_address = KT_ARG(ctx, 0, KT_RELOC_RETURN_ADDRESS);
 	call->stack[0] = stack[0];
 	call->stack[1] = stack[1];
 	kt_gather_args(ctx, 0, &call->area);
-	if (KT_USER_FLAGS & KT_HAS_ARGUMENT_STEPS)
-		kt_locate(ctx, KT_ARGUMENT_STEPS, &call->area, sizeof(call->area), -1);
+	if (KT_USER_FLAGS & KT_HAS_ARGUMENT_LOCATIONS)
+		kt_locate(ctx, KT_ARGUMENT_LOCATIONS, &call->area, sizeof(call->area), -1);
 	return 0;
 }
 
@@ -77,7 +77,7 @@ SEC("kprobe/kt_is_own_return") int kt_is_own_return(void *ctx)
 	const struct kt_user_call *call = kt_find_call(ctx, stack);
 	if (!call || !(KT_CONTEXT & KT_AT_EXIT))
 		return !!call;
-	return !call->departed && call->return_address == KT_ARG(ctx, 0, KT_HOLE_RETURN_ADDRESS);
+	return !call->departed && call->return_address == KT_ARG(ctx, 0, KT_RELOC_RETURN_ADDRESS);
 }
 
 // kt_depart keeps a later call of another function, from the same place, from being taken for the rest of this one.
@@ -112,9 +112,9 @@ KT_CONSTANT kt_offsetof__task_struct__utask, kt_offsetof__uprobe_task__depth;
 SEC("kprobe/kt_check_depth") int kt_check_depth(void *ctx)
 {
 	const u32 deepest = 64;
-	u64 state = kt_peek(bpf_get_current_task() + kt_offsetof__task_struct__utask);
-	if (state && (u32)kt_peek(state + kt_offsetof__uprobe_task__depth) >= deepest && kt_wanted())
-		kt_count(KT_HOLE(KT_HOLE_TOO_DEEP));
+	u64 state = kt_kread(bpf_get_current_task() + kt_offsetof__task_struct__utask);
+	if (state && (u32)kt_kread(state + kt_offsetof__uprobe_task__depth) >= deepest && kt_wanted())
+		kt_count(KT_RELOC(KT_RELOC_TOO_DEEP));
 	return 0;
 }
 
@@ -144,7 +144,7 @@ KT_INLINE bool kt_call_args(void *ctx, struct kt_area *dst)
 KT_INLINE u64 kt_symbol_at_return(void *ctx, u64 distance)
 {
 	u64 stack[2];
-	if (KT_HOLE(KT_HOLE_USER_BASE) == KT_BASE_NONE)
+	if (KT_RELOC(KT_RELOC_USER_BASE) == KT_BASE_NONE)
 		return distance;
 	const struct kt_user_call *call = kt_find_call(ctx, stack);
 	return call ? call->ip + distance : 0;

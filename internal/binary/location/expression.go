@@ -35,12 +35,12 @@ type Frame struct {
 	// AtEntry is set at a function's first instruction, where the registers have their entry values.
 	AtEntry bool
 	// CFA and Base give the canonical frame address and the function's frame base, or nil where they are unknown.
-	CFA  func() Steps
-	Base Steps
+	CFA  func() Operations
+	Base Operations
 }
 
-// Linked returns the steps that give where an address of the file is loaded.
-func (f *Frame) Linked(address uint64) Steps { return Of(f.IP).Plus(int64(address - f.PC)) }
+// Linked returns the operations that give where an address of the file is loaded.
+func (f *Frame) Linked(address uint64) Operations { return Of(f.IP).Plus(int64(address - f.PC)) }
 
 // The operations of DWARF that need more than a row in simpleOps.
 const (
@@ -54,9 +54,9 @@ const (
 	opGNUTLS, opGNUImplicitPointer, opGNUEntryValue, opGNUParameterRef, opGNUAddrIndex = 0xe0, 0xf2, 0xf3, 0xfa, 0xfb
 )
 
-var simpleOps = map[byte]Steps{
+var simpleOps = map[byte]Operations{
 	0x12: {{Op: Dup}}, 0x13: {{Op: Drop}}, 0x16: {{Op: Swap}}, 0x1a: {{Op: And}}, 0x1c: {{Op: Subtract}}, 0x1e: {{Op: Multiply}},
-	0x1f: Steps{}.With(Multiply, 1<<64-1), 0x20: Steps{}.With(Xor, 1<<64-1), 0x21: {{Op: Or}}, 0x22: {{Op: Add}},
+	0x1f: Operations{}.With(Multiply, 1<<64-1), 0x20: Operations{}.With(Xor, 1<<64-1), 0x21: {{Op: Or}}, 0x22: {{Op: Add}},
 	0x24: {{Op: ShiftLeft}}, 0x25: {{Op: ShiftRight}}, 0x26: {{Op: ShiftSigned}}, 0x27: {{Op: Xor}}, 0x96: {},
 }
 
@@ -67,9 +67,9 @@ type evaluation struct {
 	unit *Unit
 
 	result Location
-	// offset is where the open piece starts, which has these steps or these bytes.
+	// offset is where the open piece starts, which has these operations or these bytes.
 	offset  int
-	steps   Steps
+	ops     Operations
 	isValue bool
 	literal []byte
 }
@@ -123,15 +123,15 @@ func (e *evaluation) readNamed(op byte) {
 	case opAddrx, opGNUAddrIndex:
 		e.pushAddress(e.unit.address(e.Unsigned()))
 	case opDeref:
-		e.push(Steps{{Op: Load, Size: uint8(e.WordSize)}})
+		e.push(Operations{{Op: Load, Size: uint8(e.WordSize)}})
 	case opDerefSize:
-		e.push(Steps{{Op: Load, Size: uint8(min(e.Fixed(1), 8))}})
+		e.push(Operations{{Op: Load, Size: uint8(min(e.Fixed(1), 8))}})
 	case opConstu:
 		e.push(Number(e.Unsigned()))
 	case opConsts:
 		e.push(Number(uint64(e.Signed())))
 	case opPlusUconst:
-		e.steps = e.steps.Plus(int64(e.Unsigned()))
+		e.ops = e.ops.Plus(int64(e.Unsigned()))
 	case opRegx:
 		e.inRegister(e.Unsigned())
 	case opBregx:
@@ -169,9 +169,9 @@ func (e *evaluation) readNamed(op byte) {
 	}
 }
 
-func (e *evaluation) push(steps Steps) { e.steps = append(e.steps, steps...) }
+func (e *evaluation) push(ops Operations) { e.ops = append(e.ops, ops...) }
 
-func (e *evaluation) register(number uint64) Steps {
+func (e *evaluation) register(number uint64) Operations {
 	if number >= uint64(len(e.Registers)) {
 		e.result.Lacking = InFloat
 		return nil
@@ -179,16 +179,16 @@ func (e *evaluation) register(number uint64) Steps {
 	return Of(e.Registers[number])
 }
 
-func (e *evaluation) inRegister(number uint64) { e.steps, e.isValue = e.register(number), true }
+func (e *evaluation) inRegister(number uint64) { e.ops, e.isValue = e.register(number), true }
 
 func (e *evaluation) fromRegister(number uint64) {
-	steps := e.register(number)
-	name, _, _ := steps.Split()
+	ops := e.register(number)
+	name, _, _ := ops.Split()
 	e.result.InFrame = e.result.InFrame || name == e.SP || name == e.FP
-	e.push(steps.Plus(e.Signed()))
+	e.push(ops.Plus(e.Signed()))
 }
 
-func (e *evaluation) pushFrame(base Steps, offset int64) {
+func (e *evaluation) pushFrame(base Operations, offset int64) {
 	if e.result.InFrame = true; base == nil {
 		e.result.Lacking = "it is in the function's frame, which cannot be found at this instruction"
 	}
@@ -209,16 +209,16 @@ func (e *evaluation) endPiece(size int) {
 	case e.result.Lacking != "":
 	case e.literal != nil:
 		e.result.Pieces = append(e.result.Pieces, Literal(e.literal[:min(size, len(e.literal))], e.offset)...)
-	case len(e.steps) == 0:
-	case !e.steps.With(Add, 0).fits() || len(e.steps) > longest:
+	case len(e.ops) == 0:
+	case !e.ops.With(Add, 0).fits() || len(e.ops) > longest:
 		e.result.Lacking = "its location is more than ktrace can work out"
 	case e.isValue:
-		e.result.Pieces = append(e.result.Pieces, Piece{Offset: e.offset, Size: min(size, e.WordSize), Steps: e.steps})
+		e.result.Pieces = append(e.result.Pieces, Piece{Offset: e.offset, Size: min(size, e.WordSize), Operations: e.ops})
 	default:
-		e.result.Pieces = append(e.result.Pieces, Piece{Offset: e.offset, Size: size, Steps: e.steps, InMemory: true})
+		e.result.Pieces = append(e.result.Pieces, Piece{Offset: e.offset, Size: size, Operations: e.ops, InMemory: true})
 	}
 	e.offset += size
-	e.steps, e.isValue, e.literal = nil, false, nil
+	e.ops, e.isValue, e.literal = nil, false, nil
 }
 
 // Literal returns the pieces of constant bytes that lie at an offset in their value.
@@ -226,7 +226,7 @@ func Literal(data []byte, offset int) (pieces []Piece) {
 	for word := range slices.Chunk(data, 8) {
 		var padded [8]byte
 		copy(padded[:], word)
-		pieces = append(pieces, Piece{Offset: offset, Size: len(word), Steps: Number(binary.LittleEndian.Uint64(padded[:]))})
+		pieces = append(pieces, Piece{Offset: offset, Size: len(word), Operations: Number(binary.LittleEndian.Uint64(padded[:]))})
 		offset += 8
 	}
 	return pieces

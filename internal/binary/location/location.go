@@ -1,5 +1,5 @@
 // Package location says where a program's values are at one instruction. It turns
-// DWARF's expressions and USDT's operands into steps, which a small stack machine
+// DWARF's expressions and USDT's operands into operations, which a small stack machine
 // in the probe runs: see bpf/cc/support/locate.h.
 package location
 
@@ -9,7 +9,7 @@ import (
 	"github.com/cilium/ebpf/btf"
 )
 
-// Op is what a step does to the stack.
+// Op is what an operation does to the stack.
 type Op uint8
 
 // The operations, in the order of locate.h. Those from Add on replace the two top values by one.
@@ -36,8 +36,8 @@ const (
 // Depth is how many values the stack holds.
 const Depth = 4
 
-// Step is one instruction.
-type Step struct {
+// Operation is one instruction.
+type Operation struct {
 	Op   Op
 	Size uint8
 	// Register is named as in the kernel's pt_regs.
@@ -45,25 +45,25 @@ type Step struct {
 	Value    uint64
 }
 
-// Steps leave one value on the stack, or store all that they push.
-type Steps []Step
+// Operations leave one value on the stack, or store all that they push.
+type Operations []Operation
 
-// Of returns the steps that give a register.
-func Of(register string) Steps { return Steps{{Op: Register, Register: register}} }
+// Of returns the operations that give a register.
+func Of(register string) Operations { return Operations{{Op: Register, Register: register}} }
 
-// Number returns the steps that give a constant.
-func Number(value uint64) Steps { return Steps{{Op: Constant, Value: value}} }
+// Number returns the operations that give a constant.
+func Number(value uint64) Operations { return Operations{{Op: Constant, Value: value}} }
 
-// Then returns s, and more steps after it.
-func (s Steps) Then(more ...Step) Steps { return slices.Concat(s, more) }
+// Then returns s, and more operations after it.
+func (s Operations) Then(more ...Operation) Operations { return slices.Concat(s, more) }
 
 // With applies an operation to s and a constant.
-func (s Steps) With(op Op, value uint64) Steps {
-	return s.Then(Step{Op: Constant, Value: value}, Step{Op: op})
+func (s Operations) With(op Op, value uint64) Operations {
+	return s.Then(Operation{Op: Constant, Value: value}, Operation{Op: op})
 }
 
 // Plus adds a constant.
-func (s Steps) Plus(offset int64) Steps {
+func (s Operations) Plus(offset int64) Operations {
 	if n := len(s); n >= 3 && s[n-1].Op == Add && s[n-2].Op == Constant {
 		s, offset = s[:n-2], offset+int64(s[n-2].Value)
 	}
@@ -74,7 +74,7 @@ func (s Steps) Plus(offset int64) Steps {
 }
 
 // Split reports whether s is a register plus a constant, and gives the two.
-func (s Steps) Split() (register string, offset int64, ok bool) {
+func (s Operations) Split() (register string, offset int64, ok bool) {
 	switch {
 	case len(s) == 0 || s[0].Op != Register:
 	case len(s) == 1:
@@ -85,12 +85,12 @@ func (s Steps) Split() (register string, offset int64, ok bool) {
 	return "", 0, false
 }
 
-// fits reports whether the steps keep within the stack, and leave a value on it.
-func (s Steps) fits() bool {
+// fits reports whether the operations keep within the stack, and leave a value on it.
+func (s Operations) fits() bool {
 	depth := 0
-	for _, step := range s {
+	for _, operation := range s {
 		takes, gives := 2, 1
-		switch step.Op {
+		switch operation.Op {
 		case Register, Constant:
 			takes = 0
 		case Load:
@@ -113,9 +113,9 @@ func (s Steps) fits() bool {
 // Piece is some of a value's bytes.
 type Piece struct {
 	Offset, Size int
-	// Steps give the bytes, of which there are then at most 8, or with InMemory their address.
-	Steps    Steps
-	InMemory bool
+	// Operations give the bytes, of which there are then at most 8, or with InMemory their address.
+	Operations Operations
+	InMemory   bool
 }
 
 // Location is where a value is. It has no piece for what is optimised out.
@@ -147,18 +147,20 @@ const (
 // Nowhere is the location of a value that cannot be read.
 func Nowhere(reason string) Location { return Location{Lacking: reason} }
 
-// Value is the location of what the steps give.
-func (s Steps) Value(size int) Location { return Location{Pieces: []Piece{{Size: size, Steps: s}}} }
-
-// At is the location of a value in memory.
-func At(address Steps, size int) Location {
-	return Location{Pieces: []Piece{{Size: size, Steps: address, InMemory: true}}}
+// Value is the location of what the operations give.
+func (s Operations) Value(size int) Location {
+	return Location{Pieces: []Piece{{Size: size, Operations: s}}}
 }
 
-// Address returns the steps that give the address of a value that lies in memory as a whole, or nil.
-func (l Location) Address(size int) Steps {
+// At is the location of a value in memory.
+func At(address Operations, size int) Location {
+	return Location{Pieces: []Piece{{Size: size, Operations: address, InMemory: true}}}
+}
+
+// Address returns the operations that give the address of a value that lies in memory as a whole, or nil.
+func (l Location) Address(size int) Operations {
 	if len(l.Pieces) == 1 && l.Pieces[0].InMemory && l.Pieces[0].Offset == 0 && l.Pieces[0].Size >= size {
-		return l.Pieces[0].Steps
+		return l.Pieces[0].Operations
 	}
 	return nil
 }
@@ -166,9 +168,9 @@ func (l Location) Address(size int) Steps {
 // AddressOf returns the location of a pointer to the value.
 func (l Location) AddressOf(size, wordSize int) Location {
 	if address := l.Address(size); address != nil {
-		l.Pieces = []Piece{{Size: 8, Steps: address.With(And, 1<<(8*wordSize)-1)}}
+		l.Pieces = []Piece{{Size: 8, Operations: address.With(And, 1<<(8*wordSize)-1)}}
 		if wordSize == 8 {
-			l.Pieces[0].Steps = address
+			l.Pieces[0].Operations = address
 		}
 	} else if l.Lacking == "" {
 		l = Nowhere(OptimisedOut)
@@ -176,15 +178,15 @@ func (l Location) AddressOf(size, wordSize int) Location {
 	return l
 }
 
-// word returns the steps that give the first bytes of the value, or nil.
-func (l Location) word(size uint8) Steps {
+// word returns the operations that give the first bytes of the value, or nil.
+func (l Location) word(size uint8) Operations {
 	switch {
 	case len(l.Pieces) == 0 || l.Pieces[0].Offset != 0:
 		return nil
 	case l.Pieces[0].InMemory:
-		return l.Pieces[0].Steps.Then(Step{Op: Load, Size: size})
+		return l.Pieces[0].Operations.Then(Operation{Op: Load, Size: size})
 	}
-	return l.Pieces[0].Steps
+	return l.Pieces[0].Operations
 }
 
 // Target returns the location of what a pointer leads to.
@@ -198,7 +200,7 @@ func (l Location) Target(size int) Location {
 // Widened returns a 32-bit program's pointer as one of 64 bits.
 func (l Location) Widened() Location {
 	if address := l.word(4); address != nil {
-		l.Pieces = []Piece{{Size: 8, Steps: address.With(And, 1<<32-1)}}
+		l.Pieces = []Piece{{Size: 8, Operations: address.With(And, 1<<32-1)}}
 	}
 	return l
 }
@@ -214,17 +216,17 @@ func (l Location) Covers(offset, size int) bool {
 	return offset >= end
 }
 
-// CopyTo returns the steps that store the first size bytes of the value at an offset.
-func (l Location) CopyTo(offset, size int) (steps Steps) {
+// CopyTo returns the operations that store the first size bytes of the value at an offset.
+func (l Location) CopyTo(offset, size int) (ops Operations) {
 	for _, piece := range l.Pieces {
 		for done := 0; done < min(piece.Size, size-piece.Offset); done += 8 {
 			width := uint8(min(piece.Size-done, size-piece.Offset-done, 8))
-			word := piece.Steps
+			word := piece.Operations
 			if piece.InMemory {
-				word = word.Plus(int64(done)).Then(Step{Op: Load, Size: width})
+				word = word.Plus(int64(done)).Then(Operation{Op: Load, Size: width})
 			}
-			steps = append(append(steps, word...), Step{Op: Store, Size: width, Value: uint64(offset + piece.Offset + done)})
+			ops = append(append(ops, word...), Operation{Op: Store, Size: width, Value: uint64(offset + piece.Offset + done)})
 		}
 	}
-	return steps
+	return ops
 }

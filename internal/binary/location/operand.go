@@ -21,17 +21,17 @@ type Operand struct {
 
 // Location is for an operand whose Symbol has been added to its Value.
 func (o Operand) Location() Location {
-	steps := Number(uint64(o.Value))
+	ops := Number(uint64(o.Value))
 	if o.Base != "" {
-		steps = Of(o.Base).Plus(o.Value)
+		ops = Of(o.Base).Plus(o.Value)
 	}
 	if o.Index != "" {
-		steps = steps.Then(Of(o.Index).With(Multiply, max(o.Scale, 1))...).Then(Step{Op: Add})
+		ops = ops.Then(Of(o.Index).With(Multiply, max(o.Scale, 1))...).Then(Operation{Op: Add})
 	}
 	if o.SecondLowestByte {
-		steps = steps.With(ShiftRight, 8)
+		ops = ops.With(ShiftRight, 8)
 	}
-	return Location{Pieces: []Piece{{Size: o.Size, Steps: steps, InMemory: o.Memory}}}
+	return Location{Pieces: []Piece{{Size: o.Size, Operations: ops, InMemory: o.Memory}}}
 }
 
 var errOperand = errors.New("ktrace does not know this form")

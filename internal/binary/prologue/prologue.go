@@ -16,7 +16,7 @@ import (
 
 // A source is something that exists at the entry: a value, or the memory around an address.
 type source struct {
-	steps    location.Steps
+	ops      location.Operations
 	inMemory bool
 }
 
@@ -60,10 +60,10 @@ func Run(machine elf.Machine, code []byte) *Effect {
 }
 
 // bytesOf returns some bytes of a source, from an offset on.
-func (e *Effect) bytesOf(steps location.Steps, inMemory bool, offset int64, size int) []cell {
-	key := fmt.Sprint(inMemory, steps)
+func (e *Effect) bytesOf(ops location.Operations, inMemory bool, offset int64, size int) []cell {
+	key := fmt.Sprint(inMemory, ops)
 	if e.sources[key] == nil {
-		e.sources[key] = &source{steps, inMemory}
+		e.sources[key] = &source{ops, inMemory}
 	}
 	cells := make([]cell, size)
 	for i := range cells {
@@ -72,12 +72,12 @@ func (e *Effect) bytesOf(steps location.Steps, inMemory bool, offset int64, size
 	return cells
 }
 
-// value is unknown if there are no steps.
-func (e *Effect) value(steps location.Steps) []cell {
-	if steps == nil {
+// value is unknown if there are no operations.
+func (e *Effect) value(ops location.Operations) []cell {
+	if ops == nil {
 		return make([]cell, 8)
 	}
-	return e.bytesOf(steps, false, 0, 8)
+	return e.bytesOf(ops, false, 0, 8)
 }
 
 func (e *Effect) get(register string) []cell {
@@ -108,23 +108,23 @@ func run(cells []cell) (n int) {
 	return max(n, 1)
 }
 
-// steps gives up to 8 cells as a number whose other bytes may be anything, or nil.
-func steps(cells []cell) location.Steps {
+// ops gives up to 8 cells as a number whose other bytes may be anything, or nil.
+func ops(cells []cell) location.Operations {
 	switch first := cells[0]; {
 	case first.source == nil, first.source == floats, run(cells) < len(cells):
 		return nil
 	case first.inMemory:
-		return first.steps.Plus(first.at).Then(location.Step{Op: location.Load, Size: uint8(len(cells))})
+		return first.ops.Plus(first.at).Then(location.Operation{Op: location.Load, Size: uint8(len(cells))})
 	case first.at > 0:
-		return first.steps.With(location.ShiftRight, 8*uint64(first.at))
+		return first.ops.With(location.ShiftRight, 8*uint64(first.at))
 	default:
-		return first.steps
+		return first.ops
 	}
 }
 
 // compute applies an operation with a constant to some cells.
 func (e *Effect) compute(cells []cell, op location.Op, operand int64) []cell {
-	switch number := steps(cells); {
+	switch number := ops(cells); {
 	case number == nil:
 		return e.value(nil)
 	case op == location.Add:
@@ -136,7 +136,7 @@ func (e *Effect) compute(cells []cell, op location.Op, operand int64) []cell {
 
 // memory names the bytes at an address.
 func (e *Effect) memory(address []cell, size int) []cell {
-	base, offset := steps(address), int64(0)
+	base, offset := ops(address), int64(0)
 	if base == nil {
 		return make([]cell, size)
 	}
@@ -148,8 +148,8 @@ func (e *Effect) memory(address []cell, size int) []cell {
 
 // isOwn reports whether a byte of memory lies in the function's own frame, which may have been aligned.
 func (e *Effect) isOwn(c cell) bool {
-	isLoad := func(step location.Step) bool { return step.Op == location.Load }
-	return c.source != nil && c.steps[0].Register == stackPointer && !slices.ContainsFunc(c.steps, isLoad) && (c.at < 0 || len(c.steps) > 1)
+	isLoad := func(operation location.Operation) bool { return operation.Op == location.Load }
+	return c.source != nil && c.ops[0].Register == stackPointer && !slices.ContainsFunc(c.ops, isLoad) && (c.at < 0 || len(c.ops) > 1)
 }
 
 func (e *Effect) load(address []cell, size int) []cell {
@@ -165,13 +165,13 @@ func (e *Effect) load(address []cell, size int) []cell {
 // store fails outside the stack, where it could change what an argument points to.
 func (e *Effect) store(address, cells []cell) {
 	for i, c := range e.memory(address, len(cells)) {
-		e.failed = e.failed || c.source == nil || !e.isOwn(c) && !slices.Equal(c.steps, location.Of(stackPointer))
+		e.failed = e.failed || c.source == nil || !e.isOwn(c) && !slices.Equal(c.ops, location.Of(stackPointer))
 		e.frame[c] = cells[i]
 	}
 }
 
-// evaluate runs the steps of a location on the state after the prologue.
-func (e *Effect) evaluate(all location.Steps) []cell {
+// evaluate runs the operations of a location on the state after the prologue.
+func (e *Effect) evaluate(all location.Operations) []cell {
 	if len(all) == 0 || all[0].Op != location.Register {
 		return e.value(nil)
 	}
@@ -194,7 +194,7 @@ func (e *Effect) Undo(after location.Location) (before location.Location, known 
 	const largest = 1 << 12
 	before.Listed, before.Proven = true, true
 	for _, piece := range after.Pieces {
-		cells := e.evaluate(piece.Steps)
+		cells := e.evaluate(piece.Operations)
 		if piece.InMemory {
 			cells = e.load(cells, min(piece.Size, largest))
 		}
@@ -209,10 +209,10 @@ func (e *Effect) Undo(after location.Location) (before location.Location, known 
 			case !e.wasPassed(first):
 				return before, false
 			case first.inMemory:
-				before.InFrame = before.InFrame || len(first.steps) == 1 && first.steps[0].Register == stackPointer
-				before.Pieces = append(before.Pieces, location.Piece{Offset: piece.Offset + done, Size: n, Steps: first.steps.Plus(first.at), InMemory: true})
+				before.InFrame = before.InFrame || len(first.ops) == 1 && first.ops[0].Register == stackPointer
+				before.Pieces = append(before.Pieces, location.Piece{Offset: piece.Offset + done, Size: n, Operations: first.ops.Plus(first.at), InMemory: true})
 			default:
-				before.Pieces = append(before.Pieces, location.Piece{Offset: piece.Offset + done, Size: n, Steps: steps(cells[done : done+n])})
+				before.Pieces = append(before.Pieces, location.Piece{Offset: piece.Offset + done, Size: n, Operations: ops(cells[done : done+n])})
 			}
 		}
 	}
@@ -221,9 +221,9 @@ func (e *Effect) Undo(after location.Location) (before location.Location, known 
 
 // wasPassed reports whether a byte comes from the caller, and is not one of a saved register or of an address in the frame.
 func (e *Effect) wasPassed(c cell) bool {
-	if root := c.steps[0].Register; root != stackPointer {
+	if root := c.ops[0].Register; root != stackPointer {
 		return slices.Contains(e.carriers, root)
 	}
-	_, above, isDirect := c.steps.Split()
+	_, above, isDirect := c.ops.Split()
 	return !e.isOwn(c) || !c.inMemory && isDirect && above >= 0
 }

@@ -97,7 +97,7 @@ type Call interface {
 	// Results reads those of a site whose signature has them.
 	Results() ir.Expr
 	// NeedFact makes the program depend on the site's answer to a question; see probe.Site.Fact.
-	NeedFact(question string)
+	NeedFact(key string)
 	// Early evaluates e once, before the predicate.
 	Early(name string, e ir.Expr) ir.Expr
 	// OutsideLoops evaluates e once, before the outermost loop that the call is in.

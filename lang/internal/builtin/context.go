@@ -157,14 +157,14 @@ const maxArguments = 24
 func numberedArgument(c Call) ir.Expr {
 	n := c.Number()
 	if traits(c).Shape == probe.Operands {
-		form, value := object.Hole{Kind: object.HoleUSDTForm, Index: n}, object.Hole{Kind: object.HoleUSDTValue, Index: n}
-		return ir.C(ir.Int64, "args.h", "kt_usdt_arg(ctx, KT_HOLE({0}), KT_HOLE({1}))", &ir.Hole{Hole: form}, &ir.Hole{Hole: value})
+		form, value := object.Relocation{Kind: object.RelocationUSDTForm, Index: n}, object.Relocation{Kind: object.RelocationUSDTValue, Index: n}
+		return ir.C(ir.Int64, "args.h", "kt_usdt_arg(ctx, KT_RELOC({0}), KT_RELOC({1}))", &ir.Relocation{Relocation: form}, &ir.Relocation{Relocation: value})
 	}
 	if n >= probe.AreaRegisters && traits(c).Shape == probe.Registers || n >= maxArguments {
 		c.Fail(Whole, "use args, or sarg0 and so on for arguments on the stack", "no argument %d is passed in a register", n)
 	}
 	useArguments(c)
-	return ir.Argument(object.Hole{Kind: object.HoleArg, Index: n})
+	return ir.Argument(object.Relocation{Kind: object.RelocationArg, Index: n})
 }
 
 func stackArgument(c Call) ir.Expr {
@@ -172,10 +172,10 @@ func stackArgument(c Call) ir.Expr {
 		c.Fail(Whole, "", "only the first %d words on the stack can be read so", maxArguments)
 	}
 	c.Program().Registers = true
-	return ir.Argument(object.Hole{Kind: object.HoleStackArg, Index: c.Number()})
+	return ir.Argument(object.Relocation{Kind: object.RelocationStackArg, Index: c.Number()})
 }
 
-func rawReturnValue() ir.Expr { return ir.Argument(object.Hole{Kind: object.HoleReturn}) }
+func rawReturnValue() ir.Expr { return ir.Argument(object.Relocation{Kind: object.RelocationReturn}) }
 
 func wholeReturnValue(c Call) ir.Expr {
 	t := &ir.Type{Kind: ir.Marked, Mark: typetag.Retval}
@@ -192,8 +192,8 @@ func readsResults(site *probe.Site, signature *probe.Signature) bool {
 }
 
 func goroutineID(c Call) ir.Expr {
-	offset := &ir.Hole{Hole: object.Hole{Kind: object.HoleGoroutineID}}
-	goroutine := ir.C(ir.Uint64, "args.h", "KT_FIELD(ctx, KT_HOLE_GOROUTINE) + KT_HOLE({0})", offset)
+	offset := &ir.Relocation{Relocation: object.Relocation{Kind: object.RelocationGoroutineID}}
+	goroutine := ir.C(ir.Uint64, "args.h", "KT_FIELD(ctx, KT_RELOC_GOROUTINE) + KT_RELOC({0})", offset)
 	return &ir.Load{Typed: ir.Typed{T: ir.Uint64}, Address: goroutine, Span: c.Span()}
 }
 
@@ -234,7 +234,7 @@ func register(c Call) ir.Expr {
 		c.Fail(0, `"ip" and "sp" work on every CPU`, "this CPU has no register %q", name)
 	}
 	c.Program().Registers = true
-	return ir.Argument(object.Hole{Kind: object.HoleRegister, Name: name})
+	return ir.Argument(object.Relocation{Kind: object.RelocationRegister, Name: name})
 }
 
 func siteName(c Call, table string) *ir.Call {
@@ -247,7 +247,7 @@ func functionName(c Call) ir.Expr {
 	name, kind := siteName(c, object.MapFuncNames), traits(c)
 	here := func() ir.Expr {
 		c.Program().Registers = true
-		return ir.Argument(object.Hole{Kind: object.HoleRegister, Name: "ip"})
+		return ir.Argument(object.Relocation{Kind: object.RelocationRegister, Name: "ip"})
 	}
 	switch {
 	case !kind.User && (kind.Returns || kind.Shape == probe.Typed):
@@ -273,5 +273,5 @@ func userMode(c Call) ir.Expr {
 	if traits(c).Shape != probe.Sample {
 		return ir.As(ir.Uint8, ir.Truth(traits(c).User || traits(c).Shape == probe.None && c.Program().Kind != probe.Interval))
 	}
-	return ir.C(ir.Uint8, "", "!kt_in_kernel({0})", ir.Argument(object.Hole{Kind: object.HoleRegister, Name: "ip"}))
+	return ir.C(ir.Uint8, "", "!kt_in_kernel({0})", ir.Argument(object.Relocation{Kind: object.RelocationRegister, Name: "ip"}))
 }

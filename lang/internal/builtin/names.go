@@ -105,7 +105,7 @@ var inTracepoints = &Context{"tracepoints", func(t probe.Traits) bool { return t
 
 func syscallField(name string, t *ir.Type) func(Call) ir.Expr {
 	return func(Call) ir.Expr {
-		return ir.Extend(t, ir.C(ir.Uint64, "args_record.h", "KT_FIELD(kt_fields(ctx), {0})", &ir.Hole{Hole: object.Hole{Kind: object.HoleField, Name: name}}))
+		return ir.Extend(t, ir.C(ir.Uint64, "args_record.h", "KT_FIELD(kt_fields(ctx), {0})", &ir.Relocation{Relocation: object.Relocation{Kind: object.RelocationField, Name: name}}))
 	}
 }
 

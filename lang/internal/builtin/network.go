@@ -130,6 +130,6 @@ func socketCookie(c Call) ir.Expr {
 	if from == nil || from.Owner != "args" || strings.TrimPrefix(from.Type().String(), "const ") != "struct sock *" {
 		c.Fail(0, "write it as in socket_cookie(args.sk)", "expected a struct sock * that is one of the function's arguments")
 	}
-	hole := &ir.Hole{Hole: object.Hole{Kind: object.HoleTypedMember, Name: from.Member}}
-	return ir.C(ir.Uint64, "socket.h", "kt_socket_cookie((void *)KT_FIELD(ctx, {0}))", hole)
+	relocation := &ir.Relocation{Relocation: object.Relocation{Kind: object.RelocationTypedMember, Name: from.Member}}
+	return ir.C(ir.Uint64, "socket.h", "kt_socket_cookie((void *)KT_FIELD(ctx, {0}))", relocation)
 }

@@ -123,9 +123,9 @@ func uaddr(c Call) ir.Expr {
 			elem = ir.Integer(int(size), false)
 		}
 	}
-	hole := &ir.Hole{Hole: object.Hole{Kind: object.HoleUserSymbol, Name: name}}
+	relocation := &ir.Relocation{Relocation: object.Relocation{Kind: object.RelocationUserSymbol, Name: name}}
 	if traits(c).Returns {
-		return ir.C(ir.PointerTo(elem), "user_return.h", "kt_symbol_at_return(ctx, KT_HOLE({0}))", hole)
+		return ir.C(ir.PointerTo(elem), "user_return.h", "kt_symbol_at_return(ctx, KT_RELOC({0}))", relocation)
 	}
-	return ir.C(ir.PointerTo(elem), "args.h", "kt_user_symbol(ctx, KT_HOLE({0}))", hole)
+	return ir.C(ir.PointerTo(elem), "args.h", "kt_user_symbol(ctx, KT_RELOC({0}))", relocation)
 }

@@ -71,13 +71,13 @@ func (g *generator) enter(block *ir.Block) {
 			continue
 		}
 		looping := g.cut(end)
-		g.setAside(g.cut(start), start, end)
+		g.outline(g.cut(start), start, end)
 		g.out = append(g.out, looping...)
 		start = g.position()
 	}
 	if g.loops > first.loops {
 		end := g.position()
-		g.setAside(g.cut(start), start, end)
+		g.outline(g.cut(start), start, end)
 	}
 	g.region = outer
 }
@@ -107,10 +107,10 @@ func (g *generator) ifStatement(e *ir.If) {
 	if atThen.line > start.line {
 		kept := g.reserve("u64", "condition", 8)
 		g.printf("%s = %s;", kept, bare(condition))
-		g.setAside(g.cut(start), start, atThen)
+		g.outline(g.cut(start), start, atThen)
 		condition = kept
 	}
-	g.branches(condition, func() { g.setAside(then, atThen, atElse) }, func() { g.setAside(otherwise, atElse, end) })
+	g.branches(condition, func() { g.outline(then, atThen, atElse) }, func() { g.outline(otherwise, atElse, end) })
 }
 
 func (g *generator) branches(condition string, then, otherwise func()) {

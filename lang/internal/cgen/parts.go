@@ -9,8 +9,8 @@ const (
 	// partLines is about the length of the functions that a long block is cut into. clang's time
 	// grows with the square of a function's length, and a jump spans at most 32,767 instructions.
 	partLines = 200
-	// maxAsides leaves room among a program's 256 functions for its loops and for support code.
-	maxAsides = 40
+	// maxOutlined leaves room among a program's 256 functions for its loops and for support code.
+	maxOutlined = 40
 )
 
 // A position is a line of the output, with what the generator had counted there.
@@ -42,15 +42,15 @@ func (g *generator) cut(start position) []line {
 	return lines
 }
 
-// setAside writes statements that stand beside a loop, as a function if loops nest. The frames of all the
+// outline writes statements that stand beside a loop, as a function if loops nest. The frames of all the
 // loops around a statement share 512 bytes of stack, and each would keep what its own statements need.
-func (g *generator) setAside(lines []line, start, end position) {
+func (g *generator) outline(lines []line, start, end position) {
 	sharesTemporaries := start.windows+end.windows > 0
-	if !g.source.NestedLoops || len(lines) == 0 || start.functions != end.functions || sharesTemporaries || g.asides == maxAsides {
+	if !g.source.NestedLoops || len(lines) == 0 || start.functions != end.functions || sharesTemporaries || g.outlined == maxOutlined {
 		g.out = append(g.out, lines...)
 		return
 	}
-	g.asides++
+	g.outlined++
 	g.part(lines, end.jumps > start.jumps)
 }
 

@@ -52,7 +52,7 @@ type generator struct {
 	// isLong is set if runs of statements become functions.
 	isLong bool
 	// functions counts the parts and the loops' bodies. Some of the parts are asides.
-	functions, loops, asides int
+	functions, loops, outlined int
 }
 
 func (g *generator) printf(format string, args ...any) {
@@ -78,11 +78,11 @@ func (g *generator) function(heading string, body []line) {
 	g.code = append(append(g.code, body...), line{"}", g.origin})
 }
 
-func (g *generator) hole(hole object.Hole) int {
-	if !slices.Contains(g.entry.Holes, hole) {
-		g.entry.Holes = append(g.entry.Holes, hole)
+func (g *generator) relocation(relocation object.Relocation) int {
+	if !slices.Contains(g.entry.Relocations, relocation) {
+		g.entry.Relocations = append(g.entry.Relocations, relocation)
 	}
-	return object.FirstHole + slices.Index(g.entry.Holes, hole)
+	return object.FirstRelocation + slices.Index(g.entry.Relocations, relocation)
 }
 
 // program returns its entry in the manifest, and how many lines the body has.

@@ -37,9 +37,9 @@ func (u *unit) fieldType(value ir.Expr, d detail) (ctype string, size int) {
 		return u.typedef(typetag.Tag{Kind: typetag.Map, Number: u.maps[whole.Map].index}, "u64 %s"), 8
 	}
 	if t.IsLong() {
-		marker := blobMarker(t)
-		marker.Tail = true
-		return u.typedef(marker, "u32 %s"), 8
+		tag := blobTag(t)
+		tag.Tail = true
+		return u.typedef(tag, "u32 %s"), 8
 	}
 	return u.ctype(t, d), t.Storage()
 }

@@ -200,8 +200,8 @@ func (g *generator) call(e *ir.Call, dst string) string {
 
 func (g *generator) operand(e ir.Expr) string {
 	switch e := e.(type) {
-	case *ir.Hole:
-		return strconv.Itoa(g.hole(e.Hole))
+	case *ir.Relocation:
+		return strconv.Itoa(g.relocation(e.Relocation))
 	case *ir.Counter:
 		return strconv.Itoa(g.counter(e.Kind, &e.Span, e.Subject))
 	case *ir.Work:

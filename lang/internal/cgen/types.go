@@ -28,8 +28,8 @@ func integerName(t *ir.Type) string {
 }
 
 // typedef declares the typedef that carries a marker. In shape, %s is its name.
-func (u *unit) typedef(marker typetag.Tag, shape string) string {
-	name := marker.String()
+func (u *unit) typedef(tag typetag.Tag, shape string) string {
+	name := tag.String()
 	return u.declare(name, func() (string, string) { return name, "typedef " + strings.Replace(shape, "%s", name, 1) + ";\n" })
 }
 
@@ -50,9 +50,9 @@ func (u *unit) ctype(t *ir.Type, d detail) string {
 		}
 		return u.foreignType(typetag.Type, t, "u64 %s")
 	case ir.String:
-		return u.blobType(t, blobMarker(t), "char text[%d]", 8)
+		return u.blobType(t, blobTag(t), "char text[%d]", 8)
 	case ir.Buffer:
-		return u.blobType(t, blobMarker(t), "u8 bytes[%d]", 8)
+		return u.blobType(t, blobTag(t), "u8 bytes[%d]", 8)
 	case ir.Tuple:
 		return u.tupleType(t, d)
 	case ir.Marked:
@@ -72,33 +72,33 @@ func (u *unit) foreignType(mark typetag.Kind, t *ir.Type, shape string) string {
 	return u.typedef(typetag.Tag{Kind: mark, Number: u.foreign.number(t, u.script.Kernel)}, shape)
 }
 
-func blobMarker(t *ir.Type) typetag.Tag {
+func blobTag(t *ir.Type) typetag.Tag {
 	mark := map[ir.Kind]typetag.Kind{ir.String: typetag.String, ir.Buffer: typetag.Buffer, ir.Marked: t.Mark}[t.Kind]
 	return typetag.Tag{Kind: mark, Mode: t.Mode, Number: t.Size}
 }
 
-func (u *unit) blobType(t *ir.Type, marker typetag.Tag, content string, perWord int) string {
-	return u.typedef(marker, "struct {\n\tu32 length, mark;\n\t"+fmt.Sprintf(content, perWord*t.Words())+" KT_ALIGNED;\n} %s")
+func (u *unit) blobType(t *ir.Type, tag typetag.Tag, content string, perWord int) string {
+	return u.typedef(tag, "struct {\n\tu32 length, mark;\n\t"+fmt.Sprintf(content, perWord*t.Words())+" KT_ALIGNED;\n} %s")
 }
 
 func (u *unit) markedType(t *ir.Type) string {
-	marker := typetag.Tag{Kind: t.Mark, Mode: t.Mode}
+	tag := typetag.Tag{Kind: t.Mark, Mode: t.Mode}
 	switch {
 	case t.IsBlob():
-		return u.blobType(t, blobMarker(t), "u64 words[%d]", 1)
+		return u.blobType(t, blobTag(t), "u64 words[%d]", 1)
 	case t.Mark == typetag.At:
 		return u.foreignType(t.Mark, t.Elem, "u64 %s")
 	case t.Mark == typetag.Inet:
-		return u.typedef(marker, "struct {\n\tu64 family;\n\tu8 address[16];\n} %s")
+		return u.typedef(tag, "struct {\n\tu64 family;\n\tu8 address[16];\n} %s")
 	case !t.IsScalar():
-		return u.typedef(marker, fmt.Sprintf("u8 %%s[%d]", t.Size))
+		return u.typedef(tag, fmt.Sprintf("u8 %%s[%d]", t.Size))
 	case t.Mark.HasText():
-		marker.Number = u.text(t.Text)
+		tag.Number = u.text(t.Text)
 	}
 	if kind, _ := named.KindOf(t.Mark); kind.OfContainers {
 		u.manifest.Containers = true
 	}
-	return u.typedef(marker, "u64 %s")
+	return u.typedef(tag, "u64 %s")
 }
 
 func fieldName(t *ir.Type, i int) string {
@@ -117,10 +117,10 @@ func (u *unit) tupleType(t *ir.Type, d detail) string {
 		members = "\tu64 pad;\n"
 	}
 	return u.declare(members, func() (string, string) {
-		marker := typetag.Tag{Kind: typetag.Tuple, Number: u.serial("tuple")}
+		tag := typetag.Tag{Kind: typetag.Tuple, Number: u.serial("tuple")}
 		if t.Labels != nil {
-			marker.Kind = typetag.Fields
+			tag.Kind = typetag.Fields
 		}
-		return marker.String(), fmt.Sprintf("typedef struct {\n%s} %s;\n", members, marker)
+		return tag.String(), fmt.Sprintf("typedef struct {\n%s} %s;\n", members, tag)
 	})
 }

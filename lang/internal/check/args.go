@@ -53,7 +53,9 @@ func (c *checker) argument(name string, span diag.Span) ir.Expr {
 		return &ir.From{X: c.field(name, c.siteType(member.Type, signature), member.Type, span), Owner: "args", Member: name}
 	}
 	c.instance.EntryArgs, c.instance.Arguments = site.Kind.Traits().Returns, true
-	return c.assemble(member, signature, "args", span, func(i int) ir.Expr { return ir.Argument(object.Hole{Kind: object.HoleMember, Name: name, Index: i}) })
+	return c.assemble(member, signature, "args", span, func(i int) ir.Expr {
+		return ir.Argument(object.Relocation{Kind: object.RelocationMember, Name: name, Index: i})
+	})
 }
 
 // valueNamed finds an argument, a local variable or a result, by the script's spelling.
@@ -98,7 +100,7 @@ func (c *checker) assemble(member btf.Member, signature *probe.Signature, owner 
 func (c *checker) gathered(member btf.Member, values *probe.Signature, owner string, span diag.Span) ir.Expr {
 	c.instance.Values = true
 	return c.assemble(member, values, owner, span, func(i int) ir.Expr {
-		return ir.C(ir.Uint64, "locate.h", "kt_value({values}, KT_HOLE({0}))", &ir.Hole{Hole: object.Hole{Kind: object.HoleValue, Name: member.Name, Index: i}})
+		return ir.C(ir.Uint64, "locate.h", "kt_value({values}, KT_RELOC({0}))", &ir.Relocation{Relocation: object.Relocation{Kind: object.RelocationValue, Name: member.Name, Index: i}})
 	})
 }
 
@@ -146,13 +148,13 @@ func (c *checker) field(name string, t *ir.Type, declared btf.Type, span diag.Sp
 		if name == "ret" || name == probe.SyscallNumberField {
 			code = "KT_FIELD(kt_fields(ctx), {0})"
 		}
-		return ir.Extend(t, ir.C(ir.Uint64, "args_record.h", code, &ir.Hole{Hole: object.Hole{Kind: object.HoleField, Name: name}}))
+		return ir.Extend(t, ir.C(ir.Uint64, "args_record.h", code, &ir.Relocation{Relocation: object.Relocation{Kind: object.RelocationField, Name: name}}))
 	}
-	hole := &ir.Hole{Hole: object.Hole{Kind: object.HoleFieldData, Name: name}}
+	relocation := &ir.Relocation{Relocation: object.Relocation{Kind: object.RelocationFieldData, Name: name}}
 	load := &ir.Load{
 		Typed: ir.Typed{T: t}, Span: c.at(span),
-		Address: ir.C(ir.Uint64, "args.h", "kt_field_data(ctx, KT_HOLE({0}))", hole),
-		Length:  ir.C(ir.Uint64, "args.h", "kt_field_size(ctx, KT_HOLE({0}))", hole),
+		Address: ir.C(ir.Uint64, "args.h", "kt_field_data(ctx, KT_RELOC({0}))", relocation),
+		Length:  ir.C(ir.Uint64, "args.h", "kt_field_size(ctx, KT_RELOC({0}))", relocation),
 	}
 	switch {
 	case object.Shape(declared) != object.Shape(&btf.Array{Type: &btf.Int{Name: "char", Size: 1}}):

@@ -218,6 +218,6 @@ func (k *call) TypeOf(t btf.Type, signature *probe.Signature) *ir.Type {
 
 func (k *call) Results() ir.Expr { return k.c.results(k.span) }
 
-func (k *call) NeedFact(question string) { k.c.needFact(question) }
+func (k *call) NeedFact(key string) { k.c.needFact(key) }
 
 func (k *call) AsText(e ir.Expr) ir.Expr { return k.c.asText(e, true, k.span) }

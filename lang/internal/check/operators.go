@@ -134,7 +134,7 @@ func (c *checker) compareValues(op string, x, y ir.Expr, span diag.Span) ir.Expr
 		if x.Type().Kind == ir.Pointer || y.Type().Kind == ir.Pointer {
 			hint = "read a string with str(), and anything else with *"
 		} else if kind, _ := named.KindOf(cmp.Or(x.Type().Mark, y.Type().Mark)); kind.OfContainers {
-			hint = "the name is known only when it is printed: choose with the flag --" + kind.Mark
+			hint = "the name is known only when it is printed: choose with the flag --" + kind.Tag
 		}
 		c.fail(span, hint, "%s cannot be applied to %s and %s", op, x.Type(), y.Type())
 	}

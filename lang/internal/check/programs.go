@@ -208,9 +208,9 @@ func (c *checker) need(need object.Need) {
 }
 
 // needFact notes that the program depends on what a name means at its site, if another site could mean something else.
-func (c *checker) needFact(question string) {
+func (c *checker) needFact(key string) {
 	if site := c.site(); len(c.instance.group.sites) > 1 {
-		c.need(object.Need{Name: object.NeedFact + question, Shape: site.Fact(question)})
+		c.need(object.Need{Name: object.NeedFact + key, Shape: site.Fact(key)})
 	}
 }
 

@@ -83,9 +83,9 @@ func Address(x Expr) Expr {
 // Faults returns the counter of failed reads at span.
 func Faults(span diag.Span) *Counter { return &Counter{Kind: object.ReadFault, Span: span} }
 
-// Argument returns the word of the context that hole locates.
-func Argument(hole object.Hole) *Call {
-	return C(Uint64, "args.h", "KT_ARG(ctx, {entry}, {0})", &Hole{Hole: hole})
+// Argument returns the word of the context that relocation locates.
+func Argument(relocation object.Relocation) *Call {
+	return C(Uint64, "args.h", "KT_ARG(ctx, {entry}, {0})", &Relocation{Relocation: relocation})
 }
 
 // Extend takes a value of type t from the low bytes of a word, whose other bytes may be junk.

@@ -9,7 +9,7 @@ import (
 
 // Script is a whole checked script.
 type Script struct {
-	// Manifest has everything but what the C generator decides: layouts, holes and counters.
+	// Manifest has everything but what the C generator decides: layouts, relocations and counters.
 	Manifest *object.Manifest
 	Config   object.Config
 	Programs []*Program
@@ -170,10 +170,10 @@ type (
 
 // Operands that only a Call takes.
 type (
-	// Hole is a hole's number.
-	Hole struct {
+	// Relocation is a relocation's number.
+	Relocation struct {
 		word
-		object.Hole
+		object.Relocation
 	}
 	// Counter is a counter's number.
 	Counter struct {

@@ -84,7 +84,7 @@ func NewBinder(o *object.Object, kernel object.Types, limits Limits) *Binder {
 func (b *Binder) Brief() { b.brief = true }
 
 // PlanOf returns the plan of a type as an object's BTF would have it. Its
-// markers must need neither a manifest nor a site.
+// tags must need neither a manifest nor a site.
 func PlanOf(t btf.Type) (*decode.Plan, error) {
 	b := NewBinder(&object.Object{Manifest: &object.Manifest{}}, nil, Limits{})
 	return b.plan(b.value(t, field{}))
@@ -174,8 +174,8 @@ func (b *Binder) Map(m *object.Map) (key, value *decode.Plan, err error) {
 func (b *Binder) value(t btf.Type, f field) (btf.Type, error) {
 	switch t := t.(type) {
 	case *btf.Typedef:
-		if marker, ok := typetag.Parse(t.Name); ok {
-			return b.marked(t.Type, marker, f)
+		if tag, ok := typetag.Parse(t.Name); ok {
+			return b.tagged(t.Type, tag, f)
 		}
 		return b.value(t.Type, f)
 	case *btf.Const:
@@ -211,12 +211,12 @@ func (b *Binder) parts(t btf.Type, f field) (btf.Type, error) {
 	return bound, nil
 }
 
-func (b *Binder) marked(stored btf.Type, marker typetag.Tag, f field) (btf.Type, error) {
+func (b *Binder) tagged(stored btf.Type, tag typetag.Tag, f field) (btf.Type, error) {
 	size, err := btf.Sizeof(stored)
 	if err != nil {
 		return nil, err
 	}
-	switch marker.Kind {
+	switch tag.Kind {
 	case typetag.Tuple:
 		parts, err := b.parts(stored, f)
 		return typetag.Apply(parts, typetag.AsTuple), err
@@ -240,11 +240,11 @@ func (b *Binder) marked(stored btf.Type, marker typetag.Tag, f field) (btf.Type,
 		}
 		return b.fieldOf(signature.Return, f, context{kernel: !signature.User})
 	case typetag.Type, typetag.At:
-		t, err := b.cType(marker.Number)
+		t, err := b.cType(tag.Number)
 		if err != nil {
 			return nil, err
 		}
-		if marker.Kind == typetag.At {
+		if tag.Kind == typetag.At {
 			f.located = true
 			target, err := b.fieldOf(t, f, context{})
 			return typetag.Apply(&btf.Pointer{Target: target}, typetag.AsAt), err
@@ -256,13 +256,13 @@ func (b *Binder) marked(stored btf.Type, marker typetag.Tag, f field) (btf.Type,
 		return bound, err
 	}
 	var text string
-	if texts := b.object.Manifest.Texts; marker.Kind.HasText() {
-		if marker.Number >= len(texts) {
-			return nil, fmt.Errorf("the manifest has no text %d", marker.Number)
+	if texts := b.object.Manifest.Texts; tag.Kind.HasText() {
+		if tag.Number >= len(texts) {
+			return nil, fmt.Errorf("the manifest has no text %d", tag.Number)
 		}
-		text, _, _ = strings.Cut(texts[marker.Number], "\x00")
+		text, _, _ = strings.Cut(texts[tag.Number], "\x00")
 	}
-	return typetag.Apply(arrayOf(byteType(), uint32(size)), typetag.AsTagged, marker.String(), text), nil
+	return typetag.Apply(arrayOf(byteType(), uint32(size)), typetag.AsTagged, tag.String(), text), nil
 }
 
 // fieldOf binds the C type of a whole field, with what its origin says about its meaning.
@@ -298,14 +298,14 @@ func (b *Binder) fieldOf(t btf.Type, f field, c context) (btf.Type, error) {
 }
 
 func (b *Binder) contextOf(f field, kernel bool) context {
-	c := context{kernel: kernel, peeks: f.out || f.located, payloads: linux.IsWriter(siteOwner(f.site))}
+	c := context{kernel: kernel, indirects: f.out || f.located, payloads: linux.IsWriter(siteOwner(f.site))}
 	if f.out {
 		c.out, c.depth, c.brief = true, b.limits.Depth, b.brief && !strings.HasPrefix(f.Name, "*")
 	}
 	return c
 }
 
-// mayBeCode notes a void * or a word that a kernel's site gives to out.
+// mayBeCode tags a void * or a word that a kernel's site gives to out.
 func mayBeCode(bound, t btf.Type, f field) btf.Type {
 	integer, isInteger := btf.As[*btf.Int](t)
 	pointer, isPointer := btf.As[*btf.Pointer](t)
@@ -391,12 +391,12 @@ func (b *Binder) values(f field, signature *probe.Signature) (*btf.Struct, error
 	if f.out && c.kernel && !arguments.syscall && strings.Contains(owner, "sockopt") {
 		bound = b.socketOptions(bound, owner)
 	}
-	if c.peeks && f.out && strings.HasPrefix(f.site.Name, "tracepoint:"+probe.SyscallCategory+":") {
-		peeks, err := syscallArguments{b, owner, signature.Args.Members, c}.peeks()
+	if c.indirects && f.out && strings.HasPrefix(f.site.Name, "tracepoint:"+probe.SyscallCategory+":") {
+		indirects, err := syscallArguments{b, owner, signature.Args.Members, c}.indirects()
 		if err != nil {
 			return nil, err
 		}
-		bound = append(bound, peeks...)
+		bound = append(bound, indirects...)
 	}
 	// Only the part of the argument area that is in use is captured.
 	args := &btf.Struct{Members: bound}

@@ -27,9 +27,9 @@ type context struct {
 	overlaid bool
 	// muted is set where the enclosing struct has told this one's meaning.
 	muted bool
-	// peeks is set where the record has a capture plan, and the object's support code can peek. nested counts the peeks that have led here.
-	peeks  bool
-	nested int
+	// indirects is set where the record has a capture plan, and the object's support code can capture indirectly. nested counts the indirect captures that have led here.
+	indirects bool
+	nested    int
 	// brief keeps only what a brief view shows. followed is set behind a pointer, and last on what it points to, whose end need not be read.
 	brief, followed, last bool
 	// payloads is set where an iovec's bytes are about to be written.
@@ -253,7 +253,7 @@ func isByte(t btf.Type) bool {
 
 func (b *Binder) structure(t *btf.Struct, c context) (btf.Type, error) {
 	known := knownAs(t, c)
-	peeks, err := b.peeksOf(t, known, c)
+	indirects, err := b.indirectsOf(t, known, c)
 	if err != nil {
 		return nil, err
 	}
@@ -267,10 +267,10 @@ func (b *Binder) structure(t *btf.Struct, c context) (btf.Type, error) {
 		}
 	case known != "" && !isRow(known):
 		inner.brief = false
-	case len(peeks) > 0 && c.brief && (c.kernel || !isRow(known)):
+	case len(indirects) > 0 && c.brief && (c.kernel || !isRow(known)):
 		own = nil
-	case len(peeks) > 0 && !isRow(known):
-		inner.peeks = false // a string's own members would only repeat it
+	case len(indirects) > 0 && !isRow(known):
+		inner.indirects = false // a string's own members would only repeat it
 	}
 	if bound.Members, err = b.members(own, t.Name, inner, false); err != nil {
 		return nil, err
@@ -283,7 +283,7 @@ func (b *Binder) structure(t *btf.Struct, c context) (btf.Type, error) {
 			result = typetag.Apply(bound, typetag.AsPartial)
 		}
 	}
-	if bound.Members = append(bound.Members, peeks...); c.brief && c.last && known != linux.KnownAddress {
+	if bound.Members = append(bound.Members, indirects...); c.brief && c.last && known != linux.KnownAddress {
 		bound.Size = usedSize(t.Size, bound.Members)
 	}
 	if known == "" || c.muted {
@@ -292,24 +292,24 @@ func (b *Binder) structure(t *btf.Struct, c context) (btf.Type, error) {
 	return typetag.Apply(result, typetag.AsKnown, known), nil
 }
 
-// peeksOf returns the peeks that read what a struct means.
-func (b *Binder) peeksOf(t *btf.Struct, known string, c context) ([]btf.Member, error) {
+// indirectsOf returns the indirect captures that read what a struct means.
+func (b *Binder) indirectsOf(t *btf.Struct, known string, c context) ([]btf.Member, error) {
 	switch {
-	case !c.peeks || c.overlaid || c.muted:
+	case !c.indirects || c.overlaid || c.muted:
 		return nil, nil
 	case isRow(known):
-		return b.rowPeeks(t, linux.RowOf(t.Name), c)
+		return b.rowIndirects(t, linux.RowOf(t.Name), c)
 	case c.kernel || c.payloads && t.Name == "iovec":
-		return b.payloadPeek(t, c), nil
+		return b.payloadIndirect(t, c), nil
 	}
-	return b.programPeeks(t, c)
+	return b.programIndirects(t, c)
 }
 
 // members binds the members of a struct or union, or the arguments of a site.
 func (b *Binder) members(members []btf.Member, owner string, c context, arguments bool) ([]btf.Member, error) {
 	c, syscall := c.beyondArguments()
 	bound := make([]btf.Member, 0, len(members))
-	var peeks []btf.Member
+	var indirects []btf.Member
 	for i, member := range members {
 		if base, _, isVirtual := hidden.AsBase(member); isVirtual {
 			bound = append(bound, btf.Member{Name: base.TypeName(), Type: typetag.Apply(&btf.Void{}, typetag.AsAbsent, "virtual base")})
@@ -325,10 +325,10 @@ func (b *Binder) members(members []btf.Member, owner string, c context, argument
 		if c.reads() && i+1 < len(members) {
 			t, err = b.counted(member, members[i+1], owner, c, arguments)
 		}
-		if c.reads() && c.peeks && i+1 < len(members) && t == nil && err == nil {
+		if c.reads() && c.indirects && i+1 < len(members) && t == nil && err == nil {
 			var list []btf.Member
-			list, err = b.listPeek(member, members[i+1], owner, inner)
-			peeks = append(peeks, list...)
+			list, err = b.listIndirect(member, members[i+1], owner, inner)
+			indirects = append(indirects, list...)
 		}
 		if member.Name == "_M_str" && c.reads() && i > 0 { // a string_view's, which no NUL ends
 			t = typetag.ApplyNumbers(voidPointer(), typetag.AsCounted, b.limits.String, int(members[i-1].Offset.Bytes())-int(member.Offset.Bytes()), 8)
@@ -341,7 +341,7 @@ func (b *Binder) members(members []btf.Member, owner string, c context, argument
 		}
 		bound = append(bound, btf.Member{Name: member.Name, Type: t, Offset: member.Offset, BitfieldSize: member.BitfieldSize})
 	}
-	return append(bound, peeks...), nil
+	return append(bound, indirects...), nil
 }
 
 // named binds one member. The members of an anonymous one count as its owner's.

@@ -25,7 +25,7 @@ func knownAs(t *btf.Struct, c context) string {
 		return linux.KnownInet6
 	case !c.kernel:
 		return ""
-	case t.Name == "task_struct" && (!c.brief || !c.peeks):
+	case t.Name == "task_struct" && (!c.brief || !c.indirects):
 		return linux.KnownTask
 	case r != nil:
 		return linux.KnownRow
@@ -50,8 +50,8 @@ func carriesMeaning(owner string, member btf.Member) bool {
 	return owner == "file" && member.Name == "f_path" || member.Offset == 0 && strings.HasSuffix(owner, "sock")
 }
 
-// rowPeeks returns the peeks of a row's parts. Those that lie in the struct need one only if that is not read.
-func (b *Binder) rowPeeks(t *btf.Struct, r *linux.Row, c context) (peeks []btf.Member, err error) {
+// rowIndirects returns the indirect captures of a row's parts. Those that lie in the struct need one only if that is not read.
+func (b *Binder) rowIndirects(t *btf.Struct, r *linux.Row, c context) (indirects []btf.Member, err error) {
 	for name, paths := range r.EachPart {
 		for _, path := range paths {
 			ops, member, found := b.follow(t, path)
@@ -59,7 +59,7 @@ func (b *Binder) rowPeeks(t *btf.Struct, r *linux.Row, c context) (peeks []btf.M
 				continue
 			}
 			if _, isPointer := btf.As[*btf.Pointer](member.Type); len(ops) > 0 || c.brief || isPointer && strings.HasSuffix(path, "name") {
-				if peeks, err = b.appendPart(peeks, name, member, ops, linux.Source{Owner: t.Name, Kernel: c.kernel}); err != nil {
+				if indirects, err = b.appendPart(indirects, name, member, ops, linux.Source{Owner: t.Name, Kernel: c.kernel}); err != nil {
 					return nil, err
 				}
 			}
@@ -69,9 +69,9 @@ func (b *Binder) rowPeeks(t *btf.Struct, r *linux.Row, c context) (peeks []btf.M
 	head, hasHead := ctypes.FindMember(t, "head")
 	if offset, found := ctypes.FindMember(t, "network_header"); t.Name == "sk_buff" && hasHead && found {
 		header := btf.Member{Type: arrayOf(byteType(), linux.PacketHeaderSize)}
-		return b.appendPart(peeks, linux.PacketHeader, header, []wire.Op{count(offset.Offset.Bytes(), 2), load(head.Offset.Bytes()), {Code: wire.OpSkip}}, linux.Source{Kernel: true})
+		return b.appendPart(indirects, linux.PacketHeader, header, []wire.Op{count(offset.Offset.Bytes(), 2), load(head.Offset.Bytes()), {Code: wire.OpSkip}}, linux.Source{Kernel: true})
 	}
-	return peeks, nil
+	return indirects, nil
 }
 
 // follow returns the operations that lead along a path's pointers, and the member at its end.
@@ -108,13 +108,13 @@ func (b *Binder) follow(t btf.Type, path string) (ops []wire.Op, member btf.Memb
 	return ops, member, true
 }
 
-// appendPart peeks at a struct that holds just the member, which may be a bitfield.
-func (b *Binder) appendPart(peeks []btf.Member, name string, member btf.Member, ops []wire.Op, from linux.Source) ([]btf.Member, error) {
+// appendPart captures a struct that holds just the member, which may be a bitfield.
+func (b *Binder) appendPart(indirects []btf.Member, name string, member btf.Member, ops []wire.Op, from linux.Source) ([]btf.Member, error) {
 	from.Member = member.Name
 	bound, err := b.member(member.Type, from, context{out: true, kernel: from.Kernel})
 	size, _ := btf.Sizeof(bound)
 	holder := &btf.Struct{Size: uint32(size), Members: []btf.Member{{Name: "part", Type: bound, Offset: member.Offset % 8, BitfieldSize: member.BitfieldSize}}}
 	quiet := read(member.Offset.Bytes(), size)
 	quiet.Width = 1
-	return append(peeks, typetag.Indirect(typetag.RolePart, name, holder, append(ops, quiet)...)), err
+	return append(indirects, typetag.Indirect(typetag.RolePart, name, holder, append(ops, quiet)...)), err
 }

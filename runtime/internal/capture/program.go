@@ -18,29 +18,29 @@ import (
 // Limits on what is read of a program's containers. docs/reference/output.md states them.
 const (
 	maxItems = 16
-	// deepestPeek is how many containers may lie in one another.
-	deepestPeek = 3
+	// deepestIndirect is how many containers may lie in one another.
+	deepestIndirect = 3
 	// An interface that is not itself a value of the record shows only its likeliest types' values.
 	maxInnerVariants = 6
 )
 
 // inner returns the context of what a container holds.
 func (c context) inner() context {
-	return context{out: true, peeks: c.peeks, depth: c.depth, kernel: c.kernel, brief: c.brief, payloads: c.payloads, nested: c.nested + 1, followed: c.followed}
+	return context{out: true, indirects: c.indirects, depth: c.depth, kernel: c.kernel, brief: c.brief, payloads: c.payloads, nested: c.nested + 1, followed: c.followed}
 }
 
-// programPeeks returns those of a string, a list, an enum, an interface or a smart pointer.
-func (b *Binder) programPeeks(t *btf.Struct, c context) ([]btf.Member, error) {
+// programIndirects returns those of a string, a list, an enum, an interface or a smart pointer.
+func (b *Binder) programIndirects(t *btf.Struct, c context) ([]btf.Member, error) {
 	if sequence, ok := stdtypes.SequenceOf(t); ok {
-		return b.sequencePeeks(sequence, c)
+		return b.sequenceIndirects(sequence, c)
 	}
-	if c.nested >= deepestPeek {
+	if c.nested >= deepestIndirect {
 		return nil, nil
 	}
 	if variants := hidden.Variants(t.Members); t.Name == "runtime.iface" || t.Name == "runtime.eface" {
-		return b.interfacePeeks(t, variants, c)
+		return b.interfaceIndirects(t, variants, c)
 	} else if len(variants) > 0 {
-		return b.enumPeeks(variants, c)
+		return b.enumIndirects(variants, c)
 	}
 	if value, engaged, ok := stdtypes.Optional(t); ok {
 		flag := count(engaged.Offset.Bytes(), 1)
@@ -60,21 +60,21 @@ func otherwise(label string, condition ...wire.Op) btf.Member {
 	return typetag.Indirect(typetag.RoleElse, label, &btf.Void{}, append(condition, read(0, 0))...)
 }
 
-// variant peeks at a value that lies at an offset from where some operations lead.
+// variant captures a value that lies at an offset from where some operations lead.
 func (b *Binder) variant(label string, t btf.Type, offset uint32, c context, ops ...wire.Op) (btf.Member, error) {
 	bound, err := b.member(t, linux.Source{}, c.inner())
 	size, _ := btf.Sizeof(bound)
 	return typetag.Indirect(typetag.RoleVariant, label, bound, append(slices.Clip(ops), read(offset, size))...), err
 }
 
-// text is the peek of as many bytes as the count says.
+// text is the indirect capture of as many bytes as the count says.
 func (b *Binder) text(offset uint32) wire.Op {
 	op := read(offset, b.limits.String)
 	op.Offset = 1
 	return op
 }
 
-func (b *Binder) sequencePeeks(s stdtypes.Sequence, c context) ([]btf.Member, error) {
+func (b *Binder) sequenceIndirects(s stdtypes.Sequence, c context) ([]btf.Member, error) {
 	ops := []wire.Op{count(s.Length, 8), load(s.Start)}
 	switch {
 	case s.Small:
@@ -88,13 +88,13 @@ func (b *Binder) sequencePeeks(s stdtypes.Sequence, c context) ([]btf.Member, er
 	if size, _ := btf.Sizeof(s.Element); s.Ends && size > 0 {
 		ops = append(ops, wire.Op{Code: wire.OpSpan, Size: uint32(size)})
 	}
-	return b.itemsPeek("", s.Element, c, ops...)
+	return b.itemsIndirect("", s.Element, c, ops...)
 }
 
-// itemsPeek reads a list, once some operations have set the cursor and the count.
-func (b *Binder) itemsPeek(label string, element btf.Type, c context, ops ...wire.Op) ([]btf.Member, error) {
+// itemsIndirect reads a list, once some operations have set the cursor and the count.
+func (b *Binder) itemsIndirect(label string, element btf.Type, c context, ops ...wire.Op) ([]btf.Member, error) {
 	size, _ := btf.Sizeof(element)
-	if size == 0 || size > wire.MaxRead || c.nested >= deepestPeek {
+	if size == 0 || size > wire.MaxRead || c.nested >= deepestIndirect {
 		return nil, nil
 	}
 	most := min(maxItems>>c.nested, wire.MaxRead/size)
@@ -110,7 +110,7 @@ func (b *Binder) itemsPeek(label string, element btf.Type, c context, ops ...wir
 	return []btf.Member{typetag.Indirect(typetag.RoleItems, label, arrayOf(bound, uint32(most)), append(ops, all)...)}, err
 }
 
-func (b *Binder) enumPeeks(variants []hidden.Variant, c context) (peeks []btf.Member, err error) {
+func (b *Binder) enumIndirects(variants []hidden.Variant, c context) (indirects []btf.Member, err error) {
 	const maxVariants = 64
 	for _, v := range variants[:min(len(variants), maxVariants)] {
 		bits := uint64(1)<<(8*v.Width) - 1
@@ -123,17 +123,17 @@ func (b *Binder) enumPeeks(variants []hidden.Variant, c context) (peeks []btf.Me
 		if !v.Default {
 			ops = append(ops, when(wire.OpWhen, v.Tag&bits))
 		}
-		peek, err := b.variant(v.Name, v.Type, 0, c, ops...)
+		indirect, err := b.variant(v.Name, v.Type, 0, c, ops...)
 		if err != nil {
 			return nil, err
 		}
-		peeks = append(peeks, peek)
+		indirects = append(indirects, indirect)
 	}
-	return peeks, nil
+	return indirects, nil
 }
 
-// interfacePeeks go by the hash of the dynamic type, which a type and a table of methods both have at one offset.
-func (b *Binder) interfacePeeks(t *btf.Struct, variants []hidden.Variant, c context) (peeks []btf.Member, err error) {
+// interfaceIndirects go by the hash of the dynamic type, which a type and a table of methods both have at one offset.
+func (b *Binder) interfaceIndirects(t *btf.Struct, variants []hidden.Variant, c context) (indirects []btf.Member, err error) {
 	const hashOffset, dataOffset = 16, 8
 	if t.Size != 16 {
 		return nil, nil
@@ -155,13 +155,13 @@ func (b *Binder) interfacePeeks(t *btf.Struct, variants []hidden.Variant, c cont
 		}
 		inner := c
 		inner.depth = max(c.depth, 1)
-		peek, err := b.variant(v.Name, v.Type, offset, inner, ops...)
+		indirect, err := b.variant(v.Name, v.Type, offset, inner, ops...)
 		if err != nil {
 			return nil, err
 		}
-		peeks = append(peeks, peek)
+		indirects = append(indirects, indirect)
 	}
-	return append(peeks, typetag.Indirect(typetag.RoleName, "", names, load(0), read(hashOffset, 4)), otherwise("nil", count(0, 8), when(wire.OpWhen, 0))), nil
+	return append(indirects, typetag.Indirect(typetag.RoleName, "", names, load(0), read(hashOffset, 4)), otherwise("nil", count(0, 8), when(wire.OpWhen, 0))), nil
 }
 
 func isPointerShaped(t btf.Type) bool {
@@ -177,9 +177,9 @@ func isPointerShaped(t btf.Type) bool {
 	return false
 }
 
-// listPeek returns the peek of a pointer whose number of elements is in the member after it. A pointer to one
+// listIndirect returns the indirect capture of a pointer whose number of elements is in the member after it. A pointer to one
 // struct is often followed by a count of something else, so the type or the names must say that it is a list.
-func (b *Binder) listPeek(member, next btf.Member, owner string, c context) ([]btf.Member, error) {
+func (b *Binder) listIndirect(member, next btf.Member, owner string, c context) ([]btf.Member, error) {
 	pointer, isPointer := btf.As[*btf.Pointer](member.Type)
 	length, isCount := btf.As[*btf.Int](next.Type)
 	if _, inMemory := typetag.InMemory(member.Type); inMemory || !isPointer || !isCount || length.Size > 8 || next.BitfieldSize != 0 ||
@@ -200,11 +200,11 @@ func (b *Binder) listPeek(member, next btf.Member, owner string, c context) ([]b
 	}
 	c.depth, c.payloads = max(c.depth-1, 0), c.payloads || linux.IsWriter(owner)
 	// A system call's int is in a word whose upper half may be junk.
-	return b.itemsPeek(member.Name, pointer.Target, c, count(next.Offset.Bytes(), int(min(length.Size, 4))), load(member.Offset.Bytes()))
+	return b.itemsIndirect(member.Name, pointer.Target, c, count(next.Offset.Bytes(), int(min(length.Size, 4))), load(member.Offset.Bytes()))
 }
 
-// payloadPeek returns the peek of the bytes of an iovec that is being written.
-func (b *Binder) payloadPeek(t *btf.Struct, c context) []btf.Member {
+// payloadIndirect returns the indirect capture of the bytes of an iovec that is being written.
+func (b *Binder) payloadIndirect(t *btf.Struct, c context) []btf.Member {
 	if !c.payloads || t.Name != "iovec" || t.Size != 16 {
 		return nil
 	}

@@ -13,8 +13,8 @@ import (
 // maxBuffers is how many of a call's iovecs are shown.
 const maxBuffers = 4
 
-// received returns the peeks of what a call has scattered over buffers, or has listed of a directory. guard leaves them out if it has failed.
-func (s syscallArguments) received(member btf.Member, result uint32, guard []wire.Op) (peeks []btf.Member) {
+// received returns the indirect captures of what a call has scattered over buffers, or has listed of a directory. guard leaves them out if it has failed.
+func (s syscallArguments) received(member btf.Member, result uint32, guard []wire.Op) (indirects []btf.Member) {
 	const iovecSize, lengthField, vectorField, msgTrunc = 16, 8, 16, 0x20
 	toVector := slices.Concat(guard, []wire.Op{count(result, 8), when(wire.OpUnless, 0), load(member.Offset.Bytes())})
 	switch {
@@ -30,8 +30,8 @@ func (s syscallArguments) received(member btf.Member, result uint32, guard []wir
 	}
 	for at := uint32(0); at < maxBuffers*iovecSize; at += iovecSize {
 		buffer := []wire.Op{{Code: wire.OpLeast, Other: int32(at + lengthField)}, load(at), s.text(0)}
-		peeks = append(peeks, typetag.Indirect(typetag.RoleBuffer, member.Name, &btf.Void{}, slices.Concat(toVector, buffer)...))
+		indirects = append(indirects, typetag.Indirect(typetag.RoleBuffer, member.Name, &btf.Void{}, slices.Concat(toVector, buffer)...))
 		toVector = append(toVector, wire.Op{Code: wire.OpLess, Other: int32(at + lengthField)})
 	}
-	return append(peeks, typetag.Indirect(typetag.RoleBuffer, member.Name, byteType(), append(toVector, read(0, 1))...))
+	return append(indirects, typetag.Indirect(typetag.RoleBuffer, member.Name, byteType(), append(toVector, read(0, 1))...))
 }

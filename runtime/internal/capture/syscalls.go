@@ -28,14 +28,14 @@ func (s syscallArguments) offset(name string) (uint32, bool) {
 	return s.members[i].Offset.Bytes(), true
 }
 
-// is leaves a peek out unless an int among the arguments has a value.
+// is leaves an indirect capture out unless an int among the arguments has a value.
 func (s syscallArguments) is(name string, value uint64) []wire.Op {
 	offset, _ := s.offset(name)
 	return []wire.Op{count(offset, 4), when(wire.OpWhen, value)}
 }
 
-// peeks returns those of what the call has filled in, and of what its numbers stand for.
-func (s syscallArguments) peeks() (peeks []btf.Member, err error) {
+// indirects returns those of what the call has filled in, and of what its numbers stand for.
+func (s syscallArguments) indirects() (indirects []btf.Member, err error) {
 	result, returned := s.offset("ret")
 	for _, member := range s.members {
 		var more []btf.Member
@@ -50,9 +50,9 @@ func (s syscallArguments) peeks() (peeks []btf.Member, err error) {
 		if err != nil {
 			return nil, err
 		}
-		peeks = append(peeks, more...)
+		indirects = append(indirects, more...)
 	}
-	return peeks, nil
+	return indirects, nil
 }
 
 func isDescriptor(call, argument string) bool {
@@ -60,8 +60,8 @@ func isDescriptor(call, argument string) bool {
 		argument == "ret" && words.Has("open openat openat2 creat dup dup2 dup3 accept accept4", call)
 }
 
-// descriptor peeks at the socket of a descriptor or, if it has none, at its path.
-func (s syscallArguments) descriptor(member btf.Member) (peeks []btf.Member, err error) {
+// descriptor captures the socket of a descriptor or, if it has none, at its path.
+func (s syscallArguments) descriptor(member btf.Member) (indirects []btf.Member, err error) {
 	if s.kernel == nil {
 		return nil, nil
 	}
@@ -91,10 +91,10 @@ func (s syscallArguments) descriptor(member btf.Member) (peeks []btf.Member, err
 			size, _ := btf.Sizeof(bound)
 			quiet := read(end.Offset.Bytes(), size)
 			quiet.Width = 1
-			peeks = append(peeks, typetag.Indirect(typetag.RoleAbout, member.Name, bound, slices.Concat(way.condition, toFile, ops, []wire.Op{quiet})...))
+			indirects = append(indirects, typetag.Indirect(typetag.RoleAbout, member.Name, bound, slices.Concat(way.condition, toFile, ops, []wire.Op{quiet})...))
 		}
 	}
-	return peeks, nil
+	return indirects, nil
 }
 
 func styledInt(style string) btf.Type {
@@ -102,15 +102,15 @@ func styledInt(style string) btf.Type {
 }
 
 // optionNames names a socket option by its level.
-func (s syscallArguments) optionNames(member btf.Member) (peeks []btf.Member) {
+func (s syscallArguments) optionNames(member btf.Member) (indirects []btf.Member) {
 	for _, level := range linux.OptionLevels {
 		ops := append(s.is("level", level.Number), read(member.Offset.Bytes(), 4))
-		peeks = append(peeks, typetag.Indirect(typetag.RoleAbout, member.Name, styledInt(level.Style), ops...))
+		indirects = append(indirects, typetag.Indirect(typetag.RoleAbout, member.Name, styledInt(level.Style), ops...))
 	}
-	return peeks
+	return indirects
 }
 
-// filled peeks at what an argument points to, if the call has succeeded and has filled that in.
+// filled captures what an argument points to, if the call has succeeded and has filled that in.
 func (s syscallArguments) filled(member btf.Member, result uint32) ([]btf.Member, error) {
 	pointer, isPointer := btf.As[*btf.Pointer](member.Type)
 	if !isPointer {
@@ -121,7 +121,7 @@ func (s syscallArguments) filled(member btf.Member, result uint32) ([]btf.Member
 	if received := s.received(member, result, guard); received != nil {
 		return received, nil
 	}
-	peek := func(t btf.Type, ops ...wire.Op) btf.Member {
+	indirect := func(t btf.Type, ops ...wire.Op) btf.Member {
 		return typetag.Indirect(typetag.RoleFilled, member.Name, t, slices.Concat(guard, ops)...)
 	}
 	// counting reads the int that another argument points to.
@@ -132,7 +132,7 @@ func (s syscallArguments) filled(member btf.Member, result uint32) ([]btf.Member
 	bytes := func(t btf.Type, most int, length ...wire.Op) []btf.Member {
 		all := read(0, most)
 		all.Offset = 1
-		return []btf.Member{peek(t, slices.Concat(length, []wire.Op{load(at), all})...)}
+		return []btf.Member{indirect(t, slices.Concat(length, []wire.Op{load(at), all})...)}
 	}
 	inner := s.context.inner()
 	inner.depth = max(inner.depth-1, 0)
@@ -147,22 +147,22 @@ func (s syscallArguments) filled(member btf.Member, result uint32) ([]btf.Member
 	case is("read pread64 readlink readlinkat getrandom getxattr lgetxattr fgetxattr listxattr llistxattr flistxattr", "buf ubuf value list"):
 		return bytes(&btf.Void{}, s.limits.String, count(result, 8)), nil
 	case is("pipe pipe2 socketpair", "fildes usockvec"):
-		return []btf.Member{peek(arrayOf(styledInt(linux.StyleFD), 2), load(at), read(0, 8))}, nil
+		return []btf.Member{indirect(arrayOf(styledInt(linux.StyleFD), 2), load(at), read(0, 8))}, nil
 	case is("wait4", "stat_addr"):
-		return []btf.Member{peek(styledInt(linux.StyleStatus), count(result, 8), when(wire.OpUnless, 0), load(at), read(0, 4))}, nil
+		return []btf.Member{indirect(styledInt(linux.StyleStatus), count(result, 8), when(wire.OpUnless, 0), load(at), read(0, 4))}, nil
 	case is("getsockopt", "optval"):
 		const socketLevel, pendingError = 1, 4
 		anInt := append(counting("optlen"), when(wire.OpWhen, 4), load(at), read(0, 4))
 		return append([]btf.Member{
-			peek(styledInt(linux.StyleErrno), slices.Concat(s.is("level", socketLevel), s.is("optname", pendingError), anInt)...),
-			peek(&btf.Int{Name: "int", Size: 4, Encoding: btf.Signed}, anInt...),
+			indirect(styledInt(linux.StyleErrno), slices.Concat(s.is("level", socketLevel), s.is("optname", pendingError), anInt)...),
+			indirect(&btf.Int{Name: "int", Size: 4, Encoding: btf.Signed}, anInt...),
 		}, bytes(&btf.Void{}, s.limits.String, counting("optlen")...)...), nil
 	case is("epoll_wait epoll_pwait epoll_pwait2", "events"):
 		size, _ := btf.Sizeof(pointer.Target)
 		bound, err := s.bind(pointer.Target, inner)
 		all := read(0, maxItems*size)
 		all.Offset = uint16(size)
-		return []btf.Member{peek(arrayOf(bound, maxItems), count(result, 8), load(at), all)}, err
+		return []btf.Member{indirect(arrayOf(bound, maxItems), count(result, 8), load(at), all)}, err
 	case !linux.IsUnfilled(s.name, member.Name) || words.Has(linux.NeverWhole, s.name):
 		return nil, nil
 	}
@@ -176,5 +176,5 @@ func (s syscallArguments) filled(member btf.Member, result uint32) ([]btf.Member
 	case s.name == "wait4":
 		guard = append(guard, count(result, 8), when(wire.OpUnless, 0))
 	}
-	return []btf.Member{peek(bound, load(at), read(0, size))}, nil
+	return []btf.Member{indirect(bound, load(at), read(0, size))}, nil
 }

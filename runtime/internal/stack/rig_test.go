@@ -105,7 +105,7 @@ func placed(spec *ebpf.CollectionSpec, program string, context int64) *ebpf.Coll
 	maps.DeleteFunc(spec.Programs, func(name string, _ *ebpf.ProgramSpec) bool { return program != "" && name != program })
 	for _, p := range spec.Programs {
 		for i := range p.Instructions {
-			if p.Instructions[i].Constant == object.HoleMagic<<32|object.HoleContext {
+			if p.Instructions[i].Constant == object.RelocationMagic<<32|object.RelocationContext {
 				p.Instructions[i].Constant = context
 			}
 		}

@@ -19,12 +19,12 @@ import (
 	"github.com/ktrace/ktrace/runtime/internal/stack/symbol"
 )
 
-// sideband reads the kernel's notices of new code and processes. A goroutine of
+// sideband reads the kernel's sideband records of new code and processes. A goroutine of
 // its own does so at once, since a file is best opened while its process lives.
 type sideband struct {
 	kernel    *symbol.Kernel
 	processes *symbol.Processes
-	notices   uint64 // bits of perf_event_attr
+	records   uint64 // bits of perf_event_attr
 	pid       int    // as in Options
 	lost      atomic.Uint64
 
@@ -34,7 +34,7 @@ type sideband struct {
 
 	mu      sync.Mutex
 	rings   []*ring.Ring
-	pending []notice
+	pending []sidebandRecord
 	// mapped, if set, is told of each mapping of a file.
 	mapped func(pid uint32, path string, address, time uint64)
 	// cpus holds the CPU of each ring, and resumed the events of the processes that have run a setuid program.
@@ -69,7 +69,7 @@ func sidebandAttr(bits uint64) unix.PerfEventAttr {
 }
 
 func openSideband(use object.StackUse, pid int, kernel *symbol.Kernel, processes *symbol.Processes) (*sideband, error) {
-	s := &sideband{kernel: kernel, processes: processes, notices: noticesFor(use), pid: pid}
+	s := &sideband{kernel: kernel, processes: processes, records: noticesFor(use), pid: pid}
 	if err := s.open(); err != nil {
 		return nil, err
 	}
@@ -78,7 +78,7 @@ func openSideband(use object.StackUse, pid int, kernel *symbol.Kernel, processes
 
 func (s *sideband) open() (err error) {
 	s.mu.Lock()
-	err = s.openEvents(s.notices, s.pid)
+	err = s.openEvents(s.records, s.pid)
 	s.mu.Unlock()
 	if err == nil {
 		s.stop, err = unix.Eventfd(0, unix.EFD_CLOEXEC)
@@ -87,7 +87,7 @@ func (s *sideband) open() (err error) {
 		return errors.Join(fmt.Errorf("cannot follow new code and processes: %w", err), s.release())
 	}
 	// Only changes are announced, so what is there already is read after the events are open.
-	if s.notices&unix.PerfBitMmap != 0 {
+	if s.records&unix.PerfBitMmap != 0 {
 		for _, process := range processesIn(s.pid) {
 			s.processes.Scan(uint32(process))
 		}
@@ -105,17 +105,17 @@ func (s *sideband) reopen() error {
 	return err
 }
 
-func (s *sideband) openEvents(notices uint64, pid int) error {
+func (s *sideband) openEvents(records uint64, pid int) error {
 	cpus, err := ring.OnlineCPUs()
 	if err != nil {
 		return err
 	}
 	// To follow one process, each thread gets events that write to these rings. The
 	// kernel's code is another matter: it can be in a stack whoever has loaded it.
-	attr, owner, perThread := sidebandAttr(notices), -1, notices&^kernelNotices
+	attr, owner, perThread := sidebandAttr(records), -1, records&^kernelNotices
 	if pid != 0 {
-		attr = sidebandAttr(notices & kernelNotices)
-		if notices == perThread {
+		attr = sidebandAttr(records & kernelNotices)
+		if records == perThread {
 			owner = os.Getpid()
 		}
 	}
@@ -141,7 +141,7 @@ func (s *sideband) openEvents(notices uint64, pid int) error {
 func (s *sideband) follow(pid int, into *events) error {
 	return eachThread(pid, func(tid int) error {
 		for i, cpu := range s.cpus {
-			fd, err := into.open(sidebandAttr(s.notices&^kernelNotices|unix.PerfBitInherit), tid, cpu)
+			fd, err := into.open(sidebandAttr(s.records&^kernelNotices|unix.PerfBitInherit), tid, cpu)
 			if err == nil {
 				err = unix.IoctlSetInt(fd, unix.PERF_EVENT_IOC_SET_OUTPUT, s.rings[i].FD())
 			}
@@ -170,7 +170,7 @@ func (s *sideband) onMap(mapped func(pid uint32, path string, address, time uint
 }
 
 func (s *sideband) listen() {
-	// A burst of notices is read as it comes. A flood is read once in each pause.
+	// A burst of sideband records is read as it comes. A flood is read once in each pause.
 	const pause, burst = time.Millisecond, 64
 	var due time.Time
 	defer close(s.stopped)
@@ -192,7 +192,7 @@ func (s *sideband) listen() {
 	}
 }
 
-// drain applies the notices in time order, and reports whether some have to wait.
+// drain applies the sideband records in time order, and reports whether some have to wait.
 // Those newer than its start do, since another CPU may yet give an older one.
 func (s *sideband) drain() (waiting bool) {
 	s.mu.Lock()
@@ -200,10 +200,10 @@ func (s *sideband) drain() (waiting bool) {
 	horizon := proc.Now()
 	for _, r := range s.rings {
 		r.Read(func(kind uint32, misc uint16, body []byte) {
-			s.pending = append(s.pending, newNotice(kind, misc, bytes.Clone(body)))
+			s.pending = append(s.pending, newSidebandRecord(kind, misc, bytes.Clone(body)))
 		})
 	}
-	slices.SortStableFunc(s.pending, func(a, b notice) int { return cmp.Compare(a.time, b.time) })
+	slices.SortStableFunc(s.pending, func(a, b sidebandRecord) int { return cmp.Compare(a.time, b.time) })
 	applied := 0
 	for ; applied < len(s.pending) && s.pending[applied].time <= horizon; applied++ {
 		s.apply(s.pending[applied])

@@ -2,7 +2,7 @@
 //
 // A Resolver does three things for a run. It turns on the unwind tables, and the CPU's
 // branch records (LBR) where a self-test shows that they work. It listens to the
-// kernel's notices of new code and processes, the sideband, to keep package symbol
+// kernel's sideband records of new code and processes, the sideband, to keep package symbol
 // current. And it makes one stack of what a program captured: the LBR's calls, as far
 // as they make sense, and the walk by tables or by frame pointers.
 package stack
@@ -214,7 +214,7 @@ func (r *Resolver) Keep(data []byte) {
 	if b.words() > object.UserStackHeader {
 		r.processes.Keep(b.info().PID(), b.time())
 	}
-	if b.info().End() == object.EndTicket && r.unwinder != nil {
+	if b.info().End() == object.EndCookie && r.unwinder != nil {
 		r.unwinder.Keep(b.word(b.words() - 1))
 	}
 }

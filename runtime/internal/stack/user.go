@@ -23,7 +23,7 @@ func (r *Resolver) userStack(b blob) *event.Stack {
 	b, interpreted, interpretedEnd := b.cutInterpreted()
 	calls, walked := b.split(object.UserStackHeader)
 	end, limit := b.info().End(), b.info().Limit()
-	if end == object.EndTicket {
+	if end == object.EndCookie {
 		walked, end = r.redeem(walked)
 	}
 	if len(walked) == 0 && r.unwinder != nil {
@@ -76,13 +76,13 @@ func judgeLinkRegister(memory *symbol.Memory, walked []uint64) []uint64 {
 	return walked
 }
 
-// redeem replaces the ticket at the end of a walk by the frames that it stands for.
+// redeem replaces the cookie at the end of a walk by the frames that it stands for.
 func (r *Resolver) redeem(walked []uint64) ([]uint64, object.StackEnd) {
 	if len(walked) < 2 || r.unwinder == nil {
 		return nil, object.EndNoTable
 	}
-	frames, ticket := walked[:len(walked)-1], walked[len(walked)-1]
-	rest, found := r.unwinder.Finish(ticket)
+	frames, cookie := walked[:len(walked)-1], walked[len(walked)-1]
+	rest, found := r.unwinder.Finish(cookie)
 	if !found {
 		return frames, object.EndNoTable
 	}

@@ -168,7 +168,7 @@ func (p *Printer) appendContent(dst []byte, t *decode.Type, c decode.Content) []
 		held = target
 	}
 	members := held.Type.Members
-	switch isPlain := held.Type.Kind == decode.Struct && !held.Type.HasMeaning() && !held.Type.HasPeeks(); {
+	switch isPlain := held.Type.Kind == decode.Struct && !held.Type.HasMeaning() && !held.Type.HasIndirects(); {
 	case c.Label == "":
 		return p.appendShown(dst, held, false)
 	case isPlain && len(members) == 0 && !held.Type.Partial:

@@ -56,7 +56,7 @@ func (p *Printer) AppendOut(dst []byte, r *event.Record) []byte {
 		holder, first, end := spread(fields, i)
 		for j := first; j < end; j++ {
 			dst = p.appendMemberName(append(dst, ' '), &holder.Type.Members[j])
-			if holder.Type.HasPeeks() {
+			if holder.Type.HasIndirects() {
 				dst = p.appendMember(dst, holder, holder.Type.Members[j].Name, holder.Member(j), false)
 			} else {
 				dst = p.appendShown(dst, holder.Member(j), false)
@@ -205,7 +205,7 @@ func (p *Printer) appendPart(dst []byte, part *part) []byte {
 
 // listed returns all that a member points to, if it points to many. Its holder may be the zero Value.
 func listed(holder decode.Value, name string) (decode.Content, bool) {
-	if holder.Type == nil || !holder.Type.HasPeeks() {
+	if holder.Type == nil || !holder.Type.HasIndirects() {
 		return decode.Content{}, false
 	}
 	return holder.Items(name)
@@ -240,7 +240,7 @@ func (p *Printer) appendOwnValue(dst []byte, holder decode.Value, name string, v
 		}
 		return p.appendContent(dst, v.Type, items)
 	}
-	if p.budget > 0 && holder.Type != nil && holder.Type.HasPeeks() {
+	if p.budget > 0 && holder.Type != nil && holder.Type.HasIndirects() {
 		switch about, known := holder.About(name); {
 		case !known || !isRead(about.State):
 		case about.Value.Type.Kind == decode.Int:

@@ -128,7 +128,7 @@ func (p *Printer) appendStructJSON(dst []byte, v decode.Value, n int) []byte {
 			n++
 		}
 	}
-	if v.Type.HasPeeks() {
+	if v.Type.HasIndirects() {
 		if content, has := v.Content(); has {
 			dst = p.appendContentJSON(appendAfterFirst(dst, n, ","), v, content)
 			n++
@@ -149,7 +149,7 @@ func (p *Printer) appendStructJSON(dst []byte, v decode.Value, n int) []byte {
 			dst = append(AppendJSONString(dst, m.Name), ':')
 		}
 		dst = p.appendTyped(dst, member)
-		if v.Type.HasPeeks() || member.Type.MayBeCode {
+		if v.Type.HasIndirects() || member.Type.MayBeCode {
 			dst = p.appendBesideJSON(dst, v, i)
 		}
 		n++

@@ -26,14 +26,14 @@ type attempts map[*Site][]*mechanism
 // them. With Follow it attaches object.ProgramFork too. If it fails, it leaves nothing in the kernel.
 // Hardware events ask for the branch_sample_type given, unless that is 0.
 func (plan *Plan) Attach(ctx context.Context, spec *ebpf.CollectionSpec, created map[string]*ebpf.Map, branchSample uint64) (*Probes, error) {
-	p := &Probes{Plan: plan, branchSample: branchSample, spec: spec, maps: created, holes: map[string][]int{}}
-	p.abilities = sync.OnceValue(func() abilities { return readAbilities(plan.options.Finder.Kernel()) })
+	p := &Probes{Plan: plan, branchSample: branchSample, spec: spec, maps: created, relocations: map[string][]int{}}
+	p.features = sync.OnceValue(func() kernelFeatures { return readFeatures(plan.options.Finder.Kernel()) })
 	p.syscallPeers = sync.OnceValue(p.countSyscallPeers)
 	p.kprobeDefinitions = sync.OnceValues(func() (*definitions, error) { return openDefinitions(plan.options.Finder.Tracefs(), "kprobe") })
 	p.preemptCount = sync.OnceValue(p.findPreemptCount)
 	p.layouts = sync.OnceValues(p.relocationTargets)
 	for name, program := range spec.Programs {
-		p.holes[name] = holesIn(program.Instructions)
+		p.relocations[name] = relocationsIn(program.Instructions)
 	}
 	if err := p.attachAll(ctx); err != nil {
 		_ = p.Close() // the cause matters, not the tidying
@@ -99,7 +99,7 @@ func (p *Probes) attachHelper(program, tracepoint string) (err error) {
 	}
 	p.loads = append(p.loads, l)
 	if err = p.loadAll(l); err == nil {
-		l.holds, err = p.attachSites(l, l.wanted)
+		l.links, err = p.attachSites(l, l.wanted)
 	}
 	return err
 }
@@ -157,7 +157,7 @@ func (p *Probes) group(sites []*Site, untried attempts) (loads []*load) {
 	for _, l := range loads {
 		if len(l.wanted) == 1 {
 			for _, part := range slices.Concat(l.parts[:]...) {
-				part.fillings[holeSite] = constant(p.facts(l.wanted[0]))
+				part.patches[relocationSite] = constant(p.facts(l.wanted[0]))
 			}
 		}
 	}
@@ -197,7 +197,7 @@ func (p *Probes) attachBatch(ctx context.Context, l *load, sites []*Site, untrie
 	if err := ctx.Err(); err != nil {
 		return err
 	}
-	holds, err := p.attachSites(l, sites)
+	links, err := p.attachSites(l, sites)
 	// A batch fails whole for one bad site, and does not say which.
 	if half := len(sites) / 2; err != nil && half > 0 && l.mechanism.filter == nil && !errors.Is(err, fs.ErrPermission) && !errors.Is(err, ebpf.ErrNotSupported) {
 		if err := p.attachBatch(ctx, l, sites[:half], untried); err != nil {
@@ -210,7 +210,7 @@ func (p *Probes) attachBatch(ctx context.Context, l *load, sites []*Site, untrie
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	l.sites = append(l.sites, sites...)
-	l.addHolds(holds)
+	l.addLinks(links)
 	for _, site := range sites {
 		untried[site], site.failure = nil, nil
 	}
@@ -218,22 +218,22 @@ func (p *Probes) attachBatch(ctx context.Context, l *load, sites []*Site, untrie
 	return nil
 }
 
-func (p *Probes) attachSites(l *load, sites []*Site) (holds [stageCount][]*hold, err error) {
+func (p *Probes) attachSites(l *load, sites []*Site) (links [stageCount][]*probeLink, err error) {
 	for at, program := range l.programs {
 		if program == nil || l.mechanism.attach == nil {
 			continue
 		}
-		if holds[at], err = l.mechanism.attach(p, program, sites, stage(at)); err != nil {
-			release(slices.Concat(holds[:]...))
-			return [stageCount][]*hold{}, err
+		if links[at], err = l.mechanism.attach(p, program, sites, stage(at)); err != nil {
+			release(slices.Concat(links[:]...))
+			return [stageCount][]*probeLink{}, err
 		}
 	}
-	return holds, nil
+	return links, nil
 }
 
-func (l *load) addHolds(holds [stageCount][]*hold) {
-	for at := range holds {
-		l.holds[at] = append(l.holds[at], holds[at]...)
+func (l *load) addLinks(links [stageCount][]*probeLink) {
+	for at := range links {
+		l.links[at] = append(l.links[at], links[at]...)
 	}
 }
 
@@ -287,7 +287,7 @@ func (p *Probes) report() {
 			p.logf("%s: %d attached by %s", r.pattern, counts[name], name)
 		}
 		if r.pattern.Kind == probe.Kretprobe && counts[byKprobe.name]+counts[byKprobeMulti.name] > 0 &&
-			!p.abilities().countsMissedReturns {
+			!p.features().countsMissedReturns {
 			uncounted = append(uncounted, r.pattern.Text)
 		}
 	}

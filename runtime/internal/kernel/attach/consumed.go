@@ -34,7 +34,7 @@ func (p *Plan) prepareConsumed(spec *ebpf.CollectionSpec) {
 		signature, _ := site.Signature() // without types no pointer is followed
 		members := signature.Consumed()
 		for i, member := range members[:min(len(members), probe.MaxConsumed)] {
-			site.consumed[i] = consumedHole(member)
+			site.consumed[i] = consumedRelocation(member)
 		}
 	}
 	if !slices.ContainsFunc(p.Sites, (*Site).keepsConsumed) {
@@ -42,15 +42,15 @@ func (p *Plan) prepareConsumed(spec *ebpf.CollectionSpec) {
 	}
 }
 
-// consumedHole packs an argument's word in the area, its object's size, and for a packet where the fields are that lead to its headers.
-func consumedHole(argument btf.Member) uint64 {
+// consumedRelocation packs an argument's word in the area, its object's size, and for a packet where the fields are that lead to its headers.
+func consumedRelocation(argument btf.Member) uint64 {
 	pointer, _ := btf.As[*btf.Pointer](argument.Type)
-	hole := uint64(argument.Offset.Bytes()/8) | uint64(min(sizeOf(pointer.Target), consumedRoom))<<16
+	relocation := uint64(argument.Offset.Bytes()/8) | uint64(min(sizeOf(pointer.Target), consumedRoom))<<16
 	head, isPacket := ctypes.FindMember(pointer.Target, "head")
 	if header, found := ctypes.FindMember(pointer.Target, "network_header"); isPacket && found {
-		hole |= uint64(head.Offset.Bytes())<<32 | uint64(header.Offset.Bytes())<<48
+		relocation |= uint64(head.Offset.Bytes())<<32 | uint64(header.Offset.Bytes())<<48
 	}
-	return hole
+	return relocation
 }
 
 func (s *Site) keepsConsumed() bool { return s.consumed[0] != 0 }

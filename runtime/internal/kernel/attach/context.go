@@ -66,15 +66,15 @@ func (s *Site) firesInInterrupts() bool {
 	return s.firesInKernel() && !isSyscall
 }
 
-func (f filler) preemptHole(number int) filling {
+func (f patcher) preemptRelocation(number int) patch {
 	if !f.site.firesInInterrupts() {
-		return filling{width: asm.DWord}
+		return patch{width: asm.DWord}
 	}
 	c := f.probes.preemptCount()
 	switch number {
-	case holeToGroup:
+	case relocationToGroup:
 		return constant(uint64(c.toGroup))
-	case holeToQueue:
+	case relocationToQueue:
 		return constant(uint64(c.toQueue))
 	}
 	// A sample is taken in an interrupt of its own, and is about what that has interrupted.

@@ -60,17 +60,17 @@ const resultSigned, resultVoid = 1 << 48, 2 << 48
 // arguments on the stack, and how to widen its result.
 func (p *Probes) facts(site *Site) uint64 {
 	facts := uint64(site.Number)
-	if !p.usesHole(site, holeAreaRegisters) && !p.usesHole(site, holeResult) {
+	if !p.usesRelocation(site, relocationAreaRegisters) && !p.usesRelocation(site, relocationResult) {
 		return facts // which spares most runs a look at the signature
 	}
 	stackWords := 0
 	for _, program := range site.Programs {
-		for _, hole := range program.Holes {
-			switch hole.Kind {
-			case object.HoleStackArg:
-				stackWords = max(stackWords, hole.Index+1)
-			case object.HoleArg:
-				stackWords = max(stackWords, hole.Index+1-registersOf(site))
+		for _, relocation := range program.Relocations {
+			switch relocation.Kind {
+			case object.RelocationStackArg:
+				stackWords = max(stackWords, relocation.Index+1)
+			case object.RelocationArg:
+				stackWords = max(stackWords, relocation.Index+1-registersOf(site))
 			}
 		}
 	}
@@ -93,7 +93,7 @@ func (p *Probes) facts(site *Site) uint64 {
 			facts |= resultSigned
 		}
 	}
-	if site.Narrow { // its steps read the stack
+	if site.Narrow { // its operations read the stack
 		stackWords = 0
 	}
 	return facts | uint64(stackWords&0xff)<<32

@@ -93,7 +93,7 @@ func (f *family) threads(pids []int) (threads []int) {
 	return threads
 }
 
-func attachInherited(p *Probes, program *ebpf.Program, sites []*Site, at stage) (_ []*hold, err error) {
+func attachInherited(p *Probes, program *ebpf.Program, sites []*Site, at stage) (_ []*probeLink, err error) {
 	site, f := sites[0], p.reach.family
 	var uprobes []definedProbe
 	for _, place := range p.placesFor(site, at) {
@@ -110,17 +110,17 @@ func attachInherited(p *Probes, program *ebpf.Program, sites []*Site, at stage) 
 	if e.name, e.id, err = f.definitions.add(uprobes...); err != nil {
 		return nil, err
 	}
-	held, err := e.hold(program, p.reach.chosen, p.facts(site))
+	held, err := e.link(program, p.reach.chosen, p.facts(site))
 	if err != nil {
 		_ = e.close() // the cause matters, not the tidying
 		return nil, explainUprobe(err)
 	}
-	return []*hold{held}, nil
+	return []*probeLink{held}, nil
 }
 
-// hold attaches the program, which then runs for every perf event of the definition. Its
+// link attaches the program, which then runs for every perf event of the definition. Its
 // own event is not inherited, since the kernel detaches it when any heir of that one exits.
-func (e *inheritedEvent) hold(program *ebpf.Program, pids []int, cookie uint64) (*hold, error) {
+func (e *inheritedEvent) link(program *ebpf.Program, pids []int, cookie uint64) (*probeLink, error) {
 	f := e.family
 	event, err := -1, error(unix.ESRCH)
 	for _, pid := range pids {
@@ -131,7 +131,7 @@ func (e *inheritedEvent) hold(program *ebpf.Program, pids []int, cookie uint64) 
 	if err != nil {
 		return nil, err
 	}
-	held, err := holdEvent(program, event, cookie)
+	held, err := linkEvent(program, event, cookie)
 	if err != nil {
 		return nil, err
 	}

@@ -27,18 +27,18 @@ func (p *Plan) fit(block *object.Block, site *probe.Site) (_ *probe.Site, progra
 
 // fitsCopy says why a program would read something else in a copy of a function than in the function itself, if it would.
 func fitsCopy(program *object.Program, site *probe.Site) error {
-	for _, hole := range program.Holes {
-		switch hole.Kind {
-		case object.HoleArg:
-			if _, found := numberedName(site, hole.Index); !found {
-				return fmt.Errorf("nothing says where arg%d is in %s", hole.Index, site.Symbol)
+	for _, relocation := range program.Relocations {
+		switch relocation.Kind {
+		case object.RelocationArg:
+			if _, found := numberedName(site, relocation.Index); !found {
+				return fmt.Errorf("nothing says where arg%d is in %s", relocation.Index, site.Symbol)
 			}
-		case object.HoleReturn:
+		case object.RelocationReturn:
 			if signature, _ := site.Signature(); (signature == nil || signature.Return == nil) && strings.Contains(site.Symbol, ".isra") {
 				return fmt.Errorf("%s may have no result", site.Symbol)
 			}
-		case object.HoleStackArg, object.HoleRegister:
-			if hole.Name != "ip" {
+		case object.RelocationStackArg, object.RelocationRegister:
+			if relocation.Name != "ip" {
 				return fmt.Errorf("the registers and the stack hold other values in %s", site.Symbol)
 			}
 		}

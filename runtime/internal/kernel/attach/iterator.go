@@ -17,14 +17,14 @@ var byIterator = &mechanism{
 		spec.AttachTo = site.Symbol
 		return nil
 	},
-	attach: func(_ *Probes, program *ebpf.Program, _ []*Site, _ stage) ([]*hold, error) {
-		return holdLink(link.AttachIter(link.IterOptions{Program: program}))
+	attach: func(_ *Probes, program *ebpf.Program, _ []*Site, _ stage) ([]*probeLink, error) {
+		return wrapLink(link.AttachIter(link.IterOptions{Program: program}))
 	},
 }
 
 // Iterate runs an iter site's program on each of its objects, on the calling thread. A site that names a pin is left there for others to run.
 func (p *Probes) Iterate(site *Site) error {
-	for _, h := range p.holdsOf(site) {
+	for _, h := range p.linksOf(site) {
 		iterator, ok := h.link.(*link.Iter)
 		if !ok {
 			continue

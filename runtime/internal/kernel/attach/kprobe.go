@@ -41,7 +41,7 @@ func qualifiedName(site *Site) string {
 	return site.Target + ":" + site.Symbol
 }
 
-func attachKprobe(p *Probes, program *ebpf.Program, sites []*Site, at stage) (holds []*hold, err error) {
+func attachKprobe(p *Probes, program *ebpf.Program, sites []*Site, at stage) (links []*probeLink, err error) {
 	site := sites[0]
 	attr := unix.PerfEventAttr{Ext2: site.Offset}
 	if attr.Type, err = kprobeSource(); err != nil {
@@ -51,8 +51,8 @@ func attachKprobe(p *Probes, program *ebpf.Program, sites []*Site, at stage) (ho
 		attr.Config = returnBit
 	}
 	if site.inModule() && site.Address == 0 && !site.Homonyms {
-		if holds, err = p.holdInModule(program, site, at); err == nil || site.Awaited {
-			return holds, p.explainKprobe(site, err)
+		if links, err = p.linkInModule(program, site, at); err == nil || site.Awaited {
+			return links, p.explainKprobe(site, err)
 		}
 	}
 	if site.inModule() {
@@ -61,8 +61,8 @@ func attachKprobe(p *Probes, program *ebpf.Program, sites []*Site, at stage) (ho
 	addresses := []uint64{site.Address}
 	if site.Address == 0 {
 		if !site.Homonyms {
-			if holds, err = p.holdProbe(program, site, attr, qualifiedName(site), everyProcess); !errors.Is(err, unix.EADDRNOTAVAIL) {
-				return holds, p.explainKprobe(site, err)
+			if links, err = p.linkProbe(program, site, attr, qualifiedName(site), everyProcess); !errors.Is(err, unix.EADDRNOTAVAIL) {
+				return links, p.explainKprobe(site, err)
 			}
 		}
 		if addresses, err = p.options.Finder.Functions().KernelAddresses(site.Target, site.Symbol); err != nil {
@@ -73,16 +73,16 @@ func attachKprobe(p *Probes, program *ebpf.Program, sites []*Site, at stage) (ho
 	err = unix.ENOENT
 	for _, address := range addresses {
 		attr.Ext2 = address + site.Offset
-		var more []*hold
-		if more, err = p.holdProbe(program, site, attr, "", everyProcess); err == nil {
-			holds = append(holds, more...)
+		var more []*probeLink
+		if more, err = p.linkProbe(program, site, attr, "", everyProcess); err == nil {
+			links = append(links, more...)
 		} else if !errors.Is(err, unix.EINVAL) {
-			release(holds)
+			release(links)
 			return nil, p.explainKprobe(site, err)
 		}
 	}
-	if len(holds) > 0 {
-		return holds, nil
+	if len(links) > 0 {
+		return links, nil
 	}
 	return nil, p.explainKprobe(site, err)
 }
@@ -130,13 +130,13 @@ func (p *Probes) absentFunction(site *Site) error {
 	return absent
 }
 
-func attachKprobeMulti(p *Probes, program *ebpf.Program, sites []*Site, at stage) ([]*hold, error) {
+func attachKprobeMulti(p *Probes, program *ebpf.Program, sites []*Site, at stage) ([]*probeLink, error) {
 	var options link.KprobeMultiOptions
 	for _, site := range sites {
 		options.Symbols, options.Cookies = append(options.Symbols, site.Symbol), append(options.Cookies, p.facts(site))
 	}
 	if at == atReturn {
-		return holdLink(link.KretprobeMulti(program, options))
+		return wrapLink(link.KretprobeMulti(program, options))
 	}
-	return holdLink(link.KprobeMulti(program, options))
+	return wrapLink(link.KprobeMulti(program, options))
 }

@@ -23,25 +23,25 @@ const (
 	dropEntry = "kt_drop_entry"
 )
 
-// A part is one program of the object, with the values for its holes.
+// A part is one program of the object, with the values for its relocations.
 type part struct {
-	name     string
-	fillings map[int]filling
+	name    string
+	patches map[int]patch
 }
 
-// holeIn returns the number of the hole that an instruction is, if it is one.
-func holeIn(instruction *asm.Instruction) (number int, isField, ok bool) {
-	if !instruction.IsConstantLoad(asm.DWord) || uint64(instruction.Constant)>>32 != object.HoleMagic {
+// relocationIn returns the number of the relocation that an instruction is, if it is one.
+func relocationIn(instruction *asm.Instruction) (number int, isField, ok bool) {
+	if !instruction.IsConstantLoad(asm.DWord) || uint64(instruction.Constant)>>32 != object.RelocationMagic {
 		return 0, false, false
 	}
 	low := uint32(instruction.Constant)
 	return int(low &^ fieldBit), low&fieldBit != 0, true
 }
 
-// holesIn lists the holes that a program has, in order.
-func holesIn(instructions asm.Instructions) (numbers []int) {
+// relocationsIn lists the relocations that a program has, in order.
+func relocationsIn(instructions asm.Instructions) (numbers []int) {
 	for i := range instructions {
-		if number, _, ok := holeIn(&instructions[i]); ok {
+		if number, _, ok := relocationIn(&instructions[i]); ok {
 			numbers = append(numbers, number)
 		}
 	}
@@ -49,18 +49,18 @@ func holesIn(instructions asm.Instructions) (numbers []int) {
 	return slices.Compact(numbers)
 }
 
-// filled returns a copy of a program with its holes filled.
-func filled(instructions asm.Instructions, fillings map[int]filling) asm.Instructions {
+// filled returns a copy of a program with its relocations filled.
+func filled(instructions asm.Instructions, patches map[int]patch) asm.Instructions {
 	instructions = slices.Clone(instructions)
 	for i := range instructions {
-		number, isField, ok := holeIn(&instructions[i])
+		number, isField, ok := relocationIn(&instructions[i])
 		if !ok {
 			continue
 		}
-		instructions[i].Constant = int64(fillings[number].value)
+		instructions[i].Constant = int64(patches[number].value)
 		if isField && i+1 < len(instructions) {
 			load := &instructions[i+1]
-			load.OpCode, load.Offset = load.OpCode.SetSize(fillings[number].width), int16(fillings[number].value)
+			load.OpCode, load.Offset = load.OpCode.SetSize(patches[number].width), int16(patches[number].value)
 		}
 	}
 	return instructions
@@ -123,7 +123,7 @@ func join(programs []asm.Instructions, in layout) asm.Instructions {
 func (p *Probes) assemble(m *mechanism, parts []part) (*ebpf.ProgramSpec, error) {
 	programs := make([]asm.Instructions, len(parts))
 	for i, part := range parts {
-		programs[i] = filled(p.spec.Programs[part.name].Instructions, part.fillings)
+		programs[i] = filled(p.spec.Programs[part.name].Instructions, part.patches)
 	}
 	spec := *p.spec.Programs[parts[0].name]
 	spec.Type, spec.AttachType, spec.AttachTo = m.programType, m.attachType, ""

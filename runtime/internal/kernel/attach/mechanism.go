@@ -44,7 +44,7 @@ type mechanism struct {
 	// What it returns beside the program is closed once that is loaded.
 	filter func(*Probes, []*Site, asm.Instructions) (asm.Instructions, io.Closer, error)
 	// attach is nil where ktrace runs the program itself.
-	attach func(p *Probes, program *ebpf.Program, sites []*Site, at stage) ([]*hold, error)
+	attach func(p *Probes, program *ebpf.Program, sites []*Site, at stage) ([]*probeLink, error)
 }
 
 var byKtrace = &mechanism{name: "ktrace itself", programType: ebpf.RawTracepoint}
@@ -135,13 +135,13 @@ func (s *Site) needsEntryArgs() bool {
 
 func (p *Probes) kprobeMultiObstacle(site *Site) error {
 	switch {
-	case p.abilities().kprobeMulti != nil:
-		return p.abilities().kprobeMulti
+	case p.features().kprobeMulti != nil:
+		return p.features().kprobeMulti
 	case site.Inside || site.Address != 0:
 		return errNotEntry
 	case site.Homonyms:
 		return errHomonyms
-	case site.needsEntryArgs() && !p.abilities().returnsKeepStack:
+	case site.needsEntryArgs() && !p.features().returnsKeepStack:
 		return errors.New("on this kernel it cannot give a return probe its arguments")
 	case site.readsRegister() && p.savesFewRegisters():
 		return errors.New("on this kernel it does not save the register that the script reads")
@@ -163,8 +163,8 @@ func (s *Site) readsRegister() bool {
 		saved = append(saved, arch.Arguments...)
 	}
 	return slices.ContainsFunc(s.Programs, func(program *object.Program) bool {
-		return slices.ContainsFunc(program.Holes, func(hole object.Hole) bool {
-			return hole.Kind == object.HoleRegister && !slices.Contains(saved, cmp.Or(arch.Aliases[hole.Name], hole.Name))
+		return slices.ContainsFunc(program.Relocations, func(relocation object.Relocation) bool {
+			return relocation.Kind == object.RelocationRegister && !slices.Contains(saved, cmp.Or(arch.Aliases[relocation.Name], relocation.Name))
 		})
 	})
 }
@@ -172,12 +172,12 @@ func (s *Site) readsRegister() bool {
 // trampolineCuts reports whether the script reads a whole register, of which this kernel's trampoline keeps only a part.
 func (p *Probes) trampolineCuts(site *Site) bool {
 	signature, _ := site.Signature() // trampolineObstacle has found it
-	narrow := func(hole object.Hole) bool {
-		size := sizeAtWord(site, signature, hole.Index)
-		return hole.Kind == object.HoleArg && size > 0 && size < 8
+	narrow := func(relocation object.Relocation) bool {
+		size := sizeAtWord(site, signature, relocation.Index)
+		return relocation.Kind == object.RelocationArg && size > 0 && size < 8
 	}
-	return !p.abilities().trampolinesKeepWords &&
-		slices.ContainsFunc(site.Programs, func(program *object.Program) bool { return slices.ContainsFunc(program.Holes, narrow) })
+	return !p.features().trampolinesKeepWords &&
+		slices.ContainsFunc(site.Programs, func(program *object.Program) bool { return slices.ContainsFunc(program.Relocations, narrow) })
 }
 
 var errHomonyms = errors.New("several functions have this name")
@@ -196,8 +196,8 @@ func (p *Probes) trampolineObstacle(site *Site) error {
 		return errors.New("its arguments are not passed in order")
 	}
 	for _, program := range site.Programs {
-		beyond := slices.ContainsFunc(program.Holes, func(hole object.Hole) bool {
-			return hole.Kind == object.HoleRegister || hole.Kind == object.HoleStackArg || hole.Kind == object.HoleArg && hole.Index >= words
+		beyond := slices.ContainsFunc(program.Relocations, func(relocation object.Relocation) bool {
+			return relocation.Kind == object.RelocationRegister || relocation.Kind == object.RelocationStackArg || relocation.Kind == object.RelocationArg && relocation.Index >= words
 		})
 		if program.Registers || beyond {
 			return errors.New("the script needs the CPU's registers")
@@ -213,8 +213,8 @@ func (p *Probes) uprobeMechanisms(site *Site, _ int) ([]*mechanism, error) {
 	if p.reach.family != nil {
 		return []*mechanism{byInheritedUprobe}, nil
 	}
-	obstacle := p.abilities().uprobeMulti
-	if p.processesOf(site)[0] != everyProcess && !p.abilities().multiSeesThreads {
+	obstacle := p.features().uprobeMulti
+	if p.processesOf(site)[0] != everyProcess && !p.features().multiSeesThreads {
 		obstacle = cmp.Or(obstacle, errors.New("on this kernel it sees only one thread of a process"))
 	}
 	switch forced := p.options.Config.Mechanism; {

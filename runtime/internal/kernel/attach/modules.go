@@ -19,7 +19,7 @@ import (
 
 func (s *Site) inModule() bool { return s.Target != "" && s.Target != ktypes.Core }
 
-func (p *Probes) holdInModule(program *ebpf.Program, site *Site, at stage) ([]*hold, error) {
+func (p *Probes) linkInModule(program *ebpf.Program, site *Site, at stage) ([]*probeLink, error) {
 	d, err := p.kprobeDefinitions()
 	if err != nil {
 		return nil, &refusal{reason: fmt.Sprintf("waiting for a module needs tracefs: %v", err), hint: "load the module first"}
@@ -28,12 +28,12 @@ func (p *Probes) holdInModule(program *ebpf.Program, site *Site, at stage) ([]*h
 	if err != nil {
 		return nil, err
 	}
-	holds, err := p.holdProbe(program, site, unix.PerfEventAttr{Type: unix.PERF_TYPE_TRACEPOINT, Config: id}, "", everyProcess)
+	links, err := p.linkProbe(program, site, unix.PerfEventAttr{Type: unix.PERF_TYPE_TRACEPOINT, Config: id}, "", everyProcess)
 	if err != nil {
 		return nil, errors.Join(err, d.remove(name))
 	}
-	holds[0].undefine = func() error { return d.remove(name) }
-	return holds, nil
+	links[0].undefine = func() error { return d.remove(name) }
+	return links, nil
 }
 
 func moduleFolder(site *Site) (os.FileInfo, error) {

@@ -9,15 +9,15 @@ import (
 	"github.com/ktrace/ktrace/internal/binary/location"
 )
 
-func (f filler) operand(hole object.Hole) (filling, error) {
-	if hole.Index >= len(f.site.Operands) {
-		return filling{}, fmt.Errorf("the script reads arg%d, and it has %d arguments", hole.Index, len(f.site.Operands))
+func (f patcher) operand(relocation object.Relocation) (patch, error) {
+	if relocation.Index >= len(f.site.Operands) {
+		return patch{}, fmt.Errorf("the script reads arg%d, and it has %d arguments", relocation.Index, len(f.site.Operands))
 	}
-	o, err := f.probes.options.Finder.Programs().Operand(f.site.Site, hole.Index)
+	o, err := f.probes.options.Finder.Programs().Operand(f.site.Site, relocation.Index)
 	if err != nil {
-		return filling{}, fmt.Errorf("arg%d cannot be read: %s", hole.Index, err.Error())
+		return patch{}, fmt.Errorf("arg%d cannot be read: %s", relocation.Index, err.Error())
 	}
-	if hole.Kind == object.HoleUSDTValue {
+	if relocation.Kind == object.RelocationUSDTValue {
 		return constant(uint64(o.Value)), nil
 	}
 	return constant(operandForm(o, probe.Host())), nil

@@ -73,7 +73,7 @@ func (s *Site) programsAt(m *mechanism) map[stage][]*object.Program {
 // pairsReturns reports whether a uretprobe runs only at a return whose entry it has seen.
 func (s *Site) pairsReturns() bool {
 	readsSymbol := func(program *object.Program) bool {
-		return slices.ContainsFunc(program.Holes, func(hole object.Hole) bool { return hole.Kind == object.HoleUserSymbol })
+		return slices.ContainsFunc(program.Relocations, func(relocation object.Relocation) bool { return relocation.Kind == object.RelocationUserSymbol })
 	}
 	return s.Kind == probe.Uretprobe && (s.Exits != nil && (s.Exits.Shared || s.Exits.Incomplete) || slices.ContainsFunc(s.Programs, readsSymbol))
 }
@@ -84,21 +84,21 @@ func (s *Site) keepsCalls() bool {
 
 func (p *Probes) partsFor(site *Site, m *mechanism, programs []*object.Program, at stage) (parts []part, err error) {
 	for _, program := range programs {
-		numbers, exists := p.holes[program.Name]
+		numbers, exists := p.relocations[program.Name]
 		if !exists {
 			return nil, fmt.Errorf("the object is damaged: it lacks the program %s", program.Name)
 		}
-		fillings := make(map[int]filling, len(numbers))
+		patches := make(map[int]patch, len(numbers))
 		for _, number := range numbers {
-			if fillings[number], err = (filler{p, site, m.layout, program, at}).fill(number); err != nil {
+			if patches[number], err = (patcher{p, site, m.layout, program, at}).fill(number); err != nil {
 				return nil, err
 			}
 		}
-		parts = append(parts, part{program.Name, fillings})
+		parts = append(parts, part{program.Name, patches})
 	}
 	return parts, nil
 }
 
-func (p *Probes) usesHole(site *Site, number int) bool {
-	return slices.ContainsFunc(site.Programs, func(program *object.Program) bool { return slices.Contains(p.holes[program.Name], number) })
+func (p *Probes) usesRelocation(site *Site, number int) bool {
+	return slices.ContainsFunc(site.Programs, func(program *object.Program) bool { return slices.Contains(p.relocations[program.Name], number) })
 }

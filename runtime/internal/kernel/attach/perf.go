@@ -24,8 +24,8 @@ const (
 	anyCPU       = -1
 )
 
-// A hold keeps a program attached for as long as it is open.
-type hold struct {
+// A probeLink keeps a program attached for as long as it is open.
+type probeLink struct {
 	link link.Link
 	// event is the perf event under the link, or -1.
 	event int
@@ -35,14 +35,14 @@ type hold struct {
 	site *Site
 }
 
-func holdLink(attached link.Link, err error) ([]*hold, error) {
+func wrapLink(attached link.Link, err error) ([]*probeLink, error) {
 	if err != nil {
 		return nil, err
 	}
-	return []*hold{{link: attached, event: -1}}, nil
+	return []*probeLink{{link: attached, event: -1}}, nil
 }
 
-func (h *hold) Close() error {
+func (h *probeLink) Close() error {
 	err := h.link.Close()
 	if h.event >= 0 {
 		err = errors.Join(err, unix.Close(h.event))
@@ -54,8 +54,8 @@ func (h *hold) Close() error {
 }
 
 // release gives up the holds of an attempt that has failed, whose own error is the one to report.
-func release(holds []*hold) {
-	for _, h := range holds {
+func release(links []*probeLink) {
+	for _, h := range links {
 		_ = h.Close()
 	}
 }
@@ -108,17 +108,17 @@ func possibleCPUs() int {
 	return count
 }
 
-// holdEvent puts a program on a perf event, which it owns from then on.
-func holdEvent(program *ebpf.Program, event int, cookie uint64) (*hold, error) {
-	attached, err := linkEvent(program, event, cookie)
+// linkEvent puts a program on a perf event, which it owns from then on.
+func linkEvent(program *ebpf.Program, event int, cookie uint64) (*probeLink, error) {
+	attached, err := createPerfLink(program, event, cookie)
 	if err != nil {
 		return nil, errors.Join(err, unix.Close(event))
 	}
-	return &hold{link: attached, event: event}, nil
+	return &probeLink{link: attached, event: event}, nil
 }
 
-// linkEvent is here since the library would fall back on probes made through tracefs, which outlive a killed process.
-func linkEvent(program *ebpf.Program, event int, cookie uint64) (link.Link, error) {
+// createPerfLink is here since the library would fall back on probes made through tracefs, which outlive a killed process.
+func createPerfLink(program *ebpf.Program, event int, cookie uint64) (link.Link, error) {
 	attr := struct {
 		program, target, attachType, flags uint32
 		cookie                             uint64
@@ -131,18 +131,18 @@ func linkEvent(program *ebpf.Program, event int, cookie uint64) (link.Link, erro
 	return link.NewFromFD(int(fd))
 }
 
-// holdProbe opens a probe for a site and puts a program on it.
-func (p *Probes) holdProbe(program *ebpf.Program, site *Site, attr unix.PerfEventAttr, name string, pid int) ([]*hold, error) {
+// linkProbe opens a probe for a site and puts a program on it.
+func (p *Probes) linkProbe(program *ebpf.Program, site *Site, attr unix.PerfEventAttr, name string, pid int) ([]*probeLink, error) {
 	event, err := openProbe(attr, name, pid)
 	if err != nil {
 		return nil, err
 	}
-	held, err := holdEvent(program, event, p.facts(site))
+	held, err := linkEvent(program, event, p.facts(site))
 	if err != nil {
 		return nil, err
 	}
 	held.site = site
-	return []*hold{held}, nil
+	return []*probeLink{held}, nil
 }
 
 // explain words the failures that all mechanisms share.

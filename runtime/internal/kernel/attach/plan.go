@@ -2,7 +2,7 @@
 //
 // NewPlan expands the script's patterns into numbered sites, and gives each site
 // the program of each block that fits it. Attach then picks a mechanism for each
-// site, fills the programs' holes to suit, joins the blocks of one site into one
+// site, fills the programs' relocations to suit, joins the blocks of one site into one
 // program, and loads that once for all the sites that need the same code. A site
 // whose mechanism fails tries the next, so the choice never shows in the result.
 package attach
@@ -61,7 +61,7 @@ type Site struct {
 	lastBlock int
 	// locates is set if a program of it runs its steps.
 	locates bool
-	// consumed holds the holes for the arguments that its entry has to copy.
+	// consumed holds the relocations for the arguments that its entry has to copy.
 	consumed [probe.MaxConsumed]uint64
 	// failure says why the site is not attached.
 	failure error

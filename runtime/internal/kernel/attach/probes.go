@@ -21,8 +21,8 @@ type Probes struct {
 	branchSample uint64
 	spec         *ebpf.CollectionSpec
 	maps         map[string]*ebpf.Map
-	holes        map[string][]int // by program
-	abilities    func() abilities
+	relocations  map[string][]int // by program
+	features     func() kernelFeatures
 	layouts      func() (*btf.Spec, error)
 	preemptCount func() preemptCount
 	syscallPeers func() map[string]int
@@ -56,7 +56,7 @@ type load struct {
 	wanted, sites []*Site
 
 	programs [stageCount]*ebpf.Program
-	holds    [stageCount][]*hold
+	links    [stageCount][]*probeLink
 }
 
 // main returns the stage at which the sites' own blocks run.
@@ -67,11 +67,11 @@ func (l *load) main() stage {
 	return atEntry
 }
 
-// takeHolds leaves the load without any.
-func (l *load) takeHolds() []*hold {
-	holds := slices.Concat(l.holds[:]...)
-	clear(l.holds[:])
-	return holds
+// takeLinks leaves the load without any.
+func (l *load) takeLinks() []*probeLink {
+	links := slices.Concat(l.links[:]...)
+	clear(l.links[:])
+	return links
 }
 
 // Count returns how many sites are attached.
@@ -89,11 +89,11 @@ func (p *Probes) loadOf(site *Site) *load {
 	return &load{}
 }
 
-func (p *Probes) holdsOf(site *Site) []*hold {
+func (p *Probes) linksOf(site *Site) []*probeLink {
 	l := p.loadOf(site)
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	return l.holds[l.main()]
+	return l.links[l.main()]
 }
 
 // Program returns a site's program. Those of begin, end, interval and self
@@ -128,10 +128,10 @@ func (p *Probes) Misses() (misses []Miss) {
 			miss.Skipped = stats.RecursionMisses
 		}
 		misses = append(misses, miss)
-		if l.mechanism != byKprobe && l.mechanism != byKprobeMulti || !p.abilities().countsMissedReturns {
+		if l.mechanism != byKprobe && l.mechanism != byKprobeMulti || !p.features().countsMissedReturns {
 			continue
 		}
-		for _, h := range l.holds[l.main()] {
+		for _, h := range l.links[l.main()] {
 			own := Miss{Probe: miss.Probe, Missed: missed(h.link), Returns: miss.Returns}
 			if h.site != nil {
 				own.Probe = h.site.Name
@@ -175,15 +175,15 @@ func (p *Probes) Detach() error {
 	if p.reach.family != nil {
 		p.reach.family.withdraw()
 	}
-	var holds []*hold
+	var links []*probeLink
 	p.mu.Lock()
 	for _, l := range p.loads {
-		holds = append(holds, l.takeHolds()...)
+		links = append(links, l.takeLinks()...)
 	}
 	p.mu.Unlock()
 	var work errgroup.Group
 	work.SetLimit(waiters)
-	for _, h := range holds {
+	for _, h := range links {
 		work.Go(h.Close)
 	}
 	return work.Wait()

@@ -10,7 +10,7 @@ import (
 	"github.com/ktrace/ktrace/internal/system/proc"
 )
 
-// An event that a new thread inherits loses its cookie, so these sites are numbered by a hole.
+// An event that a new thread inherits loses its cookie, so these sites are numbered by a relocation.
 var (
 	byCounter    = &mechanism{name: "perf events", programType: ebpf.PerfEvent, layout: sample, attach: attachCounter}
 	byWatchpoint = &mechanism{name: "debug registers", programType: ebpf.PerfEvent, layout: sample, attach: attachWatchpoint}
@@ -35,33 +35,33 @@ func everyThread(pid int) (scopes []scope) {
 	return append(scopes, scope{pid, anyCPU})
 }
 
-// holdEach opens an event in each scope, except on CPUs that are offline and threads that have exited.
-func holdEach(program *ebpf.Program, attr unix.PerfEventAttr, scopes []scope) (holds []*hold, err error) {
+// linkEach opens an event in each scope, except on CPUs that are offline and threads that have exited.
+func linkEach(program *ebpf.Program, attr unix.PerfEventAttr, scopes []scope) (links []*probeLink, err error) {
 	attr.Bits |= unix.PerfBitDisabled
 	for _, s := range scopes {
 		var event int
 		if event, err = openEvent(attr, s.thread, s.cpu); errors.Is(err, unix.ENODEV) || errors.Is(err, unix.ESRCH) {
 			continue
 		}
-		var held *hold
+		var held *probeLink
 		if err == nil {
-			held, err = holdEvent(program, event, 0)
+			held, err = linkEvent(program, event, 0)
 		}
 		if err == nil {
-			holds, err = append(holds, held), unix.IoctlSetInt(event, unix.PERF_EVENT_IOC_ENABLE, 0)
+			links, err = append(links, held), unix.IoctlSetInt(event, unix.PERF_EVENT_IOC_ENABLE, 0)
 		}
 		if err != nil {
-			release(holds)
+			release(links)
 			return nil, err
 		}
 	}
-	if len(holds) == 0 {
+	if len(links) == 0 {
 		return nil, err
 	}
-	return holds, nil
+	return links, nil
 }
 
-func attachCounter(p *Probes, program *ebpf.Program, sites []*Site, _ stage) ([]*hold, error) {
+func attachCounter(p *Probes, program *ebpf.Program, sites []*Site, _ stage) ([]*probeLink, error) {
 	site := sites[0]
 	attr := unix.PerfEventAttr{Type: unix.PERF_TYPE_SOFTWARE, Config: site.ID, Sample: site.Count}
 	switch site.Kind {
@@ -73,12 +73,12 @@ func attachCounter(p *Probes, program *ebpf.Program, sites []*Site, _ stage) ([]
 	if site.Kind == probe.Hardware && p.branchSample != 0 {
 		withBranches := attr
 		withBranches.Sample_type, withBranches.Branch_sample_type = unix.PERF_SAMPLE_BRANCH_STACK, p.branchSample
-		if holds, err := holdEach(program, withBranches, everyCPU()); err == nil {
-			return holds, nil
+		if links, err := linkEach(program, withBranches, everyCPU()); err == nil {
+			return links, nil
 		}
 	}
-	holds, err := holdEach(program, attr, everyCPU())
-	return holds, explainCounter(attr, err)
+	links, err := linkEach(program, attr, everyCPU())
+	return links, explainCounter(attr, err)
 }
 
 func explainCounter(attr unix.PerfEventAttr, err error) error {
@@ -91,7 +91,7 @@ func explainCounter(attr unix.PerfEventAttr, err error) error {
 	return explain(err)
 }
 
-func attachWatchpoint(p *Probes, program *ebpf.Program, sites []*Site, _ stage) ([]*hold, error) {
+func attachWatchpoint(p *Probes, program *ebpf.Program, sites []*Site, _ stage) ([]*probeLink, error) {
 	site := sites[0]
 	attr := unix.PerfEventAttr{Type: unix.PERF_TYPE_BREAKPOINT, Bp_type: uint32(site.Access), Ext1: site.Address, Ext2: site.Length, Sample: 1}
 	if site.Access == probe.Execute && probe.Host() == probe.AMD64 {
@@ -109,7 +109,7 @@ func attachWatchpoint(p *Probes, program *ebpf.Program, sites []*Site, _ stage) 
 			scopes = append(scopes, everyThread(pid)...)
 		}
 	}
-	holds, err := holdEach(program, attr, scopes)
+	links, err := linkEach(program, attr, scopes)
 	switch {
 	case errors.Is(err, unix.ENOSPC):
 		return nil, &refusal{reason: "the CPU's debug registers are all in use", hint: "most CPUs have four, which debuggers use too"}
@@ -118,7 +118,7 @@ func attachWatchpoint(p *Probes, program *ebpf.Program, sites []*Site, _ stage) 
 	case errors.Is(err, unix.EINVAL):
 		return nil, &refusal{reason: "the CPU cannot watch that address", hint: "it must be a multiple of the length"}
 	}
-	return holds, explain(err)
+	return links, explain(err)
 }
 
 // Unwatch removes the watchpoints on an address.
@@ -127,7 +127,7 @@ func (p *Probes) Unwatch(address uint64) (err error) {
 		if site.Kind != probe.Watchpoint || site.Address != address {
 			continue
 		}
-		for _, h := range p.holdsOf(site) {
+		for _, h := range p.linksOf(site) {
 			err = errors.Join(err, unix.IoctlSetInt(h.event, unix.PERF_EVENT_IOC_DISABLE, 0))
 		}
 	}

@@ -58,7 +58,7 @@ func (p *Probes) prepareSemaphores() func(context.Context) {
 	}
 }
 
-func (p *Probes) stopAtStart() ([]*hold, error) {
+func (p *Probes) stopAtStart() ([]*probeLink, error) {
 	path, err := exec.LookPath(p.options.Command)
 	if err != nil {
 		return nil, err
@@ -82,11 +82,11 @@ func (p *Probes) stopAtStart() ([]*hold, error) {
 	if err != nil {
 		return nil, err
 	}
-	held, err := holdEvent(program, event, 0)
+	held, err := linkEvent(program, event, 0)
 	if err != nil {
 		return nil, err
 	}
-	return []*hold{held}, nil
+	return []*probeLink{held}, nil
 }
 
 // raiseSemaphore sets one that the kernel has left at 0. The kernel lowers it again when the probe is taken off.

@@ -32,8 +32,8 @@ func syscallMechanism(event string) *mechanism {
 	return &mechanism{
 		name: "the raw tracepoint " + event, programType: ebpf.RawTracepoint, layout: savedRegisters,
 		cookies: true, batch: true, filter: filterSyscalls,
-		attach: func(_ *Probes, program *ebpf.Program, _ []*Site, _ stage) ([]*hold, error) {
-			return holdLink(link.AttachRawTracepoint(link.RawTracepointOptions{Name: event, Program: program}))
+		attach: func(_ *Probes, program *ebpf.Program, _ []*Site, _ stage) ([]*probeLink, error) {
+			return wrapLink(link.AttachRawTracepoint(link.RawTracepointOptions{Name: event, Program: program}))
 		},
 	}
 }
@@ -155,7 +155,7 @@ func syscallLookup(site *Site, table *ebpf.Map, words int, beyond string) asm.In
 }
 
 // syscallWord locates, among the saved registers, the word at an offset in a system call's record.
-func (f filler) syscallWord(offset int, width asm.Size) filling {
+func (f patcher) syscallWord(offset int, width asm.Size) patch {
 	arch := probe.Host()
 	words := []int{arch.SavedNumber} // after the common word
 	if f.atSyscallExit() {
@@ -167,7 +167,7 @@ func (f filler) syscallWord(offset int, width asm.Size) filling {
 	if word == arch.SavedNumber && arch == probe.ARM64 && width == asm.DWord {
 		width = asm.Word // that is all of it
 	}
-	return filling{8 * uint64(word), width}
+	return patch{8 * uint64(word), width}
 }
 
-func (f filler) atSyscallExit() bool { return f.site.isSyscall() && f.site.isSyscallExit() }
+func (f patcher) atSyscallExit() bool { return f.site.isSyscall() && f.site.isSyscallExit() }

@@ -21,13 +21,13 @@ func TestEveryKindHasAMechanism(t *testing.T) {
 	}
 }
 
-func TestHolesAgreeWithC(t *testing.T) {
+func TestRelocationsAgreeWithC(t *testing.T) {
 	form := func(o location.Operand) uint64 { return operandForm(o, probe.AMD64) & 0xff }
 	values := cctest.Values{
-		"KT_HOLE_MAGIC >> 32": object.HoleMagic, "(u32)KT_FIELD_MAGIC": fieldBit, "KT_HOLE_CONTEXT": object.HoleContext,
-		"KT_HOLE_SITE": holeSite, "KT_HOLE_SP": holeStackPointer, "KT_HOLE_IP": holeInstructionPointer, "KT_HOLE_RESULT": holeResult,
-		"KT_HOLE_USER_BASE": holeUserBase, "KT_HOLE_RETURN_ADDRESS_SIZE": holeReturnAddressSize, "KT_HOLE_AREA_REGISTERS": holeAreaRegisters,
-		"KT_HOLE_NO_RECORD": holeNoRecord, "KT_HOLE_REGISTER_0": holeRegister0,
+		"KT_RELOC_MAGIC >> 32": object.RelocationMagic, "(u32)KT_FIELD_MAGIC": fieldBit, "KT_RELOC_CONTEXT": object.RelocationContext,
+		"KT_RELOC_SITE": relocationSite, "KT_RELOC_SP": relocationStackPointer, "KT_RELOC_IP": relocationInstructionPointer, "KT_RELOC_RESULT": relocationResult,
+		"KT_RELOC_USER_BASE": relocationUserBase, "KT_RELOC_RETURN_ADDRESS_SIZE": relocationReturnAddressSize, "KT_RELOC_AREA_REGISTERS": relocationAreaRegisters,
+		"KT_RELOC_NO_RECORD": relocationNoRecord, "KT_RELOC_REGISTER_0": relocationRegister0,
 
 		"KT_FROM_CONTEXT": fromContext, "KT_FROM_SAMPLE": fromSample, "KT_FROM_MEMORY": fromMemory, "KT_FROM_STACK": fromStack,
 		"KT_FROM_ENTRY": fromEntry, "KT_FROM_TRAMPOLINE": fromTrampoline, "KT_FROM_TRAMPOLINE_RESULT": fromTrampolineResult,
@@ -39,11 +39,11 @@ func TestHolesAgreeWithC(t *testing.T) {
 		"KT_USDT_BASE": form(location.Operand{Base: "ax"}), "KT_USDT_INDEX": form(location.Operand{Index: "ax"}), "KT_USDT_MEMORY": form(location.Operand{Memory: true}),
 		"KT_USDT_SIGNED": form(location.Operand{Signed: true}), "KT_USDT_HIGH_BYTE": form(location.Operand{SecondLowestByte: true}),
 
-		"KT_HOLE_USER_FLAGS": holeUserFlags, "KT_HOLE_GOROUTINE": holeGoroutine, "KT_HOLE_RETURN_ADDRESS": holeReturnAddress, "KT_HOLE_TOO_DEEP": holeTooDeep,
-		"KT_FROM_SP": fromSP, "KT_HAS_ARGUMENT_STEPS": hasArgumentSteps, "KT_HAS_VALUE_STEPS": hasValueSteps, "KT_HAS_GOROUTINE": hasGoroutine,
-		"KT_HOLE_PREEMPT_COUNT": holePreemptCount, "KT_HOLE_TO_GROUP": holeToGroup, "KT_HOLE_TO_QUEUE": holeToQueue, "KT_COUNT_BY_QUEUE": countByQueue,
-		"KT_HOLE_FEEDS_ON_OUTPUT": holeFeedsOnOutput, "KT_HOLE_CONSUMED_0": holeConsumed0, "KT_CONSUMED_ROOM": consumedRoom, "KT_MAX_CONSUMED": probe.MaxConsumed,
-		"KT_COUNTS_CALLS": countsCalls, "KT_HOLE_PERF_CONTEXT": holePerfContext, "sizeof(struct kt_unreturned)": uint64(unsafe.Sizeof(unreturned{})),
+		"KT_RELOC_USER_FLAGS": relocationUserFlags, "KT_RELOC_GOROUTINE": relocationGoroutine, "KT_RELOC_RETURN_ADDRESS": relocationReturnAddress, "KT_RELOC_TOO_DEEP": relocationTooDeep,
+		"KT_FROM_SP": fromSP, "KT_HAS_ARGUMENT_LOCATIONS": hasArgumentOperations, "KT_HAS_VALUE_LOCATIONS": hasValueOperations, "KT_HAS_GOROUTINE": hasGoroutine,
+		"KT_RELOC_PREEMPT_COUNT": relocationPreemptCount, "KT_RELOC_TO_GROUP": relocationToGroup, "KT_RELOC_TO_QUEUE": relocationToQueue, "KT_COUNT_BY_QUEUE": countByQueue,
+		"KT_RELOC_FEEDS_ON_OUTPUT": relocationFeedsOnOutput, "KT_RELOC_CONSUMED_0": relocationConsumed0, "KT_CONSUMED_ROOM": consumedRoom, "KT_MAX_CONSUMED": probe.MaxConsumed,
+		"KT_COUNTS_CALLS": countsCalls, "KT_RELOC_PERF_CONTEXT": relocationPerfContext, "sizeof(struct kt_unreturned)": uint64(unsafe.Sizeof(unreturned{})),
 		"sizeof(struct kt_values)": probe.ValuesSize,
 	}
 	for name, op := range map[string]location.Op{
@@ -52,9 +52,9 @@ func TestHolesAgreeWithC(t *testing.T) {
 		"MULTIPLY": location.Multiply, "AND": location.And, "OR": location.Or, "XOR": location.Xor,
 		"SHIFT_LEFT": location.ShiftLeft, "SHIFT_RIGHT": location.ShiftRight, "SHIFT_SIGNED": location.ShiftSigned,
 	} {
-		values["KT_STEP_"+name] = uint64(op)
+		values["KT_LOC_"+name] = uint64(op)
 	}
-	cctest.Struct[step](values, "kt_step", "op", "size", "value")
+	cctest.Struct[operation](values, "kt_location_op", "op", "size", "value")
 	cctest.Struct[callKey](values, "kt_call_key", "owner", "depth", "site", "process")
 	cctest.Agree(t, values, "user_return.h", "records.h", "args_consumed.h")
 }

@@ -80,12 +80,12 @@ func (p *Probes) hideTwins(cache *btf.Cache, site *Site, name string) {
 	}
 }
 
-func attachTrampoline(_ *Probes, program *ebpf.Program, _ []*Site, _ stage) ([]*hold, error) {
-	holds, err := holdLink(link.AttachTracing(link.TracingOptions{Program: program}))
+func attachTrampoline(_ *Probes, program *ebpf.Program, _ []*Site, _ stage) ([]*probeLink, error) {
+	links, err := wrapLink(link.AttachTracing(link.TracingOptions{Program: program}))
 	if err != nil {
 		return nil, explainTrampoline(err)
 	}
-	return holds, nil
+	return links, nil
 }
 
 // explainTrampoline words a failure to load or attach that is about the function, not the program.

@@ -69,7 +69,7 @@ func (p *Probes) placesFor(site *Site, at stage) []probe.Place {
 	return site.placesAt(at)
 }
 
-func attachUprobe(p *Probes, program *ebpf.Program, sites []*Site, at stage) (all []*hold, err error) {
+func attachUprobe(p *Probes, program *ebpf.Program, sites []*Site, at stage) (all []*probeLink, err error) {
 	const semaphoreShift = 32
 	site := sites[0]
 	attr := unix.PerfEventAttr{Config: site.Semaphore << semaphoreShift}
@@ -83,11 +83,11 @@ func attachUprobe(p *Probes, program *ebpf.Program, sites []*Site, at stage) (al
 		path, err := p.pathOf(site, place.Target)
 		attr.Ext2 = place.Offset
 		for _, pid := range p.processesOf(site) {
-			var holds []*hold
+			var links []*probeLink
 			if err == nil {
-				holds, err = p.holdProbe(program, site, attr, path, pid)
+				links, err = p.linkProbe(program, site, attr, path, pid)
 			}
-			if all = append(all, holds...); err != nil {
+			if all = append(all, links...); err != nil {
 				release(all)
 				return nil, explainUprobe(err)
 			}
@@ -107,7 +107,7 @@ func explainUprobe(err error) error {
 	return explain(err)
 }
 
-func attachUprobeMulti(p *Probes, program *ebpf.Program, sites []*Site, at stage) (all []*hold, err error) {
+func attachUprobeMulti(p *Probes, program *ebpf.Program, sites []*Site, at stage) (all []*probeLink, err error) {
 	byFile := map[string]*link.UprobeMultiOptions{}
 	for _, site := range sites {
 		for _, place := range p.placesFor(site, at) {
@@ -124,8 +124,8 @@ func attachUprobeMulti(p *Probes, program *ebpf.Program, sites []*Site, at stage
 	for target, options := range byFile {
 		for _, pid := range p.processesOf(sites[0]) {
 			options.PID = uint32(pid)
-			holds, err := p.holdUprobes(program, sites[0], target, options, at)
-			if all = append(all, holds...); err != nil {
+			links, err := p.linkUprobes(program, sites[0], target, options, at)
+			if all = append(all, links...); err != nil {
 				release(all)
 				return nil, err
 			}
@@ -134,7 +134,7 @@ func attachUprobeMulti(p *Probes, program *ebpf.Program, sites []*Site, at stage
 	return all, nil
 }
 
-func (p *Probes) holdUprobes(program *ebpf.Program, site *Site, target string, options *link.UprobeMultiOptions, at stage) ([]*hold, error) {
+func (p *Probes) linkUprobes(program *ebpf.Program, site *Site, target string, options *link.UprobeMultiOptions, at stage) ([]*probeLink, error) {
 	path, err := p.pathOf(site, target)
 	if err != nil {
 		return nil, err
@@ -144,7 +144,7 @@ func (p *Probes) holdUprobes(program *ebpf.Program, site *Site, target string, o
 		return nil, err
 	}
 	if site.replacesAddress(at) {
-		return holdLink(file.UretprobeMulti(nil, program, options))
+		return wrapLink(file.UretprobeMulti(nil, program, options))
 	}
-	return holdLink(file.UprobeMulti(nil, program, options))
+	return wrapLink(file.UprobeMulti(nil, program, options))
 }

@@ -100,18 +100,18 @@ func (p *Probes) attachAgain(loads []*load, dropped func(*Site) bool) {
 	defer p.attaching.Unlock()
 	for _, l := range loads {
 		p.mu.Lock()
-		old := l.takeHolds()
+		old := l.takeLinks()
 		l.wanted = slices.DeleteFunc(l.wanted, func(site *Site) bool { return dropped(site) || !site.Attached() })
 		batches := l.batches()
 		p.mu.Unlock()
 		release(old)
 		for _, sites := range batches {
-			holds, err := p.attachSites(l, sites)
+			links, err := p.attachSites(l, sites)
 			if err != nil {
 				p.tell("%s is off from now on: %v", nameOf(sites), bare(err))
 			}
 			p.mu.Lock()
-			l.addHolds(holds)
+			l.addLinks(links)
 			p.mu.Unlock()
 		}
 	}

@@ -18,7 +18,7 @@ func (t *table) readBatches() ([]element, error) {
 	keySize, valueSize := int(m.KeySize()), int(m.ValueSize())
 	count := min(max(batchBytes/(keySize+valueSize), longestBucket), int(m.MaxEntries())+1)
 	keys, values := make([]byte, count*keySize), make([]byte, count*valueSize)
-	read := t.walker.newPile()
+	read := t.walker.newArena()
 	var cursor ebpf.MapBatchCursor
 	for done := false; !done; {
 		n, err := m.BatchLookup(&cursor, arrays(keys, keySize).Interface(), arrays(values, valueSize).Interface(), nil)

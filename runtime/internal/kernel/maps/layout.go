@@ -88,7 +88,7 @@ func lastBlob(member btf.Member) int {
 	if typedef == nil {
 		return 0
 	}
-	switch marker, _ := typetag.Parse(typedef.Name); marker.Kind {
+	switch tag, _ := typetag.Parse(typedef.Name); tag.Kind {
 	case typetag.String, typetag.Buffer, typetag.Kstack, typetag.Ustack:
 		return int(member.Offset.Bytes())
 	case typetag.Tuple, typetag.Fields:

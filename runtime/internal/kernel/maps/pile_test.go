@@ -7,7 +7,7 @@ import (
 	"testing"
 )
 
-func TestPileKeepsAllThatABlobUses(t *testing.T) {
+func TestArenaKeepsAllThatABlobUses(t *testing.T) {
 	const keySize, blobAt, room = 8, 16, 200
 	random := rand.NewChaCha8([32]byte{1})
 	var added []element
@@ -18,7 +18,7 @@ func TestPileKeepsAllThatABlobUses(t *testing.T) {
 		binary.NativeEndian.PutUint32(e.Value[blobAt:], length)
 		added = append(added, e)
 	}
-	p := pile{keySize: keySize, valueSize: blobAt + 8 + room, lastBlob: blobAt}
+	p := arena{keySize: keySize, valueSize: blobAt + 8 + room, lastBlob: blobAt}
 	p.add(room, func(i int) element { return added[i] })
 	p.add(room, func(i int) element { return added[room+i] })
 	got := p.elements()

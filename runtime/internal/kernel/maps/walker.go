@@ -49,7 +49,7 @@ func (w *walker) read() ([]element, error) {
 	if w.layout.longKey.end > 0 { // a short key's last word need not vary, and then there is only one part
 		limit = readBytes
 	}
-	all := w.newPile()
+	all := w.newArena()
 	err := w.each(walkRequest{}, limit, func(count int) { all.add(count, w.element) })
 	return all.elements(), err
 }
@@ -58,7 +58,7 @@ func (w *walker) read() ([]element, error) {
 // walks until it finds none, since an element that a probe frees and reuses
 // under the walk hides the rest of its bucket.
 func (w *walker) take(bound uint32) ([]element, error) {
-	all := w.newPile()
+	all := w.newArena()
 	for {
 		found, err := w.run(walkRequest{Take: 1, Bound: uint64(bound)})
 		if found == 0 || err != nil {
@@ -116,8 +116,8 @@ func (w *walker) element(i int) element {
 	return element{Key: slot[:w.source.KeySize()], Value: slot[roundUp(w.source.KeySize()):][:w.source.ValueSize()]}
 }
 
-func (w *walker) newPile() *pile {
-	return &pile{keySize: int(w.source.KeySize()), valueSize: int(w.source.ValueSize()), lastBlob: w.layout.lastBlob}
+func (w *walker) newArena() *arena {
+	return &arena{keySize: int(w.source.KeySize()), valueSize: int(w.source.ValueSize()), lastBlob: w.layout.lastBlob}
 }
 
 func (w *walker) resize(capacity uint32) error {

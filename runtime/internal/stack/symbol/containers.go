@@ -9,7 +9,7 @@ import (
 )
 
 // containers keeps a mount namespace alive for a moment after each exec in it. A
-// process can end, and take its container along, before its notices are read.
+// process can end, and take its container along, before its sideband records are read.
 type containers struct {
 	mu   sync.Mutex
 	held map[string]*container // by the namespace's name

@@ -33,7 +33,7 @@ type Kernel struct {
 	// root is where /proc and /sys are.
 	root string
 
-	// mu guards what notices change. It is never held while a file is read.
+	// mu guards what sideband records change. It is never held while a file is read.
 	mu       sync.Mutex
 	jitted   jitted
 	programs []*event.Program

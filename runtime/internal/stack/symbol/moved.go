@@ -9,7 +9,7 @@ import (
 	"github.com/ktrace/ktrace/internal/system/proc"
 )
 
-// The kernel's notices do not tell all. They end when a process runs a setuid
+// The kernel's sideband records do not tell all. They end when a process runs a setuid
 // program, say nothing of mremap, and show only anonymous memory where a program
 // has copied its code to huge pages. These functions fill those gaps.
 

@@ -43,7 +43,7 @@ type space struct {
 	program *file
 	// unlisted is set when there were too many anonymous mappings to keep.
 	unlisted bool
-	// scanned is when the mappings were last read from /proc, and stale when notices were last lost.
+	// scanned is when the mappings were last read from /proc, and stale when sideband records were last lost.
 	scanned, stale uint64
 	perfMap        *perfMap
 	earlier        *space
@@ -167,7 +167,7 @@ func (p *Processes) originOf(s *space) origin {
 	return from
 }
 
-// MarkStale records that notices were lost. A process is read from /proc again when it is next asked about.
+// MarkStale records that sideband records were lost. A process is read from /proc again when it is next asked about.
 func (p *Processes) MarkStale(time uint64) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
@@ -176,7 +176,7 @@ func (p *Processes) MarkStale(time uint64) {
 	}
 }
 
-// Restart is Exec for a process whose notices have had a gap since, so that what it has mapped must come from /proc.
+// Restart is Exec for a process whose sideband records have had a gap since, so that what it has mapped must come from /proc.
 func (p *Processes) Restart(pid uint32, time uint64) {
 	p.Exec(pid, time)
 	p.mu.Lock()
@@ -189,7 +189,7 @@ func (p *Processes) Restart(pid uint32, time uint64) {
 // SetHurry says whether waiting for a debug file from a server would cost events.
 func (p *Processes) SetHurry(hurry bool) { p.cache.hurry.Store(hurry) }
 
-// Scan reads the memory of a process that was there before the notices began.
+// Scan reads the memory of a process that was there before the sideband records began.
 func (p *Processes) Scan(pid uint32) {
 	p.mu.Lock()
 	defer p.mu.Unlock()

@@ -46,7 +46,7 @@ func (u *Unwinder) readRing() {
 		case len(data) == int(unsafe.Sizeof(mappingReport{})) && binary.NativeEndian.Uint32(data) == typeMappingReport:
 			u.confirm((*mappingReport)(unsafe.Pointer(&data[0])))
 		case len(data) >= copyHeader && binary.NativeEndian.Uint32(data) == typeStackCopy:
-			u.tickets.expect((*stackCopy)(unsafe.Pointer(&data[0])).Ticket)
+			u.cookies.expect((*stackCopy)(unsafe.Pointer(&data[0])).Cookie)
 			select {
 			case u.copies <- data:
 			case <-u.closing:
@@ -92,7 +92,7 @@ func (u *Unwinder) finishCopies() {
 			if end == object.EndNoTable {
 				end = object.EndInCopy
 			}
-			u.tickets.finish(w.Ticket, Rest{frames, end}, w.Time)
+			u.cookies.finish(w.Cookie, Rest{frames, end}, w.Time)
 			u.loader.store.shared.copyLimit.Add(uint64(len(data)))
 		case <-u.closing:
 			return

@@ -15,7 +15,7 @@ const storeWords = 8 << 20
 type shared struct {
 	files             [fileBuckets][fileWays]atomic.Uint64
 	reported          [4096]uint64
-	tickets           uint64
+	cookies           uint64
 	copied, copyLimit atomic.Uint64
 	evictions         atomic.Uint64
 	known             [1 << 14][2]uint64

@@ -3,8 +3,8 @@
 //
 // Tables are published by file, so the probes need nothing for each process. A file
 // that is known in advance is loaded before the run starts. For any other, the first
-// probes that meet it send a copy of their stack and put a ticket in its place. Each
-// copy is walked as soon as it arrives, and its frames are kept under the ticket.
+// probes that meet it send a copy of their stack and put a cookie in its place. Each
+// copy is walked as soon as it arrives, and its frames are kept under the cookie.
 package unwind
 
 import (
@@ -63,7 +63,7 @@ type Unwinder struct {
 	flushing sync.Mutex
 	flushed  chan struct{}
 
-	tickets tickets
+	cookies cookies
 	copies  chan []byte
 	// Each has a worker, so that an interpreter waits for no table.
 	prefetches, announcements chan func()
@@ -204,7 +204,7 @@ func (u *Unwinder) work(queue chan func()) {
 	}
 }
 
-// Close stops the unwinder. The frames of the tickets so far stay.
+// Close stops the unwinder. The frames of the cookies so far stay.
 func (u *Unwinder) Close() (err error) {
 	close(u.closing)
 	if u.ring != nil {

@@ -25,9 +25,9 @@ func TestLayoutsAgreeWithC(t *testing.T) {
 	}
 	cctest.Struct[cfi.Place](values, "kt_place", "base", "load", "offset")
 	cctest.Struct[cfi.Rule](values, "kt_rule", "kind", "cfa_offset", "cfa", "sp", "pc", "fp", "bx")
-	cctest.Struct[shared](values, "kt_unwind_shared", "files", "reported", "tickets", "copied", "copy_limit", "evictions", "known")
+	cctest.Struct[shared](values, "kt_unwind_shared", "files", "reported", "cookies", "copied", "copy_limit", "evictions", "known")
 	cctest.Struct[mappingReport](values, "kt_mapping_report", "type", "pid", "time", "start", "end", "offset", "inode", "size", "device", "generation")
-	cctest.Struct[stackCopy](values, "kt_stack_copy", "type", "pid", "time", "ticket", "file", "size", "pc", "known", "registers", "trampoline",
+	cctest.Struct[stackCopy](values, "kt_stack_copy", "type", "pid", "time", "cookie", "file", "size", "pc", "known", "registers", "trampoline",
 		"hijacked", "start", "limit", "exact", "at_entry", "guessed")
 	cctest.Agree(t, values, "stack_user.h")
 }
@@ -114,19 +114,19 @@ func TestStoreEvictsSafely(t *testing.T) {
 	})
 }
 
-func TestOnlyKeptTicketsOutliveAPrune(t *testing.T) {
+func TestOnlyKeptCookiesOutliveAPrune(t *testing.T) {
 	var u Unwinder
-	for ticket := range uint64(4) {
-		u.tickets.expect(ticket)
+	for cookie := range uint64(4) {
+		u.cookies.expect(cookie)
 	}
-	for ticket, time := range []uint64{10, 10, 30} {
-		u.tickets.finish(uint64(ticket), Rest{End: object.EndOutermost}, time)
+	for cookie, time := range []uint64{10, 10, 30} {
+		u.cookies.finish(uint64(cookie), Rest{End: object.EndOutermost}, time)
 	}
 	u.Keep(1)
 	u.Prune(20)
-	for ticket, want := range []bool{false, true, true, true} {
-		if got := u.tickets.find(uint64(ticket)) != nil; got != want {
-			t.Errorf("ticket %d is still there: %v", ticket, got)
+	for cookie, want := range []bool{false, true, true, true} {
+		if got := u.cookies.find(uint64(cookie)) != nil; got != want {
+			t.Errorf("cookie %d is still there: %v", cookie, got)
 		}
 	}
 }

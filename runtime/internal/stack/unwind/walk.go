@@ -11,7 +11,7 @@ import (
 // stackCopy is struct kt_stack_copy: the state of a walk that the probe could not finish.
 type stackCopy struct {
 	Type, PID                    uint32
-	Time, Ticket, File, Size, PC uint64
+	Time, Cookie, File, Size, PC uint64
 	Known                        uint64
 	Registers                    [cfi.CFA]uint64
 	Trampoline                   uint64

@@ -14,39 +14,39 @@ import (
 	"github.com/ktrace/ktrace/btf/typetag"
 )
 
-// The holes of the support code. These constants mirror bpf/cc/support/args.h.
+// The relocations of the support code. These constants mirror bpf/cc/support/args.h.
 const (
-	holeSite = iota + 2
-	holeStackPointer
-	holeInstructionPointer
-	holeResult
-	holeUserBase
-	holeReturnAddressSize
-	holeAreaRegisters
-	holeNoRecord
-	holeUserFlags
-	holeGoroutine
-	holeReturnAddress
-	holeTooDeep
-	holeSyscallExit
-	holeTagBits
-	holeRegister0 = 16
+	relocationSite = iota + 2
+	relocationStackPointer
+	relocationInstructionPointer
+	relocationResult
+	relocationUserBase
+	relocationReturnAddressSize
+	relocationAreaRegisters
+	relocationNoRecord
+	relocationUserFlags
+	relocationGoroutine
+	relocationReturnAddress
+	relocationTooDeep
+	relocationSyscallExit
+	relocationTagBits
+	relocationRegister0 = 16
 
-	// fieldBit marks a hole that stands for the load after it.
+	// fieldBit marks a relocation that stands for the load after it.
 	fieldBit = 1 << 31
-	// fromCookie, in holeSite, makes the program ask the kernel for its site.
+	// fromCookie, in relocationSite, makes the program ask the kernel for its site.
 	fromCookie = 1 << 63
 )
 
-// The holes of the other headers, after those of the registers.
+// The relocations of the other headers, after those of the registers.
 const (
-	holePreemptCount = iota + 57
-	holeToGroup
-	holeToQueue
-	holeFeedsOnOutput
-	holeConsumed0
-	holeConsumed1
-	holePerfContext
+	relocationPreemptCount = iota + 57
+	relocationToGroup
+	relocationToQueue
+	relocationFeedsOnOutput
+	relocationConsumed0
+	relocationConsumed1
+	relocationPerfContext
 )
 
 // The sources of a location.
@@ -61,20 +61,20 @@ const (
 	fromSP
 )
 
-// A filling is a hole's value, and the width of the load that goes with it.
-type filling struct {
+// A patch is a relocation's value, and the width of the load that goes with it.
+type patch struct {
 	value uint64
 	width asm.Size
 }
 
-func readFrom(source, offset, unusedBits int) filling {
-	return filling{uint64(offset | source<<16 | unusedBits<<24), asm.DWord}
+func readFrom(source, offset, unusedBits int) patch {
+	return patch{uint64(offset | source<<16 | unusedBits<<24), asm.DWord}
 }
 
-func constant(value uint64) filling { return filling{value, asm.DWord} }
+func constant(value uint64) patch { return patch{value, asm.DWord} }
 
-// A filler works out the holes of one program at one site.
-type filler struct {
+// A patcher works out the relocations of one program at one site.
+type patcher struct {
 	probes  *Probes
 	site    *Site
 	layout  layout
@@ -82,114 +82,114 @@ type filler struct {
 	stage   stage
 }
 
-func (f filler) fill(number int) (filling, error) {
-	if number < object.FirstHole {
+func (f patcher) fill(number int) (patch, error) {
+	if number < object.FirstRelocation {
 		return f.reserved(number)
 	}
-	if number-object.FirstHole >= len(f.program.Holes) {
-		return filling{}, fmt.Errorf("the object is damaged: its manifest lacks hole %d", number)
+	if number-object.FirstRelocation >= len(f.program.Relocations) {
+		return patch{}, fmt.Errorf("the object is damaged: its manifest lacks relocation %d", number)
 	}
-	switch hole := f.program.Holes[number-object.FirstHole]; hole.Kind {
-	case object.HoleArg:
-		return f.argument(hole.Index)
-	case object.HoleStackArg:
+	switch relocation := f.program.Relocations[number-object.FirstRelocation]; relocation.Kind {
+	case object.RelocationArg:
+		return f.argument(relocation.Index)
+	case object.RelocationStackArg:
 		if f.site.Narrow {
-			return f.argument(hole.Index)
+			return f.argument(relocation.Index)
 		}
-		return f.area(probe.AreaStackStart+hole.Index*8, nil, 0)
-	case object.HoleMember:
-		return f.member(hole)
-	case object.HoleTypedMember:
-		return f.typedMember(hole.Name)
-	case object.HoleReturn:
-		return f.reserved(holeResult)
-	case object.HoleRegister:
-		return f.scriptRegister(hole.Name)
-	case object.HoleField, object.HoleFieldData:
-		return f.field(hole)
-	case object.HoleUSDTForm, object.HoleUSDTValue:
-		return f.operand(hole)
-	case object.HoleUserSymbol:
-		return f.userSymbol(hole.Name)
-	case object.HoleValue:
-		return f.value(hole)
-	case object.HoleGoroutineID:
+		return f.area(probe.AreaStackStart+relocation.Index*8, nil, 0)
+	case object.RelocationMember:
+		return f.member(relocation)
+	case object.RelocationTypedMember:
+		return f.typedMember(relocation.Name)
+	case object.RelocationReturn:
+		return f.reserved(relocationResult)
+	case object.RelocationRegister:
+		return f.scriptRegister(relocation.Name)
+	case object.RelocationField, object.RelocationFieldData:
+		return f.field(relocation)
+	case object.RelocationUSDTForm, object.RelocationUSDTValue:
+		return f.operand(relocation)
+	case object.RelocationUserSymbol:
+		return f.userSymbol(relocation.Name)
+	case object.RelocationValue:
+		return f.value(relocation)
+	case object.RelocationGoroutineID:
 		offset, err := f.probes.options.Finder.Programs().GoroutineID(f.site.Site)
 		return constant(offset), err
 	default:
-		return filling{}, fmt.Errorf("the object has a hole of kind %q, which this ktrace does not know: upgrade it", hole.Kind)
+		return patch{}, fmt.Errorf("the object has a relocation of kind %q, which this ktrace does not know: upgrade it", relocation.Kind)
 	}
 }
 
-func (f filler) reserved(number int) (filling, error) {
+func (f patcher) reserved(number int) (patch, error) {
 	arch := probe.Host()
 	switch number {
-	case object.HoleContext:
+	case object.RelocationContext:
 		return constant(f.context()), nil
-	case holeTagBits:
+	case relocationTagBits:
 		return constant(uint64(arch.TagBits)), nil
-	case holeSite:
+	case relocationSite:
 		return constant(fromCookie), nil
-	case holeReturnAddressSize:
+	case relocationReturnAddressSize:
 		return constant(uint64(f.returnAddressSize())), nil
-	case holeUserFlags:
+	case relocationUserFlags:
 		return constant(f.userFlags()), nil
-	case holeGoroutine:
+	case relocationGoroutine:
 		if f.layout != trampoline {
 			return f.register(arch.Goroutine)
 		}
-	case holeReturnAddress:
+	case relocationReturnAddress:
 		return f.returnAddress()
-	case holeTooDeep:
+	case relocationTooDeep:
 		return constant(uint64(slices.IndexFunc(f.probes.manifest.Counters, func(c object.Counter) bool { return c.Kind == object.ReturnTooDeep }))), nil
-	case holePreemptCount, holeToGroup, holeToQueue:
-		return f.preemptHole(number), nil
-	case holeFeedsOnOutput:
+	case relocationPreemptCount, relocationToGroup, relocationToQueue:
+		return f.preemptRelocation(number), nil
+	case relocationFeedsOnOutput:
 		if f.site.feedsOnOutput() {
 			return constant(1), nil
 		}
 		return constant(0), nil
-	case holeConsumed0, holeConsumed1:
-		return constant(f.site.consumed[number-holeConsumed0]), nil
-	case holePerfContext:
+	case relocationConsumed0, relocationConsumed1:
+		return constant(f.site.consumed[number-relocationConsumed0]), nil
+	case relocationPerfContext:
 		offset, _ := f.probes.options.Finder.Kernel().Offset("task_struct", "perf_event_ctxp") // every kernel that runs the program has it
 		return constant(uint64(offset)), nil
-	case holeUserBase:
+	case relocationUserBase:
 		return constant(f.userBase()), nil
-	case holeAreaRegisters:
+	case relocationAreaRegisters:
 		return constant(f.areaRegisters()), nil
-	case holeSyscallExit:
+	case relocationSyscallExit:
 		if f.atSyscallExit() {
 			return constant(1), nil
 		}
-	case holeNoRecord:
+	case relocationNoRecord:
 		if f.layout == savedRegisters {
 			return constant(1), nil
 		}
-	case holeResult:
+	case relocationResult:
 		if f.layout == trampoline {
 			return readFrom(fromTrampolineResult, 0, 0), nil
 		}
 	}
-	if (f.layout == savedRegisters || f.atSyscallExit()) && number >= holeRegister0 {
-		return f.syscallWord((number-holeRegister0+1)*8, asm.DWord), nil
+	if (f.layout == savedRegisters || f.atSyscallExit()) && number >= relocationRegister0 {
+		return f.syscallWord((number-relocationRegister0+1)*8, asm.DWord), nil
 	}
 	if f.layout != registers && f.layout != sample {
-		return filling{width: asm.DWord}, nil // the code that would read a register is dead
+		return patch{width: asm.DWord}, nil // the code that would read a register is dead
 	}
-	names := map[int]string{holeStackPointer: arch.StackPointer, holeInstructionPointer: arch.InstructionPointer, holeResult: arch.Result}
-	if number >= holeRegister0 {
+	names := map[int]string{relocationStackPointer: arch.StackPointer, relocationInstructionPointer: arch.InstructionPointer, relocationResult: arch.Result}
+	if number >= relocationRegister0 {
 		for i, name := range f.argumentRegisters() {
-			names[holeRegister0+i] = name
+			names[relocationRegister0+i] = name
 		}
 	}
 	if name, known := names[number]; known {
 		return f.register(name)
 	}
-	return filling{width: asm.DWord}, nil
+	return patch{width: asm.DWord}, nil
 }
 
-func (f filler) context() (flags uint64) {
+func (f patcher) context() (flags uint64) {
 	traits := f.site.Kind.Traits()
 	for flag, applies := range map[uint64]bool{
 		object.ContextUserEntry:    f.site.Kind == probe.Uprobe && !f.site.Inside,
@@ -218,21 +218,21 @@ func isInSwitch(function string) bool {
 	}, name)
 }
 
-func (f filler) register(name string) (filling, error) {
+func (f patcher) register(name string) (patch, error) {
 	offset, known := probe.Host().Register(name)
 	switch {
 	case !known:
-		return filling{}, fmt.Errorf("this CPU has no register %q", name)
+		return patch{}, fmt.Errorf("this CPU has no register %q", name)
 	case f.layout == registers:
 		return readFrom(fromContext, offset, 0), nil
 	case f.layout == sample:
 		return readFrom(fromSample, offset, 0), nil
 	}
-	return filling{}, errors.New("this kind of probe has no registers")
+	return patch{}, errors.New("this kind of probe has no registers")
 }
 
 // argumentRegisters names the registers that fill the site's argument area.
-func (f filler) argumentRegisters() []string {
+func (f patcher) argumentRegisters() []string {
 	if f.site.Kind.Traits().User {
 		if signature, _ := f.site.Layout(); signature != nil && signature.Registers != nil {
 			return signature.Registers
@@ -241,7 +241,7 @@ func (f filler) argumentRegisters() []string {
 	return probe.Host().Arguments
 }
 
-func (f filler) areaRegisters() uint64 {
+func (f patcher) areaRegisters() uint64 {
 	const isRow = 1 << 8
 	if f.layout != trampoline && f.layout != row {
 		return uint64(len(f.argumentRegisters()))
@@ -251,7 +251,7 @@ func (f filler) areaRegisters() uint64 {
 	return uint64(min(words, registersOf(f.site))) | isRow
 }
 
-func (f filler) argument(index int) (filling, error) {
+func (f patcher) argument(index int) (patch, error) {
 	if f.site.Copy || f.site.Narrow || f.site.Go && f.program.EntryArgs {
 		return f.unusualArgument(index)
 	}
@@ -263,17 +263,17 @@ func (f filler) argument(index int) (filling, error) {
 	if f.layout == trampoline {
 		signature, _ := f.site.Signature() // a BPF program has none, and then the kernel checks the index
 		if words, _ := argumentWords(f.site, signature); signature != nil && index >= words {
-			return filling{}, fmt.Errorf("the script reads arg%d, and it has %d words of arguments", index, words)
+			return patch{}, fmt.Errorf("the script reads arg%d, and it has %d words of arguments", index, words)
 		}
 		// A kprobe's argN is the whole register, whatever the mechanism.
-		if f.site.Kind.Traits().Shape == probe.Typed || !f.probes.abilities().trampolinesKeepWords {
+		if f.site.Kind.Traits().Shape == probe.Typed || !f.probes.features().trampolinesKeepWords {
 			size = sizeAtWord(f.site, signature, index)
 		}
 	}
 	return f.area(offset, probe.Host().Arguments, size)
 }
 
-func (f filler) lookUp(name string) (btf.Member, error) {
+func (f patcher) lookUp(name string) (btf.Member, error) {
 	signature, err := f.site.Signature()
 	member, found := signature.Arg(name)
 	if err == nil && !found {
@@ -282,12 +282,12 @@ func (f filler) lookUp(name string) (btf.Member, error) {
 	return member, err
 }
 
-func (f filler) member(hole object.Hole) (filling, error) {
-	member, err := f.lookUp(hole.Name)
+func (f patcher) member(relocation object.Relocation) (patch, error) {
+	member, err := f.lookUp(relocation.Name)
 	if err != nil {
-		return filling{}, err
+		return patch{}, err
 	}
-	offset := int(member.Offset.Bytes()) + hole.Index*8
+	offset := int(member.Offset.Bytes()) + relocation.Index*8
 	if f.layout == cursor || f.layout == record {
 		return readFrom(fromMemory, offset, 0), nil
 	}
@@ -298,7 +298,7 @@ func (f filler) member(hole object.Hole) (filling, error) {
 }
 
 // typedMember locates an argument for a plain load, which gives a pointer that the verifier knows the type of.
-func (f filler) typedMember(name string) (filling, error) {
+func (f patcher) typedMember(name string) (patch, error) {
 	member, err := f.lookUp(name)
 	if err == nil && f.layout != trampoline && f.layout != row {
 		err = errors.New("the script needs a typed pointer, which only fentry, fexit and raw tracepoints give")
@@ -307,10 +307,10 @@ func (f filler) typedMember(name string) (filling, error) {
 }
 
 // area locates the word at an offset in the argument area. size is that of the argument, or 0.
-func (f filler) area(offset int, names []string, size int) (filling, error) {
+func (f patcher) area(offset int, names []string, size int) (patch, error) {
 	switch {
 	case offset >= probe.AreaSize:
-		return filling{}, fmt.Errorf("ktrace reads only the first %d bytes of arguments on the stack", probe.AreaSize-probe.AreaStackStart)
+		return patch{}, fmt.Errorf("ktrace reads only the first %d bytes of arguments on the stack", probe.AreaSize-probe.AreaStackStart)
 	case f.layout == trampoline:
 		// Older trampolines store only an argument's own bytes, and leave the rest of its word as it was.
 		unused := 0
@@ -328,24 +328,24 @@ func (f filler) area(offset int, names []string, size int) (filling, error) {
 	return f.register(names[offset/8])
 }
 
-// The flags in the hole of a tracepoint field's bytes.
+// The flags in the relocation of a tracepoint field's bytes.
 const fieldDynamic, fieldRelative = 1 << 32, 2 << 32
 
-func (f filler) field(hole object.Hole) (filling, error) {
-	member, err := f.lookUp(hole.Name)
+func (f patcher) field(relocation object.Relocation) (patch, error) {
+	member, err := f.lookUp(relocation.Name)
 	if err != nil {
-		return filling{}, err
+		return patch{}, err
 	}
 	offset, size := uint64(member.Offset.Bytes()), sizeOf(member.Type)
-	if hole.Kind == object.HoleField {
+	if relocation.Kind == object.RelocationField {
 		width, ok := map[int]asm.Size{1: asm.Byte, 2: asm.Half, 4: asm.Word, 8: asm.DWord}[size]
 		if !ok {
-			return filling{}, fmt.Errorf("args.%s is %d bytes long, and the script takes it for a number", hole.Name, size)
+			return patch{}, fmt.Errorf("args.%s is %d bytes long, and the script takes it for a number", relocation.Name, size)
 		}
 		if f.layout == savedRegisters || f.atSyscallExit() && offset >= probe.SyscallExitSize {
 			return f.syscallWord(int(offset), width), nil
 		}
-		return filling{offset, width}, nil
+		return patch{offset, width}, nil
 	}
 	flags := map[string]uint64{typetag.DataLocTypedef: fieldDynamic, typetag.RelLocTypedef: fieldDynamic | fieldRelative}[member.Type.TypeName()]
 	return constant(offset | uint64(size)<<16 | flags), nil

@@ -6,9 +6,9 @@ import (
 	"github.com/ktrace/ktrace/btf/wire"
 )
 
-// A pile gathers copies of elements, without the unused room of their last blob.
+// A arena gathers copies of elements, without the unused room of their last blob.
 // It holds only bytes until the end, so the garbage collector has nothing to search.
-type pile struct {
+type arena struct {
 	keySize, valueSize, lastBlob int
 
 	chunks [][]byte
@@ -16,7 +16,7 @@ type pile struct {
 }
 
 // used returns how many of a value's first bytes matter.
-func (p *pile) used(value []byte) int {
+func (p *arena) used(value []byte) int {
 	if p.lastBlob == 0 || p.lastBlob+wire.BlobHeader > p.valueSize {
 		return p.valueSize
 	}
@@ -25,7 +25,7 @@ func (p *pile) used(value []byte) int {
 }
 
 // add copies the elements at(0) to at(count-1).
-func (p *pile) add(count int, at func(int) element) {
+func (p *arena) add(count int, at func(int) element) {
 	size := count * p.keySize
 	for i := range count {
 		size += p.used(at(i).Value)
@@ -38,7 +38,7 @@ func (p *pile) add(count int, at func(int) element) {
 	p.chunks, p.count = append(p.chunks, chunk), p.count+count
 }
 
-func (p *pile) elements() []element {
+func (p *arena) elements() []element {
 	elements := make([]element, 0, p.count)
 	for _, rest := range p.chunks {
 		for len(rest) > 0 {

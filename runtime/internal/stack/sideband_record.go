@@ -8,34 +8,34 @@ import (
 	"github.com/ktrace/ktrace/internal/system/proc"
 )
 
-// notice is one sideband record. The layouts are in linux/perf_event.h.
-type notice struct {
+// sidebandRecord is one sideband record. The layouts are in linux/perf_event.h.
+type sidebandRecord struct {
 	kind uint32
 	misc uint16
 	body []byte
 	time uint64
 }
 
-// newNotice takes the time from the end of a record's body.
-func newNotice(kind uint32, misc uint16, body []byte) notice {
+// newSidebandRecord takes the time from the end of a record's body.
+func newSidebandRecord(kind uint32, misc uint16, body []byte) sidebandRecord {
 	end := max(len(body)-8, 0)
-	return notice{kind: kind, misc: misc, body: body[:end], time: blob(body[end:]).word(0)}
+	return sidebandRecord{kind: kind, misc: misc, body: body[:end], time: blob(body[end:]).word(0)}
 }
 
-func (n notice) u16(offset int) uint16 { return binary.NativeEndian.Uint16(n.field(offset, 2)) }
-func (n notice) u32(offset int) uint32 { return binary.NativeEndian.Uint32(n.field(offset, 4)) }
-func (n notice) u64(offset int) uint64 { return binary.NativeEndian.Uint64(n.field(offset, 8)) }
+func (n sidebandRecord) u16(offset int) uint16 { return binary.NativeEndian.Uint16(n.field(offset, 2)) }
+func (n sidebandRecord) u32(offset int) uint32 { return binary.NativeEndian.Uint32(n.field(offset, 4)) }
+func (n sidebandRecord) u64(offset int) uint64 { return binary.NativeEndian.Uint64(n.field(offset, 8)) }
 
-func (n notice) field(offset, size int) []byte {
+func (n sidebandRecord) field(offset, size int) []byte {
 	if offset+size > len(n.body) {
 		return make([]byte, size)
 	}
 	return n.body[offset:]
 }
 
-func (n notice) text(offset int) string { return unix.ByteSliceToString(n.field(offset, 1)) }
+func (n sidebandRecord) text(offset int) string { return unix.ByteSliceToString(n.field(offset, 1)) }
 
-func (s *sideband) apply(n notice) {
+func (s *sideband) apply(n sidebandRecord) {
 	switch n.kind {
 	case unix.PERF_RECORD_KSYMBOL:
 		change := s.kernel.Register
@@ -55,7 +55,7 @@ func (s *sideband) apply(n notice) {
 	}
 }
 
-func (s *sideband) applyToProcess(n notice) {
+func (s *sideband) applyToProcess(n sidebandRecord) {
 	pid := n.u32(0)
 	if pid == 0 { // outside ktrace's pid namespace
 		return

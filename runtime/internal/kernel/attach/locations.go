@@ -12,17 +12,17 @@ import (
 	"github.com/ktrace/ktrace/internal/binary/location"
 )
 
-// mapSteps is that of locate.h.
-const mapSteps = "kt_steps"
+// mapOperations is that of locate.h.
+const mapOperations = "kt_location_ops"
 
-// step is struct kt_step.
-type step struct {
+// operation is struct kt_location_op.
+type operation struct {
 	Op, Size uint32
 	Value    uint64
 }
 
-// steps returns those that fill the site's argument area, and those for its locals or results.
-func (s *Site) steps() (arguments, values location.Steps) {
+// ops returns those that fill the site's argument area, and those for its locals or results.
+func (s *Site) ops() (arguments, values location.Operations) {
 	if !s.locates {
 		return nil, nil
 	}
@@ -31,11 +31,11 @@ func (s *Site) steps() (arguments, values location.Steps) {
 		return nil, nil
 	}
 	if signature.Locals != nil {
-		values = signature.Locals.Steps
+		values = signature.Locals.Operations
 	} else if signature.Results != nil && s.Kind == probe.Uretprobe {
-		values = signature.Results.Steps
+		values = signature.Results.Operations
 	}
-	return signature.Steps, values
+	return signature.Operations, values
 }
 
 // Prepare fits to the sites the maps of the support code, before those are created.
@@ -45,20 +45,20 @@ func (p *Plan) Prepare(spec *ebpf.CollectionSpec) error {
 	if !slices.ContainsFunc(p.Sites, (*Site).isUser) {
 		delete(spec.Maps, object.MapStripped)
 	}
-	table := spec.Maps[mapSteps]
+	table := spec.Maps[mapOperations]
 	if table == nil {
 		return nil
 	}
-	entries, starts := make([]step, 2*len(p.Sites)), map[string]int{}
+	entries, starts := make([]operation, 2*len(p.Sites)), map[string]int{}
 	for _, site := range p.Sites {
 		// The types of a site take time to find, and a return probe may not need them.
 		site.locates = site.Kind.Traits().User && slices.ContainsFunc(site.Programs, func(program *object.Program) bool { return program.Locates })
-		arguments, values := site.steps()
-		for i, steps := range []location.Steps{arguments, values} {
-			if steps == nil {
+		arguments, values := site.ops()
+		for i, ops := range []location.Operations{arguments, values} {
+			if ops == nil {
 				continue
 			}
-			encoded, err := encodeSteps(steps)
+			encoded, err := encodeOperations(ops)
 			if err != nil {
 				return refused(site, err)
 			}
@@ -71,15 +71,15 @@ func (p *Plan) Prepare(spec *ebpf.CollectionSpec) error {
 	}
 	table.MaxEntries, table.Contents = uint32(max(len(entries), 1)), nil
 	for i, entry := range entries {
-		if entry != (step{}) {
+		if entry != (operation{}) {
 			table.Contents = append(table.Contents, ebpf.MapKV{Key: uint32(i), Value: entry})
 		}
 	}
 	return nil
 }
 
-func encodeSteps(steps location.Steps) (encoded []step, err error) {
-	for _, s := range steps {
+func encodeOperations(ops location.Operations) (encoded []operation, err error) {
+	for _, s := range ops {
 		if s.Op == location.Register {
 			offset, known := probe.Host().Register(s.Register)
 			if !known {
@@ -87,7 +87,7 @@ func encodeSteps(steps location.Steps) (encoded []step, err error) {
 			}
 			s.Value = uint64(offset)
 		}
-		encoded = append(encoded, step{uint32(s.Op), uint32(s.Size), s.Value})
+		encoded = append(encoded, operation{uint32(s.Op), uint32(s.Size), s.Value})
 	}
-	return append(encoded, step{Op: uint32(location.End)}), nil
+	return append(encoded, operation{Op: uint32(location.End)}), nil
 }

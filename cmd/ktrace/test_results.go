@@ -20,8 +20,8 @@ import (
 	"github.com/ktrace/ktrace/runtime/trace"
 )
 
-// trials is the sink of --test and --bench. It holds what a probe prints until its result is known.
-type trials struct {
+// testResults is the sink of --test and --bench. It holds what a probe prints until its result is known.
+type testResults struct {
 	kind   probe.Kind
 	asJSON bool
 	w      io.Writer
@@ -37,7 +37,7 @@ func runTrials(cmd *cobra.Command, kind probe.Kind, run *runFlags, print *printF
 	if print.format != "text" && print.format != "json" {
 		return fmt.Errorf("--%s prints text or json", kind)
 	}
-	t := &trials{kind: kind, asJSON: print.format == "json", w: cmd.OutOrStdout()}
+	t := &testResults{kind: kind, asJSON: print.format == "json", w: cmd.OutOrStdout()}
 	var file *outfile.File
 	if print.file != "" {
 		if err = outfile.Check(print.file, outfile.Other, p.sources()...); err == nil {
@@ -49,7 +49,7 @@ func runTrials(cmd *cobra.Command, kind probe.Kind, run *runFlags, print *printF
 		defer func() { err = errors.Join(err, file.Close()) }()
 		t.w = file
 	}
-	run.trials = t
+	run.testResults = t
 	return run.run(cmd, p, func(_ *trace.Tracer, options output.Options) (_ event.Sink, err error) {
 		options.Stderr, options.Quiet = &t.printed, true
 		t.text, err = output.New("text", &t.printed, options)
@@ -60,21 +60,21 @@ func runTrials(cmd *cobra.Command, kind probe.Kind, run *runFlags, print *printF
 	})
 }
 
-func (t *trials) Write(e event.Event) error {
+func (t *testResults) Write(e event.Event) error {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	return errors.Join(t.text.Write(e), t.text.Flush())
 }
 
-func (t *trials) Flush() error { return nil }
+func (t *testResults) Flush() error { return nil }
 
-func (t *trials) printf(format string, args ...any) {
+func (t *testResults) printf(format string, args ...any) {
 	if t.err == nil {
 		_, t.err = fmt.Fprintf(t.w, format, args...)
 	}
 }
 
-func (t *trials) report(trial trace.Trial) {
+func (t *testResults) report(trial trace.Trial) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	defer t.printed.Reset()
@@ -108,7 +108,7 @@ func (t *trials) report(trial trace.Trial) {
 }
 
 // Close sums up, after what the end blocks printed and the losses.
-func (t *trials) Close() error {
+func (t *testResults) Close() error {
 	err := t.text.Close()
 	if t.asJSON {
 		_, failed := t.printed.WriteTo(os.Stderr)

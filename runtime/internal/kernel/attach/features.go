@@ -19,8 +19,8 @@ import (
 	"github.com/ktrace/ktrace/runtime/internal/kernel/host"
 )
 
-// abilities is what a kernel can do. Its BTF tells, which is much quicker than trying.
-type abilities struct {
+// kernelFeatures is what a kernel can do. Its BTF tells, which is much quicker than trying.
+type kernelFeatures struct {
 	// kprobeMulti and uprobeMulti say why the kernel lacks them, if it does.
 	kprobeMulti, uprobeMulti error
 	// returnsKeepStack is set if a return probe of kprobe.multi sees the true stack pointer, which changed in 6.14.
@@ -33,8 +33,8 @@ type abilities struct {
 	countsMissedReturns bool
 }
 
-func readAbilities(kernel *ktypes.Kernel) abilities {
-	var a abilities
+func readFeatures(kernel *ktypes.Kernel) kernelFeatures {
+	var a kernelFeatures
 	if _, has := kernel.Size("bpf_kprobe_multi_link"); !has {
 		a.kprobeMulti = errors.New("this kernel has no kprobe.multi, which needs Linux 5.18 (6.14 on arm64) and CONFIG_FPROBE=y")
 	}
@@ -65,7 +65,7 @@ type Feature struct {
 
 // Features finds out which mechanisms work here. It traces nothing.
 func Features(kernel *ktypes.Kernel) []Feature {
-	a := readAbilities(kernel)
+	a := readFeatures(kernel)
 	_, noKprobes := kprobeSource()
 	_, noUprobes := uprobeSource()
 	return []Feature{

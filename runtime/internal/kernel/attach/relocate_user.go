@@ -10,21 +10,21 @@ import (
 	"github.com/ktrace/ktrace/btf/typetag"
 )
 
-// The flags in holeUserFlags; see locate.h.
+// The flags in relocationUserFlags; see locate.h.
 const (
-	hasArgumentSteps = 1 << iota
-	hasValueSteps
+	hasArgumentOperations = 1 << iota
+	hasValueOperations
 	hasGoroutine
 	countsCalls
 )
 
-func (f filler) userFlags() (flags uint64) {
-	arguments, values := f.site.steps()
+func (f patcher) userFlags() (flags uint64) {
+	arguments, values := f.site.ops()
 	if arguments != nil {
-		flags |= hasArgumentSteps
+		flags |= hasArgumentOperations
 	}
 	if values != nil {
-		flags |= hasValueSteps
+		flags |= hasValueOperations
 	}
 	if f.site.Go {
 		flags |= hasGoroutine
@@ -35,11 +35,11 @@ func (f filler) userFlags() (flags uint64) {
 	return flags
 }
 
-func (f filler) atExit() bool {
+func (f patcher) atExit() bool {
 	return f.stage == atReturn && f.site.Exits != nil || f.stage == atDeparture
 }
 
-func (f filler) returnAddressSize() int {
+func (f patcher) returnAddressSize() int {
 	if f.site.Narrow {
 		return 4
 	}
@@ -47,7 +47,7 @@ func (f filler) returnAddressSize() int {
 }
 
 // returnAddress locates it at a function's entry, or at a return instruction.
-func (f filler) returnAddress() (filling, error) {
+func (f patcher) returnAddress() (patch, error) {
 	if link := probe.Host().Link; link != "" {
 		return f.register(link)
 	}
@@ -55,7 +55,7 @@ func (f filler) returnAddress() (filling, error) {
 }
 
 // scriptRegister has a return instruction show the registers as they are once it has run.
-func (f filler) scriptRegister(name string) (filling, error) {
+func (f patcher) scriptRegister(name string) (patch, error) {
 	arch := probe.Host()
 	switch usual := cmp.Or(arch.Aliases[name], name); {
 	case f.atExit() && usual == arch.InstructionPointer:
@@ -67,12 +67,12 @@ func (f filler) scriptRegister(name string) (filling, error) {
 }
 
 // unusualArgument locates argN where the C convention's Nth register does not have it.
-func (f filler) unusualArgument(index int) (filling, error) {
+func (f patcher) unusualArgument(index int) (patch, error) {
 	arch := probe.Host()
 	switch {
 	case f.site.Copy:
 		name, _ := numberedName(f.site.Site, index)
-		return f.member(object.Hole{Name: name})
+		return f.member(object.Relocation{Name: name})
 	case f.site.Narrow && f.program.EntryArgs:
 		return readFrom(fromEntry, arch.NumberedOffset(index), 0), nil
 	case f.site.Narrow:
@@ -80,7 +80,7 @@ func (f filler) unusualArgument(index int) (filling, error) {
 	case index < len(arch.Arguments) && slices.Contains(f.argumentRegisters(), arch.Arguments[index]):
 		return readFrom(fromEntry, 8*slices.Index(f.argumentRegisters(), arch.Arguments[index]), 0), nil
 	}
-	return filling{}, fmt.Errorf("a Go function gets nothing in the register of arg%d; use args", index)
+	return patch{}, fmt.Errorf("a Go function gets nothing in the register of arg%d; use args", index)
 }
 
 // numberedName returns the argument that argN stands for in a copy of a function, if that can be read as a word.
@@ -94,25 +94,25 @@ func numberedName(site *probe.Site, index int) (string, bool) {
 	return member.Name, found && !inMemory
 }
 
-func (f filler) value(hole object.Hole) (filling, error) {
+func (f patcher) value(relocation object.Relocation) (patch, error) {
 	signature, err := f.site.Signature()
 	if err != nil {
-		return filling{}, err
+		return patch{}, err
 	}
-	member, found := cmp.Or(signature.Locals, signature.Results).Arg(hole.Name)
+	member, found := cmp.Or(signature.Locals, signature.Results).Arg(relocation.Name)
 	if !found {
-		return filling{}, fmt.Errorf("it has no value %s", hole.Name)
+		return patch{}, fmt.Errorf("it has no value %s", relocation.Name)
 	}
-	return constant(uint64(int(member.Offset.Bytes()) + 8*hole.Index)), nil
+	return constant(uint64(int(member.Offset.Bytes()) + 8*relocation.Index)), nil
 }
 
-// What the hole of a program's symbol counts from.
+// What the relocation of a program's symbol counts from.
 const (
 	baseNone = iota
 	baseInstruction
 )
 
-func (f filler) userBase() uint64 {
+func (f patcher) userBase() uint64 {
 	if !f.site.Kind.Traits().User {
 		return baseNone
 	}
@@ -122,7 +122,7 @@ func (f filler) userBase() uint64 {
 	return baseInstruction
 }
 
-func (f filler) userSymbol(name string) (filling, error) {
+func (f patcher) userSymbol(name string) (patch, error) {
 	symbol, err := f.probes.options.Finder.Programs().UserSymbol(f.site.Site, name)
 	if err != nil || f.userBase() == baseNone {
 		return constant(symbol.Address), err

@@ -42,8 +42,8 @@ func (g *program) typeAt(site *probe.Site, kind, name string) (found btf.Type, n
 }
 
 // fact is probe.Site.Fact.
-func (g *program) fact(site *probe.Site, question string) string {
-	kind, name, _ := strings.Cut(question, " ")
+func (g *program) fact(site *probe.Site, key string) string {
+	kind, name, _ := strings.Cut(key, " ")
 	if kind == "symbol" {
 		symbol, err := g.symbolAt(site, name, false)
 		return fmt.Sprint(symbol.Size, err == nil)
