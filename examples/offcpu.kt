@@ -4,13 +4,31 @@
 //   ktrace tool offcpu -p 4121 --duration 10s
 //   ktrace tool offcpu --follow -c 'git status' -f flame -o blocked.html
 
+macro native() { getopt("native", false, "leave out Python's own frames") }
+
 // arg0 says that the thread was preempted, and 0x80 is TASK_DEAD.
 rawtracepoint:sched_switch
 /curtask.pid != 0 && (curtask.__state & 0x80) == 0/
 {
 	$blocked = (uint8)arg0 == 0 && curtask.__state != 0;
 	if ($blocked || getopt("preempted", false, "also count the time after a thread is preempted")) {
-		@left[arg1] = (nsecs, comm, kstack, getopt("native", false, "leave out Python's own frames") ? ustack(400) : ustack(mixed, 400));
+		@left[arg1] = (nsecs, comm, kstack, native() ? ustack(400) : ustack(mixed, 400));
+	}
+}
+
+// The threads that were blocked already count from the start. 0x0f has the bits of the states that wait.
+iter:task
+/is_traced(ctx.task) && !has_cpid/
+{
+	$task = ctx.task;
+	$switches = $task.nvcsw + $task.nivcsw;
+	if (($task.__state & 0x0f) != 0 && $task.on_cpu == 0 && !has_key(@left, (uint64)$task)) {
+		$now = nsecs;
+		@left[(uint64)$task] = ($now, $task.comm, kstack, native() ? ustack(400) : ustack(mixed, 400));
+		// One that has been given a CPU meanwhile was not in the map then.
+		if (($task.on_cpu != 0 || $task.nvcsw + $task.nivcsw != $switches) && @left[(uint64)$task].0 == $now) {
+			$_ = delete(@left, (uint64)$task);
+		}
 	}
 }
 

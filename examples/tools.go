@@ -11,6 +11,7 @@ package examples
 import (
 	"embed"
 	"fmt"
+	"slices"
 	"strings"
 
 	"github.com/ktrace/ktrace/bpf/object"
@@ -25,12 +26,11 @@ type Tool struct {
 	Name, Source string
 	// These come from the comment at the top of the source.
 	Summary, Examples, Notes string
-	// NeedsTarget is set when the notes end with targetNote.
+	// NeedsTarget is set on a tool that, on the whole system, would feed on its own output.
 	NeedsTarget bool
 }
 
-// targetNote marks a tool that, on the whole system, would feed on its own output.
-const targetNote = "As a built-in tool it needs -c or -p, and -c implies --follow."
+var needTargets = []string{"strace"}
 
 // Tools lists the tools by name.
 func Tools() []Tool {
@@ -56,7 +56,7 @@ func describe(name, source string) Tool {
 	title, rest, _ := strings.Cut(strings.TrimSpace(comment.String()), "\n\n")
 	tool.Summary = strings.TrimPrefix(title, name+": ")
 	tool.Examples, tool.Notes, _ = strings.Cut(rest, "\n\n")
-	tool.NeedsTarget = strings.HasSuffix(tool.Notes, targetNote)
+	tool.NeedsTarget = slices.Contains(needTargets, name)
 	return tool
 }
 

@@ -158,7 +158,7 @@ func Probes(script Script) ([]string, error) {
 // Format returns a script in the usual layout. It reads no other file.
 func Format(script Script) (string, error) {
 	sources := diag.Sources{{Name: script.Name, Text: plainText(script.Text)}}
-	text, err := syntax.Format(sources[0].Text, predefined, builtin.Reserved)
+	text, err := syntax.Format(sources[0].Text, predefined, builtin.Exists)
 	if mistake, ok := errors.AsType[*syntax.Error](err); ok {
 		return "", diag.List{sources.Errorf(mistake.Span, "%s", mistake.Text).WithHint(mistake.Hint)}
 	}

@@ -28,10 +28,10 @@ type loader struct {
 }
 
 // IsBuiltin completes syntax.Host.
-func (*loader) IsBuiltin(name string) bool { return builtin.Reserved(name) }
+func (l *loader) IsBuiltin(name string) bool { return builtin.Exists(name) && !l.Declares(name) }
 
 var prelude = sync.OnceValue(func() *syntax.File {
-	file, err := syntax.Parse(builtin.Prelude, check.PreludeSource, syntax.Defines{}, &loader{})
+	file, err := syntax.Parse(builtin.Prelude, check.PreludeSource, syntax.Defines{}, &loader{Set: &cdefs.Set{}})
 	if err != nil {
 		panic("lang: the prelude does not parse: " + err.Error())
 	}

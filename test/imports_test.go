@@ -2,22 +2,15 @@ package test
 
 import (
 	"runtime"
-	"slices"
 	"strings"
 	"testing"
 )
 
-// TestImportRules keeps the object as the only thing that passes from compiler to runtime.
+// TestImportRules holds the imports to one direction. That also keeps the object as all that passes from compiler to runtime.
 func TestImportRules(t *testing.T) {
 	const module = "github.com/ktrace/ktrace/"
-	forbidden := map[string][]string{
-		"lang":    {"runtime"},
-		"runtime": {"lang"},
-		"bpf":     {"lang", "runtime"},
-		"btf":     {"lang", "runtime"},
-		// The ground floor.
-		"internal": {"lang", "runtime", "bpf", "btf", "cmd", "examples"},
-	}
+	// A folder may import itself and those of a lower level.
+	levels := map[string]int{"internal": 1, "btf": 2, "bpf": 3, "lang": 4, "runtime": 4, "examples": 5, "cmd": 6, "test": 7}
 	listing, err := goCommand(runtime.GOARCH, "list", "-f", `{{.ImportPath}} {{join .Deps " "}}`, "./...")
 	must(t, err)
 	checked := map[string]bool{}
@@ -29,12 +22,12 @@ func TestImportRules(t *testing.T) {
 		from := topFolder(packages[0])
 		checked[from] = true
 		for _, dependency := range packages[1:] {
-			if slices.Contains(forbidden[from], topFolder(dependency)) {
+			if to := topFolder(dependency); to != "" && to != from && levels[to] >= levels[from] {
 				t.Errorf("%s depends on %s", packages[0], dependency)
 			}
 		}
 	}
-	for folder := range forbidden {
+	for folder := range levels {
 		if !checked[folder] {
 			t.Errorf("there is a rule for %s, and no such folder", folder)
 		}

@@ -33,8 +33,10 @@ type Config struct {
 	ShowBlocked     bool
 	// KernelUretprobe lets the kernel replace the return address of a function whose returns cannot all be seen otherwise.
 	KernelUretprobe bool
-	// CalleesOf names, with commas between, the options whose functions the option CalleesOption starts from.
+	// CalleesOf names, with commas between, the options whose functions a search for callees starts from.
 	CalleesOf string
+	// Tool names the built-in tool whose Go code runs beside the script.
+	Tool string
 
 	// These are for bpftrace's own workings. A script can read them back, and they have no effect.
 	LazySymbols  bool
@@ -43,12 +45,6 @@ type Config struct {
 	// Unstable holds error, warn or enable for each unstable_ variable that is set.
 	Unstable map[string]string
 }
-
-// With callees_of, the first of these options is filled in at load, to the depth that the second gives.
-const (
-	CalleesOption = "callees"
-	LevelsOption  = "levels"
-)
 
 // LongestString bounds max_strlen, so that a string always fits a record.
 const LongestString = 32 << 10
@@ -77,6 +73,7 @@ func (c *Config) setters() map[string]setter {
 		"show_blocked":       flag(&c.ShowBlocked),
 		"kernel_uretprobe":   flag(&c.KernelUretprobe),
 		"callees_of":         func(value string) error { c.CalleesOf = value; return nil },
+		"tool":               func(value string) error { c.Tool = value; return nil },
 		"mechanism":          choice(&c.Mechanism, "auto", "fentry", "multi", "single"),
 		"str_trunc_trailer":  func(value string) error { c.TruncTrailer = value; return nil },
 		"print_maps_on_exit": flag(&c.PrintMapsOnExit),

@@ -36,7 +36,7 @@ func TestLayoutsAgreeWithC(t *testing.T) {
 		"KT_KERNEL_HEADER + KT_OWN_FRAMES": uint64(StackWords(typetag.Kstack, 0)), "(u32)KT_NO_MEMBER": NoOffset,
 		"KT_END_UNTOLD": uint64(EndUntold), "KT_END_OUTERMOST": uint64(EndOutermost), "KT_END_LIMIT": uint64(EndLimit), "KT_END_NO_RULE": uint64(EndNoRule),
 		"KT_END_NOT_CODE": uint64(EndNotCode), "KT_END_UNREADABLE": uint64(EndUnreadable), "KT_END_COOKIE": uint64(EndCookie),
-		"KT_END_NO_TABLE": uint64(EndNoTable), "KT_END_BUSY": uint64(EndBusy),
+		"KT_END_NO_TABLE": uint64(EndNoTable), "KT_END_BUSY": uint64(EndBusy), "KT_END_RUNNING": uint64(EndRunning),
 		"KT_LBR_OFF": uint64(LBROff), "KT_LBR_CALL_STACK": uint64(LBRCallStack), "KT_LBR_REPLAY": uint64(LBRReplay), "KT_LBR_KERNEL": uint64(LBRKernel),
 	}, headers...)
 }

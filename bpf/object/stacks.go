@@ -14,7 +14,8 @@ import (
 //
 // Frames and branches come newest first. The process word tells apart the
 // programs that have run under one pid, and the files that have had one address. A user stack that ends in EndCookie has the cookie after its frames.
-// A mixed one goes on with a word for each of an interpreter's frames, and then one that has their number and their StackEnd.
+// A mixed one goes on with a word for each of an interpreter's frames, and then one that has their
+// number, from bit 32 on the number of the interpreter's build, and their StackEnd.
 const (
 	StackTimeWord    = 0
 	StackInfoWord    = 1
@@ -34,6 +35,9 @@ const (
 
 	// StackGuessed is a bit of a user stack's frame that nothing vouches for.
 	StackGuessed = 1 << 62
+
+	// StackReturn is a bit of a user stack's first frame that is a return address, as a parked goroutine's is.
+	StackReturn = 1 << 61
 
 	// DefaultFrames is the limit of a stack for which the script gives none.
 	DefaultFrames = 127
@@ -62,6 +66,15 @@ const OnlyInCommand StackUse = 1 << 8
 
 // StackInfo is word 1 of a stack.
 type StackInfo uint64
+
+// NewStackInfo returns the word of a stack that has no branches.
+func NewStackInfo(pid uint32, limit int, mixed bool, end StackEnd) StackInfo {
+	info := StackInfo(pid) | StackInfo(limit)<<32 | StackInfo(end)<<56
+	if mixed {
+		info |= 1 << 47
+	}
+	return info
+}
 
 // PID returns the process of a user stack or symbol, in ktrace's namespace.
 func (i StackInfo) PID() uint32 { return uint32(i) }
@@ -92,6 +105,8 @@ const (
 	EndCookie                        // at a file whose table was not loaded; user space has a copy of the rest
 	EndNoTable                       // likewise, but without a copy
 	EndBusy                          // while the process's mappings were being changed
+	EndRunning                       // at once, since the task that an iterator has reached is on a CPU
+	EndMoved                         // after one frame, since that task ran on before its stack was read
 	EndInCopy                        // in a copy that was too short, or at a file that user space could not read
 	EndNoInterpreter                 // some of an interpreter's frames could not be found or named
 )

@@ -2,7 +2,6 @@ package main
 
 import (
 	"io"
-	"slices"
 	"strings"
 
 	"github.com/spf13/cobra"
@@ -64,8 +63,16 @@ func newFlagSet() *pflag.FlagSet {
 	return flags
 }
 
-// yieldingFlags lists those whose names a released script may have given to an option, which then keeps it. A new flag belongs here.
-var yieldingFlags = strings.Fields("cgroup container dwarf-pid interval last listen max-size pod top traceable-functions view")
+// ownPrefix goes before a flag of ktrace's whose name a script has given to an option. So a new flag breaks no script.
+const ownPrefix = "ktrace-"
+
+// isGiven reports whether the command line has one of ktrace's own flags.
+func isGiven(cmd *cobra.Command, name string) bool {
+	if cmd.Flags().Lookup(ownPrefix+name) != nil {
+		name = ownPrefix + name
+	}
+	return cmd.Flags().Changed(name)
+}
 
 // serve gives cmd the script's options as flags, ahead of the usual ones, and has it call start.
 func (c *compiled) serve(cmd *cobra.Command, usual *pflag.FlagSet, run *runFlags, start func(*program) error) {
@@ -74,8 +81,7 @@ func (c *compiled) serve(cmd *cobra.Command, usual *pflag.FlagSet, run *runFlags
 	flags := cmd.Flags()
 	flags.SortFlags = false
 	for _, option := range c.object.Manifest.Options {
-		// An option that has the name of one of ktrace's flags can still come after "--".
-		if usual.Lookup(option.Name) != nil && !slices.Contains(yieldingFlags, option.Name) || option.Name == "help" || option.Name == "version" {
+		if option.Name == "help" || option.Name == "version" { // these can still come after "--"
 			continue
 		}
 		flag := flags.VarPF(&optionFlag{option, named}, option.Name, "", strings.ReplaceAll(option.Help, "`", "'"))
@@ -83,7 +89,12 @@ func (c *compiled) serve(cmd *cobra.Command, usual *pflag.FlagSet, run *runFlags
 			flag.NoOptDefVal = "true"
 		}
 	}
-	flags.AddFlagSet(usual)
+	usual.VisitAll(func(flag *pflag.Flag) {
+		if flags.Lookup(flag.Name) != nil {
+			flag.Name = ownPrefix + flag.Name
+		}
+		flags.AddFlag(flag)
+	})
 
 	cmd.Args = cobra.ArbitraryArgs
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {

@@ -11,6 +11,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/ktrace/ktrace/bpf/cc"
+	"github.com/ktrace/ktrace/bpf/find"
 	"github.com/ktrace/ktrace/internal/system/machine"
 	"github.com/ktrace/ktrace/runtime/trace"
 )
@@ -50,7 +51,7 @@ func printInfo(ctx context.Context, w io.Writer, run *runFlags) error {
 
 	clang, clangVersion, noClang := cc.Clang(ctx)
 	cache, noCache := cc.CacheDir()
-	for _, feature := range append(trace.Features(run.newFinder()),
+	for _, feature := range append(trace.Features(find.New(find.Options{TraceableFunctions: run.traceable})),
 		trace.Feature{Name: "clang", Missing: noClang, Detail: fmt.Sprintf("%s, version %d", clang, clangVersion)},
 		trace.Feature{Name: "compile cache", Missing: noCache, Detail: cache},
 	) {

@@ -156,7 +156,7 @@ func (f *kubeFlags) open(cmd *cobra.Command, p *program, run *kube.Run, stop fun
 		Names: run.Fleet.Names(), Run: runOf(header), Merge: f.merge, Brief: f.print.isBrief(p.object.Manifest.Config["view"]),
 		Stderr: cmd.ErrOrStderr(), Quiet: f.run.quiet, NoWarnings: f.run.noWarnings,
 	}
-	if filepath.Ext(f.print.file) == recordingExtension && !cmd.Flags().Changed("format") {
+	if filepath.Ext(f.print.file) == recordingExtension && !isGiven(cmd, "format") {
 		return newRecordingSink(f.print.file, header, options)
 	}
 	if f.print.warnOfName(cmd, f.run.noWarnings); f.print.file == "" {
@@ -168,12 +168,12 @@ func (f *kubeFlags) open(cmd *cobra.Command, p *program, run *kube.Run, stop fun
 func nodeArguments(flags *pflag.FlagSet, duration time.Duration, p *program) []string {
 	args := []string{"--duration=" + duration.String()}
 	for _, name := range forwarded {
-		flag := flags.Lookup(name)
+		flag := cmp.Or(flags.Lookup(ownPrefix+name), flags.Lookup(name))
 		values := []string{flag.Value.String()}
 		if list, isList := flag.Value.(pflag.SliceValue); isList {
 			values = list.GetSlice()
 		}
-		if _, isScripts := flag.Value.(*optionFlag); isScripts || !flag.Changed {
+		if !flag.Changed {
 			continue
 		}
 		for _, value := range values {

@@ -24,7 +24,11 @@ func (f *rootFlags) listProbes(cmd *cobra.Command, args []string) error {
 	if err != nil {
 		return err
 	}
-	entries, err := f.run.newFinder().List(search)
+	finder, err := f.run.newFinder()
+	if err != nil {
+		return err
+	}
+	entries, err := finder.List(search)
 	if missing := (*find.MissingError)(nil); errors.As(err, &missing) {
 		return &diag.Message{Text: missing.Error(), Hint: missing.Hint()}
 	} else if err != nil {

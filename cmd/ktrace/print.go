@@ -95,7 +95,7 @@ var formatsByExtension = map[string]string{".html": "flame", ".json": "json", ".
 // run runs a program that prints.
 func (f *printFlags) run(cmd *cobra.Command, run *runFlags, p *program) error {
 	config := p.object.Manifest.Config
-	if !cmd.Flags().Changed("format") && f.view != "full" && !f.top {
+	if !isGiven(cmd, "format") && f.view != "full" && !f.top {
 		if f.file == "" && term.IsTerminal(unix.Stdout) {
 			f.format = cmp.Or(config["terminal_format"], f.format)
 		}
@@ -110,7 +110,7 @@ func (f *printFlags) run(cmd *cobra.Command, run *runFlags, p *program) error {
 }
 
 func (f *printFlags) warnOfName(cmd *cobra.Command, noWarnings bool) {
-	if format := formatsByExtension[filepath.Ext(f.file)]; format != "" && !cmd.Flags().Changed("format") && !noWarnings {
+	if format := formatsByExtension[filepath.Ext(f.file)]; format != "" && !isGiven(cmd, "format") && !noWarnings {
 		cmd.PrintErrln(&diag.Message{Text: fmt.Sprintf("%s will hold text: its name does not choose the format", f.file), Hint: "add -f " + format, Warning: true})
 	}
 }

@@ -9,6 +9,8 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
+	"strconv"
+	"strings"
 	"time"
 
 	"github.com/spf13/cobra"
@@ -38,7 +40,7 @@ type reportFlags struct {
 	header               bool
 	probes, comms, nodes []string
 	merge                bool
-	pids                 []uint
+	processes            []string
 	since, until, base   string
 	quiet, noWarnings    bool
 
@@ -65,8 +67,7 @@ A TIME is a span since the start (1.5s), a time of day as the report shows it
 	f.print.register(flags)
 	flags.BoolVar(&f.header, "header", false, "describe the file: its host, script, contents and BPF programs")
 	flags.StringArrayVar(&f.probes, "probe", nil, "keep the records of probes that match `PATTERN`; may be repeated")
-	flags.UintSliceVarP(&f.pids, "pid", "p", nil, "keep the records of the processes `PID[,PID]`")
-	flags.Lookup("pid").DefValue = ""
+	flags.StringSliceVarP(&f.processes, "pid", "p", nil, "keep the records of the processes `PID|NAME[,…]`")
 	flags.StringArrayVar(&f.comms, "comm", nil, "keep the records of threads whose name matches `PATTERN`; may be repeated")
 	flags.StringArrayVar(&f.nodes, "node", nil, "keep the events of machines that match `PATTERN`; may be repeated")
 	flags.BoolVar(&f.merge, "merge", false, "add up the machines' maps and stacks")
@@ -153,11 +154,15 @@ func (f *reportFlags) describe(cmd *cobra.Command, reader *recording.Reader, pat
 
 func (f *reportFlags) filter(header recording.Header) (filter recording.Filter, err error) {
 	filter = recording.Filter{Probes: f.probes, Comms: f.comms, Nodes: f.nodes}
-	for _, pid := range f.pids {
-		if pid != uint(uint32(pid)) {
-			return filter, fmt.Errorf("there is no process %d", pid)
+	for _, word := range f.processes {
+		switch pid, err := strconv.ParseUint(word, 10, 32); {
+		case err == nil:
+			filter.PIDs = append(filter.PIDs, uint32(pid))
+		case strings.Trim(word, "-0123456789") == "":
+			return filter, fmt.Errorf("there is no process %s", word)
+		default:
+			filter.Names = append(filter.Names, word)
 		}
-		filter.PIDs = append(filter.PIDs, uint32(pid))
 	}
 	parse := func(flag, text string) (at time.Time) {
 		if text != "" && err == nil {

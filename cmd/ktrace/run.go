@@ -51,7 +51,9 @@ type sinkOpener func(tracer *trace.Tracer, options output.Options) (event.Sink, 
 
 // runFlags are the flags of everything that traces.
 type runFlags struct {
-	command                   string
+	command string
+	// processes has the words of -p, and pids what choosePIDs has made of them.
+	processes                 []string
 	pids                      []int
 	cgroups, containers, pods []string
 	interval                  seconds
@@ -79,7 +81,7 @@ type runFlags struct {
 
 func (f *runFlags) register(flags *pflag.FlagSet) {
 	flags.StringVarP(&f.command, "command", "c", "", "run `COMMAND` once every probe is live, and stop when it exits")
-	flags.IntSliceVarP(&f.pids, "pid", "p", nil, "trace only the processes `PID[,PID]`, and stop when they have exited")
+	flags.StringSliceVarP(&f.processes, "pid", "p", nil, "trace only the processes `PID|NAME[,…]`, and stop when they have exited")
 	flags.BoolVar(&f.follow, "follow", false, "trace only the -c command or -p process, and its descendants")
 	flags.StringArrayVar(&f.cgroups, "cgroup", nil, "trace only in the cgroups that match `PATH`; may be repeated")
 	flags.StringArrayVar(&f.containers, "container", nil, "trace only in the containers or services that match `NAME`; may be repeated")
@@ -98,7 +100,7 @@ func (f *runFlags) register(flags *pflag.FlagSet) {
 	flags.StringVar(&f.traceable, "traceable-functions", "", "take the kernel functions that can be probed from `FILE`, not from the kernel's list")
 	flags.Bool("usdt-file-activation", false, "has no effect: the kernel raises USDT semaphores in every process")
 	_ = flags.MarkHidden("usdt-file-activation") // it was defined just now
-	flags.BoolVar(&f.unsafe, "unsafe", false, "allow system, signal, signal_thread, override, write_user and kernel_uretprobe")
+	flags.BoolVar(&f.unsafe, "unsafe", false, "allow system, signal, signal_thread, override, write_user, kernel_uretprobe and probes at unproven addresses")
 	flags.BoolVar(&f.dryRun, "dry-run", false, "load and attach the probes, and stop")
 	flags.BoolVarP(&f.missingKeys, "missing-keys", "k", false, "also report each delete() that finds no key")
 	flags.BoolVarP(&f.quiet, "quiet", "q", false, "leave out status lines")
@@ -106,11 +108,14 @@ func (f *runFlags) register(flags *pflag.FlagSet) {
 	flags.BoolVar(&f.noWarnings, "no-warnings", false, "leave out warnings; losses are still told")
 }
 
-func (f *runFlags) newFinder() *find.Finder {
+func (f *runFlags) newFinder() (*find.Finder, error) {
+	if err := f.choosePIDs(); err != nil {
+		return nil, err
+	}
 	command, _ := splitCommand(f.command) // traceOptions reports a mistake in it
 	options := trace.Options{Command: command, DebugDirs: f.allDebugDirs(), Status: f.status, TraceableFunctions: f.traceable}
 	f.setTargets(&options)
-	return options.NewFinder()
+	return options.NewFinder(), nil
 }
 
 func (f *runFlags) setTargets(options *trace.Options) {
@@ -120,7 +125,7 @@ func (f *runFlags) setTargets(options *trace.Options) {
 
 // hasTarget reports whether the flags choose some running processes.
 func (f *runFlags) hasTarget() bool {
-	return len(f.pids)+len(f.cgroups)+len(f.containers)+len(f.pods) > 0
+	return len(f.processes)+len(f.cgroups)+len(f.containers)+len(f.pods) > 0
 }
 
 func (f *runFlags) allDebugDirs() (dirs []string) {
@@ -155,6 +160,9 @@ func (f *runFlags) traceOptions(cmd *cobra.Command, p *program) (options trace.O
 			}
 		},
 	}
+	if err := f.choosePIDs(); err != nil {
+		return options, err
+	}
 	f.setTargets(&options)
 	if f.testResults != nil {
 		options.Trials, options.Tried = f.testResults.kind, f.testResults.report
@@ -167,13 +175,10 @@ func (f *runFlags) traceOptions(cmd *cobra.Command, p *program) (options trace.O
 			return options, fmt.Errorf("--probe-filter: %w", err)
 		}
 	}
-	given := cmd.Flags().Changed
 	switch {
 	case f.depth < 0:
 		return options, fmt.Errorf("--depth must be from 0 to %d", decode.MaxDepth)
-	case len(f.pids) > 0 && slices.Min(f.pids) <= 0:
-		return options, fmt.Errorf("there is no process %d", slices.Min(f.pids))
-	case given("count") && f.count == 0:
+	case isGiven(cmd, "count") && f.count == 0:
 		return options, errors.New("--count must be at least 1")
 	case f.depth == 0:
 		options.Depth = trace.NoPointers
@@ -183,7 +188,7 @@ func (f *runFlags) traceOptions(cmd *cobra.Command, p *program) (options trace.O
 	} else if !f.quiet && term.IsTerminal(int(os.Stderr.Fd())) {
 		options.Progress = showProgress(cmd)
 	}
-	if given("command") || f.command != "" {
+	if isGiven(cmd, "command") || f.command != "" {
 		options.Command, err = splitCommand(f.command)
 	}
 	return options, errors.Join(err, p.checkBare(p.object.Manifest.Options))

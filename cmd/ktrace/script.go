@@ -83,7 +83,11 @@ func explainMissingScript(cmd *cobra.Command, name string, err error) error {
 
 // compile reads and compiles the script for this run. With --emit-c it prints the C, and returns no program.
 func (f *scriptFlags) compile(cmd *cobra.Command, args []string, run *runFlags) (*program, error) {
-	p := &program{arguments: splitArguments(cmd, args), finder: run.newFinder()}
+	finder, err := run.newFinder()
+	if err != nil {
+		return nil, err
+	}
+	p := &program{arguments: splitArguments(cmd, args), finder: finder}
 	script, err := f.read(cmd, &p.arguments)
 	if err != nil {
 		return nil, err

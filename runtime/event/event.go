@@ -17,7 +17,7 @@ import (
 	"github.com/ktrace/ktrace/btf/wire"
 )
 
-// Event is a *Record, *Map, *Output, *Clock, *Attached, *Message or *Loss.
+// Event is a *Record, *Map, *Finding, *Output, *Clock, *Attached, *Message or *Loss.
 type Event interface{ event() }
 
 // Sink takes a stream of events.

@@ -12,17 +12,17 @@ import (
 // A blob is the content of a stack, branches or usym value, without its header.
 // Its first word is the time of capture. An empty blob is never asked about.
 type Names interface {
-	// Stack resolves a blob of object.Kstack or object.Ustack. It never returns nil.
-	Stack(mark typetag.Kind, blob []byte) *Stack
-	// Branches resolves a blob of object.Branches, newest first.
+	// Stack resolves a blob of typetag.Kstack or typetag.Ustack. It never returns nil.
+	Stack(tag typetag.Kind, blob []byte) *Stack
+	// Branches resolves a blob of typetag.Branches, newest first.
 	Branches(blob []byte) []Branch
-	// UserSymbol resolves a blob of object.Usym.
+	// UserSymbol resolves a blob of typetag.Usym.
 	UserSymbol(blob []byte) Frame
 	// Symbol resolves an address as of a boot time: in the kernel if pid is 0, else in that process.
 	Symbol(pid uint32, address, time uint64) Frame
 	// Name names a value of kind decode.Cgroup, decode.Username or decode.Named, or returns "".
-	// The mark and the text are those of the value's type.
-	Name(mark typetag.Kind, number uint64, text string) string
+	// The tag and the text are those of the value's type.
+	Name(tag typetag.Kind, number uint64, text string) string
 }
 
 // Source is where a stack's frames came from.
@@ -158,6 +158,8 @@ func Resolve(e Event, names Names) {
 		for _, snapshot := range e.Maps {
 			Resolve(snapshot, names)
 		}
+	case *Finding:
+		e.Stacks(names)
 	case *Map:
 		resolve := e.Scope(names).resolve
 		for _, entry := range e.Entries {

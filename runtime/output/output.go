@@ -76,6 +76,8 @@ type Format struct {
 	open func(io.Writer, Options) event.Sink
 	// printsRemarks is set if warnf and errorf are data in this format.
 	printsRemarks bool
+	// printsFindings is set if a tool's report can have this format.
+	printsFindings bool
 	// isForOneNode is set if it cannot show several machines.
 	isForOneNode bool
 }
@@ -83,8 +85,8 @@ type Format struct {
 // Formats lists the formats.
 func Formats() []Format {
 	return []Format{
-		{Name: "text", Summary: "for people", open: newText},
-		{Name: "json", Summary: "one JSON object a line", open: newJSON, printsRemarks: true},
+		{Name: "text", Summary: "for people", open: newText, printsFindings: true},
+		{Name: "json", Summary: "one JSON object a line", open: newJSON, printsRemarks: true, printsFindings: true},
 		{Name: "calls", Summary: "each call with its result, as a tree", open: newCalls, isForOneNode: true},
 		{Name: "folded", Summary: "one line a stack, for flame graph tools", open: newFolded},
 		{Name: "flame", Summary: "a flame graph, as one HTML page", Compares: true, open: newFlame},
@@ -123,6 +125,9 @@ func (f Format) newSink(w io.Writer, options Options) (event.Sink, error) {
 	sink := f.open(w, options)
 	if printer, printsMaps := sink.(mapPrinter); printsMaps && options.Merge {
 		sink = newMerger(printer, options)
+	}
+	if f.printsFindings && !options.Top {
+		sink = newReports(sink, w, f.Name == "json", options)
 	}
 	if f.isForOneNode {
 		sink = &oneNode{Sink: sink, format: f.Name}

@@ -95,6 +95,8 @@ func (s *samples) Write(e event.Event) error {
 	switch e := e.(type) {
 	case *event.Record:
 		s.addRecord(e)
+	case *event.Finding:
+		s.addFinding(e)
 	case *event.Map:
 		s.addMap(e)
 	}
@@ -147,6 +149,20 @@ func (s *samples) addRecord(r *event.Record) {
 		s.labels = append(s.labels, profile.Frame{Name: render.Printable(string(r.Actor()))})
 		s.total.Add(profile.Measure{Name: "records", Unit: "events"}, s.stack(), 1)
 	}
+}
+
+func (s *samples) addFinding(f *event.Finding) {
+	if f.Sample == nil || f.Sample.Weight <= 0 {
+		return
+	}
+	s.beginStack()
+	for _, label := range f.Sample.Labels {
+		s.labels = append(s.labels, profile.Frame{Name: render.Printable(string(label))})
+	}
+	kernel, user := f.Stacks(s.names)
+	s.addStack(kernel, true)
+	s.addStack(user, false)
+	s.total.Add(profile.Measure{Name: render.Printable(f.Sample.Measure), Unit: render.Printable(f.Sample.Unit)}, s.stack(), f.Sample.Weight)
 }
 
 func (s *samples) addMap(m *event.Map) {
@@ -218,11 +234,15 @@ func (s *samples) addKey(scope event.Scope, key decode.Value) {
 }
 
 func (s *samples) addFrames(scope event.Scope, stack decode.Value) {
+	s.addStack(scope.Stack(stack), stack.Type.Tag == typetag.Kstack)
+}
+
+func (s *samples) addStack(stack *event.Stack, isKernels bool) {
 	frames, origin := &s.user, profile.User
-	if stack.Type.Tag == typetag.Kstack {
+	if isKernels {
 		frames, origin = &s.kernel, profile.Kernel
 	}
-	for _, f := range slices.Backward(withoutTracer(scope.Stack(stack).Frames)) {
+	for _, f := range slices.Backward(withoutTracer(stack.Frames)) {
 		if f.Glue {
 			continue
 		}

@@ -30,6 +30,8 @@ func (s *runSummary) observe(e event.Event) {
 		s.include(e.Schema.Probe, e.Time())
 	case *event.Map:
 		s.include(e.Schema.Name, e.Time)
+	case *event.Finding:
+		s.include(e.Tool, e.Time)
 	case *event.Loss:
 		s.note(e.Text)
 	case *event.Message:

@@ -18,6 +18,8 @@ type Filter struct {
 	// leave out leading parts, so "vfs_*" selects "kprobe:vfs_read".
 	Probes, Comms []string
 	PIDs          []uint32
+	// Names adds to PIDs each process from the first time that one of its threads has such a name.
+	Names []string
 	// Nodes are patterns too, for the machines of a fleet.
 	Nodes []string
 	// The range includes Since, and ends before Until.
@@ -47,6 +49,19 @@ func (f Filter) selector(node string) func(event.Event) bool {
 		}
 		return matches
 	}
+	type process struct {
+		node string
+		pid  uint32
+	}
+	named := map[process]bool{}
+	isChosen := func(pid uint32, comm []byte) bool {
+		const longestComm = 15
+		if slices.ContainsFunc(f.Names, func(name string) bool { return name[:min(len(name), longestComm)] == string(comm) }) {
+			named[process{clock.Node, pid}] = true
+		}
+		isProcess := len(f.PIDs)+len(f.Names) == 0 || slices.Contains(f.PIDs, pid) || named[process{clock.Node, pid}]
+		return isProcess && (len(f.Comms) == 0 || comms.Match(comm))
+	}
 	return func(e event.Event) bool {
 		if changed, isClock := e.(*event.Clock); isClock {
 			clock, onNode = *changed, len(f.Nodes) == 0 || nodes.MatchString(cmp.Or(changed.Node, node))
@@ -58,14 +73,14 @@ func (f Filter) selector(node string) func(event.Event) bool {
 		case *event.Map:
 			latest = e.Time
 			return inRange()
+		case *event.Finding:
+			latest = e.Time
+			return e.PID == 0 || isChosen(e.PID, []byte(e.Comm)) && inRange()
 		case *event.Output:
 			return inRange() // it has no time of its own
 		case *event.Record:
 			latest = e.Time()
-			return inRange() &&
-				(len(f.PIDs) == 0 || slices.Contains(f.PIDs, e.PID())) &&
-				(len(f.Probes) == 0 || fromProbe(e.Schema)) &&
-				(len(f.Comms) == 0 || comms.Match(e.Comm()))
+			return isChosen(e.PID(), e.Comm()) && inRange() && (len(f.Probes) == 0 || fromProbe(e.Schema))
 		}
 		return true
 	}

@@ -57,6 +57,8 @@ func (m *member) advance() (err error) {
 			continue
 		case *event.Record:
 			m.at = m.clock.Boot + int64(e.Time())
+		case *event.Finding:
+			m.at = m.clock.Boot + int64(e.Time)
 		case *event.Map:
 			m.at = m.clock.Boot + int64(e.Time)
 		}

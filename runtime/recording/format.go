@@ -49,6 +49,7 @@ const (
 	tagLoss         tag = 14
 	tagProgram      tag = 15
 	tagProgress     tag = 16
+	tagFinding      tag = 17
 )
 
 // The flags of a map item.

@@ -134,6 +134,8 @@ func (r *Reader) take(t tag, item []byte) (event.Event, error) {
 		return fromJSON[event.Attached](item)
 	case tagMessage:
 		return fromJSON[event.Message](item)
+	case tagFinding:
+		return fromJSON[event.Finding](item)
 	case tagLoss:
 		return fromJSON[event.Loss](item)
 	}

@@ -41,7 +41,7 @@ type replay struct {
 }
 
 func (r *Reader) newReplay(filter Filter, node string) *replay {
-	return &replay{reader: r, passes: filter.selector(node), bySource: len(filter.Probes)+len(filter.PIDs)+len(filter.Comms) > 0}
+	return &replay{reader: r, passes: filter.selector(node), bySource: len(filter.Probes)+len(filter.PIDs)+len(filter.Names)+len(filter.Comms) > 0}
 }
 
 func (p *replay) next() (event.Event, error) {

@@ -25,7 +25,7 @@ type Summary struct {
 	Whole bool `json:"whole"`
 	// Last is the time of the last record or map.
 	Last time.Time `json:"last,omitzero"`
-	// Records counts by probe, and Snapshots by map.
+	// Records counts by probe, with each tool's findings, and Snapshots by map.
 	Records   map[string]uint64 `json:"records"`
 	Snapshots map[string]uint64 `json:"snapshots"`
 	Losses    []*event.Loss     `json:"losses"`
@@ -64,6 +64,9 @@ func (r *Reader) Summarize() (*Summary, error) {
 		case *event.Record:
 			s.Records[e.Schema.Probe]++
 			s.Last = clock.Time(e.Time()).UTC()
+		case *event.Finding:
+			s.Records["tool "+e.Tool]++
+			s.Last = clock.Time(e.Time).UTC()
 		case *event.Map:
 			s.Snapshots[e.Schema.Name]++
 			s.Last = clock.Time(e.Time).UTC()

@@ -88,6 +88,10 @@ func (w *Writer) Write(e event.Event) error {
 		w.names.resolve(e)
 		w.putMap(e, 0)
 		w.events++
+	case *event.Finding:
+		w.names.resolve(e)
+		w.putJSON(tagFinding, e)
+		w.events++
 	case *event.Output:
 		w.putOutput(e)
 		w.events++

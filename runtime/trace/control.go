@@ -23,7 +23,13 @@ import (
 // Once the fence has passed no program is running, so the records so far are all
 // there will be, and the end blocks see the maps as the probes left them.
 type controller struct {
-	options   *Options
+	// These are as in Options.
+	duration, interval time.Duration
+	trials             probe.Kind
+	tried              func(Trial)
+	printMapsOn        os.Signal
+	onLive             func()
+
 	target    *target
 	probes    *probes
 	globals   *globals
@@ -72,8 +78,8 @@ func (c *controller) begin(announce func() error) error {
 	if c.target.child != nil {
 		c.target.child.Release()
 	}
-	if c.options.Live != nil {
-		c.options.Live()
+	if c.onLive != nil {
+		c.onLive()
 	}
 	return nil
 }
@@ -108,7 +114,7 @@ func (c *controller) endedCommand() *child.Child {
 func (c *controller) listen() (stop func()) {
 	const queued = 64
 	c.signals, c.mapsWanted = make(chan os.Signal, queued), make(chan os.Signal, 1)
-	printing := c.options.PrintMapsOn
+	printing := c.printMapsOn
 	for _, s := range c.probes.ofKind(probe.Self) {
 		if signal.Notify(c.signals, s.Signal); s.Signal == printing {
 			printing = nil
@@ -125,7 +131,7 @@ func (c *controller) listen() (stop func()) {
 
 // trace returns when the run is to stop.
 func (c *controller) trace() {
-	if c.options.Trials != "" {
+	if c.trials != "" {
 		c.runTrials()
 		return
 	}
@@ -133,7 +139,7 @@ func (c *controller) trace() {
 		c.fire(s)
 	}
 	recurring := slices.ContainsFunc(c.probes.sites, func(s *runSite) bool { return !s.once() && s.Kind != probe.Iter })
-	if !recurring && c.target.exited == nil && c.options.Duration == 0 {
+	if !recurring && c.target.exited == nil && c.duration == 0 {
 		return
 	}
 
@@ -144,12 +150,12 @@ func (c *controller) trace() {
 	if schedule := c.schedule(); len(schedule) > 0 {
 		background.Go(func() { runTimers(schedule, c.stop.raised) })
 	}
-	if c.options.Interval > 0 {
+	if c.interval > 0 {
 		background.Go(c.endWindows)
 	}
 	var deadline <-chan time.Time
-	if c.options.Duration > 0 {
-		deadline = time.After(c.options.Duration)
+	if c.duration > 0 {
+		deadline = time.After(c.duration)
 	}
 	for {
 		select {

@@ -17,8 +17,16 @@ import (
 
 // A delivery turns the records of the rings into events, and does what the others ask of user space.
 type delivery struct {
-	packets pcapFiles
-	*settings
+	config object.Config
+	// limit is Options.Count.
+	limit                      uint64
+	hasWindows, expectsResults bool
+	onSnapshot                 func(at uint64) error
+	logf                       func(format string, args ...any)
+
+	target    *target
+	tools     *runTools
+	packets   pcapFiles
 	reader    *ring.Reader
 	schemas   *schemas
 	maps      *scriptMaps
@@ -105,7 +113,7 @@ func (d *delivery) take(cpu int, data []byte) error {
 		return nil
 	}
 	d.hasResults = d.hasResults || bound.counted && !bound.schema.Action.IsControl()
-	if limit := d.Count; limit > 0 && bound.counted {
+	if limit := d.limit; limit > 0 && bound.counted {
 		if d.counted++; d.counted > limit {
 			return nil
 		}
@@ -155,7 +163,7 @@ func (d *delivery) take(cpu int, data []byte) error {
 }
 
 func (d *delivery) snapshot(at uint64) error {
-	if d.Snapshot != nil {
+	if d.onSnapshot != nil {
 		// The results so far belong in it. A script may ask far more often than snapshots are written.
 		if at > d.lastSnapshot+uint64(time.Second) {
 			d.lastSnapshot = at
@@ -163,7 +171,7 @@ func (d *delivery) snapshot(at uint64) error {
 				return err
 			}
 		}
-		return d.Snapshot(at)
+		return d.onSnapshot(at)
 	}
 	if d.lastSnapshot != 0 {
 		return nil

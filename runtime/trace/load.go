@@ -15,6 +15,7 @@ import (
 	"github.com/ktrace/ktrace/bpf/diag"
 	"github.com/ktrace/ktrace/bpf/object"
 	"github.com/ktrace/ktrace/internal/system/container"
+	"github.com/ktrace/ktrace/runtime/internal/format/metrics"
 	"github.com/ktrace/ktrace/runtime/internal/kernel/host"
 	"github.com/ktrace/ktrace/runtime/internal/names"
 	"github.com/ktrace/ktrace/runtime/internal/stack"
@@ -74,94 +75,156 @@ func (c *closers) close() (err error) {
 	return err
 }
 
-// load makes the parts of a run, and gives each the others that it uses.
+// A loader makes the parts of a run. Each stage returns what the later ones need, so the types hold their order.
+type loader struct {
+	*settings
+	opened *closers
+	stop   *stopSignal
+}
+
+// planned is a run of which nothing is in the kernel yet.
+type planned struct {
+	target     *target
+	containers *container.Tracker
+	tools      *runTools
+	probes     *probes
+	spec       *ebpf.CollectionSpec
+	schemas    *schemas
+}
+
+// created is a run that has its maps.
+type created struct {
+	planned
+	names     *names.Live
+	maps      *scriptMaps
+	snapshots *snapshots
+}
+
+// attached is a run whose probes are in place, and dormant.
+type attached struct {
+	created
+	rings *rings
+}
+
 func (t *Tracer) load(ctx context.Context, obj *object.Object, s *settings) error {
-	target, err := startTarget(&s.Options, &t.closers)
+	l := loader{s, &t.closers, t.stop}
+	plan, err := l.plan(obj)
 	if err != nil {
 		return err
 	}
-	if err := s.checkAssumptions(); err != nil {
-		return err
-	}
-	containers, err := openContainers(s, &t.closers)
+	withMaps, err := l.create(plan)
 	if err != nil {
 		return err
 	}
-	if t.probes, err = findProbes(s, target.childPID()); err != nil {
-		return err
-	}
-
-	spec := privateSpec(obj.Spec)
-	schemas, err := bindSchemas(s, obj, spec, t.probes.sites)
+	run, err := l.attach(ctx, withMaps)
 	if err != nil {
 		return err
 	}
-	if err := t.probes.plan.Prepare(spec); err != nil {
-		return err
-	}
-	slots := t.probes.scratchSlots(spec, s.cpus)
-	sizeSupportMaps(spec, s.cpus, slots, t.probes.sites)
-	if err := s.setConstants(spec, slots, target.childPID()); err != nil {
-		return err
-	}
-	if t.names, err = openNames(s, spec, target, t.probes, schemas, containers); err != nil {
-		return err
-	}
-	t.closers.add(t.names)
-	if t.maps, err = createMaps(s, spec, schemas.maps, t.probes.allocates(), &t.closers); err != nil {
-		return err
-	}
-	snapshots, err := newSnapshots(s.manifest, schemas, t.maps)
-	if err != nil {
-		return err
-	}
-
-	// The kernel clears the rings' pages, and the unwind tables are built, while it verifies the programs.
-	rings := &rings{burstCPU: lastAllowedCPU()}
-	globals := t.maps.globals
-	var work errgroup.Group
-	work.Go(func() error {
-		return rings.open(s, t.probes, t.maps, snapshots.preview, func(behind bool) {
-			t.stop.ifExited(globals)
-			t.names.SetHurry(behind)
-		})
-	})
-	work.Go(func() error {
-		return t.names.Start(t.maps.created, func() ([]string, []int) { return expectedCode(s, t.probes.sites) })
-	})
-	err = t.probes.attach(ctx, spec, t.maps.created, t.names.BranchSample(), &t.closers)
-	err = errors.Join(err, work.Wait())
-	if rings.Reader != nil {
-		t.closers.add(rings.Reader)
-	}
-	if err != nil {
-		return err
-	}
-
-	packets, err := openPcapFiles(s.manifest, &t.closers)
-	if err != nil {
-		return err
-	}
-	t.losses = &losses{
-		manifest: s.manifest, missingKeys: s.MissingKeys, probes: t.probes, maps: t.maps, snapshots: snapshots, reader: rings.Reader, names: t.names,
-	}
-	if err := t.losses.cgroups.watch(s, containers, t.maps.created[object.MapFollowed], t.names.Warn, &t.closers); err != nil {
+	t.probes, t.maps, t.names = run.probes, run.maps, run.names
+	if t.losses, err = l.watchLosses(run); err != nil {
 		return err
 	}
 	exporter, err := t.serveMetrics(s)
 	if err != nil {
 		return err
 	}
-	t.controller = &controller{
-		options: &s.Options, target: target, probes: t.probes, globals: globals, fence: &t.maps.fence, rings: rings, snapshots: snapshots,
-		stop: t.stop, abandoned: make(chan struct{}), windows: make(chan window, 1),
+	if t.delivery, err = l.newDelivery(run, t.losses, exporter); err != nil {
+		return err
 	}
-	t.delivery = &delivery{
+	t.controller = l.newController(run)
+	return run.target.markFollowed(run.maps.created[object.MapFollowed], s.warn)
+}
+
+// plan finds the sites, and fits a copy of the object to them.
+func (l loader) plan(obj *object.Object) (p planned, err error) {
+	if p.target, err = startTarget(l.Command, l.PIDs, l.Follow, l.opened); err != nil {
+		return p, err
+	}
+	if err := l.checkAssumptions(); err != nil {
+		return p, err
+	}
+	if p.containers, err = openContainers(l.settings, l.opened); err != nil {
+		return p, err
+	}
+	if p.tools, err = l.prepareTools(); err != nil {
+		return p, err
+	}
+	if p.probes, err = findProbes(l.settings, p.target.childPID()); err != nil {
+		return p, err
+	}
+	p.spec = privateSpec(obj.Spec)
+	if p.schemas, err = bindSchemas(l.settings, obj, p.spec, p.probes.sites); err != nil {
+		return p, err
+	}
+	if err := p.probes.plan.Prepare(p.spec); err != nil {
+		return p, err
+	}
+	slots := p.probes.scratchSlots(p.spec, l.cpus)
+	sizeSupportMaps(p.spec, l.cpus, slots, p.probes.sites)
+	return p, l.setConstants(p.spec, slots, p.target.childPID())
+}
+
+// create opens the names first, since they size some of the maps.
+func (l loader) create(p planned) (c created, err error) {
+	c.planned = p
+	if c.names, err = l.openNames(p); err != nil {
+		return c, err
+	}
+	l.opened.add(c.names)
+	if c.maps, err = createMaps(l.settings, p.spec, p.schemas.maps, p.probes.allocates(), l.opened); err != nil {
+		return c, err
+	}
+	c.snapshots, err = newSnapshots(l.manifest, p.schemas, c.maps)
+	return c, err
+}
+
+// attach has the kernel clear the rings' pages, and builds the unwind tables, while the programs are verified.
+func (l loader) attach(ctx context.Context, c created) (attached, error) {
+	run := attached{c, &rings{burstCPU: lastAllowedCPU()}}
+	var work errgroup.Group
+	work.Go(func() error {
+		return run.rings.open(l.settings, c.probes, c.maps, c.snapshots.preview, func(behind bool) {
+			l.stop.ifExited(c.maps.globals)
+			c.names.SetHurry(behind)
+		})
+	})
+	work.Go(func() error {
+		return c.names.Start(c.maps.created, func() ([]string, []int) { return expectedCode(l.settings, c.probes.sites) })
+	})
+	err := c.probes.attach(ctx, c.spec, c.maps.created, c.names.BranchSample(), l.opened)
+	err = errors.Join(err, work.Wait())
+	if run.rings.Reader != nil {
+		l.opened.add(run.rings.Reader)
+	}
+	return run, err
+}
+
+func (l loader) watchLosses(run attached) (*losses, error) {
+	counts := &losses{
+		manifest: l.manifest, missingKeys: l.MissingKeys,
+		probes: run.probes, maps: run.maps, snapshots: run.snapshots, reader: run.rings.Reader, names: run.names,
+	}
+	return counts, counts.cgroups.watch(l.settings, run.containers, run.maps.created[object.MapFollowed], run.names.Warn, l.opened)
+}
+
+func (l loader) newController(run attached) *controller {
+	return &controller{
+		duration: l.Duration, interval: l.Interval, trials: l.Trials, tried: l.Tried, printMapsOn: l.PrintMapsOn, onLive: l.Live,
+		target: run.target, probes: run.probes, globals: run.maps.globals, fence: &run.maps.fence, rings: run.rings, snapshots: run.snapshots,
+		stop: l.stop, abandoned: make(chan struct{}), windows: make(chan window, 1),
+	}
+}
+
+func (l loader) newDelivery(run attached, losses *losses, exporter *metrics.Exporter) (*delivery, error) {
+	packets, err := openPcapFiles(l.manifest, l.opened)
+	return &delivery{
+		config: l.config, limit: l.Count, hasWindows: l.Interval > 0, expectsResults: l.Trials == "" && l.Listen == "", onSnapshot: l.Snapshot, logf: l.logf,
+		target: run.target, reader: run.rings.Reader, schemas: run.schemas, maps: run.maps, snapshots: run.snapshots, names: run.names,
+		packets: packets, losses: losses, metrics: exporter, stop: l.stop, unwatch: run.probes.attached.Unwatch,
+		upkeep:         nameUpkeep{names: run.names, reader: run.rings.Reader, maps: run.maps},
+		tools:          run.tools.connect(run, !l.selector().IsEmpty()),
 		snapshotWanted: make(chan uint64, 1),
-		packets:        packets, settings: s, reader: rings.Reader, schemas: schemas, maps: t.maps, snapshots: snapshots, names: t.names, losses: t.losses,
-		upkeep: nameUpkeep{names: t.names, reader: rings.Reader, maps: t.maps}, unwatch: t.probes.attached.Unwatch, stop: t.stop, metrics: exporter,
-	}
-	return target.markFollowed(&s.Options, t.maps.created[object.MapFollowed])
+	}, err
 }
 
 // privateSpec copies the parts of a spec that a run changes. The programs stay shared.
@@ -181,23 +244,24 @@ func privateSpec(shared *ebpf.CollectionSpec) *ebpf.CollectionSpec {
 	return &spec
 }
 
-func openNames(s *settings, spec *ebpf.CollectionSpec, target *target, probes *probes, schemas *schemas, containers *container.Tracker) (*names.Live, error) {
+func (l loader) openNames(p planned) (*names.Live, error) {
+	s, target, probes := l.settings, p.target, p.probes
 	options := stack.Options{
 		Use: probes.stackUse(), Mode: s.Stacks, Vmlinux: s.Vmlinux, DebugDirs: s.DebugDirs,
 		Demangle: s.config.Demangle, DebugInfo: s.config.ShowDebugInfo, Kernel: s.Finder.Kernel(), Log: s.Log, Status: s.Status,
 	}
 	onlyCommand := target.child != nil && probes.captureOnlyInCommand()
-	if schemas.captureUserFunctions() {
+	if p.schemas.captureUserFunctions() {
 		options.Use, onlyCommand = options.Use|object.UsesUserAddresses, false
 	}
 	if s.Follow || s.solePID() != 0 || onlyCommand {
 		options.PID = target.pid
 	}
-	live, err := names.Open(options, containers)
+	live, err := names.Open(options, p.containers)
 	if err != nil {
 		return nil, err
 	}
-	if err := live.Configure(spec); err != nil {
+	if err := live.Configure(p.spec); err != nil {
 		return nil, errors.Join(err, live.Close())
 	}
 	if s.Warn != nil {

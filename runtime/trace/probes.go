@@ -56,9 +56,6 @@ type probes struct {
 }
 
 func findProbes(s *settings, childPID int) (*probes, error) {
-	if err := s.findCallees(); err != nil {
-		return nil, err
-	}
 	options := attach.Options{
 		Finder: s.Finder, Config: s.config, Parameters: s.Parameters, Named: s.Named, Unsafe: s.Unsafe, Filter: s.ProbeFilter,
 		PIDs: s.PIDs, Child: childPID, Follow: s.Follow, InCgroups: !s.selector().IsEmpty(),

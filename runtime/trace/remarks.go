@@ -8,9 +8,13 @@ import (
 
 	"github.com/ktrace/ktrace/bpf/object"
 	"github.com/ktrace/ktrace/internal/system/proc"
+	"github.com/ktrace/ktrace/internal/words"
 	"github.com/ktrace/ktrace/runtime/event"
 	"github.com/ktrace/ktrace/runtime/internal/kernel/child"
 )
+
+// maxNamed is how many of a list a remark names.
+const maxNamed = 3
 
 // allZero holds for an aggregate without keys that nothing has been added to.
 func allZero(m *event.Map) bool {
@@ -19,7 +23,7 @@ func allZero(m *event.Map) bool {
 
 // whyEmpty returns nil unless the probes have given nothing, and there is a likely cause.
 func (d *delivery) whyEmpty() *event.Message {
-	if d.hasResults || d.Trials != "" || d.Listen != "" {
+	if d.hasResults || d.config.Tool != "" || !d.expectsResults {
 		return nil
 	}
 	var silent, printers []string
@@ -41,11 +45,11 @@ func (d *delivery) whyEmpty() *event.Message {
 	}
 	note := &event.Message{Level: event.Note, Text: "nothing was traced"}
 	if len(silent) > 0 {
-		note.Text += ": " + someOf(silent) + " never fired"
+		note.Text += ": " + words.Some(silent, maxNamed) + " never fired"
 	}
 	var family int
-	if d.solePID() != 0 && !d.Follow && proc.VisitDescendants(d.solePID(), func(int) { family++ }) == nil && family > 0 {
-		note.Hint = fmt.Sprintf("process %d has children, which may do the work: add --follow", d.solePID())
+	if d.target.pid != 0 && d.target.child == nil && !d.target.follow && proc.VisitDescendants(d.target.pid, func(int) { family++ }) == nil && family > 0 {
+		note.Hint = fmt.Sprintf("process %d has children, which may do the work: add --follow", d.target.pid)
 	} else if len(silent) == 0 {
 		return nil
 	}
@@ -56,7 +60,7 @@ func (d *delivery) whyEmpty() *event.Message {
 func (d *delivery) stillRunning(ended *child.Child) *event.Message {
 	followed := d.maps.created[object.MapFollowed]
 	var bitmap []byte
-	if ended == nil || !d.Follow || followed == nil || followed.Lookup(uint32(0), &bitmap) != nil {
+	if ended == nil || !d.target.follow || followed == nil || followed.Lookup(uint32(0), &bitmap) != nil {
 		return nil
 	}
 	var left []string
@@ -72,15 +76,7 @@ func (d *delivery) stillRunning(ended *child.Child) *event.Message {
 		return nil
 	}
 	return &event.Message{
-		Level: event.Warning, Text: fmt.Sprintf("the trace has ended with %s, and its descendants are still running: %s", d.Command[0], someOf(left)),
+		Level: event.Warning, Text: fmt.Sprintf("the trace has ended with %s, and its descendants are still running: %s", d.target.program, words.Some(left, maxNamed)),
 		Hint: "keep the program in the foreground, or trace them with -p",
 	}
-}
-
-func someOf(names []string) string {
-	const most = 3
-	if len(names) > most {
-		return fmt.Sprintf("%s and %d more", strings.Join(names[:most], ", "), len(names)-most)
-	}
-	return strings.Join(names, ", ")
 }

@@ -128,17 +128,18 @@ func (d *delivery) announce(probes int) error {
 	if err := d.sink.Write(&event.Attached{Probes: probes}); err != nil {
 		return err
 	}
-	if d.config.ShowBlocked && d.solePID() != 0 {
-		if err := d.showBlocked(); err != nil {
-			return err
-		}
+	if err := d.runTools(beginOf); err != nil {
+		return err
 	}
 	return d.sink.Flush()
 }
 
 // finish sends what follows the last record. ended is the command, if it ended by itself.
 func (d *delivery) finish(ended *child.Child) error {
-	if d.config.PrintMapsOnExit || d.Interval > 0 {
+	if err := d.runTools(endOf); err != nil {
+		return errors.Join(err, d.sink.Flush())
+	}
+	if d.config.PrintMapsOnExit || d.hasWindows {
 		if err := d.printMaps(true, everyMap); err != nil {
 			return err
 		}
@@ -186,7 +187,7 @@ func (d *delivery) printMaps(final bool, wanted func(*object.Map) bool) error {
 			return err
 		}
 		// The last window ends with the run.
-		snapshot.Time, snapshot.Final, snapshot.Window = now, final, final && d.Interval > 0 && snapshot.Schema.Windowed
+		snapshot.Time, snapshot.Final, snapshot.Window = now, final, final && d.hasWindows && snapshot.Schema.Windowed
 		if len(snapshot.Entries) > 0 && (!final || snapshot.Window || d.config.PrintMapsOnExit) {
 			if err := d.writeMap(snapshot); err != nil {
 				return err
@@ -202,7 +203,7 @@ func (d *delivery) reportCommand(command *child.Child) error {
 	if err != nil {
 		return err
 	}
-	name := d.Command[0]
+	name := d.target.program
 	if signal := status.Signal(); status.Signaled() && signal != unix.SIGINT && signal != unix.SIGPIPE {
 		return d.sink.Write(&event.Message{Level: event.Note, Text: fmt.Sprintf("%s was ended by %s", name, unix.SignalName(signal))})
 	}

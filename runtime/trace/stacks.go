@@ -24,6 +24,7 @@ const (
 	stackUnreadable     object.CounterKind = "stack_unreadable"
 	stackNoTable        object.CounterKind = "stack_no_table"
 	stackBusy           object.CounterKind = "stack_busy"
+	stackMoved          object.CounterKind = "stack_moved"
 	stackInCopy         object.CounterKind = "stack_in_copy"
 	stackNoInterpreter  object.CounterKind = "stack_no_interpreter"
 )
@@ -31,7 +32,7 @@ const (
 var stackLosses = map[object.StackEnd]object.CounterKind{
 	object.EndUntold: stackNoFramePointer, object.EndNoRule: stackNoRule, object.EndLimit: stackTooDeep, object.EndNotCode: stackNotCode,
 	object.EndUnreadable: stackUnreadable, object.EndNoTable: stackNoTable, object.EndBusy: stackBusy,
-	object.EndInCopy: stackInCopy, object.EndNoInterpreter: stackNoInterpreter,
+	object.EndMoved: stackMoved, object.EndInCopy: stackInCopy, object.EndNoInterpreter: stackNoInterpreter,
 }
 
 const (
@@ -57,8 +58,9 @@ var stackWordings = map[object.CounterKind]wording{
 	},
 	stackInCopy: {incompleteIn + ", because a file's unwind table could not be read, or the copy of the stack that waited for it ended", loadedAtStart},
 	stackBusy:   {incompleteIn + ", while another thread was changing the process's mappings", "nothing is wrong in the frames that are shown"},
+	stackMoved:  {"{n} user stack{s} {were} incomplete, because the thread ran on before its stack was read", "only a thread that stays blocked has a whole stack in an iterator"},
 	stackNoInterpreter: {
-		"{n} user stack{s} lacked some of Python's frames, or their names",
+		"{n} user stack{s} lacked some of an interpreter's frames, or their names",
 		"a probe that fires before ktrace has read the interpreter's file cannot find them; -c, -p and --dwarf-pid have it read in advance",
 	},
 }
@@ -74,7 +76,7 @@ func addIncompleteStacks(list *lossList, names *names.Live) {
 	}
 	for _, loss := range *list {
 		kind := object.CounterKind(loss.Kind)
-		if stops[kind] == nil || kind == stackTooDeep || kind == stackNoInterpreter {
+		if stops[kind] == nil || kind == stackTooDeep || kind == stackMoved || kind == stackNoInterpreter {
 			continue
 		}
 		var files []string

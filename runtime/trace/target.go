@@ -17,40 +17,44 @@ import (
 
 // target is the command or the process that a run is about. The zero value is the whole system.
 type target struct {
+	// pid is 0 unless there is just one of pids.
 	pid    int
+	pids   []int
+	follow bool
 	exited <-chan struct{}
-	// child is set for a command.
-	child *child.Child
+	// child and program are set for a command.
+	child   *child.Child
+	program string
 	// several holds the processes of Options.PIDs, and pid is then 0.
 	several map[int]*child.Watcher
 }
 
 // startTarget forks the command, or starts to watch the process.
-func startTarget(options *Options, opened *closers) (*target, error) {
+func startTarget(command []string, pids []int, follow bool, opened *closers) (*target, error) {
 	switch {
-	case len(options.Command) > 0:
-		command, err := child.Start(options.Command)
+	case len(command) > 0:
+		started, err := child.Start(command)
 		if err != nil {
 			return nil, err
 		}
-		opened.add(command)
-		return &target{pid: command.PID, exited: command.Exited(), child: command}, nil
-	case options.solePID() != 0:
-		watcher, err := child.Watch(options.solePID())
+		opened.add(started)
+		return &target{pid: started.PID, pids: []int{started.PID}, follow: follow, exited: started.Exited(), child: started, program: command[0]}, nil
+	case len(pids) == 1:
+		watcher, err := child.Watch(pids[0])
 		if err != nil {
 			return nil, err
 		}
 		opened.add(watcher)
-		return &target{pid: options.solePID(), exited: watcher.Exited()}, nil
-	case len(options.PIDs) > 0:
-		return watchSeveral(options.PIDs, opened)
+		return &target{pid: pids[0], pids: pids, follow: follow, exited: watcher.Exited()}, nil
+	case len(pids) > 0:
+		return watchSeveral(pids, follow, opened)
 	}
 	return &target{}, nil
 }
 
-func watchSeveral(pids []int, opened *closers) (*target, error) {
+func watchSeveral(pids []int, follow bool, opened *closers) (*target, error) {
 	all := make(chan struct{})
-	t := &target{exited: all, several: map[int]*child.Watcher{}}
+	t := &target{pids: pids, follow: follow, exited: all, several: map[int]*child.Watcher{}}
 	for _, pid := range pids {
 		watcher, err := child.Watch(pid)
 		if err != nil {
@@ -76,10 +80,13 @@ func (t *target) childPID() int {
 	return t.pid
 }
 
+// isFiltered reports whether the probes see only some processes.
+func (t *target) isFiltered() bool { return t.follow || t.child == nil && len(t.pids) > 0 }
+
 // markFollowed lets the probes see the target and the descendants that it has
 // already. The program that follows forks must be attached first.
-func (t *target) markFollowed(options *Options, followed *ebpf.Map) error {
-	if followed == nil || !options.Follow && !options.hasProcesses() {
+func (t *target) markFollowed(followed *ebpf.Map, warn func(*diag.Message)) error {
+	if followed == nil || !t.isFiltered() {
 		return nil
 	}
 	memory, err := maps.Mmap(followed)
@@ -92,19 +99,15 @@ func (t *target) markFollowed(options *Options, followed *ebpf.Map) error {
 			bitmap[pid/64].Or(1 << (pid % 64))
 		}
 	}
-	pids := options.PIDs
-	if t.pid != 0 {
-		pids = []int{t.pid}
-	}
-	for _, pid := range pids {
-		if mark(pid); !options.Follow || t.child != nil {
+	for _, pid := range t.pids {
+		if mark(pid); !t.follow || t.child != nil {
 			continue
 		}
 		if err := proc.VisitDescendants(pid, mark); err != nil {
-			options.warn(&diag.Message{Text: fmt.Sprintf("only new descendants of process %d are followed: %v", pid, err)})
+			warn(&diag.Message{Text: fmt.Sprintf("only new descendants of process %d are followed: %v", pid, err)})
 		}
 	}
-	if options.Follow || t.several == nil {
+	if t.follow || t.several == nil {
 		return unix.Munmap(memory)
 	}
 	// No program follows forks then, and a pid may be used again while the others run on.

@@ -24,7 +24,7 @@ const benchTime = 200 * time.Millisecond
 // runTrials runs each in turn. An exit ends only the one that it is in, which has failed unless the code is 0.
 func (c *controller) runTrials() {
 	var failures uint32
-	for _, s := range c.probes.ofKind(c.options.Trials) {
+	for _, s := range c.probes.ofKind(c.trials) {
 		c.globals.exitCode.Store(0)
 		c.globals.state.Store(uint32(object.Live))
 		trial, err := c.try(s)
@@ -34,7 +34,7 @@ func (c *controller) runTrials() {
 		if err != nil || !c.sync() {
 			return
 		}
-		if c.options.Tried(trial); trial.Failed {
+		if c.tried(trial); trial.Failed {
 			failures = 1
 		}
 	}

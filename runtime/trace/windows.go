@@ -16,7 +16,7 @@ type window struct {
 
 // endWindows runs until the run stops. While the sink is behind, a window grows.
 func (c *controller) endWindows() {
-	ticker := time.NewTicker(c.options.Interval)
+	ticker := time.NewTicker(c.interval)
 	defer ticker.Stop()
 	for {
 		select {

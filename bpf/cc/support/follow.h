@@ -34,6 +34,12 @@ KT_INLINE bool kt_is_followed(u32 pid)
 	return word && *word >> pid % 64 & 1;
 }
 
+KT_INLINE bool kt_is_chosen(volatile struct kt_cgroup_set *cgroups, u64 id)
+{
+	volatile u64 *bucket = cgroups->chosen[id * 0x9e3779b97f4a7c15ULL >> (64 - KT_CGROUP_BUCKET_BITS)];
+	return bucket[0] == id || bucket[1] == id || bucket[2] == id || bucket[3] == id;
+}
+
 // kt_in_chosen_cgroup is global so that the verifier checks what follows it once, and not for each way out.
 KT_GLOBAL int kt_in_chosen_cgroup(void)
 {
@@ -48,8 +54,7 @@ KT_GLOBAL int kt_in_chosen_cgroup(void)
 		u64 id = kt_ancestor_cgroup(level);
 		if (!id)
 			break;
-		volatile u64 *bucket = cgroups->chosen[id * 0x9e3779b97f4a7c15ULL >> (64 - KT_CGROUP_BUCKET_BITS)];
-		if (bucket[0] == id || bucket[1] == id || bucket[2] == id || bucket[3] == id)
+		if (kt_is_chosen(cgroups, id))
 			return 1;
 		own = id;
 	}

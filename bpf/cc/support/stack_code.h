@@ -20,7 +20,6 @@ struct kt_mapping_report {
 	u64 time, start, end, offset, inode, size;
 	u32 device, generation;
 };
-enum { KT_MAPPING_REPORT = 1, KT_STACK_COPY };
 
 // kt_find_table finds the table of the file with this inode, or of the vDSO if that is 0.
 KT_GLOBAL int kt_find_table(struct kt_unwinder *u, u64 inode, u32 reports)

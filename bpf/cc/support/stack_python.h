@@ -1,4 +1,4 @@
-#include "stack_user.h"
+#include "stack_interp.h"
 
 // The frames of CPython, which follow a thread's native frames in a mixed stack.
 // runtime/internal/stack/interp/python says where each build keeps what, and names the functions.
@@ -7,15 +7,12 @@
 // address, which the interpreter reuses. Those are sent to user space the first time, so
 // that a stack keeps its names when the process has gone.
 
-KT_CONSTANT kt_offsetof__task_struct__thread__fsbase, kt_offsetof__task_struct__thread__uw__tp_value;
-
 // A function's parts, in the order in which they are sent.
 enum { KT_PYTHON_NAME, KT_PYTHON_FILE, KT_PYTHON_LINES, KT_PYTHON_PARTS };
 
 // One build of CPython: python.Layout. The members from first_interpreter on are offsets in its structs.
 struct kt_python_layout {
-	u64 code_start, code_end, runtime; // from the place at which this code's offset 0 would be
-	u64 file_size;
+	u64 runtime; // from the place at which the code's offset 0 would be
 	u16 first_interpreter, next_interpreter, first_thread;
 	u16 thread_id, thread_frame, cframe_frame;
 	u16 previous, code, instruction, entry;
@@ -24,19 +21,8 @@ struct kt_python_layout {
 	u8 has_cframe, least_entry, has_shims, unused[3];
 };
 
-enum { KT_PYTHON_BUILDS = 256, KT_PYTHON_HINTS = 4096, KT_PYTHON_MEMOS = 16384 };
-struct kt_python_shared {
-	struct kt_python_layout builds[KT_PYTHON_BUILDS];
-	u64 hints[KT_PYTHON_HINTS]; // by pid, where user space has seen a build mapped, with its number in the top byte
-	// A memo's check is its key XOR its value, so one that is half written matches nothing.
-	struct {
-		u64 check, value;
-	} memos[KT_PYTHON_MEMOS];
-};
-KT_MAP(kt_python_shared, KT_ARRAY, u32, struct kt_python_shared, 1, KT_MMAPABLE);
-
 // A frame's word is its function, then one more than its instruction, then whether C called it.
-// A word without a function stands for a turn of the evaluation loop that has no frame.
+// A word without a function stands for an activation of the evaluation loop that has no frame.
 enum { KT_PYTHON_FUNCTION_BIT = 24, KT_PYTHON_ENTRY = 1 };
 
 // The pieces of the parts follow this in the ring. A name or a file has one, and is cut to fit.
@@ -48,46 +34,16 @@ struct kt_python_function {
 		u32 size, width; // a width of 0 means that the part could not be read
 	} parts[KT_PYTHON_PARTS];
 };
-enum { KT_PYTHON_FUNCTION = KT_STACK_COPY + 1, KT_MAX_LINE_PIECES = 128 };
+enum { KT_MAX_LINE_PIECES = 128 };
 
 struct kt_python_walk {
-	struct kt_unwinder unwinder; // as the native walk has left it
+	struct kt_interp_walk walk;
 	struct kt_python_layout layout;
 	struct kt_python_function function;
-	u64 runtime, thread_pointer, interpreter, thread, frame, digest;
-	u32 count, end, at_entry, unread;
+	u64 thread_pointer, interpreter, thread, frame, digest;
+	u32 at_entry, unread;
 	u64 object[32], piece[KT_PIECE / 8 + 1];
 };
-
-union kt_mixed_work {
-	union kt_stack_work native;
-	struct kt_python_walk python;
-};
-
-struct kt_python_run {
-	struct kt_python_walk *walk;
-	u64 *frames;
-	u64 count, room;
-};
-
-KT_INLINE u64 kt_python_recall(struct kt_python_shared *shared, u64 key)
-{
-	volatile u64 *memo = &shared->memos[key % KT_PYTHON_MEMOS].check;
-	u64 value = memo[1];
-	return (memo[0] ^ value) == key ? value : 0;
-}
-
-KT_INLINE void kt_python_remember(struct kt_python_shared *shared, u64 key, u64 value)
-{
-	volatile u64 *memo = &shared->memos[key % KT_PYTHON_MEMOS].check;
-	memo[0] = key ^ value;
-	memo[1] = value;
-}
-
-KT_INLINE u64 kt_python_key(const struct kt_python_walk *w, u64 subject)
-{
-	return kt_mix(kt_mix(w->unwinder.process, w->unwinder.pid), subject);
-}
 
 // kt_python_word gives 0 for what cannot be read.
 KT_INLINE u64 kt_python_word(struct kt_python_walk *w, u64 address)
@@ -102,33 +58,6 @@ KT_INLINE u64 kt_python_word(struct kt_python_walk *w, u64 address)
 KT_INLINE bool kt_python_load(struct kt_python_walk *w, u64 address, u64 size)
 {
 	return !bpf_probe_read_user(w->object, kt_at_most(size, sizeof(w->object)), address);
-}
-
-// kt_python_try sets w->runtime, with the build's number in its top byte, if an address is in an interpreter's code.
-// The file's table says which build it is. Until that is loaded, a hint may.
-KT_GLOBAL int kt_python_try(struct kt_python_walk *w, u64 address, u64 hint)
-{
-	struct kt_python_shared *shared = kt_only(&kt_python_shared);
-	struct kt_table_words *tables = kt_only(&kt_tables);
-	if (!w || !shared || !tables || !address || kt_find_code(&w->unwinder, address))
-		return 0;
-	const struct kt_code *code = &w->unwinder.code;
-	u64 build = KT_TABLE_WORD(tables, code->table + KT_TABLE_INTERPRETER) % KT_PYTHON_BUILDS;
-	if (hint << 8 == code->bias << 8 && code->table == KT_NOT_LOADED)
-		build = hint >> 56;
-	const struct kt_python_layout *layout = &shared->builds[build];
-	if (code->size == layout->file_size && address - code->bias - layout->code_start < layout->code_end - layout->code_start)
-		w->runtime = (code->bias + layout->runtime) | build << 56;
-	return 0;
-}
-
-static long kt_python_try_frame(u64 index, struct kt_python_run *run)
-{
-	KT_PIN(index);
-	if (index >= run->room)
-		return 1;
-	kt_python_try(run->walk, run->frames[index] << 2 >> 2, 0);
-	return run->walk->runtime ? 1 : 0;
 }
 
 // kt_python_is_mine sets w->frame if a thread state is the current thread's, and is running code.
@@ -150,18 +79,6 @@ KT_GLOBAL int kt_python_is_mine(struct kt_python_walk *w, u64 thread)
 	if (w->frame)
 		w->thread = thread;
 	return 1;
-}
-
-static long kt_python_try_thread(u64 step, struct kt_python_run *run)
-{
-	struct kt_python_walk *w = run->walk;
-	if (w->thread)
-		return !kt_python_is_mine(w, w->thread) || w->frame ? 1 : 0;
-	if (!w->interpreter)
-		return 1;
-	w->thread = kt_python_word(w, w->interpreter + w->layout.first_thread);
-	w->interpreter = kt_python_word(w, w->interpreter + w->layout.next_interpreter);
-	return 0;
 }
 
 // kt_python_absorb folds up to a piece of the process's memory into w->digest.
@@ -259,7 +176,7 @@ KT_GLOBAL int kt_python_absorb_lines(struct kt_python_walk *w)
 // kt_python_identify sets w->function.id for a code object.
 KT_GLOBAL int kt_python_identify(struct kt_python_walk *w, u64 code)
 {
-	struct kt_python_shared *shared = kt_only(&kt_python_shared);
+	struct kt_interp_shared *shared = kt_only(&kt_interp_shared);
 	if (!w || !shared)
 		return 0;
 	kt_python_load(w, code, w->layout.parts[KT_PYTHON_LINES] + 8);
@@ -269,131 +186,91 @@ KT_GLOBAL int kt_python_identify(struct kt_python_walk *w, u64 code)
 	kt_python_measure(w, KT_PYTHON_FILE);
 	// The rest of a long table is read once for each place that it has in a process.
 	if (kt_python_measure(w, KT_PYTHON_LINES)) {
-		u64 key = kt_python_key(w, w->digest + w->function.parts[KT_PYTHON_LINES].address);
-		u64 whole = kt_python_recall(shared, key);
+		u64 key = kt_interp_key(&w->walk, w->digest + w->function.parts[KT_PYTHON_LINES].address);
+		u64 whole = kt_interp_recall(shared, key);
 		if (whole)
 			w->digest = whole;
 		else if (kt_python_absorb_lines(w))
-			kt_python_remember(shared, key, w->digest);
+			kt_interp_remember(shared, key, w->digest);
 	}
 	u64 digest = w->digest;
 	w->function.id = digest >> KT_PYTHON_FUNCTION_BIT | 1;
-	if (!kt_python_recall(shared, digest) && kt_python_send(w))
-		kt_python_remember(shared, digest, 1);
+	if (!kt_interp_recall(shared, digest) && kt_python_send(w))
+		kt_interp_remember(shared, digest, 1);
 	return 0;
 }
 
-// kt_python_leave moves to the caller of w->frame, and puts the word of the frame that it has left into w->digest.
-KT_GLOBAL int kt_python_leave(struct kt_python_walk *w)
+// kt_python_leave moves to the caller of w->frame, and puts the word of the frame that it has left into w->walk.
+KT_INLINE bool kt_python_leave(struct kt_python_walk *w)
 {
-	if (!w)
-		return 0;
 	const struct kt_python_layout *layout = &w->layout;
 	u64 last = layout->instruction > layout->entry ? layout->instruction : layout->entry;
 	if (!kt_python_load(w, w->frame, (last | 7) + 1))
-		return 0;
+		return false;
 	u64 code = KT_PYTHON_MEMBER(u64, w, layout->code) & ~3ULL; // 3.14 keeps flags there
 	u64 instruction = KT_PYTHON_MEMBER(u64, w, layout->instruction);
 	u64 entry = KT_PYTHON_MEMBER(u8, w, layout->entry) >= layout->least_entry;
 	w->frame = KT_PYTHON_MEMBER(u64, w, layout->previous);
-	w->digest = entry;
+	w->walk.word = entry;
 	if (entry && layout->has_shims)
-		return 1;
+		return true;
 	// Before 3.11 it is a number, and from then on a pointer to an instruction of two bytes.
 	instruction = layout->instructions ? (instruction + 2 - code - layout->instructions) / 2 : (u32)(instruction + 1);
 	kt_python_identify(w, code);
-	w->digest = w->function.id << KT_PYTHON_FUNCTION_BIT | kt_at_most(instruction, (1 << (KT_PYTHON_FUNCTION_BIT - 1)) - 1) << 1 | entry;
-	return 1;
+	w->walk.word |= w->function.id << KT_PYTHON_FUNCTION_BIT | kt_at_most(instruction, (1 << (KT_PYTHON_FUNCTION_BIT - 1)) - 1) << 1;
+	return true;
 }
 
-static long kt_python_step(u64 step, struct kt_python_run *run)
+// kt_python_search tries the next thread state, or goes on to the next interpreter.
+KT_INLINE int kt_python_search(struct kt_python_walk *w)
 {
-	struct kt_python_walk *w = run->walk;
+	struct kt_interp_shared *shared = kt_only(&kt_interp_shared);
+	if (!w->thread) {
+		w->thread = kt_python_word(w, w->interpreter + w->layout.first_thread);
+		w->interpreter = kt_python_word(w, w->interpreter + w->layout.next_interpreter);
+	} else if (!shared || !kt_python_is_mine(w, w->thread)) {
+		return KT_INTERP_DONE;
+	} else if (w->frame) {
+		kt_interp_remember(shared, kt_interp_key(&w->walk, bpf_get_current_task()), w->thread);
+		w->thread = w->interpreter = 0;
+	}
+	return KT_INTERP_AGAIN;
+}
+
+KT_GLOBAL int kt_python_step(struct kt_python_walk *w)
+{
+	if (!w)
+		return KT_INTERP_DONE;
 	if (!w->frame)
-		return 1;
-	if (!kt_python_leave(w)) {
-		w->end = KT_END_UNREADABLE;
-		return 1;
-	}
-	u64 word = w->digest, index = w->count;
+		return w->thread || w->interpreter ? kt_python_search(w) : KT_INTERP_DONE;
+	if (!kt_python_leave(w))
+		return KT_INTERP_UNREADABLE;
 	// A shim only says that C called the frame before.
-	bool marks = word == KT_PYTHON_ENTRY && !w->at_entry;
-	index -= marks;
-	KT_PIN(index);
-	if (index >= run->room) {
-		w->end = KT_END_LIMIT;
-		return 1;
-	}
-	run->frames[index] = marks ? run->frames[index] | word : word;
-	w->count = index + 1;
-	w->at_entry = word & KT_PYTHON_ENTRY;
-	return 0;
+	bool amends = w->walk.word == KT_PYTHON_ENTRY && !w->at_entry;
+	w->at_entry = w->walk.word & KT_PYTHON_ENTRY;
+	return amends ? KT_INTERP_AMEND : KT_INTERP_FRAME;
 }
 
-// kt_python_find_frame sets w->frame to the current thread's innermost. It looks for the interpreter in the
-// native frames and, if those are not all, in the program and where user space has seen one mapped.
-KT_INLINE void kt_python_find_frame(struct kt_python_shared *shared, struct kt_python_run *native)
+// kt_python_start sets w->frame if it remembers the current thread's state, and otherwise leaves that to be searched for.
+KT_GLOBAL int kt_python_start(struct kt_python_walk *w)
 {
-	enum { most_threads = 1 << 15, about_runtime = 0 };
-	struct kt_python_walk *w = native->walk;
-	struct kt_unwinder *u = &w->unwinder;
-	w->runtime = kt_python_recall(shared, kt_python_key(w, about_runtime));
-	if (!w->runtime) {
-		bpf_loop(native->count, kt_python_try_frame, native, 0);
-		if (!w->runtime && u->end != KT_END_OUTERMOST) {
-			u64 hint = shared->hints[u->pid % KT_PYTHON_HINTS];
-			kt_python_try(w, KT_AT(u->mm, mm_struct__start_code), 0);
-			kt_python_try(w, (hint << 8 >> 8) + shared->builds[hint >> 56].code_start, hint);
-		}
-		if (!w->runtime)
-			return;
-		kt_python_remember(shared, kt_python_key(w, about_runtime), w->runtime);
-	}
-	w->end = KT_END_OUTERMOST;
-	w->function.type = KT_PYTHON_FUNCTION;
-	w->function.build = w->runtime >> 56;
-	w->layout = shared->builds[w->runtime >> 56];
-	u64 task = bpf_get_current_task();
-	w->thread_pointer = KT_ARM64 ? KT_AT(task, task_struct__thread__uw__tp_value) : KT_AT(task, task_struct__thread__fsbase);
-	w->interpreter = kt_python_word(w, (w->runtime << 8 >> 8) + w->layout.first_interpreter);
+	struct kt_interp_shared *shared = kt_only(&kt_interp_shared);
+	if (!w || !shared)
+		return 0;
+	u64 task = bpf_get_current_task(), build = w->walk.found >> KT_BUILD_BIT;
+	w->function.type = KT_INTERP_RECORD;
+	w->function.build = build;
+	w->layout = *(struct kt_python_layout *)shared->builds[build].layout;
+	w->thread_pointer = kt_thread_pointer(task);
+	w->interpreter = kt_python_word(w, (w->walk.found << 8 >> 8) + w->layout.runtime + w->layout.first_interpreter);
+	w->frame = 0;
+	w->at_entry = 1;
 
 	// A thread has a state in each interpreter that it runs, and the newest is taken to be the innermost.
 	if (!kt_python_word(w, w->interpreter + w->layout.next_interpreter))
-		kt_python_is_mine(w, kt_python_recall(shared, kt_python_key(w, task)));
-	if (w->frame)
-		return;
+		kt_python_is_mine(w, kt_interp_recall(shared, kt_interp_key(&w->walk, task)));
 	w->thread = 0;
-	bpf_loop(most_threads, kt_python_try_thread, native, 0);
 	if (w->frame)
-		kt_python_remember(shared, kt_python_key(w, task), w->thread);
-}
-
-// kt_add_python makes a mixed stack of one that kt_ustack has just taken.
-KT_STATIC void kt_add_python(struct kt_blob *dst, u32 frames, struct kt_python_walk *w)
-{
-	struct kt_python_shared *shared = kt_only(&kt_python_shared);
-	u64 words = kt_at_most(dst->length / 8, KT_USER_HEADER + 2 * KT_MAX_BRANCHES + frames + 1);
-	if (!shared || words <= KT_USER_HEADER)
-		return;
-	w->frame = w->count = 0;
-	w->at_entry = 1;
-	w->end = KT_END_UNTOLD; // until an interpreter is found
-	if (kt_table_mask && dst->words[1] >> KT_END_BIT != KT_END_UNTOLD) {
-		u64 *walked = dst->words + KT_USER_HEADER + 2 * kt_at_most((u8)(dst->words[1] >> 48), KT_MAX_BRANCHES);
-		struct kt_python_run run = {w, walked, w->unwinder.count, frames};
-		kt_python_find_frame(shared, &run);
-		run.frames = dst->words + words;
-		bpf_loop(2 * frames + 2, kt_python_step, &run, 0);
-	}
-	words += kt_at_most(w->count, frames);
-	dst->words[words] = w->count | (u64)w->end << KT_END_BIT;
-	dst->words[words + 1] = 0;
-	dst->words[1] |= KT_MIXED;
-	dst->length = (words + 1) * 8;
-}
-
-KT_INLINE void kt_mixed_ustack(void *ctx, struct kt_blob *dst, u32 frames, union kt_mixed_work *work)
-{
-	kt_ustack(ctx, dst, frames, &work->native);
-	kt_add_python(dst, frames, &work->python);
+		w->interpreter = 0;
+	return 0;
 }

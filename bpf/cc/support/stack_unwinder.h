@@ -12,6 +12,16 @@ KT_CONSTANT kt_table_seed;
 KT_CONSTANT kt_offsetof__pt_regs__bp;
 #define KT_ARM64 (kt_offsetof__pt_regs__bp == KT_NO_MEMBER)
 
+KT_CONSTANT kt_offsetof__task_struct__thread__fsbase, kt_offsetof__task_struct__thread__uw__tp_value;
+
+KT_INLINE u64 kt_thread_pointer(u64 task)
+{
+	return kt_kread(task + (KT_ARM64 ? kt_offsetof__task_struct__thread__uw__tp_value : kt_offsetof__task_struct__thread__fsbase));
+}
+
+// The first word of each record in kt_unwind_ring.
+enum { KT_MAPPING_REPORT = 1, KT_STACK_COPY, KT_THREAD_REPORT, KT_INTERP_RECORD };
+
 // See internal/binary/cfi for these.
 enum { KT_SP = 32, KT_FP, KT_BX, KT_CFA, KT_LOST, KT_SAME };
 enum { KT_NO_RULE, KT_CALL, KT_OUTERMOST, KT_SIGNAL, KT_CLONE, KT_PREEMPTED, KT_SWITCHED };
@@ -28,7 +38,7 @@ struct kt_rule {
 };
 
 // Why a walk has ended: object.StackEnd.
-enum { KT_END_UNTOLD, KT_END_OUTERMOST, KT_END_LIMIT, KT_END_NO_RULE, KT_END_NOT_CODE, KT_END_UNREADABLE, KT_END_COOKIE, KT_END_NO_TABLE, KT_END_BUSY };
+enum { KT_END_UNTOLD, KT_END_OUTERMOST, KT_END_LIMIT, KT_END_NO_RULE, KT_END_NOT_CODE, KT_END_UNREADABLE, KT_END_COOKIE, KT_END_NO_TABLE, KT_END_BUSY, KT_END_RUNNING };
 
 // A mapping of code. An address less bias is its offset in the file.
 struct kt_code {

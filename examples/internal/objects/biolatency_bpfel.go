@@ -159,4 +159,4 @@ func _BiolatencyClose(closers ...io.Closer) error {
 //go:embed biolatency_bpfel.o
 var _BiolatencyBytes []byte
 
-// SHA-256 of the generated C, then the object: 64fbbdf50d779c7f0db18e8fc7f682cc134fd508c1616054ea350ab43d0be220
+// SHA-256 of the generated C, then the object: 1bbb0b479094dba6838458be6f3a8c9f9208ba871880c3a6f1fe2d4bb31914b9

@@ -199,4 +199,4 @@ func _CallsClose(closers ...io.Closer) error {
 //go:embed calls_bpfel.o
 var _CallsBytes []byte
 
-// SHA-256 of the generated C, then the object: 26e9852169264248641614398ff1941a6b0fc885bf3ad92845e36c80dc3bc2b3
+// SHA-256 of the generated C, then the object: 1d55c45c0a76d4a1a0ab986b401eaa4499153b8ca99a0f32e50fd69ef72c8efb

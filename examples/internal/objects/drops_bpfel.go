@@ -143,4 +143,4 @@ func _DropsClose(closers ...io.Closer) error {
 //go:embed drops_bpfel.o
 var _DropsBytes []byte
 
-// SHA-256 of the generated C, then the object: a3bef0a5294888777476c61bfb8876bb1a36da764651fd65fe304601af23cf2d
+// SHA-256 of the generated C, then the object: 3898e4550bac3c008d71fb1aa0d5442c2656ea5e5723f3f2ff35d6c1a4b5fa89

@@ -179,4 +179,4 @@ func _ErroriginClose(closers ...io.Closer) error {
 //go:embed errorigin_bpfel.o
 var _ErroriginBytes []byte
 
-// SHA-256 of the generated C, then the object: c9eea093a640311d189279b7f09773ae79bdf204569ac81293b553bcc8357b90
+// SHA-256 of the generated C, then the object: 28aaff39cb8715fb257db8a522e864ac06c39f9f12addc0ed42dbc96fba4cb65

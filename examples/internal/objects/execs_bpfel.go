@@ -155,4 +155,4 @@ func _ExecsClose(closers ...io.Closer) error {
 //go:embed execs_bpfel.o
 var _ExecsBytes []byte
 
-// SHA-256 of the generated C, then the object: d81a52032dd9799146b512e4ef38ca84b2a37ae051283750bfa05b06350efd2f
+// SHA-256 of the generated C, then the object: 4912e86602b3030e831ecac080cc516618814d9e8ffc6745b1b0e7272dbfcbef

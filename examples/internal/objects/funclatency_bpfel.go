@@ -183,4 +183,4 @@ func _FunclatencyClose(closers ...io.Closer) error {
 //go:embed funclatency_bpfel.o
 var _FunclatencyBytes []byte
 
-// SHA-256 of the generated C, then the object: 2581027fa4383e24d4ccbe5f0784c4d1289e6df9ff54940bf2743ec23df3daae
+// SHA-256 of the generated C, then the object: 73ce57589352326abb42f4aecc359cb6260a6f7961711953c0f6b88081380a99

@@ -28,6 +28,8 @@ func ELF(name string) []byte {
 		return _RunqlatBytes
 	case "strace":
 		return _StraceBytes
+	case "stuck":
+		return _StuckBytes
 	case "syscalls":
 		return _SyscallsBytes
 	case "tcp":

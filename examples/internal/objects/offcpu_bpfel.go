@@ -16,11 +16,12 @@ import (
 //
 // Used for safe lookups in a Collection or CollectionSpec.
 const (
-	offcpuProgKtEnd3           = "kt_end_3"
+	offcpuProgKtEnd4           = "kt_end_4"
+	offcpuProgKtIter2          = "kt_iter_2"
 	offcpuProgKtOnExec         = "kt_on_exec"
 	offcpuProgKtOnFork         = "kt_on_fork"
 	offcpuProgKtRawtracepoint1 = "kt_rawtracepoint_1"
-	offcpuProgKtRawtracepoint2 = "kt_rawtracepoint_2"
+	offcpuProgKtRawtracepoint3 = "kt_rawtracepoint_3"
 )
 
 // loadOffcpu returns the embedded CollectionSpec for offcpu.
@@ -65,11 +66,12 @@ type offcpuSpecs struct {
 //
 // It can be passed ebpf.CollectionSpec.Assign.
 type offcpuProgramSpecs struct {
-	KtEnd3           *ebpf.ProgramSpec `ebpf:"kt_end_3"`
+	KtEnd4           *ebpf.ProgramSpec `ebpf:"kt_end_4"`
+	KtIter2          *ebpf.ProgramSpec `ebpf:"kt_iter_2"`
 	KtOnExec         *ebpf.ProgramSpec `ebpf:"kt_on_exec"`
 	KtOnFork         *ebpf.ProgramSpec `ebpf:"kt_on_fork"`
 	KtRawtracepoint1 *ebpf.ProgramSpec `ebpf:"kt_rawtracepoint_1"`
-	KtRawtracepoint2 *ebpf.ProgramSpec `ebpf:"kt_rawtracepoint_2"`
+	KtRawtracepoint3 *ebpf.ProgramSpec `ebpf:"kt_rawtracepoint_3"`
 }
 
 // offcpuMapSpecs contains maps before they are loaded into the kernel.
@@ -120,20 +122,22 @@ type offcpuVariables struct {
 //
 // It can be passed to loadOffcpuObjects or ebpf.CollectionSpec.LoadAndAssign.
 type offcpuPrograms struct {
-	KtEnd3           *ebpf.Program `ebpf:"kt_end_3"`
+	KtEnd4           *ebpf.Program `ebpf:"kt_end_4"`
+	KtIter2          *ebpf.Program `ebpf:"kt_iter_2"`
 	KtOnExec         *ebpf.Program `ebpf:"kt_on_exec"`
 	KtOnFork         *ebpf.Program `ebpf:"kt_on_fork"`
 	KtRawtracepoint1 *ebpf.Program `ebpf:"kt_rawtracepoint_1"`
-	KtRawtracepoint2 *ebpf.Program `ebpf:"kt_rawtracepoint_2"`
+	KtRawtracepoint3 *ebpf.Program `ebpf:"kt_rawtracepoint_3"`
 }
 
 func (p *offcpuPrograms) Close() error {
 	return _OffcpuClose(
-		p.KtEnd3,
+		p.KtEnd4,
+		p.KtIter2,
 		p.KtOnExec,
 		p.KtOnFork,
 		p.KtRawtracepoint1,
-		p.KtRawtracepoint2,
+		p.KtRawtracepoint3,
 	)
 }
 
@@ -151,4 +155,4 @@ func _OffcpuClose(closers ...io.Closer) error {
 //go:embed offcpu_bpfel.o
 var _OffcpuBytes []byte
 
-// SHA-256 of the generated C, then the object: 94c27531968bdeefe82d8922db6ba1071a66ba379b106a62f90e0c5fac081259
+// SHA-256 of the generated C, then the object: 7000a8d090b2b40bc619e946d2b83da6154d33112e8725c276595c43462ebb1a

@@ -163,4 +163,4 @@ func _OpensClose(closers ...io.Closer) error {
 //go:embed opens_bpfel.o
 var _OpensBytes []byte
 
-// SHA-256 of the generated C, then the object: d2d111ccf0fc0a50e1ce463cb7a39166e4b3abc962cb483915e40a921f731538
+// SHA-256 of the generated C, then the object: 5de951ed7054616a14c9c1aeecab8976493502dbc5dcbfd93e64cfb01e5ac866

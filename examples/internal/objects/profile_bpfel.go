@@ -147,4 +147,4 @@ func _ProfileClose(closers ...io.Closer) error {
 //go:embed profile_bpfel.o
 var _ProfileBytes []byte
 
-// SHA-256 of the generated C, then the object: 1befe82d6a8e48fa3c9a25b55ca3d8756af328146e573dabb8ca98eacb5f44f1
+// SHA-256 of the generated C, then the object: 8007ada2b231481ccc6855eb9498efb1c671ae4ddea6927521760bfcb81c4caf

@@ -159,4 +159,4 @@ func _RunqlatClose(closers ...io.Closer) error {
 //go:embed runqlat_bpfel.o
 var _RunqlatBytes []byte
 
-// SHA-256 of the generated C, then the object: 3bcd562d2077fd421ae903c24489fa94d402efa6055168ab43ae7aeda245ac41
+// SHA-256 of the generated C, then the object: 07ce5f2db5129a80f1559e08d8e00979e6ca305d03b63b50ff104b89a749bafa

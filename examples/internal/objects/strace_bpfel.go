@@ -175,4 +175,4 @@ func _StraceClose(closers ...io.Closer) error {
 //go:embed strace_bpfel.o
 var _StraceBytes []byte
 
-// SHA-256 of the generated C, then the object: 8ebb0f715c3010d3a6ed14b61f73cadc61307c080fe6dc59b40a2a13417eba84
+// SHA-256 of the generated C, then the object: b8ffda46291bb3ca4b41b0e57f0ff4a43c8fd9a83254d83bbd3083e37f062363

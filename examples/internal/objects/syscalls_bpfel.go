@@ -155,4 +155,4 @@ func _SyscallsClose(closers ...io.Closer) error {
 //go:embed syscalls_bpfel.o
 var _SyscallsBytes []byte
 
-// SHA-256 of the generated C, then the object: 854ef2ff955a5a05e6c79dec85ed7a07911034941ebc09ca14cb1f91727c238c
+// SHA-256 of the generated C, then the object: cc4aa270648146ab0068dc89644b6eeb606025c214c90df7af45cc868d418fca

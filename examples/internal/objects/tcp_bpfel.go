@@ -163,4 +163,4 @@ func _TcpClose(closers ...io.Closer) error {
 //go:embed tcp_bpfel.o
 var _TcpBytes []byte
 
-// SHA-256 of the generated C, then the object: 1cf30032c2ef2513aa65ddd58f4c718a0ba69a3d40c6571ec433063fc43bbd46
+// SHA-256 of the generated C, then the object: 810a559ae1a38362311448863045a9e57154f8affe781923f453e7757c5e961b

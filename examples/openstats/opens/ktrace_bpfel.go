@@ -147,4 +147,4 @@ func _KtraceClose(closers ...io.Closer) error {
 //go:embed ktrace_bpfel.o
 var _KtraceBytes []byte
 
-// SHA-256 of the generated C, then the object: 11bfc2baa8b21145082f3a84792a3ff594e8d700140b385e9a08ef16fa0948b3
+// SHA-256 of the generated C, then the object: d17eb2fae5d52d63a97eff63ebd9ad4d5cd43f05a7dcb11ae254872351d955f6

@@ -181,3 +181,13 @@ func (f *File) Close() {
 	}
 	f.opened = nil
 }
+
+// Section returns where a section lies once the file is loaded, or zeros.
+func (f *File) Section(name string) (address, size uint64) {
+	for _, s := range f.headers.sections {
+		if string(cString(f.headers.names, s.Name)) == name {
+			return s.Addr, s.Size
+		}
+	}
+	return 0, 0
+}

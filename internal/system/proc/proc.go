@@ -10,6 +10,7 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"path/filepath"
 	"slices"
 	"strconv"
 	"strings"
@@ -54,6 +55,17 @@ func field(path, label string) []string {
 
 // Status returns the words that follow a label, such as "Uid:", in a process's status.
 func Status(pid int, label string) []string { return field(Path(pid, "status"), label) }
+
+// Descriptor returns the words of each line that has a label, such as "lock:", in what /proc says of a thread's descriptor.
+func Descriptor(pid, thread, fd int, label string) (lines [][]string) {
+	text, _ := os.ReadFile(Path(pid, fmt.Sprintf("task/%d/fdinfo/%d", thread, fd))) // it may have been closed
+	for line := range strings.Lines(string(text)) {
+		if rest, found := strings.CutPrefix(line, label); found && strings.TrimSpace(rest) != "" {
+			lines = append(lines, strings.Fields(rest))
+		}
+	}
+	return lines
+}
 
 // Exists reports whether /proc shows the process.
 func Exists(pid int) bool {
@@ -153,4 +165,30 @@ func children(pid, thread int) (pids []int) {
 		}
 	}
 	return pids
+}
+
+// Runs returns how often a thread has been given a CPU.
+func Runs(pid, thread int) (count uint64, known bool) {
+	text, _ := os.ReadFile(Path(pid, fmt.Sprintf("task/%d/schedstat", thread))) // it may have ended
+	var onCPU, waiting uint64
+	_, err := fmt.Sscan(string(text), &onCPU, &waiting, &count)
+	return count, err == nil && count > 0
+}
+
+// Named returns the living processes, other than this one, that have a name or run a program of that name. It returns the names of all too.
+func Named(name string) (pids []int, names []string) {
+	const longestComm = 15
+	for _, pid := range All() {
+		comm, _ := os.ReadFile(Path(pid, "comm")) // it may have ended
+		live := LiveThread(pid)
+		program, _ := os.Readlink(Path(live, "exe")) // a kernel thread has none
+		own, program := strings.TrimSuffix(string(comm), "\n"), filepath.Base(strings.TrimSuffix(program, " (deleted)"))
+		// A script's process has the script's name, as far as that fits.
+		isCut := len(own) == longestComm && strings.HasPrefix(name, own) && !strings.HasPrefix(program, own)
+		if names = append(names, own); name != "" && (own == name || program == name || isCut) && pid != os.Getpid() && Running(live) {
+			pids = append(pids, pid)
+		}
+	}
+	slices.Sort(pids)
+	return pids, names
 }

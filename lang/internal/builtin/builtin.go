@@ -37,11 +37,8 @@ type Builtin struct {
 	Whole func(Call) ir.Expr
 }
 
-// yielding lists the builtins whose names a released script may have given to a C type, enumerator or #define. A new one belongs here.
-var yielding = strings.Fields("commit_on_error irq_level syscall_has_tracepoint call_id commit config container container_of debugf discard dw_ustack goid in_32bit_call locals pcap pod quantiles skboutput snapshot speculate str_concat syscall_number syscall_result task_id")
-
-// Reserved reports whether a name means a builtin whatever the script's C says.
-func Reserved(name string) bool { return Lookup(name) != nil && !slices.Contains(yielding, name) }
+// Exists reports whether a name is that of a builtin.
+func Exists(name string) bool { return Lookup(name) != nil }
 
 // Many is the MaxArgs of a builtin that takes any number of arguments.
 const Many = 1000

@@ -110,6 +110,15 @@ var context = []Builtin{
 		Example: `tracepoint:sched:sched_switch { @off[tid] = nsecs } tracepoint:sched:sched_wakeup /any_task && @off[args.pid]/ { @ = hist(nsecs - @off[args.pid]) }`,
 	},
 	{
+		Name: "is_traced", Signatures: sigs("bool is_traced(struct task_struct *task)"), MinArgs: 1, MaxArgs: 1,
+		Lower: func(c Call) ir.Expr {
+			return ir.C(ir.BoolType, "follow_task.h", "(kt_is_traced({0}) != 0)", address(c, 0))
+		},
+		Doc: "Whether a task is among those that `-p`, `--follow`, `--cgroup`, `--container` and `--pod` choose. " +
+			"An iterator visits every task, and this keeps it to those.",
+		Example: `iter:task /is_traced(ctx.task)/ { @[ctx.task.comm, kstack] = count() }`,
+	},
+	{
 		Name: "usermode", Signatures: sigs("uint8 usermode"), Lower: userMode,
 		Doc: "1 if the probe fired in a program's own code, as `begin` and `end` do in ktrace's, else 0.", Example: `profile:hz:99 { @[usermode] = count() }`,
 	},

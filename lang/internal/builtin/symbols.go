@@ -1,6 +1,8 @@
 package builtin
 
 import (
+	"strings"
+
 	"github.com/ktrace/ktrace/bpf/object"
 	"github.com/ktrace/ktrace/bpf/probe"
 	"github.com/ktrace/ktrace/btf/typetag"
@@ -9,22 +11,19 @@ import (
 
 const maxFrames = 1024
 
-// An iterator runs in ktrace's own thread, whatever it visits.
-var inTheTracedTask = &Context{"all probes but iterators", func(t probe.Traits) bool { return t.Shape != probe.Cursor }}
-
 var symbols = []Builtin{
 	{
-		Name: "kstack", Signatures: sigs("kstack", "kstack(bpftrace | perf | raw, const int frames)"), MaxArgs: 2, Lower: kstack, Where: inTheTracedTask,
-		Doc:     "The kernel's stack, of up to 127 frames unless a limit is given. Both arguments are optional. See [stacks](stacks.md).",
+		Name: "kstack", Signatures: sigs("kstack", "kstack(bpftrace | perf | raw, const int frames)"), MaxArgs: 2, Lower: kstack,
+		Doc:     "The kernel's stack, or in an iterator that of its task, of up to 127 frames unless a limit is given. Both arguments are optional. See [stacks](stacks.md).",
 		Example: `profile:hz:99 { @[kstack(perf, 5)] = count() }`,
 	},
 	{
-		Name: "ustack", Signatures: sigs("ustack", "ustack(bpftrace | perf | raw | build_id | mixed, const int frames)"), MaxArgs: 2, Lower: ustack, Where: inTheTracedTask,
-		Doc:     "The current thread's own stack, by the program's unwind tables, the CPU's branch records where they work, and frame pointers. `mixed` adds [Python's frames](runtimes.md).",
+		Name: "ustack", Signatures: sigs("ustack", "ustack(bpftrace | perf | raw | build_id | mixed, const int frames)"), MaxArgs: 2, Lower: ustack,
+		Doc:     "The stack of the current thread, or of an iterator's task, by the program's unwind tables, the CPU's branch records where they work, and frame pointers. `mixed` adds [Python's frames](runtimes.md).",
 		Example: `profile:hz:99 { @[ustack] = count() }`,
 	},
 	{
-		Name: "dw_ustack", Signatures: sigs("dw_ustack", "dw_ustack(bpftrace | perf | raw | build_id | mixed, const int frames)"), MaxArgs: 2, Lower: ustack, Where: inTheTracedTask,
+		Name: "dw_ustack", Signatures: sigs("dw_ustack", "dw_ustack(bpftrace | perf | raw | build_id | mixed, const int frames)"), MaxArgs: 2, Lower: ustack,
 		Doc:     "The same as `ustack`, under bpftrace's name for a stack by unwind tables.",
 		Example: `profile:hz:99 { @[dw_ustack(5)] = count() }`,
 	},
@@ -72,9 +71,23 @@ func stackType(c Call, mark typetag.Kind) *ir.Type {
 	return t
 }
 
+// visitsTasks reports whether the probe is an iterator, whose own thread is ktrace's. It fails for one that has no task.
+func visitsTasks(c Call) bool {
+	if traits(c).Shape != probe.Cursor {
+		return false
+	}
+	if site := c.Site(); site != nil && !strings.HasPrefix(site.Symbol, "task") {
+		c.Fail(Whole, "use iter:task, iter:task_file or iter:task_vma", "%s visits no task, so it has no stack", site.Name)
+	}
+	return true
+}
+
 func kstack(c Call) ir.Expr {
 	t := stackType(c, typetag.Kstack)
 	c.Program().Stacks |= object.UsesKernelAddresses
+	if visitsTasks(c) {
+		return c.OutsideLoops(codef(t, "stack_task_kernel.h", nil, "kt_task_kstack(ctx, {dst}, %d)", t.Size))
+	}
 	// Under a trampoline the stack would start with other frames than under a kprobe.
 	c.Program().Registers = c.Program().Registers || traits(c).Shape == probe.Registers
 	return codef(t, "stack_kernel.h", nil, "kt_kstack(ctx, {dst}, %d)", t.Size)
@@ -83,10 +96,14 @@ func kstack(c Call) ir.Expr {
 func ustack(c Call) ir.Expr {
 	t := stackType(c, typetag.Ustack)
 	c.Program().Stacks |= object.UsesUserAddresses | object.UsesUserStack
+	if visitsTasks(c) {
+		work := list(&ir.Work{C: "struct kt_thread_report"})
+		return c.OutsideLoops(codef(t, "stack_task.h", work, "kt_task_ustack(ctx, {dst}, %d, %t, {0})", t.Size, t.Mode == object.ModeMixed))
+	}
 	walk := codef(t, "stack_user.h", list(&ir.Work{C: "union kt_stack_work"}), "kt_ustack(ctx, {dst}, %d, {0})", t.Size)
 	if t.Mode == object.ModeMixed {
 		c.Program().Stacks |= object.UsesInterpreters
-		walk = codef(t, "stack_python.h", list(&ir.Work{C: "union kt_mixed_work"}), "kt_mixed_ustack(ctx, {dst}, %d, {0})", t.Size)
+		walk = codef(t, "stack_mixed.h", list(&ir.Work{C: "union kt_mixed_work"}), "kt_mixed_ustack(ctx, {dst}, %d, {0})", t.Size)
 	}
 	// The walk calls too deeply to be inside a loop's callback, and would find the same stack each time.
 	return c.OutsideLoops(walk)

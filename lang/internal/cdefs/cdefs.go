@@ -35,6 +35,7 @@ type Set struct {
 	includeDirs []string
 
 	pieces        []piece
+	declared      []string
 	kernelHeaders []string
 	// own is set once the script defines a type, and headers once it includes one that clang must read.
 	own, headers bool
@@ -68,6 +69,32 @@ func (s *Set) Directive(line diag.Span) { s.pieces = append(s.pieces, piece{s.te
 func (s *Set) Definition(text diag.Span) {
 	s.own = true
 	s.pieces = append(s.pieces, piece{s.textOf(text) + ";", text})
+	s.declared = append(s.declared, declaredIn(s.textOf(text))...)
+}
+
+// Declares reports whether the script's own C has an enumerator or a typedef of that name. That hides a
+// builtin, so that a new builtin breaks no script. A header's names hide none.
+func (s *Set) Declares(name string) bool { return slices.Contains(s.declared, name) }
+
+var (
+	comment     = lazy.Regexp(`(?s)/\*.*?\*/|//[^\n]*`)
+	enumBody    = lazy.Regexp(`\benum\b[^{};]*(\{[^}]*)`)
+	enumerator  = lazy.Regexp(`[{,]\s*([A-Za-z_]\w*)`)
+	typedefName = lazy.Regexp(`(?s)^\s*typedef\b.*\b([A-Za-z_]\w*)\s*(?:\[[^\]]*\]\s*)*;?\s*$`)
+)
+
+// declaredIn goes by the text, since the parser has to know before clang has run.
+func declaredIn(definition string) (names []string) {
+	definition = comment().ReplaceAllString(definition, " ")
+	for _, body := range enumBody().FindAllStringSubmatch(definition, -1) {
+		for _, match := range enumerator().FindAllStringSubmatch(body[1], -1) {
+			names = append(names, match[1])
+		}
+	}
+	if match := typedefName().FindStringSubmatch(definition); match != nil {
+		names = append(names, match[1])
+	}
+	return names
 }
 
 var includeLine = lazy.Regexp(`^#\s*include\s*(?:<([^>\n]+)>|"([^"\n]+)")`)

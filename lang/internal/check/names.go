@@ -25,7 +25,7 @@ func (c *checker) name(e *syntax.Name, u use) ir.Expr {
 	if e.Name == "true" || e.Name == "false" {
 		return ir.Truth(e.Name == "true")
 	}
-	if len(c.visibleMacros(e.Name)) == 0 && !builtin.Reserved(e.Name) {
+	if len(c.visibleMacros(e.Name)) == 0 && (!builtin.Exists(e.Name) || c.Definitions.Declares(e.Name)) {
 		if value := c.constant(e.Name, e.Span()); value != nil {
 			return value
 		}

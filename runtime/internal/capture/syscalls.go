@@ -6,6 +6,8 @@ import (
 
 	"github.com/cilium/ebpf/btf"
 
+	"github.com/ktrace/ktrace/bpf/object"
+	"github.com/ktrace/ktrace/btf/decode"
 	"github.com/ktrace/ktrace/btf/typetag"
 	"github.com/ktrace/ktrace/btf/wire"
 	"github.com/ktrace/ktrace/internal/words"
@@ -177,4 +179,18 @@ func (s syscallArguments) filled(member btf.Member, result uint32) ([]btf.Member
 		guard = append(guard, count(result, 8), when(wire.OpUnless, 0))
 	}
 	return []btf.Member{indirect(bound, load(at), read(0, size))}, nil
+}
+
+// CallPlan returns the plan of a system call's arguments as its registers hold them, a word each. It follows no pointer.
+func CallPlan(call string, arguments []btf.Member) (*decode.Plan, error) {
+	b := NewBinder(&object.Object{}, nil, Limits{})
+	registers := &btf.Struct{Size: uint32(8 * len(arguments))}
+	for i, argument := range arguments {
+		bound, err := b.member(argument.Type, linux.Source{Owner: call, Member: argument.Name, Kernel: true, Syscall: true}, context{out: true, kernel: true, overlaid: true})
+		if err != nil {
+			return nil, err
+		}
+		registers.Members = append(registers.Members, btf.Member{Name: argument.Name, Type: bound, Offset: btf.Bits(64 * i)})
+	}
+	return b.planner.Plan(registers)
 }

@@ -1,98 +1,137 @@
 package stack
 
 import (
+	"fmt"
 	"slices"
 
 	"github.com/ktrace/ktrace/bpf/object"
 	"github.com/ktrace/ktrace/runtime/event"
-	"github.com/ktrace/ktrace/runtime/internal/stack/interp/python"
+	"github.com/ktrace/ktrace/runtime/internal/stack/interp"
 	"github.com/ktrace/ktrace/runtime/internal/stack/symbol"
+	"github.com/ktrace/ktrace/runtime/internal/stack/unwind"
 )
 
-const markerNoPython = "[python frames missing]"
-
-// cutInterpreted takes the interpreter's words off the end of a mixed stack.
-func (b blob) cutInterpreted() (native blob, words []uint64, end object.StackEnd) {
+// cutInterpreted takes the interpreter's words off the end of a mixed stack. They are nil for any other.
+func (b blob) cutInterpreted() (native blob, interpreted *unwind.Interpreted) {
 	if !b.info().Mixed() || b.words() <= object.UserStackHeader {
-		return b, nil, object.EndOutermost
+		return b, nil
 	}
 	last := b.words() - 1
-	first := max(last-int(uint32(b.word(last))), object.UserStackHeader)
+	trailer := b.word(last)
+	interpreted = &unwind.Interpreted{Build: uint32(uint8(trailer >> 32)), End: object.StackInfo(trailer).End()}
+	first := max(last-int(uint32(trailer)), object.UserStackHeader)
 	for i := first; i < last; i++ {
-		words = append(words, b.word(i))
+		interpreted.Words = append(interpreted.Words, b.word(i))
 	}
-	return b[:8*first], words, object.StackInfo(b.word(last)).End()
+	return b[:8*first], interpreted
+}
+
+func missingFrames(runtime interp.Runtime) event.Frame {
+	return event.Frame{Marker: "[" + runtime.Language() + " frames missing]"}
 }
 
 // mix puts the interpreter's frames among the native ones. It returns why some are missing, or EndOutermost.
-func (r *Resolver) mix(stack *event.Stack, memory *symbol.Memory, words []uint64, end object.StackEnd) object.StackEnd {
-	if r.python == nil {
-		if slices.ContainsFunc(stack.Frames, func(f event.Frame) bool { return python.HasLoopsName(&f) }) {
-			r.note("Python has only native frames: its own need unwind tables, and so Linux 6.1 or later, without --stacks fp")
-		}
+func (r *Resolver) mix(stack *event.Stack, memory *symbol.Memory, walk *unwind.Interpreted, byTables bool) object.StackEnd {
+	if !byTables && !r.byTables {
+		r.noteNoTables(stack.Frames)
 		return object.EndOutermost
 	}
-	loops := r.findLoops(stack.Frames, memory)
-	if end == object.EndUntold && len(loops) == 0 { // neither the probe nor its frames have met an interpreter
+	loops, known := r.findLoops(stack.Frames, memory, walk.Build)
+	if known.Build == nil { // neither the walk nor the native frames have met an interpreter
 		return object.EndOutermost
 	}
-	turns, named := r.python.Turns(words, r.unwinder.Poll)
+	activations, named := known.Activations(walk.Words, r.unwinder.Poll)
 	var placed bool
-	stack.Frames, placed = interleave(stack.Frames, loops, turns, end != object.EndOutermost)
-	if end == object.EndUntold || end == object.EndOutermost && (!placed || !named) {
+	stack.Frames, placed = interleave(stack.Frames, loops, activations, walk.End != object.EndOutermost, missingFrames(known.Runtime))
+	if walk.End == object.EndUntold || walk.End == object.EndOutermost && (!placed || !named) {
 		return object.EndNoInterpreter
 	}
-	return end
+	return walk.End
 }
 
-// findLoops returns the indexes of the evaluation loop's frames, and marks all that only serve the interpreter.
-func (r *Resolver) findLoops(frames []event.Frame, memory *symbol.Memory) (loops []int) {
+func (r *Resolver) noteNoTables(frames []event.Frame) {
+	for _, runtime := range r.interpreters.Runtimes() {
+		if slices.ContainsFunc(frames, func(f event.Frame) bool { return runtime.IsLoop(&f) }) {
+			r.note(runtime.Language() + " has only native frames: its own need unwind tables, and so Linux 6.1 or later, without --stacks fp")
+		}
+	}
+}
+
+// coroutineStack is that of an interpreter's task, which has no native frames.
+func (r *Resolver) coroutineStack(walk *unwind.Interpreted) *event.Stack {
+	known := r.interpreters.Build(walk.Build)
+	activations, _ := known.Activations(walk.Words, func() {})
+	stack := &event.Stack{Source: event.SourceCFI, Truncated: walk.End != object.EndOutermost, Frames: slices.Concat(activations...)}
+	if stack.Truncated {
+		stack.Frames = append(stack.Frames, event.Frame{Marker: event.MarkerIncomplete})
+	} else if last := len(stack.Frames) - 1; last >= 0 {
+		stack.Frames[last].Outermost = true
+	}
+	return stack
+}
+
+// findLoops returns the indexes of the evaluation loop's frames, and marks all that only serve the
+// interpreter. That is the build which was walked or, if none was, the first whose loop it meets.
+func (r *Resolver) findLoops(frames []event.Frame, memory *symbol.Memory, walked uint32) (loops []int, chosen interp.Known) {
+	chosen = r.interpreters.Build(walked)
 	var file string
-	var build uint32
+	var here interp.Known
 	for i := range frames {
 		f := &frames[i]
 		if f.Object != file {
 			code, _ := memory.Code(f.Address)
-			if file, build = f.Object, r.unwinder.InterpreterOf(code); build != 0 {
-				if why := r.python.Unknown(build, file); why != "" {
-					r.note(why)
-					build = 0
-				}
-			}
+			file, here = f.Object, r.usableBuild(code, f.Object)
 		}
-		if build == 0 {
+		if here.Build == nil || chosen.Build != nil && here.Runtime != chosen.Runtime {
 			continue
 		}
-		isLoop := r.python.IsLoop(build, f)
-		// Without its name, a function between two turns of the loop tells nothing.
-		f.Glue = isLoop || python.PassesCallOn(f.Symbol) || f.Symbol == "" && len(loops) > 0
-		if isLoop {
+		role := here.Role(f)
+		// Without its name, a function between two activations of the loop tells nothing.
+		f.Glue = role != interp.Ordinary || f.Symbol == "" && len(loops) > 0
+		if role == interp.Loop {
 			loops = append(loops, i)
+			if chosen.Build == nil {
+				chosen = here
+			}
 		}
-		// What is inlined into glue cannot stay without it.
+		// What is inlined into a trampoline cannot stay without it.
 		for j := startOfCall(frames, i); j < i && !f.Inlined; j++ {
 			frames[j].Glue = frames[j].Glue || f.Glue
 		}
 	}
-	return loops
+	return loops, chosen
 }
 
-// interleave puts each turn's frames inside the frame of its loop, from the innermost on. It reports whether every loop had a turn.
-// Turns that are left over go before the remark that ends the native frames or, if those are whole, to the last loop.
-func interleave(native []event.Frame, loops []int, turns [][]event.Frame, isCut bool) (mixed []event.Frame, placed bool) {
-	// The thread is on its way into or out of a turn, or in a function that checks its result.
-	if len(loops) == len(turns)+1 && !isCut && startOfCall(native, max(startOfCall(native, loops[0])-1, 0)) == 0 {
+// usableBuild says once why the frames of an interpreter's file cannot be read.
+func (r *Resolver) usableBuild(code symbol.Code, file string) interp.Known {
+	number := r.unwinder.BuildOf(code)
+	switch known := r.interpreters.Build(number); {
+	case number == interp.NoRoom:
+		r.note(fmt.Sprintf("%s has only native frames: a run has room for %d builds of interpreters", file, interp.MaxBuilds-2))
+	case known.Build != nil && known.Unknown() != "":
+		r.note(fmt.Sprintf("%s has only native frames: it is %s", file, known.Unknown()))
+	default:
+		return known
+	}
+	return interp.Known{}
+}
+
+// interleave puts each activation's frames inside the frame of its loop, from the innermost on. It reports whether every loop had an activation.
+// Activations that are left over go before the remark that ends the native frames or, if those are whole, to the last loop.
+func interleave(native []event.Frame, loops []int, activations [][]event.Frame, isCut bool, missing event.Frame) (mixed []event.Frame, placed bool) {
+	// The thread is on its way into or out of an activation, or in a function that checks its result.
+	if len(loops) == len(activations)+1 && !isCut && startOfCall(native, max(startOfCall(native, loops[0])-1, 0)) == 0 {
 		loops = loops[1:]
 	}
-	if len(loops) == 0 && len(turns) == 0 {
+	if len(loops) == 0 && len(activations) == 0 {
 		return native, true
 	}
-	placed = len(loops) <= len(turns)
+	placed = len(loops) <= len(activations)
 	if !placed || isCut {
-		turns = append(turns, []event.Frame{{Marker: markerNoPython}})
+		activations = append(activations, []event.Frame{missing})
 	}
-	places := make([]int, 0, len(turns))
-	for _, loop := range loops[:min(len(loops), len(turns))] {
+	places := make([]int, 0, len(activations))
+	for _, loop := range loops[:min(len(loops), len(activations))] {
 		places = append(places, startOfCall(native, loop))
 	}
 	rest := startOfCall(native, len(native)-1)
@@ -100,12 +139,12 @@ func interleave(native []event.Frame, loops []int, turns [][]event.Frame, isCut 
 		rest = places[len(places)-1]
 	}
 	var done int
-	for i, turn := range turns {
+	for i, activation := range activations {
 		place := rest
 		if i < len(places) {
 			place = places[i]
 		}
-		mixed, done = append(append(mixed, native[done:place]...), turn...), place
+		mixed, done = append(append(mixed, native[done:place]...), activation...), place
 	}
 	return append(mixed, native[done:]...), placed
 }

@@ -21,7 +21,7 @@ import (
 	"github.com/ktrace/ktrace/btf/ktypes"
 	"github.com/ktrace/ktrace/internal/binary/debuginfod"
 	"github.com/ktrace/ktrace/runtime/event"
-	"github.com/ktrace/ktrace/runtime/internal/stack/interp/python"
+	"github.com/ktrace/ktrace/runtime/internal/stack/interp"
 	"github.com/ktrace/ktrace/runtime/internal/stack/symbol"
 	"github.com/ktrace/ktrace/runtime/internal/stack/unwind"
 )
@@ -53,16 +53,18 @@ func say(to func(string), format string, args ...any) {
 
 // Resolver is the half of event.Names that deals in addresses. It is safe for concurrent use.
 type Resolver struct {
-	kernel    *symbol.Kernel
-	processes *symbol.Processes
-	sideband  *sideband            // nil if the programs capture no address
-	lbr       *lbr                 // nil if it is off
-	unwinder  *unwind.Unwinder     // likewise
-	python    *python.Interpreters // nil unless there are mixed stacks and an unwinder
-	noted     sync.Map             // the texts of the notes so far
-	advised   atomic.Bool          // whether one was on a JIT
-	options   Options
-	tally     tally
+	kernel       *symbol.Kernel
+	processes    *symbol.Processes
+	sideband     *sideband // nil if the programs capture no address
+	lbr          *lbr      // nil if it is off
+	unwinder     *unwind.Unwinder
+	interpreters *interp.Set
+	// byTables is set if the probes walk by unwind tables.
+	byTables bool
+	noted    sync.Map    // the texts of the notes so far
+	advised  atomic.Bool // whether one was on a JIT
+	options  Options
+	tally    tally
 
 	closing chan struct{}
 	closed  sync.Once
@@ -75,6 +77,8 @@ func Open(options Options) (_ *Resolver, err error) {
 		Servers: debuginfod.FromEnvironment(options.Status),
 	}
 	r := &Resolver{kernel: symbol.NewKernel(symbols), processes: symbol.NewProcesses(symbols), options: options, closing: make(chan struct{})}
+	r.interpreters = newInterpreters()
+	r.unwinder = unwind.New(r.processes, r.interpreters, options.DebugDirs)
 	if options.Vmlinux != "" {
 		if err := r.kernel.UseVmlinux(options.Vmlinux); err != nil {
 			return nil, err
@@ -96,10 +100,9 @@ func Open(options Options) (_ *Resolver, err error) {
 // Configure chooses the sources of user stacks, by the constants and the sizes of maps in spec.
 func (r *Resolver) Configure(spec *ebpf.CollectionSpec) error {
 	if o := &r.options; o.Use&object.UsesUserStack != 0 && o.Mode != "fp" {
-		unwinder, err := unwind.New(spec, o.Kernel, r.processes, o.DebugDirs)
-		switch {
+		switch err := r.unwinder.Configure(spec, o.Kernel); {
 		case err == nil:
-			r.unwinder = unwinder
+			r.byTables = true
 			say(o.Log, "user stacks are walked by unwind tables")
 		case o.Mode == "cfi":
 			return fmt.Errorf("--stacks cfi: %w; --stacks fp uses frame pointers", err)
@@ -115,23 +118,21 @@ func (r *Resolver) Configure(spec *ebpf.CollectionSpec) error {
 
 // Start takes the maps of the spec that was configured. It calls expected only if there
 // are tables to load, and returns when it has those of the files and processes that it gives.
-func (r *Resolver) Start(created map[string]*ebpf.Map, expected func() (files []string, pids []int)) (err error) {
-	if r.unwinder == nil {
+func (r *Resolver) Start(created map[string]*ebpf.Map, expected func() (files []string, pids []int)) error {
+	if !r.byTables {
 		return nil
 	}
-	var interpreter unwind.Interpreter
 	if r.options.Use&object.UsesInterpreters != 0 {
-		if r.python, err = python.Open(created); err != nil {
+		if err := r.interpreters.Serve(created); err != nil {
 			return err
 		}
-		interpreter = r.python
 	}
-	if err := r.unwinder.Start(created, func() { r.sideband.drain() }, interpreter); err != nil {
+	if err := r.unwinder.Start(created, func() { r.sideband.drain() }); err != nil {
 		return err
 	}
 	// On a whole machine most files that are mapped never appear in a stack.
 	r.sideband.onMap(func(pid uint32, path string, address, time uint64) {
-		if r.options.PID != 0 || r.unwinder.Suspects(path) {
+		if r.options.PID != 0 || r.interpreters.Suspects(path) {
 			r.unwinder.Prefetch(symbol.Place{PID: pid, Address: address}, path, time)
 		}
 	})
@@ -140,7 +141,7 @@ func (r *Resolver) Start(created map[string]*ebpf.Map, expected func() (files []
 		r.processes.Scan(uint32(pid))
 	}
 	r.unwinder.Preload(files, r.processes.Mappings(func(pid uint32, path string) bool {
-		return slices.Contains(pids, int(pid)) || r.unwinder.Suspects(path)
+		return slices.Contains(pids, int(pid)) || r.interpreters.Suspects(path)
 	}))
 	return nil
 }
@@ -179,9 +180,7 @@ func (r *Resolver) Poll() {
 	if r.sideband != nil {
 		r.sideband.drain()
 	}
-	if r.unwinder != nil {
-		r.unwinder.Poll()
-	}
+	r.unwinder.Poll()
 }
 
 // Reopen is for when a CPU has come online, since its events ended when it left. Call it where Poll is called.
@@ -205,16 +204,16 @@ func (r *Resolver) Programs() []*event.Program { return r.kernel.Programs() }
 
 // NeedsPrune reports whether so many processes have come and gone that Prune is worth its cost.
 func (r *Resolver) NeedsPrune() bool {
-	return r.processes.NeedsPrune() || r.unwinder != nil && r.unwinder.NeedsPrune()
+	return r.processes.NeedsPrune() || r.unwinder.NeedsPrune()
 }
 
 // Keep saves from the next Prune the process of a user stack or symbol.
 func (r *Resolver) Keep(data []byte) {
-	b, _, _ := blob(data).cutInterpreted()
+	b, _ := blob(data).cutInterpreted()
 	if b.words() > object.UserStackHeader {
 		r.processes.Keep(b.info().PID(), b.time())
 	}
-	if b.info().End() == object.EndCookie && r.unwinder != nil {
+	if b.info().End() == object.EndCookie {
 		r.unwinder.Keep(b.word(b.words() - 1))
 	}
 }
@@ -222,9 +221,7 @@ func (r *Resolver) Keep(data []byte) {
 // Prune forgets the processes that ended before a boot time and were not kept.
 func (r *Resolver) Prune(before uint64) {
 	r.processes.Prune(before)
-	if r.unwinder != nil {
-		r.unwinder.Prune(before)
-	}
+	r.unwinder.Prune(before)
 }
 
 // SetHurry says whether waiting for a debug file from a server would cost events.
@@ -240,12 +237,7 @@ func (r *Resolver) Close() (err error) {
 		if r.sideband != nil {
 			err = r.sideband.close()
 		}
-		if r.unwinder != nil {
-			err = errors.Join(err, r.unwinder.Close())
-		}
-		if r.python != nil {
-			err = errors.Join(err, r.python.Close())
-		}
+		err = errors.Join(err, r.unwinder.Close(), r.interpreters.Close())
 		r.processes.Close()
 		go r.kernel.Close() // it may be in the middle of reading kallsyms
 	})

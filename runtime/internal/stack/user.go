@@ -1,6 +1,7 @@
 package stack
 
 import (
+	"cmp"
 	"path"
 	"runtime"
 	"slices"
@@ -9,29 +10,37 @@ import (
 	"github.com/ktrace/ktrace/bpf/object"
 	"github.com/ktrace/ktrace/runtime/event"
 	"github.com/ktrace/ktrace/runtime/internal/stack/symbol"
+	"github.com/ktrace/ktrace/runtime/internal/stack/unwind"
 )
 
 // The remarks that stand among frames.
 const (
 	markerNoCode  = "[not code]"
+	markerRunning = "[running]"
 	markerMissing = "[frames missing]"
 )
 
-const frameFlags = object.StackExact | object.StackGuessed
+const frameFlags = object.StackExact | object.StackGuessed | object.StackReturn
 
 func (r *Resolver) userStack(b blob) *event.Stack {
-	b, interpreted, interpretedEnd := b.cutInterpreted()
+	b, interpreted := b.cutInterpreted()
 	calls, walked := b.split(object.UserStackHeader)
 	end, limit := b.info().End(), b.info().Limit()
 	if end == object.EndCookie {
-		walked, end = r.redeem(walked)
+		rest := r.redeem(walked)
+		walked, end, interpreted = rest.Frames, rest.End, cmp.Or(rest.Interpreted, interpreted)
 	}
-	if len(walked) == 0 && r.unwinder != nil {
+	switch {
+	case end == object.EndRunning:
+		return &event.Stack{Source: event.SourceCFI, Truncated: true, Frames: []event.Frame{{Marker: markerRunning}}}
+	case len(walked) == 0 && interpreted != nil && len(interpreted.Words) > 0:
+		return r.coroutineStack(interpreted)
+	case len(walked) == 0 && r.byTables:
 		return &event.Stack{Source: event.SourceCFI}
-	} else if len(walked) == 0 {
+	case len(walked) == 0:
 		return &event.Stack{Source: event.SourceFP}
 	}
-	memory := r.processes.Memory(b.info().PID(), b.time(), walked[0])
+	memory := r.processes.Memory(b.info().PID(), b.time(), walked[0]&^frameFlags)
 	var joined chain
 	if end == object.EndUntold {
 		joined = splice(&memory, calls, judgeLinkRegister(&memory, walked), b.time()&object.StackBroken != 0)
@@ -54,8 +63,8 @@ func (r *Resolver) userStack(b blob) *event.Stack {
 	}
 	r.adviseOnJIT(stack.Frames, &memory)
 	end, isLoss := joined.end, !complete && !cutOnPurpose
-	if b.info().Mixed() {
-		if why := r.mix(stack, &memory, interpreted, interpretedEnd); why != object.EndOutermost && !isLoss {
+	if interpreted != nil {
+		if why := r.mix(stack, &memory, interpreted, joined.end != object.EndUntold); why != object.EndOutermost && !isLoss {
 			stack.Truncated = true
 			end, isLoss = why, why != object.EndLimit || limit >= object.DefaultFrames
 		}
@@ -77,22 +86,23 @@ func judgeLinkRegister(memory *symbol.Memory, walked []uint64) []uint64 {
 }
 
 // redeem replaces the cookie at the end of a walk by the frames that it stands for.
-func (r *Resolver) redeem(walked []uint64) ([]uint64, object.StackEnd) {
-	if len(walked) < 2 || r.unwinder == nil {
-		return nil, object.EndNoTable
+func (r *Resolver) redeem(walked []uint64) unwind.Rest {
+	if len(walked) < 2 || !r.byTables {
+		return unwind.Rest{End: object.EndNoTable}
 	}
 	frames, cookie := walked[:len(walked)-1], walked[len(walked)-1]
 	rest, found := r.unwinder.Finish(cookie)
-	if !found {
-		return frames, object.EndNoTable
+	switch {
+	case !found:
+		return unwind.Rest{Frames: frames, End: object.EndNoTable}
+	case len(rest.Frames) == 0: // the last address is no code
+		rest.Frames = frames[:max(1, len(frames)-1)]
+	case len(frames) == 1: // the first frame is exact without saying so
+		rest.Frames = append(frames, rest.Frames[1:]...)
+	default:
+		rest.Frames = append(frames[:len(frames)-1], rest.Frames...)
 	}
-	if len(rest.Frames) == 0 { // the last address is no code
-		return frames[:max(1, len(frames)-1)], rest.End
-	}
-	if len(frames) == 1 { // the first frame is exact without saying so
-		rest.Frames = append([]uint64{frames[0]}, rest.Frames[1:]...)
-	}
-	return append(frames[:len(frames)-1], rest.Frames...), rest.End
+	return rest
 }
 
 // frames names the addresses. What follows a guess is no surer than it, unless the walk has gone on to its end.
@@ -107,6 +117,8 @@ func (c *chain) frames(memory *symbol.Memory) []event.Frame {
 		kind := kindAt(i)
 		if address&object.StackExact != 0 {
 			kind = symbol.Exact
+		} else if address&object.StackReturn != 0 {
+			kind = symbol.Return
 		}
 		guessed = address&object.StackGuessed != 0 || guessed && unproven
 		first := len(frames)

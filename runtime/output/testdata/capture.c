@@ -60,14 +60,14 @@ SEC("raw_tp") int run(void *ctx)
 {
 	record[5] = address;
 	if (fd) {
-		u64 table = kt_peek(kt_peek(bpf_get_current_task() + kt_offsetof__task_struct__files) + kt_offsetof__files_struct__fdt);
-		u64 file = kt_peek(kt_peek(table + kt_offsetof__fdtable__fd) + 8 * fd);
+		u64 table = kt_kread(kt_kread(bpf_get_current_task() + kt_offsetof__task_struct__files) + kt_offsetof__files_struct__fdt);
+		u64 file = kt_kread(kt_kread(table + kt_offsetof__fdtable__fd) + 8 * fd);
 		kt_read_path(&work.path, (struct kt_blob *)path, 32, file + kt_offsetof__file__f_path, 0);
 		arguments[0] = file;
 		if (address == ITS_SOCKET)
-			arguments[0] = kt_peek(kt_peek(file + kt_offsetof__file__private_data) + kt_offsetof__socket__sk);
+			arguments[0] = kt_kread(kt_kread(file + kt_offsetof__file__private_data) + kt_offsetof__socket__sk);
 		if (address == ITS_DENTRY)
-			arguments[0] = kt_peek(file + kt_offsetof__file__f_path + kt_offsetof__path__dentry);
+			arguments[0] = kt_kread(file + kt_offsetof__file__f_path + kt_offsetof__path__dentry);
 		if (address == THE_TASK)
 			arguments[0] = bpf_get_current_task();
 		record[5] = (u64)arguments;

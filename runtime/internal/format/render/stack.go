@@ -1,6 +1,8 @@
 package render
 
 import (
+	"fmt"
+	"path"
 	"strconv"
 
 	"github.com/ktrace/ktrace/btf/decode"
@@ -90,6 +92,28 @@ func (p *Printer) appendSourceLine(dst []byte, frame *event.Frame) []byte {
 	return strconv.AppendInt(append(appendTraced(p, append(dst, '@'), frame.File), ':'), int64(frame.Line), 10)
 }
 
+// FrameText returns a frame as a report shows it, such as transfer@bank.c:6. It is safe to print.
+func FrameText(frame *event.Frame) string {
+	var text string
+	switch {
+	case frame.Marker != "":
+		text = frame.Marker
+	case frame.Symbol != "":
+		text = frame.Symbol
+	case frame.Object != "" && frame.FileOffset != 0:
+		text = fmt.Sprintf("%s+%#x", path.Base(frame.Object), frame.FileOffset)
+	default:
+		text = fmt.Sprintf("%#x", frame.Address)
+	}
+	if frame.File != "" {
+		text += fmt.Sprintf("@%s:%d", path.Base(frame.File), frame.Line)
+	}
+	if frame.Guessed {
+		text += " [guessed]"
+	}
+	return Printable(text)
+}
+
 func (p *Printer) appendBranches(dst []byte, v decode.Value, indent string) []byte {
 	branches := p.scope.Branches(v)
 	for i := range branches {
@@ -110,14 +134,18 @@ func withoutEnding(stack *event.Stack) []event.Frame {
 }
 
 func (p *Printer) appendStackJSON(dst []byte, v decode.Value) []byte {
-	stack := p.scope.Stack(v)
+	return AppendStackJSON(dst, p.scope.Stack(v))
+}
+
+// AppendStackJSON appends a stack as out gives it.
+func AppendStackJSON(dst []byte, stack *event.Stack) []byte {
 	dst = AppendJSONString(append(dst, `{"source":`...), stack.Source)
 	dst = strconv.AppendBool(append(dst, `,"truncated":`...), stack.Truncated)
 	dst = strconv.AppendBool(append(dst, `,"complete":`...), stack.Complete())
 	dst = append(dst, `,"frames":[`...)
 	frames := withoutEnding(stack)
 	for i := range frames {
-		dst = appendFrameJSON(appendAfterFirst(dst, i, ","), &frames[i])
+		dst = AppendFrameJSON(appendAfterFirst(dst, i, ","), &frames[i])
 	}
 	return append(dst, "]}"...)
 }
@@ -126,13 +154,14 @@ func (p *Printer) appendBranchesJSON(dst []byte, v decode.Value) []byte {
 	branches := p.scope.Branches(v)
 	dst = append(dst, '[')
 	for i := range branches {
-		dst = appendFrameJSON(append(appendAfterFirst(dst, i, ","), `{"from":`...), &branches[i].From)
-		dst = append(appendFrameJSON(append(dst, `,"to":`...), &branches[i].To), '}')
+		dst = AppendFrameJSON(append(appendAfterFirst(dst, i, ","), `{"from":`...), &branches[i].From)
+		dst = append(AppendFrameJSON(append(dst, `,"to":`...), &branches[i].To), '}')
 	}
 	return append(dst, ']')
 }
 
-func appendFrameJSON(dst []byte, frame *event.Frame) []byte {
+// AppendFrameJSON appends one frame of that.
+func AppendFrameJSON(dst []byte, frame *event.Frame) []byte {
 	dst = appendAddressJSON(append(dst, `{"addr":`...), frame.Address)
 	dst = AppendJSONString(append(dst, `,"symbol":`...), frame.Symbol)
 	dst = strconv.AppendUint(append(dst, `,"offset":`...), frame.Offset, 10)

@@ -194,3 +194,17 @@ func (p *Processes) Mappings(wanted func(pid uint32, path string) bool) (places 
 func (m *Memory) HasFile(matches func(path string) bool) bool {
 	return slices.ContainsFunc(m.mappings, func(mapped mapping) bool { return mapped.file != nil && matches(mapped.file.path) })
 }
+
+// Files yields the start of each mapping of a file's code, oldest first.
+func (m *Memory) Files(yield func(address uint64, code Code) bool) {
+	for i := range m.mappings {
+		mapped := &m.mappings[i]
+		if mapped.file == nil || m.find(mapped.start) != mapped {
+			continue
+		}
+		code := mapped.file.asCode()
+		if code.Offset = mapped.offset; code.File != nil && !yield(mapped.start, code) {
+			return
+		}
+	}
+}

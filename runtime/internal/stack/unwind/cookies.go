@@ -11,6 +11,16 @@ import (
 type Rest struct {
 	Frames []uint64
 	End    object.StackEnd
+	// Interpreted is set if user space has walked an interpreter's frames too.
+	Interpreted *Interpreted
+}
+
+// Interpreted is the result of an interpreter's walk.
+type Interpreted struct {
+	Build uint32
+	Words []uint64
+	// End is EndUntold if the process has no interpreter.
+	End object.StackEnd
 }
 
 // cookies holds the results of the copies. Like a process, a cookie is forgotten only once nothing refers to it.

@@ -5,6 +5,7 @@ import (
 	"encoding/binary"
 	"errors"
 	"strconv"
+	"sync"
 
 	"golang.org/x/sync/singleflight"
 	"golang.org/x/sys/unix"
@@ -12,6 +13,7 @@ import (
 	"github.com/ktrace/ktrace/internal/binary/elffile"
 	"github.com/ktrace/ktrace/internal/cache"
 	"github.com/ktrace/ktrace/internal/system/proc"
+	"github.com/ktrace/ktrace/runtime/internal/stack/interp"
 	"github.com/ktrace/ktrace/runtime/internal/stack/symbol"
 )
 
@@ -31,10 +33,14 @@ func (k fileKey) mix(word uint64) fileKey {
 type loader struct {
 	store *store
 	// seed keeps a file's owner from giving it another file's key. Alone, it is the key of the vDSO.
-	seed        fileKey
-	debugDirs   []string
-	interpreter Interpreter // or nil
-	building    singleflight.Group
+	seed         fileKey
+	debugDirs    []string
+	interpreters *interp.Set
+	building     singleflight.Group
+
+	mu sync.Mutex
+	// builds holds what the interpreters have said of each file.
+	builds map[fileKey]uint32
 }
 
 var diskCache = cache.Folder{Name: "unwind", Limit: 256 << 20}
@@ -80,8 +86,8 @@ func (l *loader) build(key fileKey, code symbol.Code) error {
 	}
 	digest := info.Digest()
 	var interpreter uint32
-	if l.interpreter != nil {
-		interpreter = l.interpreter.Recognize(file)
+	if l.interpreters.Serves() {
+		interpreter = l.recognize(key, file)
 	}
 	identity := sha256.Sum256(binary.NativeEndian.AppendUint32(digest[:], interpreter))
 	if l.store.share(key, identity) {

@@ -3,7 +3,6 @@ package unwind
 import (
 	"encoding/binary"
 	"errors"
-	"runtime"
 	"unsafe"
 
 	"github.com/cilium/ebpf/ringbuf"
@@ -11,12 +10,14 @@ import (
 	"github.com/ktrace/ktrace/bpf/object"
 	"github.com/ktrace/ktrace/internal/binary/cfi"
 	"github.com/ktrace/ktrace/internal/system/proc"
+	"github.com/ktrace/ktrace/runtime/internal/stack/symbol"
 )
 
 // The first word of each record in the ring.
 const (
 	typeMappingReport = 1 + iota
 	typeStackCopy
+	typeThreadReport
 )
 
 // mappingReport is struct kt_mapping_report.
@@ -24,6 +25,32 @@ type mappingReport struct {
 	Type, PID                             uint32
 	Time, Start, End, Offset, Inode, Size uint64
 	Device, Generation                    uint32
+}
+
+// stackCopy is struct kt_stack_copy: the state of a walk that the probe could not finish.
+type stackCopy struct {
+	Type, PID                    uint32
+	Time, Cookie, File, Size, PC uint64
+	Known                        uint64
+	Registers                    [cfi.CFA]uint64
+	Trampoline                   uint64
+	Hijacked                     [64]returnInstance
+	Start                        uint64
+	Limit                        uint32
+	Exact, AtEntry               bool
+	Guessed, _                   bool
+}
+
+type copiedStack struct {
+	start uint64
+	data  []byte
+}
+
+func (s copiedStack) Word(address uint64) (uint64, bool) {
+	if offset := address - s.start; offset < uint64(len(s.data)) && len(s.data[offset:]) >= 8 {
+		return binary.NativeEndian.Uint64(s.data[offset:]), true
+	}
+	return 0, false
 }
 
 const (
@@ -51,8 +78,15 @@ func (u *Unwinder) readRing() {
 			case u.copies <- data:
 			case <-u.closing:
 			}
-		case u.loader.interpreter != nil:
-			u.loader.interpreter.Take(data)
+		case len(data) == int(unsafe.Sizeof(threadReport{})) && binary.NativeEndian.Uint32(data) == typeThreadReport:
+			report := (*threadReport)(unsafe.Pointer(&data[0]))
+			u.cookies.expect(report.Cookie)
+			select {
+			case u.threads <- report:
+			case <-u.closing:
+			}
+		default:
+			u.loader.interpreters.Take(data)
 		}
 	}
 }
@@ -82,17 +116,17 @@ func (u *Unwinder) finishCopies() {
 	for {
 		select {
 		case data := <-u.copies:
-			w := &walker{stackCopy: *(*stackCopy)(unsafe.Pointer(&data[0])), stack: data[copyHeader:], arch: cfi.AMD64}
-			if runtime.GOARCH == "arm64" {
-				w.arch = cfi.ARM64
-			}
+			c := (*stackCopy)(unsafe.Pointer(&data[0]))
 			u.catchUp()
-			w.ruleAt = u.rulesFor(&w.stackCopy)
-			frames, end := w.walk()
+			memory := u.processes.Memory(c.PID, c.Time, c.PC)
+			state := State{PC: c.PC, Registers: c.Registers, Known: c.Known, Exact: c.Exact, AtEntry: c.AtEntry, Guessed: c.Guessed}
+			w := newWalker(state, copiedStack{c.Start, data[copyHeader:]}, u.rulesFor(&memory, fileKey(c.File), c.Size))
+			w.inFile, w.trampoline, w.hijacked = c.File != 0, c.Trampoline, c.Hijacked[:]
+			frames, end := w.walk(int(c.Limit))
 			if end == object.EndNoTable {
 				end = object.EndInCopy
 			}
-			u.cookies.finish(w.Cookie, Rest{frames, end}, w.Time)
+			u.cookies.finish(c.Cookie, Rest{Frames: frames, End: end}, c.Time)
 			u.loader.store.shared.copyLimit.Add(uint64(len(data)))
 		case <-u.closing:
 			return
@@ -100,12 +134,11 @@ func (u *Unwinder) finishCopies() {
 	}
 }
 
-// rulesFor loads the table that a probe has missed, and returns the way to the rules of that probe's process.
-func (u *Unwinder) rulesFor(c *stackCopy) func(address uint64) (cfi.Rule, object.StackEnd) {
-	memory := u.processes.Memory(c.PID, c.Time, c.PC)
+// rulesFor returns the way to the rules of a process. missed, unless it is 0, is the probes' key
+// of the file that the first address is in, whose table they have lacked, and size is that file's.
+func (u *Unwinder) rulesFor(memory *symbol.Memory, missed fileKey, size uint64) func(address uint64) (cfi.Rule, object.StackEnd) {
 	var last *proc.File
 	var lastKey fileKey
-	missed := fileKey(c.File)
 	return func(address uint64) (cfi.Rule, object.StackEnd) {
 		code, isCode := memory.Code(address)
 		var err error
@@ -116,8 +149,8 @@ func (u *Unwinder) rulesFor(c *stackCopy) func(address uint64) (cfi.Rule, object
 			last = code.File
 			lastKey, err = u.loader.load(code)
 		}
-		if missed != 0 { // the first address is in that file
-			u.answer(missed, lastKey, err == nil && (code.File == nil || uint64(code.File.Size) == c.Size))
+		if missed != 0 {
+			u.supply(missed, lastKey, err == nil && (code.File == nil || uint64(code.File.Size) == size))
 			missed = 0
 		}
 		switch {
@@ -135,8 +168,8 @@ func (u *Unwinder) rulesFor(c *stackCopy) func(address uint64) (cfi.Rule, object
 	}
 }
 
-// answer gives the probes a table under their own key for it. After many failures it tells them that there is none.
-func (u *Unwinder) answer(missed, loaded fileKey, found bool) {
+// supply gives the probes a table under their own key for it. After many failures it tells them that there is none.
+func (u *Unwinder) supply(missed, loaded fileKey, found bool) {
 	const maxFailures, maxFailing = 64, 4096
 	switch {
 	case u.loader.store.has(missed):

@@ -85,12 +85,6 @@ func (s *store) rule(key fileKey, offset uint64) (cfi.Rule, bool) {
 	return table(s.words[position:]).rule(offset), position != notLoaded
 }
 
-func (s *store) interpreter(key fileKey) uint32 {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	return s.words[s.position(key)+tableInterpreter]
-}
-
 func (s *store) publish(key fileKey, position uint32) {
 	entry, bucket := s.entry(key), &s.shared.files[key%fileBuckets]
 	for i := 0; i < fileWays && entry == nil; i++ {

@@ -24,7 +24,7 @@ const (
 	tablePages       // how many
 	tableRules       // where they start
 	tableCodeOffset  // that of the first segment of code
-	tableInterpreter // what Interpreter.Recognize says, which the cache does not keep
+	tableInterpreter // what interp.Set.Recognize says, which the cache does not keep
 	tableHeader
 )
 

@@ -1,5 +1,5 @@
-// Package unwind gives the probes the tables by which they walk user stacks, and
-// finishes the walks that came to a file before its table did.
+// Package unwind gives the probes the tables by which they walk user stacks, finishes the
+// walks that came to a file before its table did, and walks the threads that no probe is on.
 //
 // Tables are published by file, so the probes need nothing for each process. A file
 // that is known in advance is loaded before the run starts. For any other, the first
@@ -25,6 +25,7 @@ import (
 	"github.com/ktrace/ktrace/btf/ktypes"
 	"github.com/ktrace/ktrace/internal/system/proc"
 	"github.com/ktrace/ktrace/runtime/internal/kernel/maps"
+	"github.com/ktrace/ktrace/runtime/internal/stack/interp"
 	"github.com/ktrace/ktrace/runtime/internal/stack/symbol"
 )
 
@@ -41,7 +42,7 @@ const (
 	varPageShift   = "kt_page_shift"
 )
 
-// Limits on the copies of stacks, in bytes. docs/reference/stacks.md states them.
+// Limits on the copies of stacks, in bytes. docs/reference/limits.md states them.
 const (
 	ringSize = 8 << 20
 	// copyBudget bounds the copies that wait for their tables.
@@ -56,15 +57,19 @@ type Unwinder struct {
 	catchUp func()
 
 	// using keeps mapped from being released under a late lookup.
-	using  sync.RWMutex
-	mapped [][]byte
-	ring   *ringbuf.Reader
+	using    sync.RWMutex
+	mapped   [][]byte
+	isClosed bool
+	// ownStore makes the store of an unwinder that serves no probe.
+	ownStore sync.Once
+	ring     *ringbuf.Reader
 	// flushed is signalled once the ring has been read to its end, for the one caller that holds flushing.
 	flushing sync.Mutex
 	flushed  chan struct{}
 
 	cookies cookies
 	copies  chan []byte
+	threads chan *threadReport
 	// Each has a worker, so that an interpreter waits for no table.
 	prefetches, announcements chan func()
 	// failures counts, by the probes' key, the copies whose file could not be read.
@@ -74,29 +79,36 @@ type Unwinder struct {
 	workers sync.WaitGroup
 }
 
-// New turns the tables on in an object that is about to be loaded, or says why they cannot be used.
-func New(spec *ebpf.CollectionSpec, kernel *ktypes.Kernel, processes *symbol.Processes, debugDirs []string) (*Unwinder, error) {
+// New returns an unwinder that can walk threads. To serve probes too, Configure and Start it.
+func New(processes *symbol.Processes, interpreters *interp.Set, debugDirs []string) *Unwinder {
+	return &Unwinder{
+		processes: processes, closing: make(chan struct{}),
+		loader: loader{seed: fileKey(rand.Uint64()), debugDirs: debugDirs, interpreters: interpreters, builds: map[fileKey]uint32{}},
+	}
+}
+
+// Configure turns the tables on in an object that is about to be loaded, or says why they cannot be used.
+func (u *Unwinder) Configure(spec *ebpf.CollectionSpec, kernel *ktypes.Kernel) error {
 	if spec.Maps[mapTables] == nil {
-		return nil, errors.New("the script was compiled by a ktrace that had no unwind tables")
+		return errors.New("the object is damaged: it lacks " + mapTables)
 	}
 	_, hasTree := kernel.Offset("mm_struct", "mm_mt")
 	seconds, nanoseconds, hasTime := changeTime(kernel)
 	if !hasTree || !hasTime {
-		return nil, errors.New("unwind tables need Linux 6.1 or later, with BTF")
+		return errors.New("unwind tables need Linux 6.1 or later, with BTF")
 	}
-	u := &Unwinder{processes: processes, loader: loader{seed: fileKey(rand.Uint64()), debugDirs: debugDirs}, closing: make(chan struct{})}
 	for name, value := range map[string]uint64{
 		varMask: storeWords - 1, varSeed: uint64(u.loader.seed), varSeconds: uint64(seconds), varNanoseconds: uint64(nanoseconds),
 		varPageShift: uint64(bits.TrailingZeros(uint(os.Getpagesize()))),
 	} {
 		if variable := spec.Variables[name]; variable == nil || variable.Set(value) != nil {
-			return nil, fmt.Errorf("the object is damaged: it lacks %s", name)
+			return fmt.Errorf("the object is damaged: it lacks %s", name)
 		}
 	}
 	tables := spec.Maps[mapTables]
 	tables.ValueSize, tables.Key, tables.Value = uint32(4*(storeWords+ruleWords)), nil, nil
 	spec.Maps[mapRing].MaxEntries = ringSize
-	return u, nil
+	return nil
 }
 
 // changeTime finds the two parts of an inode's ctime, which was renamed in Linux 6.6 and split in 6.11.
@@ -111,9 +123,8 @@ func changeTime(kernel *ktypes.Kernel) (seconds, nanoseconds uint32, found bool)
 	return seconds, nanoseconds, found
 }
 
-// Start takes the object's maps once they exist. It calls catchUp before it asks the processes about a time. The interpreter may be nil.
-func (u *Unwinder) Start(created map[string]*ebpf.Map, catchUp func(), interpreter Interpreter) (err error) {
-	u.loader.interpreter = interpreter
+// Start takes the object's maps once they exist. It calls catchUp before it asks the processes about a time.
+func (u *Unwinder) Start(created map[string]*ebpf.Map, catchUp func()) (err error) {
 	for _, name := range []string{mapShared, mapTables} {
 		memory, err := maps.Mmap(created[name])
 		if err != nil {
@@ -132,7 +143,9 @@ func (u *Unwinder) Start(created map[string]*ebpf.Map, catchUp func(), interpret
 	// The budget keeps copies from filling up, but for those that CPUs make at the same moment.
 	u.copies = make(chan []byte, copyBudget/smallestCopy)
 	u.prefetches, u.announcements = make(chan func(), maxPrefetches), make(chan func(), maxPrefetches)
+	u.threads = make(chan *threadReport, ringSize/unsafe.Sizeof(threadReport{}))
 	u.workers.Go(u.readRing)
+	u.workers.Go(u.finishThreads)
 	u.workers.Go(u.finishCopies)
 	u.workers.Go(func() { u.work(u.prefetches) })
 	u.workers.Go(func() { u.work(u.announcements) })
@@ -163,7 +176,7 @@ func (u *Unwinder) Preload(paths []string, mappings []symbol.Place) {
 	}
 	_ = loading.Wait() // the first stack that needs the table will ask again
 	for _, m := range mappings {
-		if u.loader.interpreter != nil {
+		if u.loader.interpreters.Serves() {
 			u.announce(m, proc.Now())
 		}
 	}
@@ -183,7 +196,7 @@ func (u *Unwinder) Prefetch(at symbol.Place, path string, time uint64) {
 		default:
 		}
 	}
-	if u.Suspects(path) {
+	if u.loader.interpreters.Suspects(path) {
 		offer(u.announcements, func() { u.announce(at, time) })
 	}
 	offer(u.prefetches, func() {
@@ -216,6 +229,6 @@ func (u *Unwinder) Close() (err error) {
 	for _, memory := range u.mapped {
 		err = errors.Join(err, unix.Munmap(memory))
 	}
-	u.mapped = nil
+	u.mapped, u.isClosed = nil, true
 	return err
 }

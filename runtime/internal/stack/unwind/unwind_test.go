@@ -29,7 +29,9 @@ func TestLayoutsAgreeWithC(t *testing.T) {
 	cctest.Struct[mappingReport](values, "kt_mapping_report", "type", "pid", "time", "start", "end", "offset", "inode", "size", "device", "generation")
 	cctest.Struct[stackCopy](values, "kt_stack_copy", "type", "pid", "time", "cookie", "file", "size", "pc", "known", "registers", "trampoline",
 		"hijacked", "start", "limit", "exact", "at_entry", "guessed")
-	cctest.Agree(t, values, "stack_user.h")
+	values["KT_THREAD_REPORT"] = typeThreadReport
+	cctest.Struct[threadReport](values, "kt_thread_report", "type", "pid", "tid", "limit", "time", "cookie", "runs", "thread_pointer", "mixed", "registers")
+	cctest.Agree(t, values, "stack_task.h")
 }
 
 // numbered returns rules that can be told apart.

@@ -1,34 +1,43 @@
 package unwind
 
 import (
-	"encoding/binary"
 	"math/bits"
+	"runtime"
+	"sync"
+
+	"golang.org/x/sys/unix"
 
 	"github.com/ktrace/ktrace/bpf/object"
 	"github.com/ktrace/ktrace/internal/binary/cfi"
 )
 
-// stackCopy is struct kt_stack_copy: the state of a walk that the probe could not finish.
-type stackCopy struct {
-	Type, PID                    uint32
-	Time, Cookie, File, Size, PC uint64
-	Known                        uint64
-	Registers                    [cfi.CFA]uint64
-	Trampoline                   uint64
-	Hijacked                     [64]struct{ Stack, Address uint64 }
-	Start                        uint64
-	Limit                        uint32
-	Exact, AtEntry               bool
-	Guessed, _                   bool
+// A State is where a thread is, as far as its registers are known.
+type State struct {
+	PC uint64
+	// Registers is by cfi.Base. Known has a bit for each.
+	Registers [cfi.CFA]uint64
+	Known     uint64
+	// Exact is set if PC is no return address, AtEntry if it is a function's first instruction, and Guessed if nothing vouches for it.
+	Exact, AtEntry, Guessed bool
 }
 
-// A walker does to a copy of a stack what stack_unwind.h does to the stack itself.
+// A Stack is the memory that a walk reads: a probe's copy, or the process itself.
+type Stack interface {
+	Word(address uint64) (word uint64, mapped bool)
+}
+
+// A walker does in user space what stack_unwind.h does at a probe. It serves a probe's copy, a blocked thread and a parked goroutine alike.
 type walker struct {
-	stackCopy
+	State
 	arch  *cfi.Arch
-	stack []byte
+	stack Stack
 	// ruleAt returns the rule of an address, or why a walk ends there.
 	ruleAt func(address uint64) (cfi.Rule, object.StackEnd)
+	// inFile is set if the first address is known to be code.
+	inFile bool
+	// These are a uretprobe's.
+	trampoline uint64
+	hijacked   []returnInstance
 
 	cfa         uint64
 	interrupted bool
@@ -36,14 +45,34 @@ type walker struct {
 	starved bool
 }
 
+type returnInstance struct{ Stack, Address uint64 }
+
+var hostArch = map[string]*cfi.Arch{"amd64": cfi.AMD64, "arm64": cfi.ARM64}[runtime.GOARCH]
+
+// addressMask takes arm64's signature off a return address. The first thread's stack is at the top of the address space.
+var addressMask = sync.OnceValue(func() uint64 {
+	const onStack = 25        // AT_RANDOM
+	entries, _ := unix.Auxv() // without them the usual size will do
+	for _, entry := range entries {
+		if entry[0] == onStack {
+			return 1<<bits.Len64(uint64(entry[1])) - 1
+		}
+	}
+	return 1<<48 - 1
+})
+
+func newWalker(state State, stack Stack, ruleAt func(uint64) (cfi.Rule, object.StackEnd)) *walker {
+	return &walker{State: state, arch: hostArch, stack: stack, ruleAt: ruleAt}
+}
+
 // goesOn is the StackEnd of a step that has found a caller.
 const goesOn = object.EndUntold
 
 // walk returns the frames from PC on, with the flags of object.StackExact and its kin. The first has none.
-func (w *walker) walk() (frames []uint64, end object.StackEnd) {
+func (w *walker) walk(limit int) (frames []uint64, end object.StackEnd) {
 	w.interrupted = w.Known&1 != 0
 	for end == goesOn {
-		if len(frames) >= int(w.Limit) {
+		if len(frames) >= limit {
 			return frames, object.EndLimit
 		}
 		address := w.PC
@@ -56,7 +85,7 @@ func (w *walker) walk() (frames []uint64, end object.StackEnd) {
 			w.starved = true
 		case end != goesOn && len(frames) > 0 && w.Guessed:
 			return frames, object.EndNoRule
-		case end != goesOn && (len(frames) > 0 || w.File == 0):
+		case end != goesOn && (len(frames) > 0 || !w.inFile):
 			return frames, end
 		}
 		frame := w.PC
@@ -74,13 +103,6 @@ func (w *walker) walk() (frames []uint64, end object.StackEnd) {
 	return frames, end
 }
 
-func (w *walker) load(address uint64) (uint64, bool) {
-	if offset := address - w.Start; offset < uint64(len(w.stack)) && len(w.stack[offset:]) >= 8 {
-		return binary.NativeEndian.Uint64(w.stack[offset:]), true
-	}
-	return 0, false
-}
-
 func (w *walker) register(base cfi.Base) (uint64, bool) {
 	if base >= cfi.CFA {
 		return w.cfa, base == cfi.CFA
@@ -95,7 +117,7 @@ func (w *walker) at(base cfi.Base, load bool, offset int32) (uint64, object.Stac
 		return 0, object.EndNoRule
 	}
 	if value += uint64(offset); load {
-		if value, known = w.load(value); !known {
+		if value, known = w.stack.Word(value); !known {
 			return 0, object.EndNoTable // the probe would have had the rest of the stack
 		}
 	}
@@ -140,8 +162,8 @@ func (w *walker) apply(rule cfi.Rule) (end object.StackEnd) {
 			registers[base], known = value, known|1<<base
 		}
 	}
-	if w.arch == cfi.ARM64 { // without its signature; the stack is at the top of the address space
-		pc &= 1<<bits.Len64(w.Start) - 1
+	if w.arch == cfi.ARM64 {
+		pc &= addressMask()
 	}
 	w.PC, w.Registers, w.Known = w.unhijacked(pc), registers, known
 	w.Exact, w.interrupted, w.AtEntry, w.Guessed = rule.Kind == cfi.Preempted, false, false, false
@@ -151,8 +173,8 @@ func (w *walker) apply(rule cfi.Rule) (end object.StackEnd) {
 // unhijacked returns the return address that a uretprobe has replaced by pc, or else pc.
 func (w *walker) unhijacked(pc uint64) uint64 {
 	stack := w.cfa - uint64(w.arch.ReturnAddressSize)
-	for _, instance := range w.Hijacked {
-		if pc != w.Trampoline || instance.Stack == 0 {
+	for _, instance := range w.hijacked {
+		if pc != w.trampoline || instance.Stack == 0 {
 			break
 		}
 		if instance.Stack == stack || instance.Stack > stack && w.arch == cfi.ARM64 {

@@ -12,9 +12,8 @@ import (
 
 // Layout is struct kt_python_layout: where the probes find what they read in one build.
 type Layout struct {
-	// The segment of the evaluation loop, by offsets in the file, and _PyRuntime as if the whole file lay as that does.
-	CodeStart, CodeEnd, Runtime uint64
-	FileSize                    uint64
+	// Runtime is where _PyRuntime would be in the file, if all of that lay as the evaluation loop's segment does.
+	Runtime uint64
 	// In _PyRuntimeState and PyInterpreterState.
 	FirstInterpreter, NextInterpreter, FirstThread uint16
 	// In PyThreadState and, where that leads to the frame through one, in _PyCFrame.
@@ -80,51 +79,42 @@ const evalLoop = "_PyEval_EvalFrameDefault"
 // build is one interpreter's file.
 type build struct {
 	Layout
-	minor int
-	// loop holds the evaluation loop, and the part of it that the compiler has set aside, by offsets in the file.
-	loop [2]struct{ start, end uint64 }
+	runtime  *runtime
+	minor    int
+	fileSize uint64
+	// code is the segment of the evaluation loop, and loop that function with its cold part.
+	code span
+	loop [2]span
 	// unknown says what the build is, if its frames cannot be read. The rest is then empty.
 	unknown string
 }
 
-func (b *build) inLoop(offset uint64) bool {
-	return offset >= b.loop[0].start && offset < b.loop[0].end || offset >= b.loop[1].start && offset < b.loop[1].end
-}
+// A span is some offsets in a file.
+type span struct{ start, end uint64 }
 
-// recognize reports false for a file that is no CPython.
-func recognize(file *elffile.File) (build, bool) {
-	symbols := exports(file.Exports("Py", "_Py"))
-	if !symbols.has(evalLoop) {
-		return build{}, false
-	}
-	b, err := describe(file, symbols)
-	if err != nil {
-		return build{unknown: err.Error()}, true
-	}
-	return b, true
-}
+func (s span) has(offset uint64) bool { return offset >= s.start && offset < s.end }
 
 func describe(file *elffile.File, symbols exports) (b build, err error) {
 	if b.minor, err = minorVersion(file, symbols); err != nil {
 		return b, err
 	}
 	b.Layout = layouts[b.minor]
-	hot, runtime := symbols[evalLoop], symbols["_PyRuntime"].Start
+	hot, state := symbols[evalLoop], symbols["_PyRuntime"].Start
 	segments := file.CodeSegments()
 	index := slices.IndexFunc(segments, func(s elffile.CodeSegment) bool { return hot.Start-s.Address < s.Size })
 	switch {
-	case runtime == 0 || index < 0 || file.WordSize() != 8:
+	case state == 0 || index < 0 || file.WordSize() != 8:
 		return b, fmt.Errorf("an unusual build of Python 3.%d", b.minor)
 	case b.minor < 13 && symbols.has("PyModule_Create2TraceRefs"): // each object has two more words
 		return b, fmt.Errorf("a build of Python 3.%d that traces references", b.minor)
 	case b.minor >= 13:
-		if err := b.readDebugOffsets(file.Read(runtime, debugOffsetsSize)); err != nil {
+		if err := b.readDebugOffsets(file.Read(state, debugOffsetsSize)); err != nil {
 			return b, err
 		}
 	}
 	code := segments[index]
 	shift := code.Address - code.Offset
-	b.CodeStart, b.CodeEnd, b.Runtime, b.FileSize = code.Offset, code.Offset+code.Size, runtime-shift, file.Size()
+	b.code, b.Runtime, b.fileSize = span{code.Offset, code.Offset + code.Size}, state-shift, file.Size()
 	for i, part := range []elffile.Symbol{hot, file.ColdPart(hot)} {
 		if part.Size > 0 {
 			b.loop[i].start, b.loop[i].end = part.Start-shift, part.Start+part.Size-shift

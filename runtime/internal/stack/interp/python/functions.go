@@ -19,8 +19,7 @@ type partReport struct {
 }
 
 const (
-	typeFunction = 3
-	pieceSize    = 1024
+	pieceSize = 1024
 	// functionBudget bounds the bytes that the functions take. docs/reference/stacks.md states it.
 	functionBudget = 128 << 20
 )
@@ -32,10 +31,9 @@ type function struct {
 	minor, firstLine  int
 }
 
-// Take implements unwind.Interpreter.
-func (p *Interpreters) Take(record []byte) {
-	const header, overhead = int(unsafe.Sizeof(functionReport{})), 200
-	if len(record) < header+partLines*pieceSize || binary.NativeEndian.Uint32(record) != typeFunction {
+func (b build) Take(record []byte) {
+	const header = int(unsafe.Sizeof(functionReport{}))
+	if len(record) < header+partLines*pieceSize {
 		return
 	}
 	report := (*functionReport)(unsafe.Pointer(&record[0]))
@@ -45,23 +43,28 @@ func (p *Interpreters) Take(record []byte) {
 	}
 	f := function{
 		name: decodeString(content(partName), int(report.Parts[partName].Width)), file: decodeString(content(partFile), int(report.Parts[partFile].Width)),
-		lines: string(content(partLines)), hasLines: report.Parts[partLines].Width != 0, minor: p.build(report.Build).minor, firstLine: int(int32(report.FirstLine)),
+		lines: string(content(partLines)), hasLines: report.Parts[partLines].Width != 0, minor: b.minor, firstLine: int(int32(report.FirstLine)),
 	}
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	switch earlier, known := p.functions[report.ID]; {
+	b.runtime.add(report.ID, f)
+}
+
+func (r *runtime) add(id uint64, f function) {
+	const overhead = 200
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	switch earlier, known := r.functions[id]; {
 	case known && earlier != f: // no name is better than perhaps the other's
-		p.functions[report.ID] = function{}
-	case !known && p.functionBytes < functionBudget:
-		p.functions[report.ID] = f
-		p.functionBytes += overhead + len(f.name) + len(f.file) + len(f.lines)
+		r.functions[id] = function{}
+	case !known && r.functionBytes < functionBudget:
+		r.functions[id] = f
+		r.functionBytes += overhead + len(f.name) + len(f.file) + len(f.lines)
 	}
 }
 
-func (p *Interpreters) function(id uint64) (f function, known bool) {
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	f, known = p.functions[id]
+func (r *runtime) function(id uint64) (f function, known bool) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	f, known = r.functions[id]
 	return f, known
 }
 

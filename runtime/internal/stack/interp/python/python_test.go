@@ -13,11 +13,10 @@ import (
 
 func TestLayoutsAgreeWithC(t *testing.T) {
 	values := cctest.Values{
-		"KT_PYTHON_NAME": partName, "KT_PYTHON_FILE": partFile, "KT_PYTHON_LINES": partLines, "KT_PYTHON_FUNCTION": typeFunction, "KT_PIECE": pieceSize,
+		"KT_PYTHON_NAME": partName, "KT_PYTHON_FILE": partFile, "KT_PYTHON_LINES": partLines, "KT_PIECE": pieceSize,
 		"KT_PYTHON_FUNCTION_BIT": functionBit, "KT_PYTHON_ENTRY": entryFlag,
-		cctest.Offset("kt_python_shared", "hints"): uint64(unsafe.Offsetof(shared{}.hints)), cctest.Offset("kt_python_shared", "memos"): uint64(unsafe.Sizeof(shared{})),
 	}
-	cctest.Struct[Layout](values, "kt_python_layout", "code_start", "code_end", "runtime", "file_size", "first_interpreter", "next_interpreter", "first_thread",
+	cctest.Struct[Layout](values, "kt_python_layout", "runtime", "first_interpreter", "next_interpreter", "first_thread",
 		"thread_id", "thread_frame", "cframe_frame", "previous", "code", "instruction", "entry", "first_line", "parts", "instructions",
 		"ascii_data", "unicode_data", "has_cframe", "least_entry", "has_shims")
 	cctest.Struct[functionReport](values, "kt_python_function", "type", "build", "id", "first_line", "parts")
@@ -64,9 +63,9 @@ func TestLineTables(t *testing.T) {
 }
 
 func TestTwoFunctionsWithOneDigestGetNoName(t *testing.T) {
-	p := &Interpreters{builds: []build{{minor: 11}}, functions: map[uint64]function{}}
+	p := build{minor: 11, runtime: New().(*runtime)}
 	send := func(id uint64, name string) {
-		report := functionReport{Type: typeFunction, ID: id, Parts: [parts]partReport{{Size: uint32(len(name)), Width: 1}}}
+		report := functionReport{ID: id, Parts: [parts]partReport{{Size: uint32(len(name)), Width: 1}}}
 		record := append([]byte{}, unsafe.Slice((*byte)(unsafe.Pointer(&report)), unsafe.Sizeof(report))...)
 		p.Take(append(append(record, name...), make([]byte, 2*pieceSize)...))
 	}
@@ -74,9 +73,9 @@ func TestTwoFunctionsWithOneDigestGetNoName(t *testing.T) {
 	send(1, "caf\xe9")
 	send(3, "one")
 	send(3, "other")
-	turns, named := p.Turns([]uint64{1 << functionBit, 3<<functionBit | entryFlag, entryFlag}, func() {})
-	want := [][]event.Frame{{{Language: Language, Symbol: "café"}, {Language: Language, Symbol: "[unknown]"}}, {}}
-	if diff := cmp.Diff(want, turns); diff != "" || named {
+	activations, named := p.Activations([]uint64{1 << functionBit, 3<<functionBit | entryFlag, entryFlag}, func() {})
+	want := [][]event.Frame{{{Language: language, Symbol: "café"}, {Language: language, Symbol: "[unknown]"}}, {}}
+	if diff := cmp.Diff(want, activations); diff != "" || named {
 		t.Error(diff, named)
 	}
 }

@@ -1,0 +1,133 @@
+#include "stack_python.h"
+
+// A mixed stack has an interpreter's frames after its native ones. One flat loop steps whichever
+// interpreter the thread is in, so a further one adds nothing to the depth of calls.
+
+// Each runtime has struct kt_NAME_walk, kt_NAME_start and kt_NAME_step. The order is that of runtime/internal/stack/runtimes.go.
+#define KT_RUNTIMES(X) X(python)
+
+#define KT_RUNTIME_NUMBER(name) kt_##name##_runtime,
+enum { KT_RUNTIMES(KT_RUNTIME_NUMBER) };
+
+#define KT_RUNTIME_STATE(name) struct kt_##name##_walk name;
+union kt_mixed_work {
+	union kt_stack_work native;
+	struct kt_interp_walk walk;
+	KT_RUNTIMES(KT_RUNTIME_STATE)
+};
+
+struct kt_mixed_run {
+	union kt_mixed_work *work;
+	u64 *frames;
+	u64 room;
+};
+
+// kt_interp_try sets w->found if an address is in an interpreter's code.
+// The file's table says which build it is. Until that is loaded, a hint may.
+KT_GLOBAL int kt_interp_try(struct kt_interp_walk *w, u64 address, u64 hint)
+{
+	struct kt_interp_shared *shared = kt_only(&kt_interp_shared);
+	struct kt_table_words *tables = kt_only(&kt_tables);
+	if (!w || !shared || !tables || !address || kt_find_code(&w->unwinder, address))
+		return 0;
+	const struct kt_code *code = &w->unwinder.code;
+	u64 number = KT_TABLE_WORD(tables, code->table + KT_TABLE_INTERPRETER) % KT_INTERP_BUILDS;
+	if (hint << 8 == code->bias << 8 && code->table == KT_NOT_LOADED)
+		number = hint >> KT_BUILD_BIT;
+	const struct kt_interp_build *build = &shared->builds[number];
+	if (code->size == build->file_size && address - code->bias - build->code_start < build->code_end - build->code_start)
+		w->found = code->bias << 8 >> 8 | number << KT_BUILD_BIT;
+	return 0;
+}
+
+static long kt_interp_try_frame(u64 index, struct kt_mixed_run *run)
+{
+	KT_PIN(index);
+	if (index >= run->room)
+		return 1;
+	kt_interp_try(&run->work->walk, run->frames[index] << 2 >> 2, 0);
+	return run->work->walk.found ? 1 : 0;
+}
+
+// kt_interp_find looks in the native frames and, if those are not all, in the program and where user space has seen an interpreter mapped.
+KT_INLINE bool kt_interp_find(struct kt_interp_shared *shared, struct kt_mixed_run *native)
+{
+	enum { about_interpreter = 0 };
+	struct kt_interp_walk *w = &native->work->walk;
+	struct kt_unwinder *u = &w->unwinder;
+	w->found = kt_interp_recall(shared, kt_interp_key(w, about_interpreter));
+	if (w->found)
+		return true;
+	bpf_loop(u->count, kt_interp_try_frame, native, 0);
+	if (!w->found && u->end != KT_END_OUTERMOST) {
+		u64 hint = shared->hints[u->pid % KT_INTERP_HINTS];
+		kt_interp_try(w, KT_AT(u->mm, mm_struct__start_code), 0);
+		kt_interp_try(w, (hint << 8 >> 8) + shared->builds[hint >> KT_BUILD_BIT].code_start, hint);
+	}
+	if (!w->found)
+		return false;
+	kt_interp_remember(shared, kt_interp_key(w, about_interpreter), w->found);
+	return true;
+}
+
+#define KT_RUNTIME_START(name)                 \
+	if (w->runtime == kt_##name##_runtime) \
+		kt_##name##_start(&work->name);
+
+#define KT_RUNTIME_STEP(name)                  \
+	if (w->runtime == kt_##name##_runtime) \
+		result = kt_##name##_step(&run->work->name);
+
+static long kt_interp_step(u64 step, struct kt_mixed_run *run)
+{
+	struct kt_interp_walk *w = &run->work->walk;
+	int result = KT_INTERP_DONE;
+	KT_RUNTIMES(KT_RUNTIME_STEP)
+	if (result == KT_INTERP_AGAIN)
+		return 0;
+	if (result == KT_INTERP_UNREADABLE)
+		w->end = KT_END_UNREADABLE;
+	if (result != KT_INTERP_FRAME && result != KT_INTERP_AMEND)
+		return 1;
+	u64 index = w->count - (result == KT_INTERP_AMEND);
+	KT_PIN(index);
+	if (index >= run->room) {
+		w->end = KT_END_LIMIT;
+		return 1;
+	}
+	run->frames[index] = result == KT_INTERP_AMEND ? run->frames[index] | w->word : w->word;
+	w->count = index + 1;
+	return 0;
+}
+
+// kt_add_interpreted makes a mixed stack of one that kt_ustack has just taken.
+KT_STATIC void kt_add_interpreted(struct kt_blob *dst, u32 frames, union kt_mixed_work *work)
+{
+	enum { max_searching = 1 << 15 }; // the steps that a runtime may take to find its thread
+	struct kt_interp_shared *shared = kt_only(&kt_interp_shared);
+	struct kt_interp_walk *w = &work->walk;
+	u64 words = kt_at_most(dst->length / 8, KT_USER_HEADER + 2 * KT_MAX_BRANCHES + frames + 1);
+	if (!shared || words <= KT_USER_HEADER)
+		return;
+	w->found = w->count = 0;
+	w->end = KT_END_UNTOLD; // until an interpreter is found
+	struct kt_mixed_run run = {work, dst->words + KT_USER_HEADER + 2 * kt_at_most((u8)(dst->words[1] >> 48), KT_MAX_BRANCHES), frames};
+	if (kt_table_mask && dst->words[1] >> KT_END_BIT != KT_END_UNTOLD && kt_interp_find(shared, &run)) {
+		w->end = KT_END_OUTERMOST;
+		w->runtime = shared->builds[w->found >> KT_BUILD_BIT].runtime;
+		KT_RUNTIMES(KT_RUNTIME_START)
+		run.frames = dst->words + words;
+		bpf_loop(max_searching + 2 * frames + 2, kt_interp_step, &run, 0);
+	}
+	words += kt_at_most(w->count, frames);
+	dst->words[words] = w->count | w->found >> KT_BUILD_BIT << 32 | (u64)w->end << KT_END_BIT;
+	dst->words[words + 1] = 0;
+	dst->words[1] |= KT_MIXED;
+	dst->length = (words + 1) * 8;
+}
+
+KT_INLINE void kt_mixed_ustack(void *ctx, struct kt_blob *dst, u32 frames, union kt_mixed_work *work)
+{
+	kt_ustack(ctx, dst, frames, &work->native);
+	kt_add_interpreted(dst, frames, work);
+}

@@ -1,0 +1,149 @@
+package python
+
+import (
+	"hash/maphash"
+
+	"github.com/ktrace/ktrace/bpf/object"
+	"github.com/ktrace/ktrace/internal/system/proc"
+	"github.com/ktrace/ktrace/runtime/internal/stack/interp"
+)
+
+// An instance does from outside what stack_python.h does at a probe.
+type instance struct {
+	build
+	memory *proc.Memory
+	// state is the address of _PyRuntime.
+	state uint64
+	// threads lists the thread states, newest first, once they are needed.
+	threads []threadState
+	// ids holds the function of each code object so far.
+	ids map[uint64]uint64
+}
+
+type threadState struct{ address, id uint64 }
+
+// maxListed bounds a list, which in damaged memory may be a cycle.
+const maxListed = 1 << 17
+
+func (b build) Open(memory *proc.Memory, base uint64) interp.Instance {
+	return &instance{build: b, memory: memory, state: base + b.Runtime, ids: map[uint64]uint64{}}
+}
+
+func (p *instance) member(address uint64, offset uint16) uint64 {
+	return p.memory.Pointer(address + uint64(offset))
+}
+
+func (p *instance) interpreters(yield func(address uint64) bool) {
+	const maxInterpreters = 4096
+	address := p.member(p.state, p.FirstInterpreter)
+	for n := 0; address != 0 && n < maxInterpreters && yield(address); n++ {
+		address = p.member(address, p.NextInterpreter)
+	}
+}
+
+func (p *instance) threadStates() []threadState {
+	const next = 8
+	if p.threads != nil {
+		return p.threads
+	}
+	for interpreter := range p.interpreters {
+		for at := p.member(interpreter, p.FirstThread); at != 0 && len(p.threads) < maxListed; at = p.member(at, next) {
+			p.threads = append(p.threads, threadState{at, p.member(at, p.ThreadID)})
+		}
+	}
+	return p.threads
+}
+
+// isOf allows for arm64, where pthread_self() lies a little below the thread pointer.
+func (t threadState) isOf(threadPointer uint64) bool {
+	const threadDescriptor = 4096
+	return threadPointer-t.id < threadDescriptor
+}
+
+func (p *instance) Walk(threadPointer uint64, limit int) ([]uint64, object.StackEnd) {
+	for _, thread := range p.threadStates() {
+		if !thread.isOf(threadPointer) {
+			continue
+		}
+		frame := p.member(thread.address, p.ThreadFrame)
+		if frame != 0 && p.HasCFrame {
+			frame = p.member(frame, p.CFrameFrame)
+		}
+		if frame != 0 {
+			return p.walkFrom(frame, limit)
+		}
+	}
+	return nil, object.EndOutermost
+}
+
+func (p *instance) walkFrom(frame uint64, limit int) (words []uint64, end object.StackEnd) {
+	for atEntry := true; frame != 0; frame = p.member(frame, p.Previous) {
+		if _, mapped := p.memory.Word(frame); !mapped {
+			return words, object.EndUnreadable
+		}
+		var word uint64
+		if p.memory.Number(frame+uint64(p.Entry), 1) >= uint64(p.LeastEntry) {
+			word = entryFlag
+		}
+		if word != entryFlag || !p.HasShims {
+			word |= p.wordOf(frame)
+		}
+		switch {
+		case word == entryFlag && !atEntry: // a shim only says that C called the frame before
+			words[len(words)-1] |= word
+		case len(words) >= limit:
+			return words, object.EndLimit
+		default:
+			words = append(words, word)
+		}
+		atEntry = word&entryFlag != 0
+	}
+	return words, object.EndOutermost
+}
+
+// wordOf returns a frame's word, without its entryFlag.
+func (p *instance) wordOf(frame uint64) uint64 {
+	code := p.member(frame, p.Code) &^ 3 // 3.14 keeps flags there
+	instruction := p.member(frame, p.Instruction)
+	if p.Instructions == 0 {
+		instruction = uint64(uint32(instruction + 1))
+	} else {
+		instruction = (instruction + 2 - code - uint64(p.Instructions)) / 2
+	}
+	return p.identify(code)<<functionBit | min(instruction, 1<<(functionBit-1)-1)<<1
+}
+
+var idSeed = maphash.MakeSeed()
+
+// identify gives even ids, and the probes odd ones.
+func (p *instance) identify(code uint64) uint64 {
+	const lengthField, bytesData, maxLines = 16, 32, 128 * pieceSize
+	if id, known := p.ids[code]; known {
+		return id
+	}
+	table := p.member(code, p.Parts[partLines])
+	lines := p.memory.Bytes(table+bytesData, int(min(p.member(table, lengthField), maxLines)))
+	f := function{
+		name: p.text(p.member(code, p.Parts[partName])), file: p.text(p.member(code, p.Parts[partFile])),
+		lines: string(lines), hasLines: lines != nil, minor: p.minor, firstLine: int(int32(p.member(code, p.FirstLine))),
+	}
+	id := maphash.Comparable(idSeed, f)>>functionBit&^1 | 2
+	p.ids[code] = id
+	p.runtime.add(id, f)
+	return id
+}
+
+// text returns "" for anything but a compact string.
+func (p *instance) text(object uint64) string {
+	const lengthField, stateField, compact, ascii = 16, 32, 0x20, 0x40
+	state := p.memory.Number(object+stateField, 1)
+	width, data := state>>2&7, p.UnicodeData
+	if state&ascii != 0 {
+		data = p.ASCIIData
+	}
+	if state&compact == 0 || width != 1 && width != 2 && width != 4 {
+		return ""
+	}
+	size := min(min(p.member(object, lengthField), pieceSize)*width, pieceSize)
+	return decodeString(p.memory.Bytes(object+uint64(data), int(size)), int(width))
+}

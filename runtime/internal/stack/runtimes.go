@@ -1,0 +1,13 @@
+package stack
+
+import (
+	"github.com/ktrace/ktrace/runtime/internal/stack/interp"
+	"github.com/ktrace/ktrace/runtime/internal/stack/interp/python"
+)
+
+// newInterpreters has the runtimes in the order of KT_RUNTIMES, in stack_mixed.h.
+func newInterpreters() *interp.Set {
+	return interp.NewSet(
+		python.New(),
+	)
+}
