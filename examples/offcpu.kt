@@ -16,17 +16,20 @@ rawtracepoint:sched_switch
 	}
 }
 
+// The member's width differs between kernels, and its first byte has all of it.
+macro on_cpu($task) { *(uint8 *)((uint64)$task + offsetof(struct task_struct, on_cpu)) != 0 }
+
 // The threads that were blocked already count from the start. 0x0f has the bits of the states that wait.
 iter:task
 /is_traced(ctx.task) && !has_cpid/
 {
 	$task = ctx.task;
 	$switches = $task.nvcsw + $task.nivcsw;
-	if (($task.__state & 0x0f) != 0 && $task.on_cpu == 0 && !has_key(@left, (uint64)$task)) {
+	if (($task.__state & 0x0f) != 0 && !on_cpu($task) && !has_key(@left, (uint64)$task)) {
 		$now = nsecs;
 		@left[(uint64)$task] = ($now, $task.comm, kstack, native() ? ustack(400) : ustack(mixed, 400));
 		// One that has been given a CPU meanwhile was not in the map then.
-		if (($task.on_cpu != 0 || $task.nvcsw + $task.nivcsw != $switches) && @left[(uint64)$task].0 == $now) {
+		if ((on_cpu($task) || $task.nvcsw + $task.nivcsw != $switches) && @left[(uint64)$task].0 == $now) {
 			$_ = delete(@left, (uint64)$task);
 		}
 	}

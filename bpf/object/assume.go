@@ -74,6 +74,8 @@ type Assumption struct {
 	Path []string `json:"path,omitempty"`
 	// Placed is set where the code is not relocated, so that offset and size matter too.
 	Placed bool `json:"placed,omitempty"`
+	// Unread is set where only the offset is taken, so that an integer's width does not matter.
+	Unread bool `json:"unread,omitempty"`
 	// Fact is what Describe gave when the programs were compiled.
 	Fact string `json:"fact"`
 }
@@ -93,6 +95,9 @@ func (a *Assumption) Describe(root btf.Type) string {
 		}
 		inner.Offset += member.Offset
 		member = inner
+	}
+	if _, isInteger := btf.UnderlyingType(member.Type).(*btf.Int); isInteger && a.Unread && member.BitfieldSize == 0 {
+		return "an integer"
 	}
 	fact := Shape(member.Type)
 	size, _ := btf.Sizeof(member.Type) // an unsized type has size 0 on both sides

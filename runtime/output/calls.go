@@ -15,7 +15,7 @@ import (
 	"github.com/ktrace/ktrace/runtime/internal/format/render"
 )
 
-// Limits of the calls format. docs/reference/calls.md states them.
+// Limits of the calls format. docs/reference/limits.md states them.
 const (
 	// A call is shown as unfinished when it has been held back through two ticks.
 	heldTick       = 400 * time.Millisecond

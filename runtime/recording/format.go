@@ -6,7 +6,7 @@
 // what it would have given live, with no need of the kernel or the traced files.
 //
 // All that an event depends on is written before it, so every start of a file is
-// a recording too. docs/reference/recording.md describes the format.
+// a recording too. docs/internals/recording-format.md describes the format.
 package recording
 
 import (

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"iter"
+	"slices"
 
 	"golang.org/x/sys/unix"
 
@@ -125,8 +126,11 @@ func (yieldSink) Flush() error { return nil }
 func (yieldSink) Close() error { return nil }
 
 func (d *delivery) announce(probes int) error {
-	if err := d.sink.Write(&event.Attached{Probes: probes}); err != nil {
-		return err
+	// A tool that works by its own code alone traces nothing.
+	if d.config.Tool == "" || slices.ContainsFunc(d.schemas.sites, func(s *runSite) bool { return !s.once() }) {
+		if err := d.sink.Write(&event.Attached{Probes: probes}); err != nil {
+			return err
+		}
 	}
 	if err := d.runTools(beginOf); err != nil {
 		return err

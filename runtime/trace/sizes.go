@@ -7,7 +7,7 @@ import (
 	"github.com/ktrace/ktrace/btf/wire"
 )
 
-// Memory, in bytes. docs/reference/guarantees.md states these figures.
+// Memory, in bytes. docs/reference/limits.md states these figures.
 const (
 	// Rings are pinned, so on a large machine they share allRings.
 	smallestRing = 256 << 10

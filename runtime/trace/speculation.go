@@ -9,7 +9,7 @@ import (
 	"github.com/ktrace/ktrace/runtime/internal/analysis/calls"
 )
 
-// Limits on what speculate holds. docs/reference/calls.md states them.
+// Limits on what speculate holds. docs/reference/limits.md states them.
 const (
 	maxHeldByOne = 8 << 20
 	maxHeld      = 64 << 20

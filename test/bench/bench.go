@@ -54,6 +54,7 @@ func newBench(dir, ktrace string, peers []string) (*bench, error) {
 	for output, args := range map[string][]string{
 		"workload":  append(workload, "-fno-omit-frame-pointer"),
 		"frameless": append(workload, "-fomit-frame-pointer"),
+		"blocked":   {"-O2", "-pthread", b.file("testdata/blocked.c")},
 		"floor.o":   {"-O2", "-g", "-target", "bpf", "-mcpu=v3", "-c", b.file("testdata/floor.c")},
 	} {
 		if _, err := execute(exec.Command(clang, append(args, "-o", b.file(output))...), false); err != nil {

@@ -1,6 +1,6 @@
 // Command bench runs ktrace and its peers in turn on the same scripts, against a
 // workload of its own, and prints medians and ratios as Markdown tables.
-// docs/reference/performance.md describes the method.
+// docs/internals/benchmark.md describes the method.
 package main
 
 import (
@@ -77,7 +77,7 @@ func run() error {
 }
 
 func allRows() []row {
-	return slices.Concat(startRows(), eventRows(), addedRows(), printRows(), programRows(), growthRows())
+	return slices.Concat(startRows(), eventRows(), addedRows(), printRows(), programRows(), growthRows(), stuckRows())
 }
 
 func names() []string {

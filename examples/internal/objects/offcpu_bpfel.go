@@ -155,4 +155,4 @@ func _OffcpuClose(closers ...io.Closer) error {
 //go:embed offcpu_bpfel.o
 var _OffcpuBytes []byte
 
-// SHA-256 of the generated C, then the object: 7000a8d090b2b40bc619e946d2b83da6154d33112e8725c276595c43462ebb1a
+// SHA-256 of the generated C, then the object: 87275f743091bde943772cffda8118d338fd64313b04bb2f989acd04c06923a6

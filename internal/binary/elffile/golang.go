@@ -8,6 +8,7 @@ import (
 	"slices"
 	"sort"
 	"strings"
+	"sync"
 
 	"github.com/ktrace/ktrace/internal/binary/cursor"
 )
@@ -22,6 +23,8 @@ type goTable struct {
 	quantum, descriptorSize uint64
 	// data is all of the table, and the rest are its parts.
 	data, names, units, files, programs, list, descriptors []byte
+	// funcData returns the address from which the functions' further data count, or 0.
+	funcData func() uint64
 }
 
 // IsGo reports whether the Go toolchain built the file.
@@ -89,6 +92,7 @@ func (f *File) readGoTable() *goTable {
 		}
 	}
 	f.hold(len(data))
+	t.funcData = sync.OnceValue(func() uint64 { return f.goFuncData(t) })
 	return t
 }
 
@@ -202,24 +206,6 @@ func (t *goTable) find(address uint64) (symbol Symbol, descriptor uint64, ok boo
 	}
 	symbol, descriptor = t.function(i)
 	return symbol, descriptor, true
-}
-
-func (t *goTable) place(address uint64) []Place {
-	const fileProgram, programCount, unitOffset = 20, 28, 32 // in _func
-	const inlineProgram = 2                                  // among those that follow it
-	symbol, descriptor, ok := t.find(address)
-	if !ok || t.descriptorSize == 0 {
-		return nil
-	}
-	field := func(offset uint64) uint32 { return uint32At(t.descriptors, descriptor+offset) }
-	file, line := t.valueAt(field(fileProgram), address-symbol.Start), t.valueAt(field(goLineProgram), address-symbol.Start)
-	// The line of inlined code is in another function, which this table does not name.
-	inlined := field(programCount) > inlineProgram && t.valueAt(field(t.descriptorSize+4*inlineProgram), address-symbol.Start) >= 0
-	if file < 0 || line < 0 || inlined {
-		return nil
-	}
-	name := cString(t.files, uint32At(t.units, 4*(uint64(field(unitOffset))+uint64(file))))
-	return []Place{{File: string(name), Line: int(line)}}
 }
 
 // values runs a program of (value change, code length) pairs. It yields each value, and the offset in its function at which that ends.

@@ -25,7 +25,7 @@ func (f *File) Places(address uint64) (places []Place, err error) {
 		return nil
 	})
 	if places == nil && f.goTable() != nil {
-		places = f.goTable().place(address)
+		places = f.goPlaces(f.goTable(), address)
 	}
 	return places, err
 }

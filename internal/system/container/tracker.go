@@ -17,7 +17,7 @@ import (
 
 const (
 	cgroupFolder = "/sys/fs/cgroup"
-	// maxRemembered is how many cgroups keep their names after they have gone. docs/reference/containers.md states it.
+	// maxRemembered is how many cgroups keep their names after they have gone. docs/reference/limits.md states it.
 	maxRemembered = 1 << 16
 )
 

@@ -148,7 +148,7 @@ func (c *checker) structMember(address ir.Expr, t *ir.Type, name string, span di
 	case relocated:
 		load.Address = ir.Add(address, &ir.Offset{Member: root})
 	}
-	c.assume(root, !relocated, span)
+	c.assume(root, object.Assumption{Placed: !relocated}, span)
 	return &ir.From{X: load, Owner: btf.UnderlyingType(t.C.Type).TypeName(), Member: name}
 }
 

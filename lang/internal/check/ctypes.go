@@ -121,11 +121,11 @@ func (c *checker) isRelocatable(root *ir.Root) bool {
 }
 
 // assume notes a fact about a kernel type for the runtime to check.
-func (c *checker) assume(root *ir.Root, placed bool, span diag.Span) {
+func (c *checker) assume(root *ir.Root, a object.Assumption, span diag.Span) {
 	if root == nil || c.dead {
 		return
 	}
-	a := object.Assumption{Kind: root.Kind, Name: root.Name, Path: root.Path, Placed: placed}
+	a.Kind, a.Name, a.Path = root.Kind, root.Name, root.Path
 	a.Fact = a.Describe(root.Type)
 	// Where several types share a name, the runtime could check only the first of them.
 	if first, err := c.Finder.Kernel().Type(root.Kind, root.Name); err != nil || a.Describe(first) != a.Fact {
@@ -146,6 +146,6 @@ func (c *checker) assumeSize(t *ir.Type, span diag.Span) {
 	case ir.Array:
 		c.assumeSize(t.Elem, span)
 	case ir.Struct:
-		c.assume(t.C.Root, true, span)
+		c.assume(t.C.Root, object.Assumption{Placed: true}, span)
 	}
 }

@@ -156,7 +156,7 @@ func (c *checker) offsetof(t *ir.Type, path []string, span diag.Span) ir.Expr {
 		if relocated {
 			step = &ir.Offset{Member: root}
 		}
-		c.assume(root, !relocated, span)
+		c.assume(root, object.Assumption{Placed: !relocated, Unread: relocated}, span)
 		offset, t = ir.Operate("+", offset, step, c.at(span)), memberType
 	}
 	return offset

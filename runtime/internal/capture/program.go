@@ -15,7 +15,7 @@ import (
 	"github.com/ktrace/ktrace/runtime/internal/linux"
 )
 
-// Limits on what is read of a program's containers. docs/reference/output.md states them.
+// Limits on what is read of a program's containers. docs/reference/limits.md states them.
 const (
 	maxItems = 16
 	// deepestIndirect is how many containers may lie in one another.

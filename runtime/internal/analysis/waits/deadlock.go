@@ -2,6 +2,7 @@ package waits
 
 import (
 	"cmp"
+	"maps"
 	"slices"
 	"time"
 
@@ -95,7 +96,7 @@ func (s *survey) findDeadlocks() error {
 	now, err := s.lookAgain(earlier)
 	for i, t := range involved {
 		stands := now[t.TID] != nil && now[t.TID].StillAt(t.Task)
-		t.wait.certain = stands && again[i].certain && slices.Equal(again[i].holders, t.wait.holders)
+		t.wait.certain = stands && again[i].certain && slices.Equal(again[i].holders, t.wait.holders) && maps.Equal(again[i].references, t.wait.references)
 	}
 	// A thread that has started since may be able to help.
 	for _, task := range now {

@@ -2,6 +2,7 @@ package waits
 
 import (
 	"fmt"
+	"maps"
 	"net/netip"
 	"slices"
 	"strings"
@@ -71,16 +72,22 @@ func (s *survey) fileOf(t *thread, fd uint32) (*tasks.File, string) {
 	if f == nil || name == "" || isNumbered && !strings.HasSuffix(name, fmt.Sprintf("[%d]", f.InodeNumber)) {
 		return nil, name
 	}
+	// The kernel spares the reference where no other thread could close the descriptor.
+	if isPoll := words.AnyIn(t.call.name, "poll select"); (isPoll || len(t.process.threads) > 1) && !slices.Contains(t.referenced, f.Open) {
+		t.referenced = append(t.referenced, f.Open)
+	}
 	return f, name
 }
 
 // addHolders makes the processes that have some files the holders of a wait, and returns their names.
-// The wait stays certain only if each file has no reference but those of their descriptors and their calls.
 func (s *survey) addHolders(w *wait, files []*tasks.File) string {
 	var names []string
-	references := map[uint64]int64{}
+	w.references = map[uint64]int64{}
 	for _, f := range files {
-		references[f.Open]++
+		if _, counted := w.references[f.Open]; !counted {
+			w.references[f.Open] = f.References
+		}
+		w.references[f.Open]--
 		if h := (holder{pid: f.PID, files: f.Table}); !slices.Contains(w.holders, h) {
 			w.holders = append(w.holders, h)
 			if task := s.anyTask(f.PID); task != nil {
@@ -88,8 +95,6 @@ func (s *survey) addHolders(w *wait, files []*tasks.File) string {
 			}
 		}
 	}
-	// A blocked call of a process with several threads has a reference too, which only makes this doubt more often.
-	w.certain = w.certain && !slices.ContainsFunc(files, func(f *tasks.File) bool { return f.References > references[f.Open] })
 	return words.Some(slices.Compact(names), maxNamed)
 }
 
@@ -172,11 +177,12 @@ func (s *survey) pollWait(t *thread) wait {
 		return wait{reason: "sleep", verb: "sleeps"}
 	}
 	var objects []string
-	w.certain = len(watched) > 0 && !pollHasTimeout(t)
+	w.certain, w.references = len(watched) > 0 && !pollHasTimeout(t), map[uint64]int64{}
 	for _, one := range watched {
 		part := s.descriptorWait(t, one.fd, one.writing)
 		others := slices.DeleteFunc(slices.Clone(part.holders), func(h holder) bool { return h.pid == t.PID })
 		w.certain = w.certain && part.certain && !one.either && len(others) > 0 && len(others) == len(part.holders)
+		maps.Copy(w.references, part.references)
 		w.holders, objects = append(w.holders, others...), append(objects, part.object)
 	}
 	if len(objects) > 0 {

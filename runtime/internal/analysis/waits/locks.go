@@ -54,7 +54,11 @@ func wantedLock(t *thread, f *tasks.File) (lock fileLock, is bool) {
 	if t.call.name == "flock" {
 		return fileLock{kind: "FLOCK", exclusive: a[1]&unix.LOCK_EX != 0, last: math.MaxInt64}, true
 	}
-	var request unix.Flock_t
+	var request struct {
+		Type, Whence int16
+		_            int32
+		Start, Len   int64
+	}
 	kind, waits := map[uint32]string{unix.F_SETLKW: "POSIX", unix.F_OFD_SETLKW: "OFDLCK"}[uint32(a[1])]
 	if _, err := binary.Decode(t.process.memory().Bytes(a[2], binary.Size(request)), binary.NativeEndian, &request); err != nil || !waits {
 		return lock, false

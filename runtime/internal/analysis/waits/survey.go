@@ -45,6 +45,8 @@ type thread struct {
 	call    call
 	stack   unwind.Rest
 	wait    wait
+	// referenced lists the open files that its call holds on to.
+	referenced []uint64
 	// waitsFor has the threads among wait.holders.
 	waitsFor []*thread
 	// cycle numbers those that wait for each other, from 1 on.
@@ -203,7 +205,17 @@ func (s *survey) link(t *thread) {
 		t.wait.certain = t.wait.certain && len(t.waitsFor) > before
 	}
 	slices.SortFunc(t.waitsFor, byID)
-	if t.waitsFor = slices.Compact(t.waitsFor); len(t.waitsFor) > 1 {
+	t.waitsFor = slices.Compact(t.waitsFor)
+	// Any further reference is that of a process which cannot be seen, or is on its way to one.
+	for file, references := range t.wait.references {
+		for _, other := range t.waitsFor {
+			if slices.Contains(other.referenced, file) {
+				references--
+			}
+		}
+		t.wait.certain = t.wait.certain && references <= 0
+	}
+	if len(t.waitsFor) > 1 {
 		t.waitsFor = slices.DeleteFunc(t.waitsFor, func(other *thread) bool { return other == t })
 	}
 }

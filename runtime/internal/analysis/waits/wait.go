@@ -26,6 +26,8 @@ type wait struct {
 	holders []holder
 	// certain is set if nothing but those, or a signal, can.
 	certain bool
+	// references counts, for each open file of the holders, those that are not their descriptors'.
+	references map[uint64]int64
 }
 
 // A holder is one thread or, without a tid, every thread of a process that has some table of descriptors, or any.

@@ -22,7 +22,7 @@ import (
 	"github.com/ktrace/ktrace/runtime/internal/format/render"
 )
 
-// Bounds on one map's series. docs/reference/watching.md states them.
+// Bounds on one map's series. docs/reference/limits.md states them.
 const (
 	defaultMaxSeries = 10_000
 	maxSeriesWords   = 2 << 20

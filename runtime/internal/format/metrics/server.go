@@ -14,7 +14,7 @@ import (
 	"time"
 )
 
-// maxClients bounds the memory that slow clients hold, which is an answer each. docs/reference/watching.md states it.
+// maxClients bounds the memory that slow clients hold, which is an answer each. docs/reference/limits.md states it.
 const maxClients = 16
 
 // Server answers GET /metrics.

@@ -62,6 +62,9 @@ func (p *Probes) load(m *mechanism, parts []part, sites []*Site) (*ebpf.Program,
 		defer spec.AttachTarget.Close()
 	}
 	options := ebpf.ProgramOptions{LogSizeStart: uint32(p.options.Config.LogSize)}
+	if p.options.Log != nil {
+		options.LogLevel = ebpf.LogLevelStats
+	}
 	// Without KernelTypes a relocation indexes the BTF of the kernel and of every module.
 	if needsRelocation(spec.Instructions) {
 		if options.KernelTypes, err = p.layouts(); err != nil {
@@ -69,9 +72,16 @@ func (p *Probes) load(m *mechanism, parts []part, sites []*Site) (*ebpf.Program,
 		}
 	}
 	program, err := loadProgram(p.options.Finder.Kernel(), spec, options)
+	if err != nil && options.LogLevel != 0 { // the statistics do not say where it went wrong
+		options.LogLevel = 0
+		program, err = loadProgram(p.options.Finder.Kernel(), spec, options)
+	}
 	var rejection *ebpf.VerifierError
 	switch {
 	case err == nil:
+		if m, known := marginOf(spec.Instructions, program); known {
+			p.logf("%s: %v", site.Name, m)
+		}
 		return program, nil
 	case errors.As(err, &rejection) && (m.layout != trampoline || len(visited(rejection.Log)) > 0) && verdict(rejection.Log) != "":
 		return nil, &rejected{p.locate(site, spec.Instructions, rejection.Log), rejection.Log}

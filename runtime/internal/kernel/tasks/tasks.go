@@ -84,14 +84,14 @@ func (t *Task) State() State {
 		return Running
 	case t.state == 0 || t.state == waking:
 		return Runnable
-	case t.frozen || t.state&frozen != 0:
-		return Frozen
 	case t.state&traced != 0:
 		return Traced
 	case t.state&stopped != 0:
 		return Stopped
 	case t.state&(uninterruptible|noLoad) == uninterruptible:
 		return Uninterruptible
+	case t.frozen || t.state&frozen != 0: // a stopped task has that flag too, and so has the parent of a vfork
+		return Frozen
 	}
 	return Sleeping
 }

@@ -20,7 +20,7 @@ type partReport struct {
 
 const (
 	pieceSize = 1024
-	// functionBudget bounds the bytes that the functions take. docs/reference/stacks.md states it.
+	// functionBudget bounds the bytes that the functions take. docs/reference/limits.md states it.
 	functionBudget = 128 << 20
 )
 
