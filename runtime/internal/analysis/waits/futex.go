@@ -101,8 +101,12 @@ func (s *survey) mutex(t *thread, f futex) (w wait, is bool) {
 		isShared = true
 	case f.operation != futexWait && f.operation != futexWaitBitset || kind > knownKinds || f.address%8 != 0:
 		return w, false
-	case kind&robust != 0 && f.expected&futexWaiters != 0 && s.isIn(t, mutexFunctions...):
-	case f.expected == contended && s.isIn(t, mutexFunctions...), f.expected == contended && f.operation == futexWait && s.isIn(t, "pthread_cond_wait", "pthread_cond_timedwait") && s.isRetaking(t, f):
+	case kind&robust != 0 && f.expected&futexWaiters != 0 && (s.isIn(t, mutexFunctions...) || s.isInUnnamed(t)):
+	case f.expected != contended:
+		return w, false
+	case s.isIn(t, mutexFunctions...),
+		f.operation == futexWait && s.isIn(t, "pthread_cond_wait", "pthread_cond_timedwait") && s.hasLiveOwner(t, f),
+		f.isTimed && s.isInUnnamed(t) && s.hasLiveOwner(t, f):
 		owner = uint32(memory.Number(f.address+ownerField, 4))
 	default:
 		return w, false
@@ -114,8 +118,8 @@ func (s *survey) mutex(t *thread, f futex) (w wait, is bool) {
 
 var mutexFunctions = []string{"pthread_mutex_lock", "pthread_mutex_timedlock", "pthread_mutex_clocklock", "pthread_mutex_cond_lock"}
 
-// isRetaking tells the mutex that pthread_cond_wait takes again from the condition variable's own futexes.
-func (s *survey) isRetaking(t *thread, f futex) bool {
+// hasLiveOwner tells a mutex from glibc's other futexes, such as those of the condition variable that it guards.
+func (s *survey) hasLiveOwner(t *thread, f futex) bool {
 	const ownerField, usersField = 8, 12
 	memory := t.process.memory()
 	owner := uint32(memory.Number(f.address+ownerField, 4))

@@ -3,11 +3,13 @@ package waits
 import (
 	"cmp"
 	"maps"
+	"path"
 	"slices"
 	"strings"
 
 	"github.com/ktrace/ktrace/bpf/object"
 	"github.com/ktrace/ktrace/internal/system/proc"
+	"github.com/ktrace/ktrace/runtime/event"
 	"github.com/ktrace/ktrace/runtime/internal/analysis"
 	"github.com/ktrace/ktrace/runtime/internal/kernel/tasks"
 	"github.com/ktrace/ktrace/runtime/internal/stack/unwind"
@@ -244,22 +246,33 @@ func (s *survey) anyTask(tid uint32) *tasks.Task {
 	return nil
 }
 
-// isIn reports whether a thread is in a function of its C library with one of some words in its name.
-func (s *survey) isIn(t *thread, names ...string) bool {
+// libraryFrames returns a thread's innermost frames, as far as they are in one file.
+func libraryFrames(t *thread) (frames []event.Frame) {
 	const deepest = 8
-	var library string
 	for i, address := range t.stack.Frames[:min(len(t.stack.Frames), deepest)] {
 		if address&(object.StackExact|object.StackGuessed) != 0 { // a signal's handler has made the call
 			break
 		}
 		for _, frame := range t.process.framesAt(address, i > 0) {
-			if library = cmp.Or(library, frame.Object); frame.Object != library {
-				return false
+			if len(frames) > 0 && frame.Object != frames[0].Object {
+				return frames
 			}
-			if slices.ContainsFunc(names, func(name string) bool { return strings.Contains(frame.Symbol, name) }) {
-				return true
-			}
+			frames = append(frames, frame)
 		}
 	}
-	return s.hasty
+	return frames
+}
+
+// isInUnnamed reports whether a thread is in glibc, in no function that has a name. Without
+// its debug package that is so wherever the function that was called ends in a tail call.
+func (s *survey) isInUnnamed(t *thread) bool {
+	frames := libraryFrames(t)
+	return len(frames) > 0 && path.Base(frames[0].Object) == "libc.so.6" && !slices.ContainsFunc(frames, func(frame event.Frame) bool { return frame.Symbol != "" })
+}
+
+// isIn reports whether a thread is in a function of its C library with one of some words in its name.
+func (s *survey) isIn(t *thread, names ...string) bool {
+	return s.hasty || slices.ContainsFunc(libraryFrames(t), func(frame event.Frame) bool {
+		return slices.ContainsFunc(names, func(name string) bool { return strings.Contains(frame.Symbol, name) })
+	})
 }
