@@ -14,6 +14,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"regexp"
 	"runtime"
 	"strconv"
 	"sync"
@@ -156,15 +157,37 @@ func (g *Guest) Run(ctx context.Context, request relay.Request) (relay.Reply, er
 	defer cancel(nil)
 	defer context.AfterFunc(g.alive, func() { cancel(context.Cause(g.alive)) })()
 	request.Env = append(append([]string{}, g.env...), request.Env...)
+	go g.watchForPanic(ctx, cancel)
+
 	reply, err := relay.Call(ctx, g.shared(toGuest), request)
 	if err != nil {
-		console, _ := os.ReadFile(filepath.Join(g.dir, "console"))
-		if bytes.Contains(console, []byte("int3: 0000")) || bytes.Contains(console, []byte("softlockup: hung tasks")) {
+		console := g.console()
+		if staleBreakpoint.Match(console) {
 			err = ErrStaleBreakpoint
 		}
 		return reply, fmt.Errorf("%w; the console ends with:\n%s", err, bytes.TrimSpace(console[max(len(console)-4000, 0):]))
 	}
 	return reply, nil
+}
+
+// Two CPUs' reports may be mixed up, so any one part of them will do.
+var staleBreakpoint = regexp.MustCompile(`int3: 0000|soft ?lockup|exc_int3`)
+
+func (g *Guest) console() []byte {
+	text, _ := os.ReadFile(filepath.Join(g.dir, "console"))
+	return text
+}
+
+// watchForPanic is for a kernel that cannot stop its other CPU, and so never switches off.
+func (g *Guest) watchForPanic(ctx context.Context, cancel context.CancelCauseFunc) {
+	for !bytes.Contains(g.console(), []byte("Kernel Offset:")) {
+		select {
+		case <-ctx.Done():
+			return
+		case <-time.After(time.Second):
+		}
+	}
+	cancel(errors.New("the guest's kernel panicked"))
 }
 
 // Close switches the guest off.
