@@ -175,4 +175,4 @@ func _StraceClose(closers ...io.Closer) error {
 //go:embed strace_bpfel.o
 var _StraceBytes []byte
 
-// SHA-256 of the generated C, then the object: b8ffda46291bb3ca4b41b0e57f0ff4a43c8fd9a83254d83bbd3083e37f062363
+// SHA-256 of the generated C, then the object: 0a87041ade560197356ec29e989de05019d3a8ea8eb159f8e8b55a1a395d4527

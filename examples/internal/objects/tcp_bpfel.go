@@ -163,4 +163,4 @@ func _TcpClose(closers ...io.Closer) error {
 //go:embed tcp_bpfel.o
 var _TcpBytes []byte
 
-// SHA-256 of the generated C, then the object: 810a559ae1a38362311448863045a9e57154f8affe781923f453e7757c5e961b
+// SHA-256 of the generated C, then the object: d37729c39ebb21c72cfb269b30d7da2718f036be591679aaa26224b9389fe45a

@@ -144,12 +144,20 @@ func (c *checker) structMember(address ir.Expr, t *ir.Type, name string, span di
 	relocated := root != nil && c.isRelocatable(root)
 	switch {
 	case relocated && load.Bits > 0:
-		load.Address, load.Relocated = address, root
+		load.Address, load.Relocated = c.rootOf(address, t, span), root
 	case relocated:
-		load.Address = ir.Add(address, &ir.Offset{Member: root})
+		load.Address = ir.Add(c.rootOf(address, t, span), &ir.Offset{Member: root})
 	}
 	c.assume(root, object.Assumption{Placed: !relocated}, span)
 	return &ir.From{X: load, Owner: btf.UnderlyingType(t.C.Type).TypeName(), Member: name}
+}
+
+// rootOf returns where the named type starts that a struct is part of, since a relocated offset counts from there.
+func (c *checker) rootOf(address ir.Expr, t *ir.Type, span diag.Span) ir.Expr {
+	if len(t.C.Root.Path) == 0 {
+		return address
+	}
+	return ir.Add(address, ir.Operate("-", ir.Number(ir.Uint64, 0), &ir.Offset{Member: t.C.Root}, c.at(span)))
 }
 
 // virtualBase returns the address of a virtual base, whose offset lies at a distance below the object's table of methods.

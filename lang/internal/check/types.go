@@ -154,7 +154,7 @@ func (c *checker) offsetof(t *ir.Type, path []string, span diag.Span) ir.Expr {
 		var step ir.Expr = ir.Number(ir.Uint64, uint64(member.Offset/8))
 		relocated := c.Portable && root != nil && c.isRelocatable(root)
 		if relocated {
-			step = &ir.Offset{Member: root}
+			step = c.rootOf(&ir.Offset{Member: root}, t, span)
 		}
 		c.assume(root, object.Assumption{Placed: !relocated, Unread: relocated}, span)
 		offset, t = ir.Operate("+", offset, step, c.at(span)), memberType
