@@ -320,6 +320,14 @@ func (k *Kernel) HasFunc(name string) bool {
 	return found
 }
 
+// FuncID returns the id of a function in the core kernel's BTF, or 0.
+func (k *Kernel) FuncID(name string) uint32 {
+	if _, ids := k.lookup(Core, 1<<kindFunc, name); len(ids) > 0 {
+		return ids[0]
+	}
+	return 0
+}
+
 // FuncModule returns the module whose BTF describes a function. It looks in all if module is "".
 func (k *Kernel) FuncModule(module, name string) (string, bool) {
 	raw, ids := k.lookup(module, 1<<kindFunc, name)

@@ -3,9 +3,13 @@ package waits
 import (
 	"errors"
 	"os"
+	"path"
+	"runtime"
 	"slices"
+	"sync"
 
 	"github.com/ktrace/ktrace/bpf/diag"
+	"github.com/ktrace/ktrace/internal/system/proc"
 	"github.com/ktrace/ktrace/runtime/event"
 	"github.com/ktrace/ktrace/runtime/internal/analysis"
 	"github.com/ktrace/ktrace/runtime/internal/kernel/tasks"
@@ -18,8 +22,13 @@ func lookOnce(run *analysis.Run) (err error) {
 	if run.Command != 0 {
 		return &diag.Message{Text: "stuck looks at processes that are running already", Hint: "start the command, and once it hangs give its pid or its name to -p"}
 	}
-	// The kernel's symbols take as long to read as all the rest.
-	go run.Names.Symbol(0, 0, 0)
+	// A heap that starts small is collected a dozen times in one look, which takes a tenth longer.
+	defer runtime.KeepAlive(make([]byte, 24<<20))
+	// The kernel's symbols and the C library's lines take longer to read than all the rest.
+	var ahead sync.WaitGroup
+	defer ahead.Wait()
+	ahead.Go(func() { readLibrary(run) })
+	ahead.Go(func() { run.Names.Symbol(0, 0, 0) })
 	reader, err := tasks.Open(run.Finder.Kernel())
 	if err != nil {
 		return err
@@ -30,6 +39,18 @@ func lookOnce(run *analysis.Run) (err error) {
 		return s.reportMachine()
 	}
 	return s.reportChosen()
+}
+
+func readLibrary(run *analysis.Run) {
+	if run.Processes == nil {
+		return
+	}
+	if pids := run.Processes(); len(pids) == 1 {
+		mappings, _ := proc.WithTimeout(func() ([]proc.Mapping, error) { return proc.CodeMappings(pids[0]), nil }) // it is only a head start
+		if i := slices.IndexFunc(mappings, func(m proc.Mapping) bool { return path.Base(m.Path) == "libc.so.6" }); i >= 0 {
+			run.Names.Symbol(uint32(pids[0]), (mappings[i].Start+mappings[i].End)/2, proc.Now())
+		}
+	}
 }
 
 func (s *survey) analyse(pids []uint32) error {

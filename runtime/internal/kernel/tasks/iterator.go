@@ -2,6 +2,8 @@ package tasks
 
 import (
 	"bufio"
+	"bytes"
+	"encoding/binary"
 	"errors"
 	"fmt"
 	"io"
@@ -9,7 +11,6 @@ import (
 
 	"github.com/cilium/ebpf"
 	"github.com/cilium/ebpf/asm"
-	"github.com/cilium/ebpf/btf"
 	"github.com/cilium/ebpf/link"
 	"golang.org/x/sys/unix"
 
@@ -41,18 +42,37 @@ func newIterator[T any](kernel *ktypes.Kernel, kind string, fill func(p *program
 	return &iterator[T]{kind, attached}, err
 }
 
-func load(kernel *ktypes.Kernel, kind string, code asm.Instructions) (_ *ebpf.Program, err error) {
-	const name = "kt_look"
-	spec := &ebpf.ProgramSpec{Name: name, Type: ebpf.Tracing, AttachType: ebpf.AttachTraceIter, AttachTo: kind, Instructions: code, License: "Dual BSD/GPL"}
-	var collection *ebpf.Collection
-	kernel.UseCache(func(cache *btf.Cache) {
-		programs := &ebpf.CollectionSpec{Programs: map[string]*ebpf.ProgramSpec{name: spec}}
-		collection, err = ebpf.NewCollectionWithOptions(programs, ebpf.CollectionOptions{Cache: cache})
-	})
-	if err != nil {
+// loadRequest is the start of the kernel's union bpf_attr, for BPF_PROG_LOAD.
+type loadRequest struct {
+	programType, count uint32
+	code, license      unsafe.Pointer
+	_                  [24]byte
+	name               [16]byte
+	_, attachType      uint32
+	_                  [36]byte
+	attachTo           uint32
+}
+
+// load makes the system call itself. The library would index all of the kernel's types to find one id, which is a sixth of a look.
+func load(kernel *ktypes.Kernel, kind string, code asm.Instructions) (*ebpf.Program, error) {
+	var encoded bytes.Buffer
+	if err := code.Marshal(&encoded, binary.LittleEndian); err != nil {
 		return nil, err
 	}
-	return collection.DetachProgram(name), nil
+	request := loadRequest{
+		programType: unix.BPF_PROG_TYPE_TRACING, attachType: unix.BPF_TRACE_ITER, attachTo: kernel.FuncID("bpf_iter_" + kind),
+		count: uint32(encoded.Len() / asm.InstructionSize), code: unsafe.Pointer(&encoded.Bytes()[0]), license: unsafe.Pointer(unsafe.StringData("Dual BSD/GPL\x00")),
+	}
+	copy(request.name[:], "kt_look")
+	for {
+		switch fd, _, errno := unix.Syscall(unix.SYS_BPF, unix.BPF_PROG_LOAD, uintptr(unsafe.Pointer(&request)), unsafe.Sizeof(request)); errno {
+		case 0:
+			return ebpf.NewProgramFromFD(int(fd))
+		case unix.EAGAIN: // a signal has stopped the verifier
+		default:
+			return nil, errno
+		}
+	}
 }
 
 // each calls take with a record that it then uses again.
