@@ -57,6 +57,7 @@ var AMD64 = &Arch{
 	Name:      "amd64",
 	Registers: strings.Fields("r15 r14 r13 r12 bp bx r11 r10 r9 r8 ax cx dx si di orig_ax ip cs flags sp ss"),
 	Aliases: map[string]string{
+		"go0": "ax", "go1": "bx", "go2": "cx", "go3": "di", "go4": "si", "go5": "r8", "go6": "r9", "go7": "r10", "go8": "r11",
 		"rax": "ax", "rbx": "bx", "rcx": "cx", "rdx": "dx", "rsi": "si", "rdi": "di", "rbp": "bp", "rsp": "sp",
 		"rip": "ip", "pc": "ip", "orig_rax": "orig_ax", "eflags": "flags",
 	},
@@ -102,6 +103,9 @@ func arm64Aliases() map[string]string {
 	aliases := map[string]string{"fp": "x29", "lr": "x30", "ip": "pc"}
 	for i, name := range numbered("x", 31) {
 		aliases["r"+strconv.Itoa(i)] = name
+		if i <= 8 {
+			aliases["go"+strconv.Itoa(i)] = name
+		}
 	}
 	return aliases
 }

@@ -134,11 +134,14 @@ func setUpTool(cmd *cobra.Command, tool examples.Tool, serve func(*compiled, *co
 }
 
 // operandsOf lists the options that can be given as plain words, and says how many at the end may be left out. They are
-// those that a search for callees starts from, or else those that are part of a probe's name and have no default.
+// those that a search for callees starts from, or the root of a tool with code of its own, or else those that are part of a probe's name and have no default.
 func operandsOf(manifest *object.Manifest) (names []string, optional int) {
 	if roots := manifest.Config["callees_of"]; roots != "" {
 		names = strings.Split(roots, ",")
 		return names, len(names) - 1
+	}
+	if manifest.Config["tool"] != "" && slices.ContainsFunc(manifest.Options, func(o object.Option) bool { return o.Name == "root" }) {
+		return []string{"root"}, 1
 	}
 	for _, option := range manifest.Options {
 		mentions := func(p object.Probe) bool { return strings.Contains(p.Pattern, "${"+option.Name+"}") }

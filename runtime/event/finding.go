@@ -20,6 +20,8 @@ type Finding struct {
 	UserStack   []byte `json:"user_stack,omitempty"`
 	// Sample, if set, is what it adds to a profile.
 	Sample *Sample `json:"sample,omitempty"`
+	// Slices are what it adds to a timeline.
+	Slices []Slice `json:"slices,omitempty"`
 	// Data is the tool's own.
 	Data json.RawMessage `json:"data"`
 }
@@ -31,6 +33,24 @@ type Sample struct {
 	Measure string `json:"measure"`
 	Unit    string `json:"unit"`
 	Weight  int64  `json:"weight"`
+}
+
+// Slice is a stretch of time on a thread's track.
+type Slice struct {
+	Name Text `json:"name"`
+	// Start and End are in nanoseconds since boot.
+	Start uint64 `json:"start"`
+	End   uint64 `json:"end"`
+	On    Thread `json:"on"`
+	// EndedBy, if set, is the thread whose wake-up ended it.
+	EndedBy *Thread `json:"ended_by,omitempty"`
+}
+
+// Thread names one.
+type Thread struct {
+	PID  uint32 `json:"pid"`
+	TID  uint32 `json:"tid"`
+	Comm Text   `json:"comm"`
 }
 
 // Stacks resolves its stacks. One that it lacks has no frames.

@@ -32,6 +32,9 @@ func newPerfetto(w io.Writer, options Options) event.Sink {
 
 func (p *perfetto) Write(e event.Event) error {
 	p.observe(e)
+	if f, isFinding := e.(*event.Finding); isFinding {
+		return p.addSlices(f.Slices)
+	}
 	r, ok := e.(*event.Record)
 	if !ok {
 		return nil
@@ -61,6 +64,21 @@ func (p *perfetto) Write(e event.Event) error {
 		point.TID, point.Comm = goroutines|uint32(point.Track.Goroutine>>6)%(1<<29), "goroutine"
 	}
 	return p.timeline.Add(point)
+}
+
+func (p *perfetto) addSlices(slices []event.Slice) (err error) {
+	at := func(t event.Thread, time uint64) *timeline.Event {
+		return &timeline.Event{Time: time, PID: t.PID, TID: t.TID, Comm: render.Printable(string(t.Comm))}
+	}
+	for _, s := range slices {
+		if s.End > s.Start {
+			err = p.timeline.AddSlice(render.Printable(string(s.Name)), at(s.On, s.Start), s.End)
+		}
+		if s.EndedBy != nil && s.End > 0 { // both ends lie just within their slices
+			err = p.timeline.AddArrow(at(*s.EndedBy, s.End-1), at(s.On, s.End-1))
+		}
+	}
+	return err
 }
 
 func (p *perfetto) Flush() error { return nil }

@@ -113,13 +113,11 @@ func (d *delivery) take(cpu int, data []byte) error {
 		return nil
 	}
 	d.hasResults = d.hasResults || bound.counted && !bound.schema.Action.IsControl()
-	if limit := d.limit; limit > 0 && bound.counted {
-		if d.counted++; d.counted > limit {
-			return nil
-		}
-		if d.counted == limit {
-			d.stop.raise()
-		}
+	if d.tools.analyser != nil && bound.schema.Action == object.Out {
+		return d.tools.analyser.Take(record)
+	}
+	if bound.counted && !d.count() {
+		return nil
 	}
 	if bound.captures && decode.Faults(record.Data) > 0 {
 		d.losses.faults.settle(record, d.clock)
@@ -160,6 +158,14 @@ func (d *delivery) take(cpu int, data []byte) error {
 		record.Maps = append(record.Maps, snapshot)
 	}
 	return d.sink.Write(record)
+}
+
+// count counts a result, and reports whether it is within Options.Count.
+func (d *delivery) count() bool {
+	if d.counted++; d.counted == d.limit {
+		d.stop.raise()
+	}
+	return d.limit == 0 || d.counted <= d.limit
 }
 
 func (d *delivery) snapshot(at uint64) error {

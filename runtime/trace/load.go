@@ -146,7 +146,11 @@ func (l loader) plan(obj *object.Object) (p planned, err error) {
 	if p.containers, err = openContainers(l.settings, l.opened); err != nil {
 		return p, err
 	}
-	if p.tools, err = l.prepareTools(); err != nil {
+	var inContainers func() []int
+	if !l.selector().IsEmpty() {
+		inContainers = p.containers.Processes
+	}
+	if p.tools, err = l.prepareTools(p.target, inContainers); err != nil {
 		return p, err
 	}
 	if p.probes, err = findProbes(l.settings, p.target.childPID()); err != nil {
@@ -221,8 +225,8 @@ func (l loader) newDelivery(run attached, losses *losses, exporter *metrics.Expo
 		config: l.config, limit: l.Count, hasWindows: l.Interval > 0, expectsResults: l.Trials == "" && l.Listen == "", onSnapshot: l.Snapshot, logf: l.logf,
 		target: run.target, reader: run.rings.Reader, schemas: run.schemas, maps: run.maps, snapshots: run.snapshots, names: run.names,
 		packets: packets, losses: losses, metrics: exporter, stop: l.stop, unwatch: run.probes.attached.Unwatch,
-		upkeep:         nameUpkeep{names: run.names, reader: run.rings.Reader, maps: run.maps},
-		tools:          run.tools.connect(run, !l.selector().IsEmpty()),
+		upkeep:         nameUpkeep{names: run.names, reader: run.rings.Reader, maps: run.maps, tools: run.tools},
+		tools:          run.tools,
 		snapshotWanted: make(chan uint64, 1),
 	}, err
 }

@@ -132,7 +132,7 @@ func (d *delivery) announce(probes int) error {
 			return err
 		}
 	}
-	if err := d.runTools(beginOf); err != nil {
+	if err := d.beginTools(); err != nil {
 		return err
 	}
 	return d.sink.Flush()
@@ -140,7 +140,7 @@ func (d *delivery) announce(probes int) error {
 
 // finish sends what follows the last record. ended is the command, if it ended by itself.
 func (d *delivery) finish(ended *child.Child) error {
-	if err := d.runTools(endOf); err != nil {
+	if err := d.endTools(); err != nil {
 		return errors.Join(err, d.sink.Flush())
 	}
 	if d.config.PrintMapsOnExit || d.hasWindows {

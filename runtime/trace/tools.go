@@ -1,6 +1,11 @@
 package trace
 
 import (
+	"fmt"
+	"slices"
+
+	"github.com/ktrace/ktrace/bpf/object"
+	"github.com/ktrace/ktrace/runtime/event"
 	"github.com/ktrace/ktrace/runtime/internal/analysis"
 	"github.com/ktrace/ktrace/runtime/internal/tools"
 )
@@ -9,14 +14,23 @@ import (
 type runTools struct {
 	wanted []analysis.Tool
 	run    analysis.Run
+	// analyser is set once the probes are on, if a tool has one.
+	analyser analysis.Analyser
 }
 
-func (s *settings) prepareTools() (*runTools, error) {
+// prepareTools takes the processes of the chosen containers, or nil if none are chosen.
+func (s *settings) prepareTools(target *target, inContainers func() []int) (*runTools, error) {
 	wanted, err := tools.For(&s.config)
 	if err != nil {
 		return nil, err
 	}
-	setup := &analysis.Setup{Manifest: s.manifest, Config: &s.config, Named: s.Named, Finder: s.Finder, Status: s.Status, Verbose: s.Log != nil}
+	setup := &analysis.Setup{
+		Manifest: s.manifest, Config: &s.config, Named: s.Named, Finder: s.Finder, Status: s.Status, Verbose: s.Log != nil,
+		Processes: inContainers, Follow: target.follow, Command: target.childPID(), Program: target.program,
+	}
+	if len(target.pids) > 0 {
+		setup.Processes = func() []int { return target.pids }
+	}
 	if setup.Status == nil {
 		setup.Status = func(string) {}
 	}
@@ -31,30 +45,51 @@ func (s *settings) prepareTools() (*runTools, error) {
 	return &runTools{wanted: wanted, run: analysis.Run{Setup: setup}}, nil
 }
 
-// connect gives the tools the parts of a run that they may use.
-func (t *runTools) connect(run attached, inContainers bool) *runTools {
-	t.run.Names, t.run.Follow, t.run.Command = run.names, run.target.follow, run.target.childPID()
-	switch {
-	case len(run.target.pids) > 0:
-		t.run.Processes = func() []int { return run.target.pids }
-	case inContainers:
-		t.run.Processes = run.containers.Processes
+// visitStacks visits the user stacks that a tool holds.
+func (t *runTools) visitStacks(visit func(blob []byte)) {
+	if t.analyser != nil {
+		t.analyser.Stacks(visit)
 	}
-	return t
 }
 
-// runTools calls one of the functions of each tool.
-func (d *delivery) runTools(pick func(analysis.Tool) func(*analysis.Run) error) error {
-	d.tools.run.Write = d.sink.Write
+// beginTools gives the tools the parts of a run that they may use.
+func (d *delivery) beginTools() error {
+	run := &d.tools.run
+	run.Names, run.Write, run.Count, run.Map = d.names, d.sink.Write, d.count, d.mapNamed
+	run.Lost = func() uint64 { return unwritten(run.Manifest, d.maps.globals) }
 	for _, tool := range d.tools.wanted {
-		if step := pick(tool); step != nil {
-			if err := step(&d.tools.run); err != nil {
-				return err
-			}
+		if tool.Analyse != nil {
+			d.tools.analyser = tool.Analyse(run)
+		}
+		if tool.Begin == nil {
+			continue
+		}
+		if err := tool.Begin(run); err != nil {
+			return err
 		}
 	}
 	return nil
 }
 
-func beginOf(tool analysis.Tool) func(*analysis.Run) error { return tool.Begin }
-func endOf(tool analysis.Tool) func(*analysis.Run) error   { return tool.End }
+func (d *delivery) endTools() error {
+	for _, tool := range d.tools.wanted {
+		if tool.End == nil {
+			continue
+		}
+		if err := tool.End(&d.tools.run); err != nil {
+			return err
+		}
+	}
+	if d.tools.analyser != nil {
+		return d.tools.analyser.End()
+	}
+	return nil
+}
+
+func (d *delivery) mapNamed(name string) (*event.Map, error) {
+	index := slices.IndexFunc(d.maps.declared, func(m object.Map) bool { return m.Name == name })
+	if index < 0 {
+		return nil, fmt.Errorf("the tool %s needs its script to have the map %s", d.config.Tool, name)
+	}
+	return d.maps.current(index)
+}

@@ -17,6 +17,7 @@ type nameUpkeep struct {
 	names  *names.Live
 	reader *ring.Reader
 	maps   *scriptMaps
+	tools  *runTools
 
 	// delivered is the time up to which the rounds before this one have passed on their records.
 	delivered uint64
@@ -37,6 +38,7 @@ func (u *nameUpkeep) beforeRound() {
 	switch {
 	case u.markEnd == 0 && u.names.NeedsPrune():
 		start := proc.Now()
+		u.tools.visitStacks(u.names.Keep)
 		if u.maps.visitUserAddresses(u.names.Keep) == nil { // otherwise printing the map will say what is wrong with it
 			u.markStart, u.markEnd = start, proc.Now()
 		}

@@ -77,7 +77,7 @@ func run() error {
 }
 
 func allRows() []row {
-	return slices.Concat(startRows(), eventRows(), addedRows(), printRows(), programRows(), growthRows(), stuckRows())
+	return slices.Concat(startRows(), eventRows(), addedRows(), printRows(), programRows(), growthRows(), stuckRows(), slowRows())
 }
 
 func names() []string {

@@ -26,6 +26,8 @@ func ELF(name string) []byte {
 		return _ProfileBytes
 	case "runqlat":
 		return _RunqlatBytes
+	case "slow":
+		return _SlowBytes
 	case "strace":
 		return _StraceBytes
 	case "stuck":

@@ -84,7 +84,7 @@ var context = []Builtin{
 	},
 	{
 		Name: "reg", Signatures: sigs("uint64 reg(const string name)"), MinArgs: 1, MaxArgs: 1, Where: withRegisters, Lower: register,
-		Doc: "A register, such as `ip`, `sp` or `ax`.", Example: `uprobe:libc:malloc { print(usym(reg("ip"))) }`,
+		Doc: "A register, such as `ip`, `sp` or `ax`. On any CPU, `go0` to `go8` are those in which Go passes arguments.", Example: `uprobe:libc:malloc { print(usym(reg("ip"))) }`,
 	},
 	{
 		Name: "func", Signatures: sigs("string func"), Where: inFunctions, Lower: functionName,

@@ -2,8 +2,8 @@
 //
 // A script asks for such code in its config, so a copy of the script, an executable that
 // ktrace build makes of it, and a node of ktrace kube all get it too. The code may change the
-// script's options before it is loaded, and may look at the system while it runs. What it works
-// out goes into the event stream as findings, so a recording keeps them, and its report prints them.
+// script's options before it is loaded, may look at the system while it runs, and may take its records.
+// What it works out goes into the event stream as findings, so a recording keeps them, and its report prints them.
 package analysis
 
 import (
@@ -26,6 +26,8 @@ type Tool struct {
 	Prepare func(*Setup) error
 	// Begin runs once the probes are on, and End once they are off and the end blocks have run.
 	Begin, End func(*Run) error
+	// Analyse returns what takes the records of the script's calls of out, in place of the output.
+	Analyse func(*Run) Analyser
 	// Report returns the printer of its findings.
 	Report func(View) Report
 }
@@ -40,20 +42,37 @@ type Setup struct {
 	// Status takes a line for the user. With Verbose it should leave nothing out.
 	Status  func(line string)
 	Verbose bool
+	// Processes lists those that the run is about now. It is nil if that is the whole system.
+	Processes func() []int
+	// Follow is set if it is about their descendants too.
+	Follow bool
+	// Command is the process of -c, or 0, and Program what it will run.
+	Command int
+	Program string
 }
 
 // Run is one that has been loaded.
 type Run struct {
 	*Setup
 	Names *names.Live
-	// Processes lists those that the run is about now. It is nil if that is the whole system.
-	Processes func() []int
-	// Follow is set if it is about their descendants too.
-	Follow bool
-	// Command is the process of -c, or 0.
-	Command int
 	// Write puts an event into the stream.
 	Write func(event.Event) error
+	// Count counts one result towards the run's limit, and reports whether it is within that.
+	Count func() bool
+	// Lost returns how many records the probes have failed to send so far.
+	Lost func() uint64
+	// Map reads one of the script's maps.
+	Map func(name string) (*event.Map, error)
+}
+
+// An Analyser is made once the probes are on. No recording has the records that it takes.
+type Analyser interface {
+	// Take is given the records in the order of their times.
+	Take(*event.Record) error
+	// Stacks visits the user stacks that it still means to name.
+	Stacks(visit func(blob []byte))
+	// End comes after the last record.
+	End() error
 }
 
 // View says how a report is shown.

@@ -9,12 +9,14 @@ import (
 	"github.com/ktrace/ktrace/runtime/internal/analysis"
 	"github.com/ktrace/ktrace/runtime/internal/analysis/callees"
 	"github.com/ktrace/ktrace/runtime/internal/analysis/waits"
+	"github.com/ktrace/ktrace/runtime/internal/analysis/wakeups"
 )
 
 var table = []analysis.Tool{
 	callees.Search,
 	waits.Blocked,
 	waits.Stuck,
+	wakeups.Slow,
 }
 
 // Named returns the tool that has a name.

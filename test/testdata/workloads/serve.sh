@@ -24,3 +24,21 @@ settle() {
 		[ $quiet -lt 3 ] || return 0
 	done
 }
+
+# start_tracing OUTPUT ARGUMENT... starts ktrace, and waits until its probes are on. stop_tracing ends it.
+start_tracing() {
+	local output=$1
+	shift
+	rm -f "$output.log"
+	ktrace "$@" >"$output" 2>"$output.log" &
+	tracer=$!
+	until grep -qs '^Attached\|"attached_probes"' "$output.log" "$output"; do
+		kill -0 $tracer || { cat "$output.log" >&2; exit 1; }
+		sleep 0.05
+	done
+}
+
+stop_tracing() {
+	kill $tracer
+	wait $tracer
+}

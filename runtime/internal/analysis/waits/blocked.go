@@ -9,6 +9,7 @@ import (
 	"github.com/ktrace/ktrace/bpf/object"
 	"github.com/ktrace/ktrace/runtime/event"
 	"github.com/ktrace/ktrace/runtime/internal/analysis"
+	"github.com/ktrace/ktrace/runtime/internal/analysis/frames"
 	"github.com/ktrace/ktrace/runtime/internal/format/render"
 	"github.com/ktrace/ktrace/runtime/internal/kernel/tasks"
 )
@@ -30,7 +31,7 @@ func noteBlocked(run *analysis.Run) error {
 		}
 		kernel, user := s.stacksOf(t).Stacks(run.Names)
 		text := render.Printable(fmt.Sprintf("%s is blocked in %s", label(t.Task), t.call.text))
-		if err := run.Write(&event.Message{Level: event.Note, Text: text, Hint: strings.Join(slices.Concat(frameTexts(kernel.Frames), frameTexts(user.Frames)), "\n    ")}); err != nil {
+		if err := run.Write(&event.Message{Level: event.Note, Text: text, Hint: strings.Join(slices.Concat(frames.Texts(kernel.Frames), frames.Texts(user.Frames)), "\n    ")}); err != nil {
 			return err
 		}
 	}

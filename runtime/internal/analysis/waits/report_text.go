@@ -11,6 +11,7 @@ import (
 	"github.com/ktrace/ktrace/internal/words"
 	"github.com/ktrace/ktrace/runtime/event"
 	"github.com/ktrace/ktrace/runtime/internal/analysis"
+	"github.com/ktrace/ktrace/runtime/internal/analysis/frames"
 	"github.com/ktrace/ktrace/runtime/internal/format/render"
 	"github.com/ktrace/ktrace/runtime/internal/kernel/tasks"
 )
@@ -116,11 +117,11 @@ func (r *textReport) Add(dst []byte, f *event.Finding) ([]byte, error) {
 
 func (r *textReport) textOf(f *event.Finding) stackText {
 	kernel, user := f.Stacks(r.view.Names)
-	text := stackText{kernel: strings.Join(frameTexts(kernel.Frames), " ← "), isRuntimes: isGoRuntimes(user.Frames)}
+	text := stackText{kernel: strings.Join(frames.Texts(kernel.Frames), " ← "), isRuntimes: frames.AreGoRuntimes(user.Frames)}
 	if r.view.Brief {
-		text.user = strings.Join(briefFrames(user.Frames), "\n")
+		text.user = strings.Join(frames.Brief(user.Frames), "\n")
 	} else {
-		text.user = strings.Join(frameTexts(user.Frames), "\n")
+		text.user = strings.Join(frames.Texts(user.Frames), "\n")
 	}
 	return text
 }

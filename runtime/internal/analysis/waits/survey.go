@@ -5,12 +5,12 @@ import (
 	"maps"
 	"path"
 	"slices"
-	"strings"
 
 	"github.com/ktrace/ktrace/bpf/object"
 	"github.com/ktrace/ktrace/internal/system/proc"
 	"github.com/ktrace/ktrace/runtime/event"
 	"github.com/ktrace/ktrace/runtime/internal/analysis"
+	"github.com/ktrace/ktrace/runtime/internal/analysis/frames"
 	"github.com/ktrace/ktrace/runtime/internal/kernel/tasks"
 	"github.com/ktrace/ktrace/runtime/internal/stack/unwind"
 )
@@ -272,7 +272,5 @@ func (s *survey) isInUnnamed(t *thread) bool {
 
 // isIn reports whether a thread is in a function of its C library with one of some words in its name.
 func (s *survey) isIn(t *thread, names ...string) bool {
-	return s.hasty || slices.ContainsFunc(libraryFrames(t), func(frame event.Frame) bool {
-		return slices.ContainsFunc(names, func(name string) bool { return strings.Contains(frame.Symbol, name) })
-	})
+	return s.hasty || frames.Has(libraryFrames(t), names...)
 }

@@ -47,6 +47,7 @@ type Writer struct {
 	heldBytes int
 	quoted    map[string][]byte // the names of probes and calls
 	line      []byte
+	arrows    uint64
 }
 
 // NewWriter returns a Writer that writes nothing before its first event.
@@ -78,6 +79,28 @@ func (w *Writer) Add(e Event) error {
 		w.instant(&e)
 	}
 	_, err := w.out.Write(nil) // a bufio.Writer keeps its first error
+	return err
+}
+
+// AddSlice adds a stretch of time that starts at an event, in any order.
+func (w *Writer) AddSlice(name string, start *Event, end uint64) error {
+	if len(w.threads)+len(w.quoted) > maxThreads {
+		clear(w.threads)
+		clear(w.quoted)
+	}
+	w.nameThread(start)
+	w.end(appendMicroseconds(append(w.begin("X", name, start), `,"dur":`...), end-start.Time))
+	_, err := w.out.Write(nil)
+	return err
+}
+
+// AddArrow adds a wake-up, between the slices that two events lie in.
+func (w *Writer) AddArrow(from, to *Event) error {
+	w.arrows++
+	w.nameThread(from)
+	w.end(strconv.AppendUint(append(w.begin("s", "wake-up", from), `,"cat":"wake-up","id":`...), w.arrows, 10))
+	w.end(strconv.AppendUint(append(w.begin("f", "wake-up", to), `,"cat":"wake-up","bp":"e","id":`...), w.arrows, 10))
+	_, err := w.out.Write(nil)
 	return err
 }
 

@@ -110,6 +110,9 @@ func NewPlan(manifest *object.Manifest, options Options) (*Plan, error) {
 	var skipped probe.Kind
 	for block := range manifest.Blocks {
 		for _, written := range manifest.Blocks[block].Probes {
+			if options.leavesOut(manifest, written.Pattern) {
+				continue
+			}
 			for _, text := range probe.Expand(written.Pattern, options.Parameters, options.Named) {
 				pattern, err := probe.Parse(text)
 				if isForOtherKind(manifest, written.Pattern, text) {
@@ -162,6 +165,13 @@ func isForOtherKind(manifest *object.Manifest, written, expanded string) bool {
 		return false
 	}
 	return find.NamesProgram(expanded[len(kindName)+1:]) != kind.Traits().User
+}
+
+// leavesOut lets a tool's own code do without some probes, by leaving the option that names them empty.
+func (o *Options) leavesOut(manifest *object.Manifest, written string) bool {
+	return o.Config.Tool != "" && slices.ContainsFunc(manifest.Options, func(option object.Option) bool {
+		return o.Named[option.Name] == "" && strings.Contains(written, "${"+option.Name+"}")
+	})
 }
 
 func (o *Options) runs(kind probe.Kind) bool {

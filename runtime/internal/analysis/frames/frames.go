@@ -1,4 +1,5 @@
-package waits
+// Package frames picks the frames of a stack that a report shows.
+package frames
 
 import (
 	"fmt"
@@ -10,7 +11,8 @@ import (
 	"github.com/ktrace/ktrace/runtime/internal/format/render"
 )
 
-func frameTexts(frames []event.Frame) (texts []string) {
+// Texts leaves out the glue between interpreted frames.
+func Texts(frames []event.Frame) (texts []string) {
 	for i := range frames {
 		if !frames[i].Glue {
 			texts = append(texts, render.FrameText(&frames[i]))
@@ -27,7 +29,8 @@ func isGoRuntime(f event.Frame) bool {
 	return hasPrefix(f.Symbol, "runtime.", "internal/runtime/", "internal/sync.")
 }
 
-func isGoRuntimes(frames []event.Frame) bool {
+// AreGoRuntimes reports whether a stack has only the frames of Go's runtime.
+func AreGoRuntimes(frames []event.Frame) bool {
 	return slices.ContainsFunc(frames, isGoRuntime) && !slices.ContainsFunc(frames, isProgramsOwn)
 }
 
@@ -35,17 +38,29 @@ func isProgramsOwn(f event.Frame) bool {
 	return !isGoRuntime(f) && f.Symbol != "_start" && !hasPrefix(path.Base(f.Object), "libc.so", "libc-", "libpthread", "ld-musl")
 }
 
-// briefFrames leaves out how the thread was started, and how its library came to wait. The entry's sentence has said what for.
-func briefFrames(frames []event.Frame) []string {
-	const most = 12
+// Own leaves out how the thread was started, and how its library came to wait.
+func Own(frames []event.Frame) []event.Frame {
 	if first := slices.IndexFunc(frames, isProgramsOwn); first >= 0 && frames[first].Marker == "" {
 		for frames = frames[first:]; !isProgramsOwn(frames[len(frames)-1]); {
 			frames = frames[:len(frames)-1]
 		}
 	}
-	texts := frameTexts(frames)
+	return frames
+}
+
+// Brief is the first of the program's own frames, as text.
+func Brief(frames []event.Frame) []string {
+	const most = 12
+	texts := Texts(Own(frames))
 	if len(texts) > most+1 {
 		return append(texts[:most], fmt.Sprintf("and %d more frames, which --view full shows", len(texts)-most))
 	}
 	return texts
+}
+
+// Has reports whether a frame's name has one of some words in it.
+func Has(frames []event.Frame, words ...string) bool {
+	return slices.ContainsFunc(frames, func(frame event.Frame) bool {
+		return slices.ContainsFunc(words, func(word string) bool { return strings.Contains(frame.Symbol, word) })
+	})
 }
