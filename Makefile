@@ -10,7 +10,7 @@ LINTER ?= bin/golangci-lint-$(LINTER_VERSION)
 DURATIONS := bin/guest-durations.txt
 SUDO := $(if $(filter 0,$(shell id -u)),,sudo)
 
-.PHONY: all bin/ktrace demo setup test test-everywhere unit test-short lint generate bench sweep harmless debuggers programs pythons kubernetes compare-vmlinux dist clean help
+.PHONY: all bin/ktrace demo setup test test-everywhere unit test-short lint generate bench sweep harmless debuggers programs runtimes kubernetes compare-vmlinux dist clean help
 
 all: bin/ktrace ## build bin/ktrace, a static executable
 
@@ -56,8 +56,11 @@ bench: bin/ktrace ## time ktrace against bpftrace, or PEER=PATH; ROWS picks rows
 programs: setup ## load 300 drawn programs in the 6.1 guest
 	KTRACE_PROGRAMS=1 KTRACE_TEST_LOG=1 go test -count=1 -v -timeout 90m ./test -run TestPrograms
 
-pythons: setup ## test mixed stacks on every version of Python; needs micromamba
-	KTRACE_PYTHONS="$$(scripts/get-pythons 3.9 3.10 3.11 3.12 3.13 3.14)" go test -count=1 ./test -run TestHost/stacks_python
+RUNTIMES := $(addprefix python=,3.9 3.10 3.11 3.12 3.13 3.14)
+
+runtimes: ## test mixed stacks on every version of each language's runtime; needs micromamba
+	@scripts/setup ci
+	KTRACE_RUNTIMES="$$(scripts/get-runtimes $(RUNTIMES))" go test -count=1 -timeout 30m ./test -run 'TestHost/_(python|java|node|ruby|php)$$'
 
 kubernetes: bin/ktrace ## test ktrace kube on a cluster in the 6.12 guest; needs micromamba
 	@scripts/setup ci

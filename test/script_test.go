@@ -45,7 +45,7 @@ func TestHost(t *testing.T) {
 		env.Setenv("ROOT", root)
 		env.Setenv("WORKLOADS", filepath.Join(root, "test/testdata/workloads"))
 		env.Setenv("XDG_CACHE_HOME", filepath.Join(runDir, "cache"))
-		for _, name := range []string{guest.Variable, "KTRACE_CLANG", "KTRACE_HOST_CLANG", "KTRACE_LBR_DATA", "KTRACE_PYTHONS", "KTRACE_HOST_BIN", "CI"} {
+		for _, name := range []string{guest.Variable, "KTRACE_CLANG", "KTRACE_HOST_CLANG", "KTRACE_LBR_DATA", "KTRACE_RUNTIMES", "KTRACE_HOST_BIN", "CI"} {
 			if value := os.Getenv(name); value != "" {
 				env.Setenv(name, value)
 			}

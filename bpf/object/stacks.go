@@ -39,6 +39,12 @@ const (
 	// StackReturn is a bit of a user stack's first frame that is a return address, as a parked goroutine's is.
 	StackReturn = 1 << 61
 
+	// StackJIT is a bit of a mixed stack's frame that is no address, but a word that the runtime's package names.
+	StackJIT = 1 << 60
+
+	// StackLate is a bit of a mixed stack's last word. It says that the native walk did not know of the runtime in time.
+	StackLate = 1 << 47
+
 	// DefaultFrames is the limit of a stack for which the script gives none.
 	DefaultFrames = 127
 

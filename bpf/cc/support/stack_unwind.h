@@ -173,10 +173,11 @@ struct kt_unwind_run {
 	u64 limit;
 };
 
-static long kt_unwind_step(u64 step, struct kt_unwind_run *run)
+// kt_keep_frame stores the frame that kt_enter_code has found, and moves to its caller. It returns 1 once the walk has ended.
+KT_INLINE long kt_keep_frame(struct kt_unwind_run *run)
 {
 	struct kt_unwinder *u = run->unwinder;
-	u32 end = u->end = kt_enter_code(u, run->limit);
+	u32 end = u->end;
 	u64 count = u->count;
 	KT_PIN(count);
 	if (count >= run->limit || (end && end != KT_END_COOKIE))
@@ -193,6 +194,14 @@ static long kt_unwind_step(u64 step, struct kt_unwind_run *run)
 	u->end = kt_leave_code(u);
 	return u->end ? 1 : 0;
 }
+
+static __attribute__((unused)) long kt_unwind_step(u64 step, struct kt_unwind_run *run)
+{
+	run->unwinder->end = kt_enter_code(run->unwinder, run->limit);
+	return kt_keep_frame(run);
+}
+
+typedef long kt_unwind_callback(u64 step, struct kt_unwind_run *run);
 
 // kt_start_unwinding readies u, whose saved holds the thread's pt_regs.
 KT_GLOBAL int kt_start_unwinding(struct kt_unwinder *u, u64 utask)
@@ -217,8 +226,9 @@ KT_GLOBAL int kt_start_unwinding(struct kt_unwinder *u, u64 utask)
 }
 
 // kt_unwind stores up to limit frames, and then perhaps a cookie. It returns how many words that is, and sets u->end.
-KT_INLINE u64 kt_unwind(struct kt_unwinder *u, void *mm, u64 utask, u64 *frames, u64 limit)
+KT_INLINE u64 kt_unwind(struct kt_unwinder *u, void *mm, u64 utask, u64 *frames, u64 limit, kt_unwind_callback step)
 {
+	enum { max_steps = 1 << 16 }; // a JIT takes several for a frame
 	struct kt_unwind_run run = {u, frames, limit};
 	struct kt_unwind_shared *shared = kt_only(&kt_unwind_shared);
 	u->end = KT_END_OUTERMOST;
@@ -230,8 +240,8 @@ KT_INLINE u64 kt_unwind(struct kt_unwinder *u, void *mm, u64 utask, u64 *frames,
 		return 0;
 	u->layout = kt_layout(u, shared, mm);
 	frames[0] = u->pc; // even if it is no code, as after a call through a bad pointer
-	bpf_loop(limit + 1, kt_unwind_step, &run, 0);
-	if (u->end == KT_END_NO_RULE && u->count == limit)
+	bpf_loop(max_steps, step, &run, 0);
+	if (u->end == KT_END_UNTOLD || (u->end == KT_END_NO_RULE && u->count == limit))
 		u->end = KT_END_LIMIT;
 	else if (u->end == KT_END_NO_RULE && u->starved)
 		u->end = KT_END_NO_TABLE;

@@ -79,7 +79,7 @@ KT_INLINE u64 kt_walk_user(void *regs, u64 utask, struct kt_walker *walker)
 	return w->count;
 }
 
-KT_STATIC void kt_ustack(void *ctx, struct kt_blob *dst, u32 frames, union kt_stack_work *work)
+KT_INLINE void kt_take_ustack(void *ctx, struct kt_blob *dst, u32 frames, union kt_stack_work *work, kt_unwind_callback step)
 {
 	void *task = kt_stack_task(), *mm = KT_TYPED(void *, task, task_struct__mm);
 	u64 *pairs = dst->words + KT_USER_HEADER;
@@ -112,7 +112,7 @@ KT_STATIC void kt_ustack(void *ctx, struct kt_blob *dst, u32 frames, union kt_st
 		u->process = dst->words[2];
 		bpf_probe_read_kernel(u->saved, 8 * (KT_ARM64 ? 33 : 20), (u64)regs);
 		kt_finish_return(regs, &u->saved[KT_ARM64 ? 32 : 16], &u->saved[KT_ARM64 ? 31 : 19]);
-		count = kt_at_most(kt_unwind(u, mm, kt_uprobe_state(task), walked, frames), frames + 1);
+		count = kt_at_most(kt_unwind(u, mm, kt_uprobe_state(task), walked, frames, step), frames + 1);
 		end = u->end;
 		dst->words[2] += u->files;
 		// The last thing that execve sets is the registers.
@@ -126,6 +126,11 @@ KT_STATIC void kt_ustack(void *ctx, struct kt_blob *dst, u32 frames, union kt_st
 	kt_stack_seal(dst, KT_USER_HEADER + 2 * calls + count, dst->words[1], frames, calls);
 	dst->words[0] |= broken;
 	dst->words[1] |= end << KT_END_BIT;
+}
+
+KT_STATIC void kt_ustack(void *ctx, struct kt_blob *dst, u32 frames, union kt_stack_work *work)
+{
+	kt_take_ustack(ctx, dst, frames, work, kt_unwind_step);
 }
 
 // kt_ustack_depth counts the frames of the deeper of the stack's two sources, and an interpreter's. Those behind a cookie are not known yet.

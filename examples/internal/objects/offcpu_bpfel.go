@@ -155,4 +155,4 @@ func _OffcpuClose(closers ...io.Closer) error {
 //go:embed offcpu_bpfel.o
 var _OffcpuBytes []byte
 
-// SHA-256 of the generated C, then the object: 87275f743091bde943772cffda8118d338fd64313b04bb2f989acd04c06923a6
+// SHA-256 of the generated C, then the object: 3051dbfe73e4c17390967bed765549d9a2d60313f671d19a2462065f6a945ca3

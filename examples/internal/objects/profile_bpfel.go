@@ -147,4 +147,4 @@ func _ProfileClose(closers ...io.Closer) error {
 //go:embed profile_bpfel.o
 var _ProfileBytes []byte
 
-// SHA-256 of the generated C, then the object: 8007ada2b231481ccc6855eb9498efb1c671ae4ddea6927521760bfcb81c4caf
+// SHA-256 of the generated C, then the object: adcc7a5d3dfd3e9a9439f52b1b75c4c154d8fd6d8f465ee6936126e1dcdc9ce6

@@ -267,4 +267,4 @@ func _SlowClose(closers ...io.Closer) error {
 //go:embed slow_bpfel.o
 var _SlowBytes []byte
 
-// SHA-256 of the generated C, then the object: 4559a5b550ac31fe46efdfc85528fe88586c49d1a83ebb5668248430cddf2416
+// SHA-256 of the generated C, then the object: 2617733e7887f8cc73f23bda6a8958ef1ce5a1b61fb83889cbb6b0666bd07597

@@ -1,71 +1,67 @@
 package stack
 
 import (
-	"path"
+	"fmt"
 	"slices"
-	"strings"
 
 	"github.com/ktrace/ktrace/bpf/object"
 	"github.com/ktrace/ktrace/runtime/event"
+	"github.com/ktrace/ktrace/runtime/internal/stack/interp"
 	"github.com/ktrace/ktrace/runtime/internal/stack/symbol"
+	"github.com/ktrace/ktrace/runtime/internal/stack/unwind"
 )
 
-// A jitRuntime compiles as it runs, and names its code in a perf map if it is asked to.
-type jitRuntime struct {
-	language string
-	// files are patterns, of which a process of this runtime has one mapped.
-	files []string
-	// trampoline is where all interpreted functions are without the advice, if that is native code.
-	trampoline string
-	advice     string
+// A jitNamer appends the frames that a JIT's word stands for, which are at least one.
+type jitNamer func(frames []event.Frame, word uint64) []event.Frame
+
+func isJITWord(word uint64) bool { return word&object.StackJIT != 0 }
+
+func (r *Resolver) jitNamer(walk *unwind.Interpreted) jitNamer {
+	return func(frames []event.Frame, word uint64) []event.Frame {
+		if walk != nil {
+			if jit, is := r.interpreters.Build(walk.Build).Build.(interp.JIT); is {
+				id, position := interp.SplitWord(word)
+				return jit.AppendFrames(frames, id, position, r.interpreters.Functions.Lookup(r.unwinder.Poll))
+			}
+		}
+		return append(frames, event.Frame{Address: word}) // a wild jump has led here
+	}
 }
 
-var jitRuntimes = []jitRuntime{
-	{
-		language: "java", files: []string{"libjvm.so"},
-		advice: "some of Java's frames are missing or have no names: start it with -XX:+PreserveFramePointer -XX:+UnlockDiagnosticVMOptions " +
-			`-XX:+DumpPerfMapAtExit -XX:-MethodFlushing, and if it outlives the trace, run "jcmd PID Compiler.perfmap" before that ends`,
-	},
-	{
-		language: "javascript", files: []string{"node", "nodejs", "libnode.so*"}, trampoline: "Builtins_InterpreterEntryTrampoline",
-		advice: "some of Node's frames have no names: start it with --perf-basic-prof --interpreted-frames-native-stack",
-	},
+func isInNoFile(f event.Frame) bool { return f.Marker == "" && f.Address != 0 && f.FileOffset == 0 }
+
+// markUnstepped says where the walk has gone through a JIT's frames as through native ones. It returns why frames are missing, or EndOutermost.
+func markUnstepped(stack *event.Stack, walk *unwind.Interpreted, runtime interp.Runtime) object.StackEnd {
+	first := slices.IndexFunc(stack.Frames, func(f event.Frame) bool { return f.Guessed && f.Address != 0 || isInNoFile(f) })
+	if first >= 0 && (walk.Late || walk.End == object.EndUntold) {
+		stack.Frames = slices.Insert(stack.Frames, first, missingFrames(runtime))
+	} else if !hasUnknown(stack.Frames) {
+		return object.EndOutermost
+	}
+	return object.EndNoInterpreter
 }
 
-func (j *jitRuntime) owns(file string) bool {
-	return slices.ContainsFunc(j.files, func(pattern string) bool {
-		matched, _ := path.Match(pattern, path.Base(file)) // the patterns are sound
-		return matched
-	})
-}
-
-// adviseOnJIT gives a JIT's frames their language, and says once how to get those that are lacking.
-func (r *Resolver) adviseOnJIT(frames []event.Frame, memory *symbol.Memory) {
-	isJitted := func(f event.Frame) bool { return f.Marker == "" && f.FileOffset == 0 }
-	if !slices.ContainsFunc(frames, func(f event.Frame) bool { return isJitted(f) || strings.HasPrefix(f.Symbol, "Builtins_") }) {
+// adviseOnJIT gives the code that a known runtime has made its language, and says once how to get the names that are lacking.
+func (r *Resolver) adviseOnJIT(frames []event.Frame, memory *symbol.Memory, isMixed bool) {
+	if !slices.ContainsFunc(frames, isInNoFile) {
 		return
 	}
-	index := slices.IndexFunc(jitRuntimes, func(j jitRuntime) bool { return memory.HasFile(j.owns) })
+	runtimes := r.interpreters.Runtimes()
+	index := slices.IndexFunc(runtimes, func(runtime interp.Runtime) bool { return memory.HasFile(runtime.Suspects) })
 	if index < 0 {
 		return
 	}
-	runtime := &jitRuntimes[index]
+	var unnamed int
 	for i, f := range frames {
-		if isJitted(f) {
-			frames[i].Language = runtime.language
+		if isInNoFile(f) && f.Symbol == "" {
+			unnamed++
+		} else if isInNoFile(f) {
+			frames[i].Language = runtimes[index].Language()
 		}
 	}
 	// Some stubs never have a name. Without its frame pointers, a walk ends in the JIT's code.
-	var unnamed int
-	for _, f := range frames {
-		if isJitted(f) && f.Symbol == "" {
-			unnamed++
-		} else if f.Symbol != "" && f.Symbol == runtime.trampoline {
-			unnamed++
-		}
-	}
-	if unnamed > 1 || frames[len(frames)-1].Marker != "" && len(frames) < object.DefaultFrames {
-		r.note(runtime.advice)
+	if !isMixed && (unnamed > 1 || unnamed == 1 && frames[len(frames)-1].Marker != "" && len(frames) < object.DefaultFrames) {
+		r.note(fmt.Sprintf("some frames are in %s code, which only ustack(mixed) names", runtimes[index].Language()))
 		r.advised.Store(true)
 	}
 }

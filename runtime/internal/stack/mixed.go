@@ -18,7 +18,7 @@ func (b blob) cutInterpreted() (native blob, interpreted *unwind.Interpreted) {
 	}
 	last := b.words() - 1
 	trailer := b.word(last)
-	interpreted = &unwind.Interpreted{Build: uint32(uint8(trailer >> 32)), End: object.StackInfo(trailer).End()}
+	interpreted = &unwind.Interpreted{Build: uint32(uint8(trailer >> 32)), End: object.StackInfo(trailer).End(), Late: trailer&object.StackLate != 0}
 	first := max(last-int(uint32(trailer)), object.UserStackHeader)
 	for i := first; i < last; i++ {
 		interpreted.Words = append(interpreted.Words, b.word(i))
@@ -40,13 +40,21 @@ func (r *Resolver) mix(stack *event.Stack, memory *symbol.Memory, walk *unwind.I
 	if known.Build == nil { // neither the walk nor the native frames have met an interpreter
 		return object.EndOutermost
 	}
-	activations, named := known.Activations(walk.Words, r.unwinder.Poll)
+	interpreter, hasList := known.Build.(interp.Interpreter)
+	if !hasList {
+		return markUnstepped(stack, walk, known.Runtime)
+	}
+	activations := interpreter.Activations(walk.Words, r.interpreters.Functions.Lookup(r.unwinder.Poll))
 	var placed bool
 	stack.Frames, placed = interleave(stack.Frames, loops, activations, walk.End != object.EndOutermost, missingFrames(known.Runtime))
-	if walk.End == object.EndUntold || walk.End == object.EndOutermost && (!placed || !named) {
+	if walk.End == object.EndUntold || walk.End == object.EndOutermost && (!placed || hasUnknown(stack.Frames)) {
 		return object.EndNoInterpreter
 	}
 	return walk.End
+}
+
+func hasUnknown(frames []event.Frame) bool {
+	return slices.ContainsFunc(frames, func(f event.Frame) bool { return f.Language != "" && f.Symbol == interp.Unknown })
 }
 
 func (r *Resolver) noteNoTables(frames []event.Frame) {
@@ -59,8 +67,10 @@ func (r *Resolver) noteNoTables(frames []event.Frame) {
 
 // coroutineStack is that of an interpreter's task, which has no native frames.
 func (r *Resolver) coroutineStack(walk *unwind.Interpreted) *event.Stack {
-	known := r.interpreters.Build(walk.Build)
-	activations, _ := known.Activations(walk.Words, func() {})
+	var activations [][]event.Frame
+	if interpreter, is := r.interpreters.Build(walk.Build).Build.(interp.Interpreter); is {
+		activations = interpreter.Activations(walk.Words, r.interpreters.Functions.Lookup(func() {}))
+	}
 	stack := &event.Stack{Source: event.SourceCFI, Truncated: walk.End != object.EndOutermost, Frames: slices.Concat(activations...)}
 	if stack.Truncated {
 		stack.Frames = append(stack.Frames, event.Frame{Marker: event.MarkerIncomplete})
@@ -78,6 +88,9 @@ func (r *Resolver) findLoops(frames []event.Frame, memory *symbol.Memory, walked
 	var here interp.Known
 	for i := range frames {
 		f := &frames[i]
+		if f.Address == 0 {
+			continue
+		}
 		if f.Object != file {
 			code, _ := memory.Code(f.Address)
 			file, here = f.Object, r.usableBuild(code, f.Object)
@@ -85,7 +98,12 @@ func (r *Resolver) findLoops(frames []event.Frame, memory *symbol.Memory, walked
 		if here.Build == nil || chosen.Build != nil && here.Runtime != chosen.Runtime {
 			continue
 		}
-		role := here.Role(f)
+		interpreter, hasList := here.Build.(interp.Interpreter)
+		if !hasList {
+			chosen = here
+			continue
+		}
+		role := interpreter.Role(f)
 		// Without its name, a function between two activations of the loop tells nothing.
 		f.Glue = role != interp.Ordinary || f.Symbol == "" && len(loops) > 0
 		if role == interp.Loop {

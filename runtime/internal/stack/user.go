@@ -29,6 +29,9 @@ func (r *Resolver) userStack(b blob) *event.Stack {
 	if end == object.EndCookie {
 		rest := r.redeem(walked)
 		walked, end, interpreted = rest.Frames, rest.End, cmp.Or(rest.Interpreted, interpreted)
+		if interpreted != nil && rest.Interpreted == nil {
+			interpreted.Late = true // a copy has none of the runtime's memory
+		}
 	}
 	switch {
 	case end == object.EndRunning:
@@ -40,7 +43,11 @@ func (r *Resolver) userStack(b blob) *event.Stack {
 	case len(walked) == 0:
 		return &event.Stack{Source: event.SourceFP}
 	}
-	memory := r.processes.Memory(b.info().PID(), b.time(), walked[0]&^frameFlags)
+	if slices.ContainsFunc(walked, isJITWord) {
+		calls = nil // they cannot be matched
+	}
+	native := max(slices.IndexFunc(walked, func(word uint64) bool { return !isJITWord(word) }), 0)
+	memory := r.processes.Memory(b.info().PID(), b.time(), walked[native]&^frameFlags)
 	var joined chain
 	if end == object.EndUntold {
 		joined = splice(&memory, calls, judgeLinkRegister(&memory, walked), b.time()&object.StackBroken != 0)
@@ -48,7 +55,7 @@ func (r *Resolver) userStack(b blob) *event.Stack {
 		joined = spliceTables(&memory, calls, walked, end)
 	}
 	joined.limit(limit)
-	stack := &event.Stack{Source: joined.source, Frames: joined.frames(&memory)}
+	stack := &event.Stack{Source: joined.source, Frames: joined.frames(&memory, r.jitNamer(interpreted))}
 
 	// A script that asks for fewer frames than usual knows that it gets only those.
 	cutOnPurpose := joined.end == object.EndLimit && limit < object.DefaultFrames
@@ -61,7 +68,7 @@ func (r *Resolver) userStack(b blob) *event.Stack {
 	default:
 		stack.Frames = append(stack.Frames, event.Frame{Marker: event.MarkerIncomplete})
 	}
-	r.adviseOnJIT(stack.Frames, &memory)
+	r.adviseOnJIT(stack.Frames, &memory, interpreted != nil)
 	end, isLoss := joined.end, !complete && !cutOnPurpose
 	if interpreted != nil {
 		if why := r.mix(stack, &memory, interpreted, joined.end != object.EndUntold); why != object.EndOutermost && !isLoss {
@@ -106,7 +113,7 @@ func (r *Resolver) redeem(walked []uint64) unwind.Rest {
 }
 
 // frames names the addresses. What follows a guess is no surer than it, unless the walk has gone on to its end.
-func (c *chain) frames(memory *symbol.Memory) []event.Frame {
+func (c *chain) frames(memory *symbol.Memory, appendJIT jitNamer) []event.Frame {
 	frames := make([]event.Frame, 0, len(c.addresses)+1)
 	unproven := c.end != object.EndUntold && c.end != object.EndOutermost && c.end != object.EndLimit
 	var guessed bool
@@ -122,7 +129,11 @@ func (c *chain) frames(memory *symbol.Memory) []event.Frame {
 		}
 		guessed = address&object.StackGuessed != 0 || guessed && unproven
 		first := len(frames)
-		frames = memory.AppendFrames(frames, address&^frameFlags, kind)
+		if isJITWord(address) {
+			frames = appendJIT(frames, address)
+		} else {
+			frames = memory.AppendFrames(frames, address&^frameFlags, kind)
+		}
 		for j := first; j < len(frames); j++ {
 			frames[j].Guessed = guessed
 		}

@@ -250,7 +250,7 @@ func (s *survey) anyTask(tid uint32) *tasks.Task {
 func libraryFrames(t *thread) (frames []event.Frame) {
 	const deepest = 8
 	for i, address := range t.stack.Frames[:min(len(t.stack.Frames), deepest)] {
-		if address&(object.StackExact|object.StackGuessed) != 0 { // a signal's handler has made the call
+		if address&(object.StackExact|object.StackGuessed|object.StackJIT) != 0 { // a signal's handler has made the call, or a JIT's code
 			break
 		}
 		for _, frame := range t.process.framesAt(address, i > 0) {

@@ -1,7 +1,6 @@
 package interp
 
 import (
-	"encoding/binary"
 	"errors"
 	"slices"
 	"sync"
@@ -12,6 +11,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/ktrace/ktrace/internal/binary/elffile"
+	"github.com/ktrace/ktrace/internal/system/proc"
 	"github.com/ktrace/ktrace/runtime/internal/kernel/maps"
 )
 
@@ -20,8 +20,7 @@ const (
 	// MaxBuilds is how many a run has room for, and two more.
 	MaxBuilds = 256
 	maxHints  = 4096
-	// RecordType is the first word of a record that a runtime's walk sends. The second is its build's number.
-	RecordType = 4
+	buildBit  = 56
 )
 
 // The numbers that are no build's.
@@ -39,6 +38,8 @@ type shared struct {
 
 // Set numbers the builds that a run meets, and tells the probes of them. It is safe for concurrent use.
 type Set struct {
+	Functions Functions
+
 	runtimes []Runtime
 	memory   []byte
 	shared   *shared // nil unless the probes walk interpreters
@@ -90,15 +91,15 @@ func (s *Set) Suspects(path string) bool {
 
 // Recognize returns the number of a file's build.
 func (s *Set) Recognize(file *elffile.File) uint32 {
-	for i, runtime := range s.runtimes {
+	for _, runtime := range s.runtimes {
 		if build := runtime.Recognize(file); build != nil {
-			return s.number(Known{build, runtime}, i)
+			return s.number(Known{build, runtime})
 		}
 	}
 	return NoBuild
 }
 
-func (s *Set) number(known Known, runtime int) uint32 {
+func (s *Set) number(known Known) uint32 {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if number := slices.Index(s.builds, known); number >= 0 {
@@ -109,12 +110,36 @@ func (s *Set) number(known Known, runtime int) uint32 {
 		return NoRoom
 	}
 	s.builds = append(s.builds, known)
-	if s.Serves() && known.Unknown() == "" {
-		description := known.ForProbes()
-		description.Runtime = uint64(runtime)
-		s.shared.builds[number] = description
+	if _, learns := known.Build.(Learner); !learns {
+		s.publish(number)
 	}
 	return uint32(number)
+}
+
+// publish describes a build to the probes, which take no file for it until its size is there.
+func (s *Set) publish(number int) {
+	known := s.builds[number]
+	if !s.Serves() || known.Unknown() != "" || s.shared.builds[number].FileSize != 0 {
+		return
+	}
+	description, published := known.ForProbes(), &s.shared.builds[number]
+	size := description.FileSize
+	description.FileSize, description.Runtime = 0, uint64(slices.Index(s.runtimes, known.Runtime))
+	*published = description
+	atomic.StoreUint64(&published.FileSize, size)
+}
+
+// Learn reports whether all is known of a build, if need be from a process that has its offset 0 at base.
+func (s *Set) Learn(number uint32, memory *proc.Memory, base uint64) bool {
+	if learner, learns := s.Build(number).Build.(Learner); learns {
+		if !learner.Learn(memory, base) {
+			return false
+		}
+		s.mu.Lock()
+		defer s.mu.Unlock()
+		s.publish(int(number))
+	}
+	return true
 }
 
 // Build returns the build with a number.
@@ -130,15 +155,5 @@ func (s *Set) Build(number uint32) Known {
 // Mapped says that a process has a build's code, at the address that its offset 0 would have.
 // That serves the stacks whose native frames break off before they come to it, or before its table is loaded.
 func (s *Set) Mapped(pid, number uint32, base uint64) {
-	s.shared.hints[pid%maxHints].Store(base | uint64(number)<<56)
-}
-
-// Take gives a record to the build whose walk has sent it.
-func (s *Set) Take(record []byte) {
-	if len(record) < 8 || binary.NativeEndian.Uint32(record) != RecordType {
-		return
-	}
-	if known := s.Build(binary.NativeEndian.Uint32(record[4:])); known.Build != nil {
-		known.Take(record)
-	}
+	s.shared.hints[pid%maxHints].Store(base | uint64(number)<<buildBit)
 }

@@ -21,6 +21,8 @@ type Interpreted struct {
 	Words []uint64
 	// End is EndUntold if the process has no interpreter.
 	End object.StackEnd
+	// Late is set if the native walk has passed frames without a rule before it knew of the build.
+	Late bool
 }
 
 // cookies holds the results of the copies. Like a process, a cookie is forgotten only once nothing refers to it.

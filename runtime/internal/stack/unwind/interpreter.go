@@ -1,7 +1,10 @@
 package unwind
 
 import (
+	"time"
+
 	"github.com/ktrace/ktrace/internal/binary/elffile"
+	"github.com/ktrace/ktrace/internal/system/proc"
 	"github.com/ktrace/ktrace/runtime/internal/stack/interp"
 	"github.com/ktrace/ktrace/runtime/internal/stack/symbol"
 )
@@ -49,5 +52,22 @@ func (u *Unwinder) announce(at symbol.Place, time uint64) {
 	code := u.codeAt(at, time)
 	if build := u.BuildOf(code); build != interp.NoBuild {
 		u.loader.interpreters.Mapped(at.PID, build, at.Address-code.Offset)
+		u.learn(at.PID, build, at.Address-code.Offset, 0)
 	}
+}
+
+// learn reads a build's layout from a process, and keeps trying while that starts up.
+func (u *Unwinder) learn(pid, build uint32, base uint64, waited time.Duration) {
+	const patience = time.Minute
+	memory := proc.OpenMemory(int(pid))
+	if u.loader.interpreters.Learn(build, memory, base) || memory.Err() != nil || waited > patience {
+		return
+	}
+	pause := time.Millisecond + waited/8
+	time.AfterFunc(pause, func() {
+		select {
+		case u.announcements <- func() { u.learn(pid, build, base, waited+pause) }:
+		case <-u.closing:
+		}
+	})
 }

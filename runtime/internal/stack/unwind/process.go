@@ -37,11 +37,15 @@ func (u *Unwinder) Open(pid uint32, memory *proc.Memory, time, hint uint64) *Pro
 }
 
 // Walk returns the native frames from a state on.
-func (p *Process) Walk(state State, limit int) (rest Rest) {
+func (p *Process) Walk(state State, limit int) Rest { return p.walk(state, limit, nil) }
+
+func (p *Process) walk(state State, limit int, jit interp.Stepper) (rest Rest) {
 	p.unwinder.using.RLock()
 	defer p.unwinder.using.RUnlock()
 	if !p.unwinder.isClosed {
-		rest.Frames, rest.End = newWalker(state, p.Memory, p.rule).walk(limit)
+		w := newWalker(state, p.Memory, p.rule)
+		w.jit = jit
+		rest.Frames, rest.End = w.walk(limit)
 	}
 	if len(rest.Frames) == 0 {
 		rest.Frames = []uint64{state.PC}
@@ -74,13 +78,14 @@ func (p *Process) Interpreter() (build uint32, instance interp.Instance) {
 	p.searched = true
 	for address, code := range p.Code.Files {
 		number := p.unwinder.BuildOf(code)
-		known := p.unwinder.loader.interpreters.Build(number)
-		if known.Build == nil || known.Unknown() != "" {
+		interpreters, base := p.unwinder.loader.interpreters, address-code.Offset
+		known := interpreters.Build(number)
+		if known.Build == nil || !interpreters.Learn(number, p.Memory, base) || known.Unknown() != "" {
 			continue
 		}
 		// A file can have several segments of code.
 		if loop := known.ForProbes(); code.Offset < loop.CodeEnd && code.Offset+pageOfAnySize > loop.CodeStart {
-			p.build, p.instance = number, known.Open(p.Memory, address-code.Offset)
+			p.build, p.instance = number, known.Open(interp.Process{Memory: p.Memory, Base: base, Functions: &interpreters.Functions})
 			break
 		}
 	}
@@ -91,11 +96,14 @@ const pageOfAnySize = 64 << 10
 
 // WalkMixed is Walk, with the frames of the thread's interpreter.
 func (p *Process) WalkMixed(state State, threadPointer uint64, limit int) Rest {
-	rest := p.Walk(state, limit)
-	rest.Interpreted = &Interpreted{}
-	if build, instance := p.Interpreter(); instance != nil {
-		words, end := instance.Walk(threadPointer, limit)
-		rest.Interpreted = &Interpreted{build, words, end}
+	build, instance := p.Interpreter()
+	jit, _ := instance.(interp.Stepper)
+	rest := p.walk(state, limit, jit)
+	rest.Interpreted = &Interpreted{Build: build}
+	if walker, walks := instance.(interp.Walker); walks {
+		rest.Interpreted.Words, rest.Interpreted.End = walker.Walk(threadPointer, limit)
+	} else if instance != nil {
+		rest.Interpreted.End = object.EndOutermost
 	}
 	return rest
 }

@@ -9,6 +9,7 @@ import (
 
 	"github.com/ktrace/ktrace/bpf/object"
 	"github.com/ktrace/ktrace/internal/binary/cfi"
+	"github.com/ktrace/ktrace/runtime/internal/stack/interp"
 )
 
 // A State is where a thread is, as far as its registers are known.
@@ -33,6 +34,8 @@ type walker struct {
 	stack Stack
 	// ruleAt returns the rule of an address, or why a walk ends there.
 	ruleAt func(address uint64) (cfi.Rule, object.StackEnd)
+	// jit, if there is one, is offered the frames that have no rule.
+	jit interp.Stepper
 	// inFile is set if the first address is known to be code.
 	inFile bool
 	// These are a uretprobe's.
@@ -70,8 +73,9 @@ const goesOn = object.EndUntold
 
 // walk returns the frames from PC on, with the flags of object.StackExact and its kin. The first has none.
 func (w *walker) walk(limit int) (frames []uint64, end object.StackEnd) {
+	const maxJITSteps = 1 << 16 // a stub adds no frame
 	w.interrupted = w.Known&1 != 0
-	for end == goesOn {
+	for steps := 0; end == goesOn; {
 		if len(frames) >= limit {
 			return frames, object.EndLimit
 		}
@@ -88,6 +92,13 @@ func (w *walker) walk(limit int) (frames []uint64, end object.StackEnd) {
 		case end != goesOn && (len(frames) > 0 || !w.inFile):
 			return frames, end
 		}
+		if words, left := w.leaveJIT(rule); left {
+			frames, end = append(frames, words...), goesOn
+			if steps++; len(frames) > limit || steps > maxJITSteps {
+				return frames[:min(len(frames), limit)], object.EndLimit
+			}
+			continue
+		}
 		frame := w.PC
 		if w.Exact || rule.Kind == cfi.Signal {
 			frame |= object.StackExact
@@ -101,6 +112,26 @@ func (w *walker) walk(limit int) (frames []uint64, end object.StackEnd) {
 		end = object.EndNoTable
 	}
 	return frames, end
+}
+
+func (w *walker) leaveJIT(rule cfi.Rule) (words []uint64, left bool) {
+	if w.jit == nil || rule.Kind != cfi.None {
+		return nil, false
+	}
+	words, caller, left := w.jit.Leave(interp.Registers{PC: w.PC, SP: w.Registers[cfi.SP], FP: w.Registers[cfi.FP], Interrupted: w.Exact})
+	if !left {
+		return nil, false
+	}
+	if w.Guessed && len(words) > 0 {
+		words[0] |= object.StackGuessed
+	}
+	if w.arch == cfi.ARM64 {
+		caller.PC &= addressMask()
+	}
+	guessed := caller.Guessed || w.Guessed && len(words) == 0
+	w.State, w.interrupted = Parked(caller.PC, caller.SP, caller.FP), false
+	w.Guessed = guessed
+	return words, true
 }
 
 func (w *walker) register(base cfi.Base) (uint64, bool) {

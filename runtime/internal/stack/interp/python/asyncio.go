@@ -33,7 +33,7 @@ const (
 
 func (p *instance) asyncioOffsets(files iter.Seq[interp.File]) (offsets asyncioOffsets, found bool) {
 	for mapped := range files {
-		if !strings.HasPrefix(path.Base(mapped.Path), "_asyncio") && !p.runtime.Suspects(mapped.Path) {
+		if !strings.HasPrefix(path.Base(mapped.Path), "_asyncio") && !(runtime{}).Suspects(mapped.Path) {
 			continue
 		}
 		file, bias := mapped.Open()
@@ -127,7 +127,7 @@ func (p *instance) task(address uint64, offsets *asyncioOffsets, limit int) inte
 	if name := p.memory.Pointer(address + offsets.Task.Name); p.typeOf(name) == "int" {
 		task.Name = fmt.Sprint("Task-", p.memory.Number(name+firstDigit, 4))
 	} else {
-		task.Name = p.text(name)
+		task.Name = text(p.text(name))
 	}
 	for at, depth := p.memory.Pointer(address+offsets.Task.Coroutine), 0; at != 0; depth++ {
 		if depth == limit {

@@ -5,9 +5,9 @@ import (
 	"encoding/binary"
 	"errors"
 	"fmt"
-	"slices"
 
 	"github.com/ktrace/ktrace/internal/binary/elffile"
+	"github.com/ktrace/ktrace/runtime/internal/stack/interp"
 )
 
 // Layout is struct kt_python_layout: where the probes find what they read in one build.
@@ -24,13 +24,16 @@ type Layout struct {
 	FirstLine    uint16
 	Parts        [parts]uint16
 	Instructions uint16
-	// In a compact string.
-	ASCIIData, UnicodeData uint16
+	// In a string or in bytes, and then in a compact string.
+	Length, ASCIIData, UnicodeData uint16
+	// In a code object and a frame, where threads have their own copies of instructions.
+	Copies, CopyIndex uint16
 
+	// StateShift is where a string's bits are, beyond where a build with the GIL has them.
+	StateShift uint8
 	HasCFrame  bool
 	LeastEntry uint8
 	HasShims   bool
-	_          [3]uint8
 }
 
 // The parts of a function.
@@ -79,20 +82,14 @@ const evalLoop = "_PyEval_EvalFrameDefault"
 // build is one interpreter's file.
 type build struct {
 	Layout
-	runtime  *runtime
 	minor    int
 	fileSize uint64
 	// code is the segment of the evaluation loop, and loop that function with its cold part.
-	code span
-	loop [2]span
+	code interp.Span
+	loop [2]interp.Span
 	// unknown says what the build is, if its frames cannot be read. The rest is then empty.
 	unknown string
 }
-
-// A span is some offsets in a file.
-type span struct{ start, end uint64 }
-
-func (s span) has(offset uint64) bool { return offset >= s.start && offset < s.end }
 
 func describe(file *elffile.File, symbols exports) (b build, err error) {
 	if b.minor, err = minorVersion(file, symbols); err != nil {
@@ -100,10 +97,10 @@ func describe(file *elffile.File, symbols exports) (b build, err error) {
 	}
 	b.Layout = layouts[b.minor]
 	hot, state := symbols[evalLoop], symbols["_PyRuntime"].Start
-	segments := file.CodeSegments()
-	index := slices.IndexFunc(segments, func(s elffile.CodeSegment) bool { return hot.Start-s.Address < s.Size })
+	code, shift := interp.CodeAround(file, hot.Start)
+	b.Length = 16
 	switch {
-	case state == 0 || index < 0 || file.WordSize() != 8:
+	case state == 0 || code.End == 0:
 		return b, fmt.Errorf("an unusual build of Python 3.%d", b.minor)
 	case b.minor < 13 && symbols.has("PyModule_Create2TraceRefs"): // each object has two more words
 		return b, fmt.Errorf("a build of Python 3.%d that traces references", b.minor)
@@ -112,12 +109,10 @@ func describe(file *elffile.File, symbols exports) (b build, err error) {
 			return b, err
 		}
 	}
-	code := segments[index]
-	shift := code.Address - code.Offset
-	b.code, b.Runtime, b.fileSize = span{code.Offset, code.Offset + code.Size}, state-shift, file.Size()
+	b.code, b.Runtime, b.fileSize = code, state-shift, file.Size()
 	for i, part := range []elffile.Symbol{hot, file.ColdPart(hot)} {
 		if part.Size > 0 {
-			b.loop[i].start, b.loop[i].end = part.Start-shift, part.Start+part.Size-shift
+			b.loop[i].Start, b.loop[i].End = part.Start-shift, part.Start+part.Size-shift
 		}
 	}
 	return b, nil

@@ -1,8 +1,6 @@
 package python
 
 import (
-	"hash/maphash"
-
 	"github.com/ktrace/ktrace/bpf/object"
 	"github.com/ktrace/ktrace/internal/system/proc"
 	"github.com/ktrace/ktrace/runtime/internal/stack/interp"
@@ -11,7 +9,8 @@ import (
 // An instance does from outside what stack_python.h does at a probe.
 type instance struct {
 	build
-	memory *proc.Memory
+	memory    *proc.Memory
+	functions *interp.Functions
 	// state is the address of _PyRuntime.
 	state uint64
 	// threads lists the thread states, newest first, once they are needed.
@@ -25,8 +24,8 @@ type threadState struct{ address, id uint64 }
 // maxListed bounds a list, which in damaged memory may be a cycle.
 const maxListed = 1 << 17
 
-func (b build) Open(memory *proc.Memory, base uint64) interp.Instance {
-	return &instance{build: b, memory: memory, state: base + b.Runtime, ids: map[uint64]uint64{}}
+func (b build) Open(process interp.Process) interp.Instance {
+	return &instance{build: b, memory: process.Memory, functions: process.Functions, state: process.Base + b.Runtime, ids: map[uint64]uint64{}}
 }
 
 func (p *instance) member(address uint64, offset uint16) uint64 {
@@ -108,42 +107,42 @@ func (p *instance) wordOf(frame uint64) uint64 {
 	if p.Instructions == 0 {
 		instruction = uint64(uint32(instruction + 1))
 	} else {
-		instruction = (instruction + 2 - code - uint64(p.Instructions)) / 2
+		instruction = (instruction + 2 - p.firstInstruction(frame, code)) / 2
 	}
-	return p.identify(code)<<functionBit | min(instruction, 1<<(functionBit-1)-1)<<1
+	if p.ids[code] == 0 {
+		p.ids[code] = p.functions.Identify(p.Describe(0, code))
+	}
+	return p.ids[code]<<functionBit | min(instruction, 1<<(functionBit-1)-1)<<1
 }
 
-var idSeed = maphash.MakeSeed()
-
-// identify gives even ids, and the probes odd ones.
-func (p *instance) identify(code uint64) uint64 {
-	const lengthField, bytesData, maxLines = 16, 32, 128 * pieceSize
-	if id, known := p.ids[code]; known {
-		return id
+func (p *instance) firstInstruction(frame, code uint64) uint64 {
+	const firstCopy = 8
+	if p.Copies == 0 {
+		return code + uint64(p.Instructions)
 	}
-	table := p.member(code, p.Parts[partLines])
-	lines := p.memory.Bytes(table+bytesData, int(min(p.member(table, lengthField), maxLines)))
-	f := function{
-		name: p.text(p.member(code, p.Parts[partName])), file: p.text(p.member(code, p.Parts[partFile])),
-		lines: string(lines), hasLines: lines != nil, minor: p.minor, firstLine: int(int32(p.member(code, p.FirstLine))),
-	}
-	id := maphash.Comparable(idSeed, f)>>functionBit&^1 | 2
-	p.ids[code] = id
-	p.runtime.add(id, f)
-	return id
+	return p.memory.Pointer(p.member(code, p.Copies) + firstCopy + 8*p.memory.Number(frame+uint64(p.CopyIndex), 4))
 }
 
-// text returns "" for anything but a compact string.
-func (p *instance) text(object uint64) string {
-	const lengthField, stateField, compact, ascii = 16, 32, 0x20, 0x40
-	state := p.memory.Number(object+stateField, 1)
+func (p *instance) Describe(_ uint32, code uint64) (f interp.Function) {
+	const bytesData = 16 // from the length on
+	table := p.member(code, p.Parts[partLines]) + uint64(p.Length)
+	f.Number = p.memory.Number(code+uint64(p.FirstLine), 4)
+	f.Parts[partName], f.Parts[partFile] = p.text(p.member(code, p.Parts[partName])), p.text(p.member(code, p.Parts[partFile]))
+	f.Parts[partLines] = interp.NewPart(p.memory.Bytes(table+bytesData, int(min(p.memory.Pointer(table), interp.MaxTable))), 1)
+	return f
+}
+
+// text returns no part for anything but a compact string.
+func (p *instance) text(object uint64) interp.Part {
+	const stateField, compact, ascii = 16, 0x20, 0x40 // from the length on
+	state := p.memory.Number(object+uint64(p.Length)+stateField, 4) >> p.StateShift
 	width, data := state>>2&7, p.UnicodeData
 	if state&ascii != 0 {
 		data = p.ASCIIData
 	}
 	if state&compact == 0 || width != 1 && width != 2 && width != 4 {
-		return ""
+		return interp.Part{}
 	}
-	size := min(min(p.member(object, lengthField), pieceSize)*width, pieceSize)
-	return decodeString(p.memory.Bytes(object+uint64(data), int(size)), int(width))
+	size := min(min(p.member(object, p.Length), interp.MaxText)*width, interp.MaxText)
+	return interp.NewPart(p.memory.Bytes(object+uint64(data), int(size)), int(width))
 }

@@ -4,12 +4,11 @@
 package python
 
 import (
+	"cmp"
 	"fmt"
 	"path"
 	"slices"
 	"strings"
-	"sync"
-	"unsafe"
 
 	"github.com/ktrace/ktrace/internal/binary/elffile"
 	"github.com/ktrace/ktrace/runtime/event"
@@ -21,24 +20,19 @@ const language = "python"
 // The parts of a frame's word; see stack_python.h.
 const functionBit, entryFlag = 24, 1
 
-// runtime keeps the functions that a run has met.
-type runtime struct {
-	mu            sync.Mutex
-	functions     map[uint64]function
-	functionBytes int
-}
+type runtime struct{}
 
-// New returns the runtime for one run.
-func New() interp.Runtime { return &runtime{functions: map[uint64]function{}} }
+// New returns the runtime.
+func New() interp.Runtime { return runtime{} }
 
-func (*runtime) Language() string { return language }
+func (runtime) Language() string { return language }
 
-func (*runtime) Suspects(file string) bool {
+func (runtime) Suspects(file string) bool {
 	name := path.Base(file)
 	return strings.HasPrefix(name, "python") || strings.HasPrefix(name, "libpython") || strings.HasPrefix(name, "platform-python")
 }
 
-func (r *runtime) Recognize(file *elffile.File) interp.Build {
+func (runtime) Recognize(file *elffile.File) interp.Build {
 	symbols := exports(file.Exports("Py", "_Py"))
 	if !symbols.has(evalLoop) {
 		return nil
@@ -47,19 +41,14 @@ func (r *runtime) Recognize(file *elffile.File) interp.Build {
 	if err != nil {
 		return build{unknown: fmt.Sprintf("%v, and ktrace knows the usual builds of Python 3.%d to 3.%d", err, oldestMinor, newestMinor)}
 	}
-	b.runtime = r
 	return b
 }
 
-func (*runtime) IsLoop(f *event.Frame) bool { return strings.HasPrefix(f.Symbol, evalLoop) }
+func (runtime) IsLoop(f *event.Frame) bool { return strings.HasPrefix(f.Symbol, evalLoop) }
 
 func (b build) Unknown() string { return b.unknown }
 
-func (b build) ForProbes() interp.Description {
-	description := interp.Description{CodeStart: b.code.start, CodeEnd: b.code.end, FileSize: b.fileSize}
-	*(*Layout)(unsafe.Pointer(&description.Layout)) = b.Layout
-	return description
-}
+func (b build) ForProbes() interp.Description { return interp.Describe(b.code, b.fileSize, b.Layout) }
 
 // trampolines start the names of the functions that only pass a call on.
 var trampolines = []string{
@@ -69,9 +58,9 @@ var trampolines = []string{
 }
 
 func (b build) Role(f *event.Frame) interp.Role {
-	inLoop := b.loop[0].has(f.FileOffset) || b.loop[1].has(f.FileOffset)
+	inLoop := b.loop[0].Has(f.FileOffset) || b.loop[1].Has(f.FileOffset)
 	switch {
-	case !f.Inlined && (b.runtime.IsLoop(f) || f.Symbol == "" && inLoop):
+	case !f.Inlined && (runtime{}.IsLoop(f) || f.Symbol == "" && inLoop):
 		return interp.Loop
 	case slices.ContainsFunc(trampolines, func(prefix string) bool { return strings.HasPrefix(f.Symbol, prefix) }):
 		return interp.Trampoline
@@ -79,35 +68,40 @@ func (b build) Role(f *event.Frame) interp.Role {
 	return interp.Ordinary
 }
 
-func (b build) Activations(words []uint64, poll func()) (activations [][]event.Frame, named bool) {
+func (b build) Activations(words []uint64, lookup interp.Lookup) (activations [][]event.Frame) {
 	frames := make([]event.Frame, 0, len(words))
-	named = true
 	for i, word := range words {
 		if id := word >> functionBit; id != 0 {
-			f, known := b.runtime.function(id)
-			if !known {
-				poll()
-				f, _ = b.runtime.function(id)
-			}
-			frames, named = f.appendFrame(frames, int(word%(1<<functionBit)>>1)-1), named && f.name != ""
+			frames = b.appendFrame(frames, lookup(id), int(word%(1<<functionBit)>>1)-1)
 		}
 		if word&entryFlag != 0 || i == len(words)-1 {
 			activations, frames = append(activations, frames), frames[len(frames):]
 		}
 	}
-	return activations, named
+	return activations
 }
 
-func (f *function) appendFrame(frames []event.Frame, instruction int) []event.Frame {
-	frame := event.Frame{Language: language, Symbol: f.name, File: f.file}
-	switch {
-	case f.name == "__init__" && f.file == f.name: // from 3.13 on, the interpreter's own check of what __init__ returns
+func (b build) appendFrame(frames []event.Frame, f interp.Function, instruction int) []event.Frame {
+	frame := event.Frame{Language: language, Symbol: cmp.Or(text(f.Parts[partName]), interp.Unknown), File: text(f.Parts[partFile])}
+	if frame.Symbol == "__init__" && frame.File == frame.Symbol { // from 3.13 on, the interpreter's own check of what __init__ returns
 		return frames
-	case f.name == "":
-		frame.Symbol = "[unknown]"
 	}
-	if f.hasLines {
-		frame.Line = lineOf(f.minor, []byte(f.lines), f.firstLine, instruction)
+	if lines := f.Parts[partLines]; lines.Width != 0 {
+		frame.Line = lineOf(b.minor, []byte(lines.Data), int(int32(f.Number)), instruction)
 	}
 	return append(frames, frame)
+}
+
+func text(part interp.Part) string {
+	// A byte of a file's name that is no UTF-8 is kept as one of these.
+	const firstEscape, lastEscape = 0xdc80, 0xdcff
+	var text strings.Builder
+	for _, r := range part.CodePoints() {
+		if r >= firstEscape && r <= lastEscape {
+			text.WriteByte(byte(r))
+		} else {
+			text.WriteRune(r)
+		}
+	}
+	return text.String()
 }

@@ -2,25 +2,20 @@ package python
 
 import (
 	"testing"
-	"unsafe"
 
-	"github.com/google/go-cmp/cmp"
 	"pgregory.net/rapid"
 
 	"github.com/ktrace/ktrace/bpf/cctest"
-	"github.com/ktrace/ktrace/runtime/event"
 )
 
 func TestLayoutsAgreeWithC(t *testing.T) {
 	values := cctest.Values{
-		"KT_PYTHON_NAME": partName, "KT_PYTHON_FILE": partFile, "KT_PYTHON_LINES": partLines, "KT_PIECE": pieceSize,
+		"KT_PYTHON_NAME": partName, "KT_PYTHON_FILE": partFile, "KT_PYTHON_LINES": partLines,
 		"KT_PYTHON_FUNCTION_BIT": functionBit, "KT_PYTHON_ENTRY": entryFlag,
 	}
 	cctest.Struct[Layout](values, "kt_python_layout", "runtime", "first_interpreter", "next_interpreter", "first_thread",
 		"thread_id", "thread_frame", "cframe_frame", "previous", "code", "instruction", "entry", "first_line", "parts", "instructions",
-		"ascii_data", "unicode_data", "has_cframe", "least_entry", "has_shims")
-	cctest.Struct[functionReport](values, "kt_python_function", "type", "build", "id", "first_line", "parts")
-	cctest.Struct[partReport](values, "kt_python_part", "address", "size", "width")
+		"length", "ascii_data", "unicode_data", "copies", "copy_index", "state_shift", "has_cframe", "least_entry", "has_shims")
 	cctest.Agree(t, values, "stack_python.h")
 }
 
@@ -60,22 +55,4 @@ func TestLineTables(t *testing.T) {
 			}
 		}
 	})
-}
-
-func TestTwoFunctionsWithOneDigestGetNoName(t *testing.T) {
-	p := build{minor: 11, runtime: New().(*runtime)}
-	send := func(id uint64, name string) {
-		report := functionReport{ID: id, Parts: [parts]partReport{{Size: uint32(len(name)), Width: 1}}}
-		record := append([]byte{}, unsafe.Slice((*byte)(unsafe.Pointer(&report)), unsafe.Sizeof(report))...)
-		p.Take(append(append(record, name...), make([]byte, 2*pieceSize)...))
-	}
-	send(1, "caf\xe9")
-	send(1, "caf\xe9")
-	send(3, "one")
-	send(3, "other")
-	activations, named := p.Activations([]uint64{1 << functionBit, 3<<functionBit | entryFlag, entryFlag}, func() {})
-	want := [][]event.Frame{{{Language: language, Symbol: "café"}, {Language: language, Symbol: "[unknown]"}}, {}}
-	if diff := cmp.Diff(want, activations); diff != "" || named {
-		t.Error(diff, named)
-	}
 }
