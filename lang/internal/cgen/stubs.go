@@ -93,6 +93,9 @@ func (s *stub) declarator(path, indent string) string {
 	case *btf.Pointer:
 		return "void *" + name
 	case *btf.Int:
+		if s.member.BitfieldSize == 0 { // so that the C is the same where kernels differ in its width
+			return "u8 " + name
+		}
 		return fmt.Sprintf("u%d %s", 8*min(t.Size, 8), name)
 	case *btf.Enum:
 		return fmt.Sprintf("enum { kt_%s } %s", path, name)
