@@ -159,7 +159,8 @@ func (l *lazyGuest) runTests(t *testing.T, binary, dir, pattern string, env ...s
 		Env:  append(env, binVariable+"="+binDirFor(t, guest.Arch(l.kernel)), "KTRACE_HOST_BIN="+binDir(t), "CI="+os.Getenv("CI"), "KTRACE_LBR_DATA="+os.Getenv("KTRACE_LBR_DATA")),
 	}
 	reply, err := l.run(t, request)
-	if errors.Is(err, guest.ErrStaleBreakpoint) {
+	// With interrupts off, the CPUs cannot report a lock-up. A test that hangs has its own, earlier deadline.
+	if errors.Is(err, guest.ErrStaleBreakpoint) || errors.Is(err, context.DeadlineExceeded) {
 		t.Log("booting again, since", err)
 		l.oneThread = true
 		reply, err = l.run(t, request)

@@ -119,7 +119,8 @@ func (g *Guest) emulate(config Config, m machine, kernel string) error {
 	const share = "local,security_model=none,multidevs=remap,"
 	emulator, onLockup := "tcg", "softlockup_panic=1"
 	// arm64 patches its code without breakpoints, so there a stale translation shows only as a tracepoint that does not fire.
-	if config.OneThread || m.arch == "arm64" {
+	// Linux 6.1 meets one in most runs, and may then hang without a word.
+	if config.OneThread || m.arch == "arm64" || config.Name == "6.1" {
 		emulator, onLockup = "tcg,thread=single", ""
 	}
 	command, console := m.emulator()
