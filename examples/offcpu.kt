@@ -4,7 +4,7 @@
 //   ktrace tool offcpu -p 4121 --duration 10s
 //   ktrace tool offcpu --follow -c 'git status' -f flame -o blocked.html
 
-macro native() { getopt("native", false, "leave out Python's own frames") }
+macro native() { getopt("native", false, "leave out the frames of Python, Java, Node, Ruby and PHP") }
 
 // arg0 says that the thread was preempted, and 0x80 is TASK_DEAD.
 rawtracepoint:sched_switch

@@ -10,5 +10,5 @@ begin { assert(getopt("hz", 99, "samples a second on each CPU") > 0, "--hz must 
 profile:hz:${hz}
 /curtask.pid != 0 || getopt("idle", false, "also count the CPUs that are idle")/
 {
-	@samples[comm, kstack, getopt("native", false, "leave out Python's own frames") ? ustack(880) : ustack(mixed, 880)] = count();
+	@samples[comm, kstack, getopt("native", false, "leave out the frames of Python, Java, Node, Ruby and PHP") ? ustack(880) : ustack(mixed, 880)] = count();
 }

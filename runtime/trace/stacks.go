@@ -60,8 +60,8 @@ var stackWordings = map[object.CounterKind]wording{
 	stackBusy:   {incompleteIn + ", while another thread was changing the process's mappings", "nothing is wrong in the frames that are shown"},
 	stackMoved:  {"{n} user stack{s} {were} incomplete, because the thread ran on before its stack was read", "only a thread that stays blocked has a whole stack in an iterator"},
 	stackNoInterpreter: {
-		"{n} user stack{s} lacked some of an interpreter's frames, or their names",
-		"a probe that fires before ktrace has read the interpreter's file cannot find them; -c, -p and --dwarf-pid have it read in advance",
+		"{n} user stack{s} lacked some of a runtime's frames, or their names",
+		"this happens for a moment when a runtime starts or loads a library, until ktrace has read that file; -p has all files read in advance",
 	},
 }
 

@@ -130,7 +130,7 @@ KT_INLINE u64 kt_function_id(u64 digest)
 	return digest >> (64 - KT_FUNCTION_ID_BITS) | 1;
 }
 
-// kt_function_identify sets w->function.id from the function's content, and sends that unless it has been sent.
+// kt_function_identify sets w->function.id from the function's content, and sends that if it is new. It reports whether user space will know it.
 KT_GLOBAL int kt_function_identify(struct kt_interp_walk *w)
 {
 	struct kt_interp_shared *shared = kt_only(&kt_interp_shared);
@@ -165,7 +165,8 @@ KT_GLOBAL int kt_function_identify(struct kt_interp_walk *w)
 	if (w->function.unread)
 		w->digest = kt_interp_key(w, w->digest + w->function.address);
 	w->function.id = kt_function_id(w->digest);
-	if (!kt_interp_recall(shared, w->digest) && kt_function_send(w))
-		kt_interp_remember(shared, w->digest, 1);
-	return 0;
+	if (!kt_interp_recall(shared, w->digest) && !kt_function_send(w))
+		return 0;
+	kt_interp_remember(shared, w->digest, 1);
+	return 1;
 }

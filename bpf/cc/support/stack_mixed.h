@@ -1,3 +1,4 @@
+#include "stack_hotspot.h"
 #include "stack_python.h"
 
 // A mixed stack has a runtime's frames with its native ones. A JIT's are on the thread's own stack, so the native walk
@@ -5,10 +6,10 @@
 // Each of the two is one flat loop for all runtimes, so a further one adds nothing to the depth of calls.
 
 // Each runtime has struct kt_NAME_walk and kt_NAME_start. The order is that of runtime/internal/stack/runtimes.go.
-#define KT_RUNTIMES(X) X(python)
+#define KT_RUNTIMES(X) X(python) X(hotspot)
 // These have kt_NAME_step, and these kt_NAME_leave.
 #define KT_INTERPRETERS(X) X(python)
-#define KT_JITS(X)
+#define KT_JITS(X) X(hotspot)
 
 #define KT_RUNTIME_NUMBER(name) kt_##name##_runtime,
 enum { KT_RUNTIMES(KT_RUNTIME_NUMBER) };

@@ -143,4 +143,4 @@ func _DropsClose(closers ...io.Closer) error {
 //go:embed drops_bpfel.o
 var _DropsBytes []byte
 
-// SHA-256 of the generated C, then the object: 3898e4550bac3c008d71fb1aa0d5442c2656ea5e5723f3f2ff35d6c1a4b5fa89
+// SHA-256 of the generated C, then the object: 1f4d1d534d15b463da8603ecb5dc4da005e4bdf8f13469e8eafcd73464560dc5

@@ -155,4 +155,4 @@ func _ExecsClose(closers ...io.Closer) error {
 //go:embed execs_bpfel.o
 var _ExecsBytes []byte
 
-// SHA-256 of the generated C, then the object: 4912e86602b3030e831ecac080cc516618814d9e8ffc6745b1b0e7272dbfcbef
+// SHA-256 of the generated C, then the object: e8013cc298ae2c21510c2216590eb6e60e3bf8fd7a63c771a925eefb8d112a3b

@@ -155,4 +155,4 @@ func _OffcpuClose(closers ...io.Closer) error {
 //go:embed offcpu_bpfel.o
 var _OffcpuBytes []byte
 
-// SHA-256 of the generated C, then the object: 3051dbfe73e4c17390967bed765549d9a2d60313f671d19a2462065f6a945ca3
+// SHA-256 of the generated C, then the object: 00e20561e86e4d5e59704c9515556e16c0684fcf0ae6afb308a931606efd2b87

@@ -147,4 +147,4 @@ func _ProfileClose(closers ...io.Closer) error {
 //go:embed profile_bpfel.o
 var _ProfileBytes []byte
 
-// SHA-256 of the generated C, then the object: adcc7a5d3dfd3e9a9439f52b1b75c4c154d8fd6d8f465ee6936126e1dcdc9ce6
+// SHA-256 of the generated C, then the object: 0bb3706015a80e7aaaa2097d23764d1db0d0a6a4a1803e67fdbc348de8a8ee72

@@ -159,4 +159,4 @@ func _RunqlatClose(closers ...io.Closer) error {
 //go:embed runqlat_bpfel.o
 var _RunqlatBytes []byte
 
-// SHA-256 of the generated C, then the object: 07ce5f2db5129a80f1559e08d8e00979e6ca305d03b63b50ff104b89a749bafa
+// SHA-256 of the generated C, then the object: 4721cc8522a845ee02c62951fe039834186b45cbfcc6c5a0c0bec907c2ad598c

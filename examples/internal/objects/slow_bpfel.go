@@ -267,4 +267,4 @@ func _SlowClose(closers ...io.Closer) error {
 //go:embed slow_bpfel.o
 var _SlowBytes []byte
 
-// SHA-256 of the generated C, then the object: 2617733e7887f8cc73f23bda6a8958ef1ce5a1b61fb83889cbb6b0666bd07597
+// SHA-256 of the generated C, then the object: 05bc230aa50278c4c58ae748383b42fbbca46383e838bfb026555668d6405090

@@ -175,4 +175,4 @@ func _StraceClose(closers ...io.Closer) error {
 //go:embed strace_bpfel.o
 var _StraceBytes []byte
 
-// SHA-256 of the generated C, then the object: 0a87041ade560197356ec29e989de05019d3a8ea8eb159f8e8b55a1a395d4527
+// SHA-256 of the generated C, then the object: f4a2f5a914a8ac8b152f1c11fe084c21762d354a4395a514188ad9409c51184a

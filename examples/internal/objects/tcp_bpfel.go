@@ -163,4 +163,4 @@ func _TcpClose(closers ...io.Closer) error {
 //go:embed tcp_bpfel.o
 var _TcpBytes []byte
 
-// SHA-256 of the generated C, then the object: d37729c39ebb21c72cfb269b30d7da2718f036be591679aaa26224b9389fe45a
+// SHA-256 of the generated C, then the object: 5f8ab61b9cd013a462abfb0c962937669de0e7770a16c001e6b0ab553d7f670f

@@ -2,6 +2,7 @@ package stack
 
 import (
 	"github.com/ktrace/ktrace/runtime/internal/stack/interp"
+	"github.com/ktrace/ktrace/runtime/internal/stack/interp/hotspot"
 	"github.com/ktrace/ktrace/runtime/internal/stack/interp/python"
 )
 
@@ -9,5 +10,6 @@ import (
 func newInterpreters() *interp.Set {
 	return interp.NewSet(
 		python.New(),
+		hotspot.New(),
 	)
 }

@@ -29,13 +29,26 @@ func isGoRuntime(f event.Frame) bool {
 	return hasPrefix(f.Symbol, "runtime.", "internal/runtime/", "internal/sync.")
 }
 
-// AreGoRuntimes reports whether a stack has only the frames of Go's runtime.
-func AreGoRuntimes(frames []event.Frame) bool {
-	return slices.ContainsFunc(frames, isGoRuntime) && !slices.ContainsFunc(frames, isProgramsOwn)
+func isJVMs(f event.Frame) bool { return hasPrefix(path.Base(f.Object), "libjvm.so", "libjli.so") }
+
+// The runtimes that have threads of their own.
+const GoRuntime, JVM = "Go's runtime", "the JVM"
+
+// RuntimeOf returns the runtime that has all the frames of a stack, or "".
+func RuntimeOf(frames []event.Frame) string {
+	switch {
+	case slices.ContainsFunc(frames, isProgramsOwn):
+		return ""
+	case slices.ContainsFunc(frames, isGoRuntime):
+		return GoRuntime
+	case slices.ContainsFunc(frames, isJVMs):
+		return JVM
+	}
+	return ""
 }
 
 func isProgramsOwn(f event.Frame) bool {
-	return !isGoRuntime(f) && f.Symbol != "_start" && !hasPrefix(path.Base(f.Object), "libc.so", "libc-", "libpthread", "ld-musl")
+	return !isGoRuntime(f) && !isJVMs(f) && f.Symbol != "_start" && !hasPrefix(path.Base(f.Object), "libc.so", "libc-", "libpthread", "ld-musl")
 }
 
 // Own leaves out how the thread was started, and how its library came to wait.

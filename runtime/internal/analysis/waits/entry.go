@@ -12,7 +12,7 @@ import (
 // An entry is the Data of a finding. Recordings keep its names.
 type entry struct {
 	Kind kind `json:"kind"`
-	// ID is a goroutine's, or a task's address, and Name a task's.
+	// ID is a goroutine's, or a task's address, and Name a task's, or the one that a thread's runtime has for it.
 	ID    uint64     `json:"id,omitempty"`
 	Name  event.Text `json:"name,omitempty"`
 	State string     `json:"state,omitempty"`
@@ -88,6 +88,7 @@ func (s *survey) sendThread(t *thread) error {
 	if e.setWait(t.wait); t.wait.reason == string(tasks.Exited) {
 		e.State, e.Waited = e.Reason, 0
 	}
+	e.Name = event.Text(t.inRuntime().Name)
 	for _, other := range t.waitsFor {
 		e.WaitsFor = append(e.WaitsFor, other.TID)
 	}

@@ -27,6 +27,9 @@ func (s *survey) futexWait(t *thread) wait {
 	a := t.call.arguments
 	f := futex{address: a[0], operation: uint32(a[1]) & 0x7f, expected: uint32(a[2]), isTimed: a[3] != 0}
 	if !t.Is32Bit() {
+		if w, is := s.runtimesLock(t, f); is && !s.isIn(t, mutexFunctions...) {
+			return w
+		}
 		for _, recognise := range []func(*thread, futex) (wait, bool){s.join, s.interpretersLock, s.mutex, s.rwlock} {
 			if w, is := recognise(t, f); is {
 				w.certain = w.certain && !f.isTimed

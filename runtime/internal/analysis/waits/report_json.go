@@ -47,6 +47,10 @@ func (r *jsonReport) Add(dst []byte, f *event.Finding) ([]byte, error) {
 	}
 	number("tid", uint64(f.TID))
 	switch e.Kind {
+	case kindThread:
+		if e.Name != "" {
+			text("name", string(e.Name))
+		}
 	case kindGoroutine:
 		number("goroutine", e.ID)
 		dst = strconv.AppendBool(key("system"), e.System)

@@ -30,8 +30,8 @@ type textReport struct {
 
 type stackText struct {
 	user, kernel string
-	// isRuntimes is set if all its frames are Go's own.
-	isRuntimes bool
+	// runtime names the runtime if all its frames are that one's own.
+	runtime string
 }
 
 // A group is the threads, goroutines or tasks that one entry of the report stands for.
@@ -98,7 +98,7 @@ func (r *textReport) Add(dst []byte, f *event.Finding) ([]byte, error) {
 	case kindProblem:
 		r.problems = append(r.problems, g.process+": "+render.Printable(string(g.Problem)))
 	case kindThread:
-		g.names, g.stackText = []string{render.Printable(fmt.Sprintf("%s/%d", f.Comm, f.TID))}, r.textOf(f)
+		g.names, g.stackText = []string{render.Printable(fmt.Sprintf("%s/%d", cmp.Or(g.Name, f.Comm), f.TID))}, r.textOf(f)
 		r.threads[f.TID], r.order = g, append(r.order, g)
 	default:
 		g.names = []string{render.Printable(cmp.Or(string(g.Name), fmt.Sprint(g.ID)))}
@@ -117,7 +117,7 @@ func (r *textReport) Add(dst []byte, f *event.Finding) ([]byte, error) {
 
 func (r *textReport) textOf(f *event.Finding) stackText {
 	kernel, user := f.Stacks(r.view.Names)
-	text := stackText{kernel: strings.Join(frames.Texts(kernel.Frames), " ← "), isRuntimes: frames.AreGoRuntimes(user.Frames)}
+	text := stackText{kernel: strings.Join(frames.Texts(kernel.Frames), " ← "), runtime: frames.RuntimeOf(user.Frames)}
 	if r.view.Brief {
 		text.user = strings.Join(frames.Brief(user.Frames), "\n")
 	} else {
@@ -161,17 +161,20 @@ func (r *textReport) End(dst []byte) []byte {
 		}
 		take(func(g *group) bool { return chain.members[g] })
 	}
-	var idle int
+	idle := map[string]int{}
 	for _, g := range take(func(g *group) bool { return r.view.Brief && g.isIdleRuntime() }) {
-		idle += g.count
+		idle[cmp.Or(g.runtime, frames.GoRuntime)] += g.count
 	}
 	left = merged(left)
 	slices.SortStableFunc(left, func(a, b *group) int { return cmp.Or(a.rank()-b.rank(), b.count-a.count) })
 	for _, g := range left {
 		dst = r.appendGroup(dst, g, "")
 	}
-	if idle > 0 {
-		dst = fmt.Appendf(dst, "Go's runtime has %d more idle threads and goroutines, which --view full shows\n", idle)
+	if count := idle[frames.GoRuntime]; count > 0 {
+		dst = fmt.Appendf(dst, "%s has %d more idle threads and goroutines, which --view full shows\n", frames.GoRuntime, count)
+	}
+	if count := idle[frames.JVM]; count > 0 {
+		dst = fmt.Appendf(dst, "%s has %d more idle threads, which --view full shows\n", frames.JVM, count)
 	}
 	for _, problem := range r.problems {
 		dst = append(append(dst, problem...), '\n')
@@ -181,7 +184,7 @@ func (r *textReport) End(dst []byte) []byte {
 }
 
 func (g *group) isIdleRuntime() bool {
-	return g.System && g.State == "waiting" || g.Kind == kindThread && g.isRuntimes && g.State == string(tasks.Sleeping)
+	return g.System && g.State == "waiting" || g.Kind == kindThread && g.runtime != "" && g.State == string(tasks.Sleeping)
 }
 
 // rank is lower for what is more likely to be the cause.

@@ -166,6 +166,33 @@ type Locker interface {
 	Lock(futex uint64, threadPointers []uint64) (name string, holder uint64)
 }
 
+// A Monitor is an Instance that knows its threads.
+type Monitor interface {
+	// Thread takes the id that a thread has in its own pid namespace.
+	Thread(id uint32) Thread
+}
+
+// Thread is what a Monitor knows of one.
+type Thread struct {
+	Name string
+	// Kind is what it waits for, if anything. Lock names that, if it can be read.
+	Kind WaitKind
+	Lock string
+	// Holder is an id like the thread's own, or 0.
+	Holder uint32
+}
+
+// WaitKind is what a Thread waits for.
+type WaitKind string
+
+// The kinds. The first two can have a holder.
+const (
+	ObjectMonitor WaitKind = "monitor"
+	OwnedLock     WaitKind = "lock"
+	Notification  WaitKind = "notification"
+	Parked        WaitKind = "parked"
+)
+
 // A Scheduler is an Instance that has tasks which are on no thread.
 type Scheduler interface {
 	// Tasks yields those that have not ended, and at last an error if some could not be read. files yields what the process has mapped.
