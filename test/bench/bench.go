@@ -101,8 +101,8 @@ type load struct {
 }
 
 func (b *bench) workloadArgs(l load) []string {
-	if l.mode == "python" {
-		return []string{python, b.file("testdata/busy.py"), strconv.Itoa(l.calls), b.file("result")}
+	if args := b.languageArgs(l); args != nil {
+		return args
 	}
 	program := "workload"
 	if l.frameless {

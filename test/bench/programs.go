@@ -8,11 +8,9 @@ import (
 	"time"
 )
 
-// Debian's builds: stripped, and without frame pointers.
-const python, node = "/usr/bin/python3", "/usr/bin/node"
+const node = "/usr/bin/node"
 
 func programRows() []row {
-	busy := load{mode: "python", calls: 25}
 	calls := load{mode: "open", calls: 100_000}
 	return []row{
 		{
@@ -21,23 +19,6 @@ func programRows() []row {
 				{title: "Start of `@[ustack] = count()` on `node`, until its first line", unit: nanoseconds},
 				{title: "Of which for its unwind tables, cached", unit: nanoseconds, limit: 30e6},
 				{title: "The same, when they have to be built", unit: nanoseconds, limit: 300e6},
-			},
-		},
-		{
-			name: "profile", runs: 15,
-			lines: []line{{title: "CPU time of Python's work under `tool profile`, against untraced", unit: nanoseconds, target: 1.01}},
-			pair: []func(*bench) ([]float64, error){
-				func(b *bench) ([]float64, error) {
-					o, err := b.run(b.ktrace, job{args: []string{"tool", "profile", "--follow"}, load: busy})
-					if err == nil {
-						_, err = b.expectLines(b.ktrace, "_Unparser.traverse", 100)
-					}
-					return []float64{o.fastest}, err
-				},
-				func(b *bench) ([]float64, error) {
-					o, err := b.untraced(busy)
-					return []float64{o.fastest}, err
-				},
 			},
 		},
 		{

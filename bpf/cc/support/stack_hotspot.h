@@ -32,8 +32,8 @@ KT_GLOBAL int kt_hotspot_load_frame(struct kt_hotspot_walk *w, u64 fp)
 	if (w->high && w->layout.relative_last_sp)
 		w->high = fp + 8 * w->high;
 	w->method = frame[KT_HOTSPOT_METHOD];
-	// A native method has no bytecodes, and at first no pointer to them.
-	return w->caller.sp - fp < KT_HOTSPOT_LARGEST_FRAME && kt_hotspot_load_method(w) && (w->low - w->bytecodes <= w->bytecodes_size || !(w->low | w->bytecodes_size));
+	// On arm64 a frame may lie in what its caller has not used of its own. A native method has no bytecodes, and at first no pointer to them.
+	return w->caller.sp - fp + KT_HOTSPOT_LARGEST_FRAME < 2 * KT_HOTSPOT_LARGEST_FRAME && kt_hotspot_load_method(w) && (w->low - w->bytecodes <= w->bytecodes_size || !(w->low | w->bytecodes_size));
 }
 
 // kt_hotspot_can_return reports whether w->caller is a frame of Java's that has made a call.
@@ -59,11 +59,11 @@ enum { KT_AT_METHOD_ENTRY, KT_NO_FRAME, KT_IN_ADAPTER, KT_RETURN_POPPED, KT_AT_M
 // kt_hotspot_propose fills w->caller for w->trial. Its pc is 0 if that cannot be the place.
 KT_GLOBAL int kt_hotspot_propose(struct kt_hotspot_walk *w)
 {
-	enum { rax = 0, link_register = 30 };
+	enum { rax = 0 };
 	if (!w)
 		return 0;
 	struct kt_interp_walk *walk = &w->walk;
-	w->caller.pc = KT_ARM64 ? kt_jit_register(walk, link_register) : kt_interp_peek(walk, w->sp);
+	w->caller.pc = KT_ARM64 ? kt_jit_register(walk, KT_LINK_REGISTER) : kt_interp_peek(walk, w->sp);
 	w->caller.sp = kt_jit_register(walk, w->layout.sender_register);
 	w->caller.fp = w->fp;
 	switch (w->trial) {
@@ -168,7 +168,7 @@ KT_GLOBAL int kt_hotspot_built_arm64(struct kt_hotspot_walk *w, u64 offset)
 // kt_hotspot_find_caller fills w->caller for the blob that is loaded, and reports whether that can be right.
 KT_GLOBAL int kt_hotspot_find_caller(struct kt_hotspot_walk *w, u64 offset)
 {
-	enum { link_register = 30, save_fp = 0x242c8948, save_fp_mask = 0xff3fffff };
+	enum { save_fp = 0x242c8948, save_fp_mask = 0xff3fffff };
 	if (!w || !w->frame_size)
 		return 0;
 	struct kt_interp_walk *walk = &w->walk;
@@ -187,7 +187,7 @@ KT_GLOBAL int kt_hotspot_find_caller(struct kt_hotspot_walk *w, u64 offset)
 	w->caller.fp = saved_fp ? walk->piece[0] : w->fp;
 	w->caller.pc = walk->piece[1];
 	if (KT_ARM64)
-		w->caller.pc = (saved_fp ? w->caller.pc : kt_jit_register(walk, link_register)) & (KT_AT(walk->unwinder.mm, mm_struct__task_size) - 1);
+		w->caller.pc = (saved_fp ? w->caller.pc : kt_jit_register(walk, KT_LINK_REGISTER)) & (KT_AT(walk->unwinder.mm, mm_struct__task_size) - 1);
 	return !walk->unwinder.exact || kt_hotspot_heap_of(w, w->caller.pc) != KT_HOTSPOT_HEAPS;
 }
 
@@ -245,8 +245,12 @@ KT_INLINE int kt_hotspot_enter(struct kt_hotspot_walk *w)
 		kt_hotspot_enter_nmethod(w);
 	}
 	// A stub's frame is not always what its blob says.
-	if (walk->unwinder.exact && walk->stage != KT_HOTSPOT_IN_SCOPES)
+	if (walk->unwinder.exact && walk->stage != KT_HOTSPOT_IN_SCOPES) {
+		// The link register has the caller whether or not there is a frame.
+		if (KT_ARM64 && w->fp - w->sp < KT_HOTSPOT_NEAR && kt_interp_peek(walk, w->fp + 8) == kt_jit_register(walk, KT_LINK_REGISTER))
+			w->trial = KT_OWN_FRAME;
 		return KT_INTERP_AGAIN;
+	}
 	w->has_caller = kt_hotspot_find_caller(w, w->pc - kt_hotspot_address(w, &w->layout.code));
 	if (w->has_caller && walk->stage != KT_HOTSPOT_IN_SCOPES)
 		kt_jit_return(walk, w->caller.pc, w->caller.sp, w->caller.fp);

@@ -124,6 +124,8 @@ KT_INLINE void kt_jit_return(struct kt_interp_walk *w, u64 pc, u64 sp, u64 fp)
 	u->deferred = u->exact = u->interrupted = u->at_entry = u->guessed = w->stage = 0;
 }
 
+enum { KT_LINK_REGISTER = 30 }; // arm64's
+
 // kt_jit_register gives 0 for a register that is not known in this frame.
 KT_INLINE u64 kt_jit_register(struct kt_interp_walk *w, u32 base)
 {

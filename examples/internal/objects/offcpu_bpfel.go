@@ -155,4 +155,4 @@ func _OffcpuClose(closers ...io.Closer) error {
 //go:embed offcpu_bpfel.o
 var _OffcpuBytes []byte
 
-// SHA-256 of the generated C, then the object: 00e20561e86e4d5e59704c9515556e16c0684fcf0ae6afb308a931606efd2b87
+// SHA-256 of the generated C, then the object: f72febe12b5ddcac28222de95e806812b06b1f28cdd9f7467b48f54bc28f353a

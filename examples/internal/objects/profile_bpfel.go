@@ -147,4 +147,4 @@ func _ProfileClose(closers ...io.Closer) error {
 //go:embed profile_bpfel.o
 var _ProfileBytes []byte
 
-// SHA-256 of the generated C, then the object: 0bb3706015a80e7aaaa2097d23764d1db0d0a6a4a1803e67fdbc348de8a8ee72
+// SHA-256 of the generated C, then the object: bb826ec7929f4ae9d0e8658082b135b5d61e8260ba910ced289e513445206be9

@@ -267,4 +267,4 @@ func _SlowClose(closers ...io.Closer) error {
 //go:embed slow_bpfel.o
 var _SlowBytes []byte
 
-// SHA-256 of the generated C, then the object: 05bc230aa50278c4c58ae748383b42fbbca46383e838bfb026555668d6405090
+// SHA-256 of the generated C, then the object: 6683513062679e3d8b834bfc76879408a58ff95e73f8b263274f69e6db55c99c

@@ -16,5 +16,5 @@ void Java_Witness_through(function **env, void *class, void *callee)
 	if (callee)
 		JNI(CallVoidMethod, callee, JNI(GetMethodID, JNI(GetObjectClass, callee), "run", "()V"));
 	else
-		usleep(20000), getpgrp();
+		usleep(20000), getpgid(0);
 }

@@ -99,7 +99,7 @@ func (p *instance) leaveInterpreted(frame interp.Registers) (words []uint64, cal
 	constant := p.pointer(method, p.ConstMethod)
 	bytecode, size := pointer-constant-uint64(p.ConstMethodSize), p.short(constant, p.CodeSize)
 	caller = interp.Registers{PC: p.memory.Pointer(frame.FP + 8), SP: p.memory.Pointer(frame.FP - senderSP), FP: p.memory.Pointer(frame.FP), Guessed: frame.Interrupted}
-	if constant == 0 || bytecode > size && pointer|size != 0 || frame.FP-frame.SP > largestFrame || caller.SP-frame.FP > largestFrame {
+	if constant == 0 || bytecode > size && pointer|size != 0 || frame.FP-frame.SP > largestFrame || caller.SP-frame.FP+largestFrame > 2*largestFrame {
 		return nil, caller, false
 	}
 	return []uint64{p.word(method, bytecode)}, caller, true
