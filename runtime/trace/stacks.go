@@ -61,7 +61,7 @@ var stackWordings = map[object.CounterKind]wording{
 	stackMoved:  {"{n} user stack{s} {were} incomplete, because the thread ran on before its stack was read", "only a thread that stays blocked has a whole stack in an iterator"},
 	stackNoInterpreter: {
 		"{n} user stack{s} lacked some of a runtime's frames, or their names",
-		"this happens for a moment when a runtime starts or loads a library, until ktrace has read that file; -p has all files read in advance",
+		"this happens for a moment when a runtime starts or loads a library, and in a virtual thread of Java that has been parked",
 	},
 }
 

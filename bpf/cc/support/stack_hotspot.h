@@ -36,19 +36,22 @@ KT_GLOBAL int kt_hotspot_load_frame(struct kt_hotspot_walk *w, u64 fp)
 	return w->caller.sp - fp + KT_HOTSPOT_LARGEST_FRAME < 2 * KT_HOTSPOT_LARGEST_FRAME && kt_hotspot_load_method(w) && (w->low - w->bytecodes <= w->bytecodes_size || !(w->low | w->bytecodes_size));
 }
 
+KT_INLINE bool kt_hotspot_follows_call(struct kt_hotspot_walk *w, u64 pc)
+{
+	const u32 call = 0x25, call_register = 0xd63f0000; // arm64's bl and blr
+	u64 before = kt_interp_peek(&w->walk, pc - 8);
+	return KT_ARM64 ? before >> 58 == call || (before >> 32 & ~(31 << 5)) == call_register : kt_ends_in_call(before);
+}
+
 // kt_hotspot_can_return reports whether w->caller is a frame of Java's that has made a call.
 KT_GLOBAL int kt_hotspot_can_return(struct kt_hotspot_walk *w)
 {
-	const u32 call = 0x25, call_register = 0xd63f0000; // arm64's bl and blr
 	if (!w || w->caller.sp - w->sp > KT_HOTSPOT_NEAR)
 		return 0;
 	u64 pc = w->caller.pc;
 	if (pc == w->call_stub_return)
 		return w->caller.fp - w->caller.sp < KT_HOTSPOT_NEAR;
-	if (!kt_hotspot_find_blob(w, pc) || !w->frame_size)
-		return 0;
-	u64 before = kt_interp_peek(&w->walk, pc - 8);
-	if (KT_ARM64 ? before >> 58 != call && (before >> 32 & ~(31 << 5)) != call_register : !kt_ends_in_call(before))
+	if (!kt_hotspot_find_blob(w, pc) || !w->frame_size || !kt_hotspot_follows_call(w, pc))
 		return 0;
 	return kt_hotspot_heap_of(w, kt_interp_peek(&w->walk, w->caller.sp + w->frame_size - 8)) != KT_HOTSPOT_HEAPS;
 }
@@ -212,7 +215,8 @@ KT_GLOBAL int kt_hotspot_enter_nmethod(struct kt_hotspot_walk *w)
 	return 0;
 }
 
-// kt_hotspot_enter looks at a new frame, and sets the stage for it. It gives KT_INTERP_FRAME if that is interpreted, and its method loaded.
+// kt_hotspot_enter looks at a new frame, and sets the stage for it. It gives KT_INTERP_FRAME if that is
+// interpreted, and its method loaded, and KT_INTERP_UNREADABLE where frames are missing.
 KT_INLINE int kt_hotspot_enter(struct kt_hotspot_walk *w)
 {
 	struct kt_interp_walk *walk = &w->walk;
@@ -251,6 +255,9 @@ KT_INLINE int kt_hotspot_enter(struct kt_hotspot_walk *w)
 			w->trial = KT_OWN_FRAME;
 		return KT_INTERP_AGAIN;
 	}
+	// A virtual thread that has been parked returns to a stub, which fetches its older frames from the heap.
+	if (!w->frame_size && walk->stage != KT_HOTSPOT_IN_SCOPES && !kt_hotspot_follows_call(w, w->pc))
+		return KT_INTERP_UNREADABLE;
 	w->has_caller = kt_hotspot_find_caller(w, w->pc - kt_hotspot_address(w, &w->layout.code));
 	if (w->has_caller && walk->stage != KT_HOTSPOT_IN_SCOPES)
 		kt_jit_return(walk, w->caller.pc, w->caller.sp, w->caller.fp);
@@ -289,8 +296,9 @@ KT_GLOBAL int kt_hotspot_leave(struct kt_hotspot_walk *w)
 		return kt_hotspot_search(w);
 	if (walk->stage == KT_HOTSPOT_BETWEEN) {
 		int result = kt_hotspot_enter(w);
+		walk->word = KT_JIT_GAP;
 		if (result != KT_INTERP_FRAME)
-			return result;
+			return result == KT_INTERP_UNREADABLE ? KT_INTERP_FRAME : result;
 		// The interpreter saves its place only for a call.
 		w->high = kt_jit_register(walk, KT_ARM64 ? 22 : 13) - w->bytecodes;
 		w->low = w->high < w->bytecodes_size ? w->high : w->low - w->bytecodes;

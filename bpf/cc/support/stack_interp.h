@@ -104,6 +104,7 @@ KT_INLINE u64 kt_interp_key(const struct kt_interp_walk *w, u64 subject)
 
 // A JIT's frames lie among the native ones, as words that have this bit, a function's id and a position in it.
 #define KT_JIT_WORD (1ULL << 60)
+#define KT_JIT_GAP KT_JIT_WORD // stands for frames that cannot be read
 enum { KT_POSITION_BITS = 20, KT_NO_POSITION = (1 << KT_POSITION_BITS) - 1 };
 
 KT_INLINE u64 kt_jit_word(u64 id, u64 position)

@@ -18,11 +18,16 @@ func isJITWord(word uint64) bool { return word&object.StackJIT != 0 }
 
 func (r *Resolver) jitNamer(walk *unwind.Interpreted) jitNamer {
 	return func(frames []event.Frame, word uint64) []event.Frame {
+		var known interp.Known
 		if walk != nil {
-			if jit, is := r.interpreters.Build(walk.Build).Build.(interp.JIT); is {
-				id, position := interp.SplitWord(word)
-				return jit.AppendFrames(frames, id, position, r.interpreters.Functions.Lookup(r.unwinder.Poll))
-			}
+			known = r.interpreters.Build(walk.Build)
+		}
+		switch jit, is := known.Build.(interp.JIT); {
+		case is && word&^frameFlags == interp.JITGap:
+			return append(frames, missingFrames(known.Runtime))
+		case is:
+			id, position := interp.SplitWord(word)
+			return jit.AppendFrames(frames, id, position, r.interpreters.Functions.Lookup(r.unwinder.Poll))
 		}
 		return append(frames, event.Frame{Address: word}) // a wild jump has led here
 	}
@@ -35,7 +40,7 @@ func markUnstepped(stack *event.Stack, walk *unwind.Interpreted, runtime interp.
 	first := slices.IndexFunc(stack.Frames, func(f event.Frame) bool { return f.Guessed && f.Address != 0 || isInNoFile(f) })
 	if first >= 0 && (walk.Late || walk.End == object.EndUntold) {
 		stack.Frames = slices.Insert(stack.Frames, first, missingFrames(runtime))
-	} else if !hasUnknown(stack.Frames) {
+	} else if !hasUnknown(stack.Frames) && !slices.Contains(stack.Frames, missingFrames(runtime)) {
 		return object.EndOutermost
 	}
 	return object.EndNoInterpreter

@@ -70,6 +70,9 @@ const (
 	NoPosition   = 1<<PositionBits - 1
 )
 
+// JITGap is the word that stands for frames which cannot be read.
+const JITGap = object.StackJIT
+
 // JITWord is kt_jit_word.
 func JITWord(id, position uint64) uint64 {
 	return object.StackJIT | id<<PositionBits | min(position, NoPosition)

@@ -87,6 +87,8 @@ func (p *instance) Leave(frame interp.Registers) (words []uint64, caller interp.
 	}
 	if p.short(blob, p.HeaderSize) == uint64(p.NmethodSize) {
 		words = p.scopesOf(blob, frame)
+	} else if !isCertain && !frame.Interrupted { // as where a virtual thread has its older frames in the heap
+		words, isCertain = []uint64{interp.JITGap}, true
 	}
 	caller = interp.Registers{PC: p.memory.Pointer(end - 8), SP: end, FP: p.memory.Pointer(end - 16), Guessed: !isCertain}
 	return words, caller, end-frame.SP-1 < largestFrame
