@@ -155,4 +155,4 @@ func _OffcpuClose(closers ...io.Closer) error {
 //go:embed offcpu_bpfel.o
 var _OffcpuBytes []byte
 
-// SHA-256 of the generated C, then the object: f72febe12b5ddcac28222de95e806812b06b1f28cdd9f7467b48f54bc28f353a
+// SHA-256 of the generated C, then the object: 41d23b5a2de02d65d4d92e550e440343cdd77d4cd494575abfb31fc60a67d82f

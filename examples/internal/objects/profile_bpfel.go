@@ -147,4 +147,4 @@ func _ProfileClose(closers ...io.Closer) error {
 //go:embed profile_bpfel.o
 var _ProfileBytes []byte
 
-// SHA-256 of the generated C, then the object: bb826ec7929f4ae9d0e8658082b135b5d61e8260ba910ced289e513445206be9
+// SHA-256 of the generated C, then the object: 28583af2a978c865bd4543920fd52425323cd21704fc0a2cf0c52541add820ed

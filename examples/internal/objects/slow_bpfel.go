@@ -267,4 +267,4 @@ func _SlowClose(closers ...io.Closer) error {
 //go:embed slow_bpfel.o
 var _SlowBytes []byte
 
-// SHA-256 of the generated C, then the object: 6683513062679e3d8b834bfc76879408a58ff95e73f8b263274f69e6db55c99c
+// SHA-256 of the generated C, then the object: dae04aa4114dbc8a975ee4d5425f51c5eff251d4b12977bc2b7ad1272a167beb
