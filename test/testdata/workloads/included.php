@@ -1,0 +1,7 @@
+<?php
+// For witness.php.
+namespace Store\Front;
+
+function open() { return (fn () => \witness())(); }
+
+open();
