@@ -1,10 +1,12 @@
 package find
 
 import (
+	"errors"
 	"fmt"
 	"slices"
 	"strings"
 
+	"github.com/ktrace/ktrace/bpf/diag"
 	"github.com/ktrace/ktrace/bpf/probe"
 	"github.com/ktrace/ktrace/internal/binary/elffile"
 	"github.com/ktrace/ktrace/internal/binary/instructions"
@@ -84,7 +86,7 @@ func CalleesOf(f *Finder, roots []string, levels int) (found Callees, err error)
 	return found, nil
 }
 
-// rootsOf leaves a root that has no site, or none that can be read, for the attaching to report.
+// rootsOf leaves a root that has no site, or none that can be read, for the attaching to report. That would only warn of a script.
 func rootsOf(f *Finder, roots []string) (found []callee, err error) {
 	for _, root := range roots {
 		kind := probe.Kprobe
@@ -95,7 +97,10 @@ func rootsOf(f *Finder, roots []string) (found []callee, err error) {
 		if err != nil {
 			return nil, fmt.Errorf("%s: %w", root, err)
 		}
-		sites, _ := f.Sites(pattern)
+		sites, err := f.Sites(pattern)
+		if script := (*scriptError)(nil); errors.As(err, &script) {
+			return nil, &diag.Message{Text: script.Error(), Hint: script.Hint()}
+		}
 		for _, site := range sites {
 			space, address, err := spaceOf(f, site, pattern.Target)
 			if err != nil {

@@ -22,6 +22,9 @@ func (ps *Programs) sites(p probe.Pattern) (all match, err error) {
 	}
 	locations := ps.locate(p.Target)
 	if len(locations) == 0 {
+		if err := inScript(p, ""); err != nil {
+			return all, err
+		}
 		return all, &MissingError{fmt.Sprintf("there is no program or library %q", p.Target), func() string {
 			return "give its path, its name on PATH, or a library's name such as libc"
 		}}
@@ -50,6 +53,11 @@ func (ps *Programs) sites(p probe.Pattern) (all match, err error) {
 
 func (ps *Programs) sitesIn(p probe.Pattern, at programFile) (found match, err error) {
 	program, err := ps.open(at.path)
+	if errors.Is(err, elffile.ErrNotELF) {
+		if err := inScript(p, at.path); err != nil {
+			return found, err
+		}
+	}
 	switch {
 	case errors.Is(err, fs.ErrNotExist):
 		err = &MissingError{Reason: err.Error()}
