@@ -15,6 +15,7 @@ struct kt_python_layout {
 	u16 length, ascii_data, unicode_data;
 	u16 copies, copy_index; // in a code object and a frame, where threads have their own copies of instructions
 	u8 state_shift, has_cframe, least_entry, has_shims;
+	u8 has_base; // a thread's list ends in a shim that stands for no call
 };
 
 // A frame's word is its function, then one more than its instruction, then whether C called it.
@@ -44,6 +45,8 @@ KT_GLOBAL int kt_python_is_mine(struct kt_python_walk *w, u64 thread)
 	w->frame = KT_LOADED(u64, &w->walk, w->layout.thread_frame);
 	if (w->frame && w->layout.has_cframe)
 		w->frame = kt_interp_peek(&w->walk, w->frame + w->layout.cframe_frame);
+	if (w->frame && w->layout.has_base && !kt_interp_peek(&w->walk, w->frame + w->layout.previous))
+		w->frame = 0;
 	if (w->frame)
 		w->thread = thread;
 	return 1;
@@ -124,6 +127,8 @@ KT_GLOBAL int kt_python_step(struct kt_python_walk *w)
 		return w->thread || w->interpreter ? kt_python_search(w) : KT_INTERP_DONE;
 	if (!kt_python_leave(w))
 		return KT_INTERP_UNREADABLE;
+	if (w->layout.has_base && !w->frame)
+		return KT_INTERP_DONE;
 	// A shim only says that C called the frame before.
 	bool amends = w->walk.word == KT_PYTHON_ENTRY && !w->at_entry;
 	w->at_entry = w->walk.word & KT_PYTHON_ENTRY;

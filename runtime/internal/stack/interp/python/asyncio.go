@@ -21,15 +21,18 @@ type asyncioOffsets struct {
 	Thread      struct{ Size, Loop, RunningTask, Tasks uint64 }
 }
 
-// Where 3.14 has what the offsets leave out.
-const (
-	objectType, typeName = 8, 24
-	// In a coroutine or a generator, and in what wraps one.
-	coroutineState, coroutineFrame, wrapped = 67, 72, 16
-	frameStackPointer                       = 64
+// coroutineFacts are what no table tells of a version's coroutines and generators.
+type coroutineFacts struct {
+	// The states from awaiting on are those of one that awaits, and from running on those of one that is not suspended.
+	awaiting, running int8
+	// awaitedSlot counts down from the top of its frame's stack.
+	awaitedSlot uint64
+}
 
-	stateAwaiting, stateRunning = -1, 0
-)
+var coroutines = map[int]coroutineFacts{
+	14: {awaiting: -1, running: 0, awaitedSlot: 1},
+	15: {awaiting: 2, running: 4, awaitedSlot: 2},
+}
 
 func (p *instance) asyncioOffsets(files iter.Seq[interp.File]) (offsets asyncioOffsets, found bool) {
 	for mapped := range files {
@@ -55,7 +58,7 @@ var errTasksChanged = errors.New("their list keeps changing, or is damaged")
 // Tasks yields asyncio's. Each thread has a ring of its own, and an interpreter has that of the threads that have ended.
 func (p *instance) Tasks(files iter.Seq[interp.File], limit int) iter.Seq2[interp.Task, error] {
 	return func(yield func(interp.Task, error) bool) {
-		if p.minor != 14 {
+		if _, known := coroutines[p.minor]; !known {
 			return
 		}
 		offsets, found := p.asyncioOffsets(files)
@@ -121,11 +124,12 @@ func (p *instance) steadyTask(address uint64, offsets *asyncioOffsets, limit int
 }
 
 func (p *instance) task(address uint64, offsets *asyncioOffsets, limit int) interp.Task {
-	const firstDigit, tagBits = 24, 3
+	const tagBits = 3
+	facts := coroutines[p.minor]
 	// What it awaits comes just before its coroutine.
 	task := interp.Task{Address: address, Awaits: p.memory.Pointer(address + offsets.Task.Coroutine - 8), End: object.EndOutermost}
 	if name := p.memory.Pointer(address + offsets.Task.Name); p.typeOf(name) == "int" {
-		task.Name = fmt.Sprint("Task-", p.memory.Number(name+firstDigit, 4))
+		task.Name = fmt.Sprint("Task-", p.memory.Number(name+uint64(p.objects.firstDigit), 4))
 	} else {
 		task.Name = text(p.text(name))
 	}
@@ -136,14 +140,14 @@ func (p *instance) task(address uint64, offsets *asyncioOffsets, limit int) inte
 		}
 		switch p.typeOf(at) {
 		case "coroutine_wrapper", "async_generator_asend", "async_generator_athrow":
-			at = p.memory.Pointer(at + wrapped)
+			at = p.member(at, p.objects.header)
 		case "coroutine", "generator", "async_generator":
-			frame, state := at+coroutineFrame, int8(p.memory.Number(at+coroutineState, 1))
-			if state >= stateRunning {
+			frame, state := at+uint64(p.objects.coroutineFrame), int8(p.memory.Number(at+uint64(p.objects.coroutineState), 1))
+			if state >= facts.running {
 				return interp.Task{Address: address, Name: task.Name, Running: true}
 			}
-			if task.Words, at = append(task.Words, p.wordOf(frame)), 0; state == stateAwaiting {
-				at = p.memory.Pointer(p.memory.Pointer(frame+frameStackPointer)-8) &^ tagBits
+			if task.Words, at = append(task.Words, p.wordOf(frame)), 0; state >= facts.awaiting {
+				at = p.memory.Pointer(p.member(frame, p.objects.stackPointer)-8*facts.awaitedSlot) &^ tagBits
 			}
 		default:
 			at = 0
@@ -155,6 +159,6 @@ func (p *instance) task(address uint64, offsets *asyncioOffsets, limit int) inte
 
 func (p *instance) typeOf(object uint64) string {
 	const longest = 32
-	name, _, _ := bytes.Cut(p.memory.Bytes(p.memory.Pointer(p.memory.Pointer(object+objectType)+typeName), longest), []byte{0})
+	name, _, _ := bytes.Cut(p.memory.Bytes(p.member(p.member(object, p.objects.typeOf), p.objects.typeName), longest), []byte{0})
 	return string(name)
 }

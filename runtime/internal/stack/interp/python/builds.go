@@ -1,8 +1,6 @@
 package python
 
 import (
-	"bytes"
-	"encoding/binary"
 	"errors"
 	"fmt"
 
@@ -34,6 +32,8 @@ type Layout struct {
 	HasCFrame  bool
 	LeastEntry uint8
 	HasShims   bool
+	// HasBase is set where a thread's list ends in a shim that stands for no call.
+	HasBase bool
 }
 
 // The parts of a function.
@@ -44,10 +44,9 @@ const (
 	parts
 )
 
-const oldestMinor, newestMinor = 9, 14
+const oldestMinor, newestMinor = 9, 15
 
-// layouts holds the facts of each 64-bit Python 3, by minor version. They do not change within one, but
-// for the first three from 3.13 on, which each build states for itself.
+// layouts holds the facts of each 64-bit Python 3, by minor version. They do not change within one. From 3.13 on a build states its own.
 var layouts = map[int]Layout{
 	9: {
 		FirstInterpreter: 32, FirstThread: 8, ThreadID: 176, ThreadFrame: 24, Previous: 24, Code: 32, Instruction: 104,
@@ -67,14 +66,6 @@ var layouts = map[int]Layout{
 		Previous: 8, Instruction: 56, Entry: 70, LeastEntry: 3, HasShims: true,
 		FirstLine: 68, Parts: [parts]uint16{128, 112, 136}, Instructions: 192, ASCIIData: 40, UnicodeData: 56,
 	},
-	13: {
-		ThreadID: 152, ThreadFrame: 72, Previous: 8, Instruction: 56, Entry: 70, LeastEntry: 3, HasShims: true,
-		FirstLine: 68, Parts: [parts]uint16{128, 112, 136}, Instructions: 200, ASCIIData: 40, UnicodeData: 56,
-	},
-	14: {
-		ThreadID: 152, ThreadFrame: 72, Previous: 8, Instruction: 56, Entry: 74, LeastEntry: 3, HasShims: true,
-		FirstLine: 68, Parts: [parts]uint16{128, 112, 136}, Instructions: 208, ASCIIData: 40, UnicodeData: 56,
-	},
 }
 
 const evalLoop = "_PyEval_EvalFrameDefault"
@@ -82,6 +73,7 @@ const evalLoop = "_PyEval_EvalFrameDefault"
 // build is one interpreter's file.
 type build struct {
 	Layout
+	objects  objectLayout
 	minor    int
 	fileSize uint64
 	// code is the segment of the evaluation loop, and loop that function with its cold part.
@@ -105,7 +97,7 @@ func describe(file *elffile.File, symbols exports) (b build, err error) {
 	case b.minor < 13 && symbols.has("PyModule_Create2TraceRefs"): // each object has two more words
 		return b, fmt.Errorf("a build of Python 3.%d that traces references", b.minor)
 	case b.minor >= 13:
-		if err := b.readDebugOffsets(file.Read(state, debugOffsetsSize)); err != nil {
+		if err := b.readDebugOffsets(file.Read(state, uint64(debugTables[b.minor].size))); err != nil {
 			return b, err
 		}
 	}
@@ -144,20 +136,4 @@ func minorVersion(file *elffile.File, symbols exports) (int, error) {
 		return 9, nil
 	}
 	return 0, fmt.Errorf("a version before 3.%d", oldestMinor)
-}
-
-const debugOffsetsSize = 80
-
-// readDebugOffsets reads the start of _Py_DebugOffsets, with which _PyRuntime begins.
-func (b *build) readDebugOffsets(table []byte) error {
-	const freeThreaded, firstInterpreter, nextInterpreter, firstThread = 16, 40, 64, 72
-	if len(table) < debugOffsetsSize || !bytes.HasPrefix(table, []byte("xdebugpy")) {
-		return fmt.Errorf("an unusual build of Python 3.%d", b.minor)
-	}
-	if table[freeThreaded] != 0 {
-		return fmt.Errorf("a free-threaded build of Python 3.%d", b.minor)
-	}
-	offset := func(at int) uint16 { return binary.LittleEndian.Uint16(table[at:]) }
-	b.FirstInterpreter, b.NextInterpreter, b.FirstThread = offset(firstInterpreter), offset(nextInterpreter), offset(firstThread)
-	return nil
 }

@@ -68,15 +68,20 @@ func (p *instance) Walk(threadPointer uint64, limit int) ([]uint64, object.Stack
 		if frame != 0 && p.HasCFrame {
 			frame = p.member(frame, p.CFrameFrame)
 		}
-		if frame != 0 {
+		if frame != 0 && !p.isBase(frame) {
 			return p.walkFrom(frame, limit)
 		}
 	}
 	return nil, object.EndOutermost
 }
 
+func (p *instance) isBase(frame uint64) bool {
+	previous, mapped := p.memory.Word(frame + uint64(p.Previous))
+	return p.HasBase && mapped && previous == 0
+}
+
 func (p *instance) walkFrom(frame uint64, limit int) (words []uint64, end object.StackEnd) {
-	for atEntry := true; frame != 0; frame = p.member(frame, p.Previous) {
+	for atEntry := true; frame != 0 && !p.isBase(frame); frame = p.member(frame, p.Previous) {
 		if _, mapped := p.memory.Word(frame); !mapped {
 			return words, object.EndUnreadable
 		}

@@ -1,6 +1,8 @@
 package python
 
 import (
+	"encoding/binary"
+	"slices"
 	"testing"
 
 	"pgregory.net/rapid"
@@ -15,7 +17,7 @@ func TestLayoutsAgreeWithC(t *testing.T) {
 	}
 	cctest.Struct[Layout](values, "kt_python_layout", "runtime", "first_interpreter", "next_interpreter", "first_thread",
 		"thread_id", "thread_frame", "cframe_frame", "previous", "code", "instruction", "entry", "first_line", "parts", "instructions",
-		"length", "ascii_data", "unicode_data", "copies", "copy_index", "state_shift", "has_cframe", "least_entry", "has_shims")
+		"length", "ascii_data", "unicode_data", "copies", "copy_index", "state_shift", "has_cframe", "least_entry", "has_shims", "has_base")
 	cctest.Agree(t, values, "stack_python.h")
 }
 
@@ -53,6 +55,34 @@ func TestLineTables(t *testing.T) {
 			if line := lineOf(minor, rapid.SliceOf(rapid.Byte()).Draw(t, "junk"), first, len(lines)); line < 0 {
 				t.Fatalf("3.%d: line %d", minor, line)
 			}
+		}
+	})
+}
+
+// A table whose words have moved, as in a later release, makes a build unknown, and no table makes its reader fail.
+func TestDebugOffsets(t *testing.T) {
+	// The words that are read of free-threaded 3.14's table, by their places.
+	words := map[int]uint16{
+		16: 1, 40: 808, 64: 7272, 72: 7344, 208: 72, 216: 152, 256: 8, 272: 56, 288: 78, 296: 64, 304: 72,
+		320: 128, 336: 144, 344: 152, 352: 84, 384: 232, 392: 224, 400: 32, 408: 24, 424: 40, 584: 40, 600: 32, 608: 48,
+		624: 48, 632: 32, 640: 56, 680: 88, 688: 83,
+	}
+	table := append([]byte("xdebugpy"), make([]byte, debugTables[14].size-8)...)
+	for place, word := range words {
+		binary.LittleEndian.PutUint16(table[place:], word)
+	}
+	b := build{minor: 14}
+	if err := b.readDebugOffsets(table); err != nil || b.Copies != 224 || b.CopyIndex != 72 || b.UnicodeData != 72 {
+		t.Fatalf("got %+v, %v", b, err)
+	}
+	rapid.Check(t, func(t *rapid.T) {
+		place := 8 * rapid.IntRange(3, debugTables[14].str/8).Draw(t, "place")
+		added := make([]byte, 8*rapid.IntRange(1, 8).Draw(t, "words"))
+		if b.readDebugOffsets(slices.Insert(slices.Clone(table), place, added...)) == nil {
+			t.Fatalf("got %+v", b)
+		}
+		if b.readDebugOffsets(table[:rapid.IntRange(0, len(table)-1).Draw(t, "length")]) == nil {
+			t.Fatal("a table that is cut short was taken")
 		}
 	})
 }
