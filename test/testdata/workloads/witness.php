@@ -133,6 +133,19 @@ function reused()
     }
 }
 
+// The collector calls destructors, from 8.4 on in a fiber of its own.
+function collected()
+{
+    $collect = function () {
+        $cycle = (object) ['shop' => new Shop()];
+        $cycle->self = $cycle;
+        unset($cycle);
+        gc_collect_cycles();
+    };
+    $collect();
+    (new Fiber($collect))->start();
+}
+
 function included()
 {
     (new Shop())->load(__DIR__ . '/included.php');
@@ -165,6 +178,6 @@ if (getenv('BLOCK')) {
     }))->start();
 }
 register_shutdown_function('witness');
-foreach (['witness', 'classes', 'through_c', 'generators', 'fibers', 'thrown', 'reused', 'included', 'deep', 'hot'] as $scene) {
+foreach (['witness', 'classes', 'through_c', 'generators', 'fibers', 'thrown', 'reused', 'collected', 'included', 'deep', 'hot'] as $scene) {
     $scene();
 }
