@@ -1,4 +1,5 @@
 #include "stack_hotspot.h"
+#include "stack_php.h"
 #include "stack_python.h"
 
 // A mixed stack has a runtime's frames with its native ones. A JIT's are on the thread's own stack, so the native walk
@@ -6,9 +7,9 @@
 // Each of the two is one flat loop for all runtimes, so a further one adds nothing to the depth of calls.
 
 // Each runtime has struct kt_NAME_walk and kt_NAME_start. The order is that of runtime/internal/stack/runtimes.go.
-#define KT_RUNTIMES(X) X(python) X(hotspot)
+#define KT_RUNTIMES(X) X(python) X(hotspot) X(php)
 // These have kt_NAME_step, and these kt_NAME_leave.
-#define KT_INTERPRETERS(X) X(python)
+#define KT_INTERPRETERS(X) X(python) X(php)
 #define KT_JITS(X) X(hotspot)
 
 #define KT_RUNTIME_NUMBER(name) kt_##name##_runtime,

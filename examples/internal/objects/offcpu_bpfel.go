@@ -155,4 +155,4 @@ func _OffcpuClose(closers ...io.Closer) error {
 //go:embed offcpu_bpfel.o
 var _OffcpuBytes []byte
 
-// SHA-256 of the generated C, then the object: 41d23b5a2de02d65d4d92e550e440343cdd77d4cd494575abfb31fc60a67d82f
+// SHA-256 of the generated C, then the object: a8470fb5f4b7ac259c5f0be3ead7fe3a0534ea559308f743fb0918274186b3d1

@@ -147,4 +147,4 @@ func _ProfileClose(closers ...io.Closer) error {
 //go:embed profile_bpfel.o
 var _ProfileBytes []byte
 
-// SHA-256 of the generated C, then the object: 28583af2a978c865bd4543920fd52425323cd21704fc0a2cf0c52541add820ed
+// SHA-256 of the generated C, then the object: f77819128cd740f9d62fb2d30de651c7037bf4a43fbd42a366b7bac402ba528e

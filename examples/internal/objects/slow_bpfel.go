@@ -267,4 +267,4 @@ func _SlowClose(closers ...io.Closer) error {
 //go:embed slow_bpfel.o
 var _SlowBytes []byte
 
-// SHA-256 of the generated C, then the object: dae04aa4114dbc8a975ee4d5425f51c5eff251d4b12977bc2b7ad1272a167beb
+// SHA-256 of the generated C, then the object: 98be967f624269c2d7319b8c9d6080c4db078ae4ee64401dab74619d8b4efb12

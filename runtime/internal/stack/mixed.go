@@ -1,6 +1,7 @@
 package stack
 
 import (
+	"cmp"
 	"fmt"
 	"slices"
 
@@ -45,6 +46,9 @@ func (r *Resolver) mix(stack *event.Stack, memory *symbol.Memory, walk *unwind.I
 		return markUnstepped(stack, walk, known.Runtime)
 	}
 	activations := interpreter.Activations(walk.Words, r.interpreters.Functions.Lookup(r.unwinder.Poll))
+	if _, isLoose := interpreter.(interp.LooseInterpreter); isLoose && walk.End == object.EndOutermost && len(activations) > 0 {
+		loops = loops[max(len(loops)-len(activations), 0):]
+	}
 	var placed bool
 	stack.Frames, placed = interleave(stack.Frames, loops, activations, walk.End != object.EndOutermost, missingFrames(known.Runtime))
 	if walk.End == object.EndUntold || walk.End == object.EndOutermost && (!placed || hasUnknown(stack.Frames)) {
@@ -85,7 +89,7 @@ func (r *Resolver) coroutineStack(walk *unwind.Interpreted) *event.Stack {
 func (r *Resolver) findLoops(frames []event.Frame, memory *symbol.Memory, walked uint32) (loops []int, chosen interp.Known) {
 	chosen = r.interpreters.Build(walked)
 	var file string
-	var here interp.Known
+	var here, met interp.Known
 	for i := range frames {
 		f := &frames[i]
 		if f.Address == 0 {
@@ -94,6 +98,10 @@ func (r *Resolver) findLoops(frames []event.Frame, memory *symbol.Memory, walked
 		if f.Object != file {
 			code, _ := memory.Code(f.Address)
 			file, here = f.Object, r.usableBuild(code, f.Object)
+		}
+		met = cmp.Or(chosen, here, met)
+		if loose, is := met.Build.(interp.LooseInterpreter); is && loose.StandsForLoop(f) {
+			f.Glue, loops, chosen = true, append(loops, i), met
 		}
 		if here.Build == nil || chosen.Build != nil && here.Runtime != chosen.Runtime {
 			continue

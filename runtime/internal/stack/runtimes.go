@@ -3,6 +3,7 @@ package stack
 import (
 	"github.com/ktrace/ktrace/runtime/internal/stack/interp"
 	"github.com/ktrace/ktrace/runtime/internal/stack/interp/hotspot"
+	"github.com/ktrace/ktrace/runtime/internal/stack/interp/php"
 	"github.com/ktrace/ktrace/runtime/internal/stack/interp/python"
 )
 
@@ -11,5 +12,6 @@ func newInterpreters() *interp.Set {
 	return interp.NewSet(
 		python.New(),
 		hotspot.New(),
+		php.New(),
 	)
 }

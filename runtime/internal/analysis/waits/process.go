@@ -67,7 +67,7 @@ func (p *process) walk(t *thread) unwind.Rest {
 	case t.Is32Bit():
 		return unwind.Rest{Frames: []uint64{state.PC}, End: object.EndNoRule}
 	default:
-		return walker.WalkMixed(state, t.ThreadPointer, maxFrames)
+		return walker.WalkMixed(state, t.ThreadPointer, t.TID == t.PID, maxFrames)
 	}
 }
 

@@ -47,6 +47,13 @@ type Interpreter interface {
 	Activations(words []uint64, lookup Lookup) [][]event.Frame
 }
 
+// A LooseInterpreter is one whose loop does not match its activations one to one. The loop
+// goes on for a while after its last frame has left the list, and compiled code runs in its place.
+type LooseInterpreter interface {
+	// StandsForLoop reports whether a native frame that is not in its file is such code.
+	StandsForLoop(frame *event.Frame) bool
+}
+
 // A JIT is a Build whose frames are among the native ones. Its instances are Steppers.
 type JIT interface {
 	// AppendFrames names a word of JITWord.
@@ -148,6 +155,12 @@ type Instance interface {
 type Walker interface {
 	// Walk returns the words that a probe would store for a thread, which must not be running.
 	Walk(threadPointer uint64, limit int) ([]uint64, object.StackEnd)
+}
+
+// A Soloist is a Walker that has one list of frames for its whole process.
+type Soloist interface {
+	// RunsOn reports whether the list is a thread's.
+	RunsOn(isMain bool, stackPointer uint64) bool
 }
 
 // A Stepper is an Instance that makes machine code.

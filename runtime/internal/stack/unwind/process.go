@@ -95,12 +95,13 @@ func (p *Process) Interpreter() (build uint32, instance interp.Instance) {
 const pageOfAnySize = 64 << 10
 
 // WalkMixed is Walk, with the frames of the thread's interpreter.
-func (p *Process) WalkMixed(state State, threadPointer uint64, limit int) Rest {
+func (p *Process) WalkMixed(state State, threadPointer uint64, isMain bool, limit int) Rest {
 	build, instance := p.Interpreter()
 	jit, _ := instance.(interp.Stepper)
 	rest := p.walk(state, limit, jit)
 	rest.Interpreted = &Interpreted{Build: build}
-	if walker, walks := instance.(interp.Walker); walks {
+	soloist, isSoloist := instance.(interp.Soloist)
+	if walker, walks := instance.(interp.Walker); walks && (!isSoloist || soloist.RunsOn(isMain, state.Registers[cfi.SP])) {
 		rest.Interpreted.Words, rest.Interpreted.End = walker.Walk(threadPointer, limit)
 	} else if instance != nil {
 		rest.Interpreted.End = object.EndOutermost
@@ -175,7 +176,7 @@ func (u *Unwinder) finishThreads() {
 
 func (p *Process) walkReported(r *threadReport, state State) (rest Rest) {
 	if p.Memory.Forget(); r.Mixed != 0 {
-		rest = p.WalkMixed(state, r.ThreadPointer, int(r.Limit))
+		rest = p.WalkMixed(state, r.ThreadPointer, r.TID == r.PID, int(r.Limit))
 	} else {
 		rest = p.Walk(state, int(r.Limit))
 	}
