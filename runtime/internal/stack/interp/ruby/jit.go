@@ -9,7 +9,7 @@ import (
 
 // This file does from outside what stack_ruby_jit.h does at a probe.
 
-const maxPushed, maxJITFrame = 12, 4096
+const usuallyPushed, maxPushed, maxJITFrame = 3, 12, 4096
 
 // What a word on the stack is.
 const (
@@ -19,7 +19,6 @@ const (
 )
 
 func (p *instance) Leave(frame interp.Registers) (words []uint64, caller interp.Registers, left bool) {
-	const usuallyPushed = 3
 	if p.code.Has(frame.PC - p.base) {
 		return nil, caller, false
 	}
