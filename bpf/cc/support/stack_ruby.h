@@ -132,6 +132,7 @@ KT_GLOBAL int kt_ruby_start(struct kt_ruby_walk *w)
 		return 0;
 	KT_COPY_LAYOUT(w, shared);
 	w->thread_pointer = kt_thread_pointer(bpf_get_current_task());
+	w->walk.unprotects = 1;
 	w->frame = w->bottom = 0;
 	u64 distance = kt_interp_recall(shared, kt_interp_key(&w->walk, KT_RUBY_ABOUT_DISTANCE));
 	w->distance = distance ? 0 : 8;

@@ -30,7 +30,8 @@ func TestLayoutsAgreeWithC(t *testing.T) {
 		"KT_RUBY_BODY_PATH": bodyPath, "KT_RUBY_BODY_LABEL": bodyLabel, "KT_RUBY_BODY_LINE_COUNT": bodyLineCount, "KT_RUBY_BODY_INDEX": bodyIndex,
 		"KT_RUBY_LINE_SIZE": lineSize, "KT_RUBY_FIRST_POSITIONS": firstPositions, "KT_RUBY_WORD_POSITIONS": wordPositions,
 		"KT_RUBY_BLOCK_POSITIONS": blockPositions, "KT_RUBY_BLOCK_SIZE": blockSize, "KT_RUBY_MAX_INDEX": maxIndex,
-		"KT_RUBY_MAX_DISTANCE": maxDistance, "KT_RUBY_USUALLY_PUSHED": usuallyPushed, "KT_RUBY_MAX_PUSHED": maxPushed, "KT_RUBY_MAX_JIT_FRAME": maxJITFrame,
+		"KT_RUBY_MAX_DISTANCE": maxDistance, "KT_RUBY_USUALLY_PUSHED": usuallyPushed, "KT_RUBY_MAX_PUSHED": maxPushed,
+		"KT_RUBY_ENTRY_FRAME": entryFrame, "KT_RUBY_MAX_JIT_FRAME": maxJITFrame, "KT_RUBY_MAX_JIT_CODE": maxJITCode,
 	}
 	cctest.Struct[Layout](values, "kt_ruby_layout", "names", "frame_size", "thread_context", "thread_native", "thread_id",
 		"lines", "parent", "has_short_strings")
