@@ -70,7 +70,7 @@ func (b build) Role(f *event.Frame) interp.Role {
 	return interp.Ordinary
 }
 
-// StartsCoroutine knows the first function of a fiber or of an M:N thread, whose return address is 0.
+// StartsCoroutine knows the first function of a fiber or of an M:N thread, which has no caller.
 // Where that has no name, the native walk must have come through each activation.
 func (build) StartsCoroutine(last *event.Frame, loops int, words []uint64) bool {
 	for _, word := range words {
