@@ -9,7 +9,7 @@
 
 enum { KT_V8_BEGIN, KT_V8_PLACE, KT_V8_SEARCH, KT_V8_IDENTIFY, KT_V8_SEND_FUNCTION, KT_V8_SEND_NAME, KT_V8_SEND_LINK };
 
-// A frame has the return address and the frame pointer, and below them at least a marker and its padding, or a function.
+// With less than this between the two pointers, a frame is still being made. A caller's has a marker and a return address.
 enum { KT_V8_LEAST_FRAME = 16 };
 
 KT_INLINE int kt_v8_go(struct kt_v8_walk *w, u8 stage)
@@ -36,6 +36,23 @@ KT_GLOBAL int kt_v8_read_frame(struct kt_v8_walk *w)
 	return 1;
 }
 
+// kt_v8_popped_return reports whether x86-64 code has its return address in a register, to drop extra arguments, and takes it from there.
+KT_GLOBAL int kt_v8_popped_return(struct kt_v8_walk *w)
+{
+	const u64 lea_rsp = 0x248d48, lea_rsp_more = 0x648d48, push_and_return = 0xc35041; // of r8 to r15
+	if (!w)
+		return 0;
+	u64 code = kt_interp_peek(&w->walk, w->walk.unwinder.pc);
+	if ((code & 0xfffffd) == lea_rsp)
+		code >>= 32;
+	else if ((code & 0xfffffd) == lea_rsp_more)
+		code >>= 40;
+	if ((code & 0xfff8ff) != push_and_return)
+		return 0;
+	w->frame.pc = kt_jit_register(&w->walk, 8 + (code >> 8 & 7));
+	return 1;
+}
+
 // kt_v8_return moves to the caller.
 KT_GLOBAL int kt_v8_return(struct kt_v8_walk *w)
 {
@@ -49,7 +66,7 @@ KT_GLOBAL int kt_v8_return(struct kt_v8_walk *w)
 		w->frame.fp = w->fp;
 		if (KT_ARM64) {
 			w->frame.pc = kt_jit_register(&w->walk, link_register);
-		} else {
+		} else if (!kt_v8_popped_return(w)) {
 			if (kt_interp_peek(&w->walk, w->sp) == w->fp) // it has been pushed, and not yet set
 				w->sp += 8;
 			w->frame.pc = kt_interp_peek(&w->walk, w->sp);

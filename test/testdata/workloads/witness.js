@@ -2,9 +2,10 @@
 // and the path of witness_addon.c's library. With $BLOCK, the first call blocks instead.
 'use strict';
 const assert = require('assert');
+const { execSync } = require('child_process');
 const fs = require('fs');
 const vm = require('vm');
-const { Worker, isMainThread, workerData } = require('worker_threads');
+const { Worker, isMainThread, threadId, workerData } = require('worker_threads');
 
 Error.stackTraceLimit = Infinity;
 
@@ -135,8 +136,12 @@ const stages = {
   long() {
     const body = Array.from({ length: 300 }, (_, i) => `let v${i} = o.p${i};\n`).join('');
     const captured = Array.from({ length: 80 }, (_, i) => `v${i}`).join();
-    const wide = vm.runInThisContext(`${'//\n'.repeat(50000)}(function wide(f, o) {\n${body}f();\nreturn () => [${captured}] })`, 'long.js');
+    const filename = `long${threadId}.js`;
+    Object.keys({ [`long${threadId}.js`]: 0, [filename]: 0 }); // it now only refers to an equal string
+    const wide = vm.runInThisContext(`${'//\n'.repeat(50000)}(function wide(f, o) {\n${body}f();\nreturn () => [${captured}] })`, filename);
     wide(record, {});
+    // The tracer reads so long a source from the process, which is to keep it in place until then.
+    if (process.env.AWAIT) execSync(`until grep -q ${filename} "$AWAIT"; do sleep 0.05; done`);
     %CompileBaseline(wide);
     wide(record, {});
   },

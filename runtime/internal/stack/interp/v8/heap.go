@@ -25,7 +25,7 @@ const (
 	noString, oddball, functionTypes, noType = 128, 131, 17, 1 << 16
 )
 
-// maxSource is the size of the longest script that has lines.
+// maxSource is the length of the longest script that has lines.
 const maxSource = 64 << 20
 
 // A heap reads V8's objects from outside, as stack_v8_heap.h does at a probe.
@@ -96,13 +96,12 @@ func (h heap) table(address, size uint64) interp.Part {
 func (h heap) stringPart(object uint64, limit int) interp.Part {
 	const maxSteps = 1 << 12 // in damaged memory the pieces may be a cycle
 	type slice struct{ object, start, length uint64 }
-	instanceType := h.typeOf(object)
-	if instanceType >= noString {
+	if h.typeOf(object) >= noString {
 		return interp.Part{}
 	}
-	width := widthOf(instanceType)
-	data := []byte{}
-	left := []slice{{object, 0, min(h.smi(object, arrayLength), uint64(limit/width))}}
+	// As at a probe, the width is that of the characters. A string that only refers to them may claim another.
+	data, width := []byte{}, 1
+	left := []slice{{object, 0, min(h.smi(object, arrayLength), uint64(limit))}}
 	for steps := 0; len(left) > 0; steps++ {
 		s := left[len(left)-1]
 		left = left[:len(left)-1]
@@ -119,12 +118,18 @@ func (h heap) stringPart(object uint64, limit int) interp.Part {
 			second = s.object - 1 + arrayElements
 			fallthrough
 		case external:
-			own := widthOf(instanceType)
+			own := 2
+			if instanceType&oneByte != 0 {
+				own = 1
+			}
 			piece := h.memory.Fresh(second+s.start*uint64(own), int(s.length)*own)
 			if len(piece) != int(s.length)*own {
 				return interp.Part{}
 			}
-			data = appendUnits(data, width, piece, own)
+			if own != width {
+				data, piece, width = widen(data, width), widen(piece, own), 2
+			}
+			data = append(data, piece...)
 		case cons:
 			taken := min(h.smi(first, arrayLength), s.length)
 			left = append(left, slice{second, 0, s.length - taken}, slice{first, s.start, taken})
@@ -134,26 +139,19 @@ func (h heap) stringPart(object uint64, limit int) interp.Part {
 			left = append(left, slice{first, s.start, s.length})
 		}
 	}
-	return interp.NewPart(data, width)
+	return interp.NewPart(data[:min(len(data), limit)], width)
 }
 
-func widthOf(instanceType int) int {
-	if instanceType&oneByte != 0 {
-		return 1
+// widen gives characters two bytes each.
+func widen(data []byte, width int) []byte {
+	if width == 2 {
+		return data
 	}
-	return 2
-}
-
-func appendUnits(data []byte, width int, piece []byte, pieceWidth int) []byte {
-	if width == pieceWidth {
-		return append(data, piece...)
+	wide := make([]byte, 2*len(data))
+	for i, character := range data {
+		wide[2*i] = character
 	}
-	for i := 0; i < len(piece); i += pieceWidth {
-		if data = append(data, piece[i]); width == 2 {
-			data = append(data, 0)
-		}
-	}
-	return data
+	return wide
 }
 
 // script returns what a probe sends of one, with a source of any usual length.
@@ -167,8 +165,8 @@ func (h heap) script(script uint64) (f interp.Function) {
 	if h.is(name, oddball) {
 		f.Parts[partFile].Width = 1
 	}
-	if h.smi(source, arrayLength)*uint64(widthOf(h.typeOf(source))) <= maxSource {
-		f.Parts[partSource] = h.stringPart(source, maxSource)
+	if h.smi(source, arrayLength) <= maxSource {
+		f.Parts[partSource] = h.stringPart(source, 2*maxSource)
 	}
 	return f
 }
