@@ -10,10 +10,9 @@ import (
 // A place is V8's SourcePosition: an offset in a script, and the inlining whose script that is.
 type place uint64
 
-const (
-	nowhere  place = 0
-	noOffset       = -1
-)
+const nowhere place = 0
+
+const noOffset = -1
 
 func (p place) offset() int {
 	const isExternal = 1 // it is in V8's own source
