@@ -37,20 +37,18 @@ KT_GLOBAL int kt_v8_read_frame(struct kt_v8_walk *w)
 }
 
 // kt_v8_popped_return reports whether x86-64 code has its return address in a register, to drop extra arguments, and takes it from there.
-KT_GLOBAL int kt_v8_popped_return(struct kt_v8_walk *w)
+KT_INLINE bool kt_v8_popped_return(struct kt_v8_walk *w)
 {
 	const u64 lea_rsp = 0x248d48, lea_rsp_more = 0x648d48, push_and_return = 0xc35041; // of r8 to r15
-	if (!w)
-		return 0;
 	u64 code = kt_interp_peek(&w->walk, w->walk.unwinder.pc);
 	if ((code & 0xfffffd) == lea_rsp)
 		code >>= 32;
 	else if ((code & 0xfffffd) == lea_rsp_more)
 		code >>= 40;
 	if ((code & 0xfff8ff) != push_and_return)
-		return 0;
+		return false;
 	w->frame.pc = kt_jit_register(&w->walk, 8 + (code >> 8 & 7));
-	return 1;
+	return true;
 }
 
 // kt_v8_return moves to the caller.
