@@ -56,7 +56,8 @@ bench: bin/ktrace ## time ktrace against bpftrace, or PEER=PATH; ROWS picks rows
 programs: setup ## load 300 drawn programs in the 6.1 guest
 	KTRACE_PROGRAMS=1 KTRACE_TEST_LOG=1 go test -count=1 -v -timeout 90m ./test -run TestPrograms
 
-RUNTIMES := $(addprefix python=,3.9 3.10 3.11 3.12 3.13 3.14 3.15 3.13t 3.14t) openjdk=21 openjdk=25 php=8.5
+RUNTIMES := $(addprefix python=,3.9 3.10 3.11 3.12 3.13 3.14 3.15 3.13t 3.14t) openjdk=21 openjdk=25 \
+	nodejs=22 nodejs=24 $(addprefix ruby=,3.2 3.3 3.4 4.0.5 4.0.6) php=8.5
 
 runtimes: ## test mixed stacks on every version of each language's runtime; needs micromamba
 	@scripts/setup ci

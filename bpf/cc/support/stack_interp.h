@@ -46,6 +46,7 @@ struct kt_interp_walk {
 	u8 stage;    // a JIT's own, which is 0 between its frames
 	u8 searched; // the native walk has looked for a runtime
 	u8 guessed;  // the next frame to be stored is a guess
+	u8 unprotects; // a JIT's code is no code while it writes there, so it is offered such frames too
 	struct kt_function function;
 	u64 digest, source, long_parts;
 	u32 part, done;

@@ -1,16 +1,18 @@
 #include "stack_hotspot.h"
 #include "stack_php.h"
 #include "stack_python.h"
+#include "stack_ruby.h"
+#include "stack_v8.h"
 
 // A mixed stack has a runtime's frames with its native ones. A JIT's are on the thread's own stack, so the native walk
 // hands it each frame that has no unwind rule. An interpreter has a list of its own, which is walked afterwards.
 // Each of the two is one flat loop for all runtimes, so a further one adds nothing to the depth of calls.
 
 // Each runtime has struct kt_NAME_walk and kt_NAME_start. The order is that of runtime/internal/stack/runtimes.go.
-#define KT_RUNTIMES(X) X(python) X(hotspot) X(php)
+#define KT_RUNTIMES(X) X(python) X(hotspot) X(v8) X(ruby) X(php)
 // These have kt_NAME_step, and these kt_NAME_leave.
-#define KT_INTERPRETERS(X) X(python) X(php)
-#define KT_JITS(X) X(hotspot)
+#define KT_INTERPRETERS(X) X(python) X(ruby) X(php)
+#define KT_JITS(X) X(hotspot) X(v8) X(ruby)
 
 #define KT_RUNTIME_NUMBER(name) kt_##name##_runtime,
 enum { KT_RUNTIMES(KT_RUNTIME_NUMBER) };
@@ -74,6 +76,7 @@ KT_INLINE void kt_interp_start(union kt_mixed_work *work, struct kt_interp_share
 	struct kt_interp_walk *w = &work->walk;
 	kt_interp_remember(shared, kt_interp_key(w, KT_ABOUT_RUNTIME), w->found);
 	w->runtime = shared->builds[w->found >> KT_BUILD_BIT].runtime;
+	w->unprotects = 0;
 	KT_RUNTIMES(KT_RUNTIME_START)
 }
 
@@ -82,7 +85,7 @@ KT_INLINE void kt_interp_start(union kt_mixed_work *work, struct kt_interp_share
 		result = kt_##name##_leave(&work->name);
 
 // kt_jit_step offers a frame without a rule to the process's runtime.
-KT_INLINE int kt_jit_step(union kt_mixed_work *work)
+KT_INLINE int kt_jit_step(union kt_mixed_work *work, const struct kt_unwind_run *run)
 {
 	struct kt_interp_shared *shared = kt_only(&kt_interp_shared);
 	struct kt_interp_walk *w = &work->walk;
@@ -92,10 +95,15 @@ KT_INLINE int kt_jit_step(union kt_mixed_work *work)
 		w->found = kt_interp_recall(shared, kt_interp_key(w, KT_ABOUT_RUNTIME));
 		if (!w->found)
 			kt_interp_try_usual(w, shared);
+		// A child has no hint, but a JIT's code mostly calls its runtime.
+		u64 callee = w->unwinder.count - 1;
+		KT_PIN(callee);
+		if (!w->found && callee < run->limit)
+			kt_interp_try(w, run->frames[callee] << 2 >> 2, 0);
 		if (w->found)
 			kt_interp_start(work, shared);
 	}
-	if (w->found) {
+	if (w->found && (!w->unwinder.end || w->unprotects)) {
 		KT_JITS(KT_RUNTIME_LEAVE)
 	}
 	return result;
@@ -109,7 +117,8 @@ static long kt_mixed_step(u64 step, struct kt_unwind_run *run)
 	if (!w->stage)
 		u->end = kt_enter_code(u, run->limit);
 	w->guessed |= u->guessed;
-	int result = u->end || u->rule.kind != KT_NO_RULE ? KT_INTERP_DONE : kt_jit_step(work);
+	bool lacks_rule = u->end ? u->end == KT_END_NOT_CODE : u->rule.kind == KT_NO_RULE;
+	int result = lacks_rule ? kt_jit_step(work, run) : KT_INTERP_DONE;
 	if (result == KT_INTERP_AGAIN)
 		return 0;
 	if (result != KT_INTERP_FRAME) {

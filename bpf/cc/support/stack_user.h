@@ -59,23 +59,25 @@ KT_INLINE void kt_finish_return(void *regs, u64 *pc, u64 *sp)
 	*sp += KT_RETURN_ADDRESS_SIZE;
 }
 
-KT_INLINE u64 kt_walk_user(void *regs, u64 utask, struct kt_walker *walker)
+// kt_walk_user is a function of its own, so that its variables take no stack from the deeper walk by tables.
+KT_STATIC u64 kt_walk_user(void *task, struct kt_walk *w, u64 process, u64 *frames, u32 limit)
 {
-	struct kt_walk *w = (void *)walker->decoder;
+	struct kt_walker walker = {&w->decoder, kt_only(&kt_code_memo), process, frames, limit};
+	void *regs = kt_task_pt_regs(task);
+	u64 utask = kt_uprobe_state(task);
 	w->pc = KT_TYPED(u64, regs, pt_regs__ip);
 	w->sp = KT_TYPED(u64, regs, pt_regs__sp);
 	kt_finish_return(regs, &w->pc, &w->sp);
-	walker->frames[0] = w->pc;
+	frames[0] = w->pc;
 	w->bp = KT_TYPED(u64, regs, pt_regs__bp);
 	w->hijacked = utask ? KT_AT(utask, uprobe_task__return_instances) : 0;
 	w->count = w->cautious = w->broken = 0;
 	w->way = KT_BY_CODE;
 	w->interrupted = 1;
-	walker->memo = kt_only(&kt_code_memo);
-	if (!w->pc || !walker->memo) // io_uring's workers have memory, and no user code
+	if (!w->pc || !walker.memo) // io_uring's workers have memory, and no user code
 		return 0;
 	w->count = 1;
-	bpf_loop(3 * walker->limit, kt_walk_step, walker, 0);
+	bpf_loop(3 * limit, kt_walk_step, &walker, 0);
 	return w->count;
 }
 
@@ -119,8 +121,7 @@ KT_INLINE void kt_take_ustack(void *ctx, struct kt_blob *dst, u32 frames, union 
 		if (end == KT_END_NOT_CODE && !u->count && kt_in_exec(task))
 			count = 0, end = KT_END_OUTERMOST;
 	} else {
-		struct kt_walker walker = {&work->walk.decoder, 0, dst->words[2], walked, frames};
-		count = kt_at_most(kt_walk_user(regs, kt_uprobe_state(task), &walker), frames);
+		count = kt_at_most(kt_walk_user(task, &work->walk, dst->words[2], walked, frames), frames);
 		broken = work->walk.broken;
 	}
 	kt_stack_seal(dst, KT_USER_HEADER + 2 * calls + count, dst->words[1], frames, calls);

@@ -55,7 +55,7 @@ KT_INLINE bool kt_v8_popped_return(struct kt_v8_walk *w)
 KT_GLOBAL int kt_v8_return(struct kt_v8_walk *w)
 {
 	// On arm64 the frames that C++ calls have its registers above the return address.
-	enum { entry = 2, construct_entry = 4, max_marker = 128, entry_saves = 144, regexp_saves = 80, link_register = 30 };
+	enum { entry = 2, construct_entry = 4, max_marker = 128, entry_saves = 144, regexp_saves = 80 };
 	if (!w)
 		return KT_INTERP_DONE;
 	struct kt_unwinder *u = &w->walk.unwinder;
@@ -63,7 +63,7 @@ KT_GLOBAL int kt_v8_return(struct kt_v8_walk *w)
 	if (w->frameless && !is_begun) {
 		w->frame.fp = w->fp;
 		if (KT_ARM64) {
-			w->frame.pc = kt_jit_register(&w->walk, link_register);
+			w->frame.pc = kt_jit_register(&w->walk, KT_LINK_REGISTER);
 		} else if (!kt_v8_popped_return(w)) {
 			if (kt_interp_peek(&w->walk, w->sp) == w->fp) // it has been pushed, and not yet set
 				w->sp += 8;
@@ -120,12 +120,12 @@ KT_GLOBAL int kt_v8_interpreted(struct kt_v8_walk *w)
 // kt_v8_next_try sets w->address to what may be the return address of a builtin that has no frame, and reports whether there is one.
 KT_GLOBAL int kt_v8_next_try(struct kt_v8_walk *w)
 {
-	enum { max_tries = 4, link_register = 30 };
+	enum { max_tries = 4 };
 	if (!w || w->tries >= max_tries)
 		return 0;
 	u64 slot = w->tries++;
 	if (KT_ARM64 && !slot)
-		w->address = kt_jit_register(&w->walk, link_register) - 1;
+		w->address = kt_jit_register(&w->walk, KT_LINK_REGISTER) - 1;
 	else
 		w->address = kt_interp_peek(&w->walk, w->sp + 8 * (slot - KT_ARM64)) - 1;
 	return 1;

@@ -155,4 +155,4 @@ func _OffcpuClose(closers ...io.Closer) error {
 //go:embed offcpu_bpfel.o
 var _OffcpuBytes []byte
 
-// SHA-256 of the generated C, then the object: a8470fb5f4b7ac259c5f0be3ead7fe3a0534ea559308f743fb0918274186b3d1
+// SHA-256 of the generated C, then the object: 9fc8a97ae34b84b331254d8f008ab554a756d17c6c72114ee215c517a6b5d055

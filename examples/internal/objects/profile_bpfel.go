@@ -147,4 +147,4 @@ func _ProfileClose(closers ...io.Closer) error {
 //go:embed profile_bpfel.o
 var _ProfileBytes []byte
 
-// SHA-256 of the generated C, then the object: f77819128cd740f9d62fb2d30de651c7037bf4a43fbd42a366b7bac402ba528e
+// SHA-256 of the generated C, then the object: f7153945dbf8084ce6b5f2d6432e85548824fb2f389f4a9e7e0c4296ff12f93d

@@ -267,4 +267,4 @@ func _SlowClose(closers ...io.Closer) error {
 //go:embed slow_bpfel.o
 var _SlowBytes []byte
 
-// SHA-256 of the generated C, then the object: 98be967f624269c2d7319b8c9d6080c4db078ae4ee64401dab74619d8b4efb12
+// SHA-256 of the generated C, then the object: af4135f94d0782afc48b72d2ba4e04842e8abe44c5376925685c6f992a3fc394

@@ -57,6 +57,38 @@ func (r *Resolver) mix(stack *event.Stack, memory *symbol.Memory, walk *unwind.I
 	return walk.End
 }
 
+// coroutineFrames returns the native frames of a walk that has broken off where an interpreter starts a coroutine, or else nil.
+// Such a function returns to 0 or, on arm64, to its own start.
+func (r *Resolver) coroutineFrames(frames []event.Frame, end object.StackEnd, memory *symbol.Memory, walk *unwind.Interpreted) []event.Frame {
+	if walk == nil || end != object.EndNotCode && end != object.EndNoRule {
+		return nil
+	}
+	switcher, is := r.interpreters.Build(walk.Build).Build.(interp.Switcher)
+	if !is {
+		return nil
+	}
+	kept := 1
+	for kept < len(frames) && !isStartOf(&frames[kept-1], frames[kept].Address) {
+		kept++
+	}
+	last := &frames[kept-1]
+	if code, _ := memory.Code(last.Address); kept == len(frames) && end != object.EndNotCode || r.unwinder.BuildOf(code) != walk.Build {
+		return nil
+	}
+	if loops, _ := r.findLoops(frames[:kept], memory, walk.Build); !switcher.StartsCoroutine(last, len(loops), walk.Words) {
+		return nil
+	}
+	return frames[:kept]
+}
+
+func isStartOf(f *event.Frame, address uint64) bool {
+	offset := f.Offset
+	if f.Symbol == "" {
+		offset = f.FileOffset - f.FunctionOffset
+	}
+	return !f.Inlined && offset != 0 && f.Address-offset == address
+}
+
 func hasUnknown(frames []event.Frame) bool {
 	return slices.ContainsFunc(frames, func(f event.Frame) bool { return f.Language != "" && f.Symbol == interp.Unknown })
 }

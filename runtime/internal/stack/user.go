@@ -57,6 +57,9 @@ func (r *Resolver) userStack(b blob) *event.Stack {
 	joined.limit(limit)
 	stack := &event.Stack{Source: joined.source, Frames: joined.frames(&memory, r.jitNamer(interpreted))}
 
+	if frames := r.coroutineFrames(stack.Frames, joined.end, &memory, interpreted); frames != nil {
+		stack.Frames, joined.end = frames, object.EndOutermost
+	}
 	// A script that asks for fewer frames than usual knows that it gets only those.
 	cutOnPurpose := joined.end == object.EndLimit && limit < object.DefaultFrames
 	complete := joined.end == object.EndOutermost || joined.end == object.EndUntold && !joined.truncated && endsAtStart(stack.Frames)

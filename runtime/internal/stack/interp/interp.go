@@ -54,6 +54,12 @@ type LooseInterpreter interface {
 	StandsForLoop(frame *event.Frame) bool
 }
 
+// A Switcher is an Interpreter whose coroutines have native stacks, which end with no remark in the unwind tables.
+type Switcher interface {
+	// StartsCoroutine reports whether a native walk that has met some loops, and has broken off after a frame in its file, is whole.
+	StartsCoroutine(last *event.Frame, loops int, words []uint64) bool
+}
+
 // A JIT is a Build whose frames are among the native ones. Its instances are Steppers.
 type JIT interface {
 	// AppendFrames names a word of JITWord.

@@ -154,6 +154,10 @@ func (s *Set) Build(number uint32) Known {
 
 // Mapped says that a process has a build's code, at the address that its offset 0 would have.
 // That serves the stacks whose native frames break off before they come to it, or before its table is loaded.
-func (s *Set) Mapped(pid, number uint32, base uint64) {
+// A mapping from a later offset on is passed over, since V8 maps a part of its file again elsewhere.
+func (s *Set) Mapped(pid, number uint32, base, offset uint64) {
+	if build := &s.shared.builds[number]; atomic.LoadUint64(&build.FileSize) != 0 && offset > build.CodeStart {
+		return
+	}
 	s.shared.hints[pid%maxHints].Store(base | uint64(number)<<buildBit)
 }

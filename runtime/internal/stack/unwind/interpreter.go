@@ -51,7 +51,7 @@ func (l *loader) recognize(key fileKey, file *elffile.File) uint32 {
 func (u *Unwinder) announce(at symbol.Place, time uint64) {
 	code := u.codeAt(at, time)
 	if build := u.BuildOf(code); build != interp.NoBuild {
-		u.loader.interpreters.Mapped(at.PID, build, at.Address-code.Offset)
+		u.loader.interpreters.Mapped(at.PID, build, at.Address-code.Offset, code.Offset)
 		u.learn(at.PID, build, at.Address-code.Offset, 0)
 	}
 }
