@@ -88,7 +88,10 @@ func addIncompleteStacks(list *lossList, names *names.Live) {
 		if loss.Subject = strings.Join(files[:min(len(files), maxFiles)], ", "); len(files) > maxFiles {
 			loss.Subject += " and other files"
 		}
-		if kind == stackNoRule || kind == stackNoFramePointer {
+		switch {
+		case stops[kind][0].InRuntime && (kind == stackNoRule || kind == stackNotCode):
+			loss.Remedy = "a runtime's fiber or compiled code can hide the native frames outside it; the frames that are shown are right"
+		case kind == stackNoRule || kind == stackNoFramePointer:
 			loss.Remedy = adviceBeyondC(stops[kind][0])
 		}
 	}
@@ -100,7 +103,7 @@ func adviceBeyondC(stop stack.Stop) string {
 	case stop.InGo:
 		return "Go has frame pointers, but for some of its assembly and its switches between stacks; the frames that are shown are right"
 	case stop.Object == "", path.Base(stop.Object) == "libjvm.so":
-		return "have the JIT keep frame pointers, as Java does with -XX:+PreserveFramePointer"
+		return "ustack(mixed) crosses the code of Java, Node and Ruby; any other JIT must keep frame pointers"
 	}
 	return ""
 }

@@ -19,7 +19,7 @@ var symbols = []Builtin{
 	},
 	{
 		Name: "ustack", Signatures: sigs("ustack", "ustack(bpftrace | perf | raw | build_id | mixed, const int frames)"), MaxArgs: 2, Lower: ustack,
-		Doc:     "The stack of the current thread, or of an iterator's task, by the program's unwind tables, the CPU's branch records where they work, and frame pointers. `mixed` adds [Python's frames](runtimes.md).",
+		Doc:     "The stack of the current thread, or of an iterator's task, by the program's unwind tables, the CPU's branch records where they work, and frame pointers. `mixed` adds the [frames of Python, Java, Node, Ruby and PHP](runtimes.md).",
 		Example: `profile:hz:99 { @[ustack] = count() }`,
 	},
 	{

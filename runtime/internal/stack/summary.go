@@ -19,6 +19,8 @@ type Stop struct {
 	End object.StackEnd
 	// InGo is set if the last frame is Go's, which needs other advice than C.
 	InGo bool
+	// InRuntime is set if the last frame is that of a language's runtime, so no compiler's flag would help.
+	InRuntime bool
 }
 
 // tally counts what the user stacks that have been named lack. A stack is often
@@ -48,13 +50,14 @@ func (t *tally) add(b blob, stack *event.Stack, end object.StackEnd, incomplete 
 		t.counted, t.stops, t.unnamed = map[captureID]weighed{}, map[Stop]uint64{}, map[string]uint64{}
 	}
 	var last string
-	var inGo bool
+	var inGo, inRuntime bool
 	for i := range stack.Frames {
 		frame := &stack.Frames[i]
 		if frame.Marker != "" || frame.Inlined || frame.Glue {
 			continue
 		}
 		t.frames, last, inGo = t.frames+1, frame.Object, strings.HasSuffix(frame.File, ".go") || strings.HasPrefix(frame.Symbol, "runtime.")
+		inRuntime = frame.Language != ""
 		if frame.Symbol == "" && (len(t.unnamed) < maxObjects || t.unnamed[last] > 0) {
 			t.unnamed[last]++
 		}
@@ -66,7 +69,7 @@ func (t *tally) add(b blob, stack *event.Stack, end object.StackEnd, incomplete 
 	if len(t.counted) >= maxCounted {
 		clear(t.counted)
 	}
-	stop := Stop{last, end, inGo}
+	stop := Stop{last, end, inGo, inRuntime}
 	if end == object.EndLimit || end == object.EndNoInterpreter || len(t.stops) >= maxObjects && t.stops[stop] == 0 {
 		stop.Object = ""
 	}

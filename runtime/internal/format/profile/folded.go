@@ -16,7 +16,11 @@ import (
 func (p *Profile) WriteFolded(out io.Writer) error {
 	names := make([]string, len(p.frames.values))
 	for i, frame := range p.frames.values {
-		if frame.Language != "" && frame.File != "" {
+		switch {
+		case frame.Language == "" || frame.File == "":
+		case frame.Line == 0:
+			frame.Name = fmt.Sprintf("%s (%s)", frame.Name, frame.File)
+		default:
 			frame.Name = fmt.Sprintf("%s (%s:%d)", frame.Name, frame.File, frame.Line)
 		}
 		names[i] = foldedName(frame.Name)
