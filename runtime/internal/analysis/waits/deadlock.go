@@ -83,19 +83,16 @@ func (s *survey) findDeadlocks() error {
 	}
 	time.Sleep(secondLook)
 	involved := reachable(suspects)
-	s.files, s.everyTask = nil, nil
-	var earlier []*tasks.Task
-	for _, t := range involved {
-		t.process.forget()
-		earlier = append(earlier, t.Task)
+	again, now, err := s.readAgain(involved)
+	for range maxPolls {
+		if err != nil || !catchUpPollers(involved, now) {
+			break
+		}
+		time.Sleep(secondLook / maxPolls)
+		again, now, err = s.readAgain(involved)
 	}
-	again := make([]wait, len(involved))
 	for i, t := range involved {
-		again[i] = s.waitOf(t)
-	}
-	now, err := s.lookAgain(earlier)
-	for i, t := range involved {
-		stands := now[t.TID] != nil && now[t.TID].StillAt(t.Task)
+		stands := now[t.TID] != nil && now[t.TID].StillAt(t.Task) && (!t.wait.polls || again[i].object == t.wait.object)
 		t.wait.certain = stands && again[i].certain && slices.Equal(again[i].holders, t.wait.holders) && maps.Equal(again[i].references, t.wait.references)
 	}
 	// A thread that has started since may be able to help.
@@ -111,6 +108,34 @@ func (s *survey) findDeadlocks() error {
 		t.deadlocked = true
 	}
 	return cmp.Or(err, s.failure)
+}
+
+// readAgain reads what some threads wait for, and then looks at them.
+func (s *survey) readAgain(threads []*thread) (waits []wait, now map[uint32]*tasks.Task, err error) {
+	s.files, s.everyTask = nil, nil
+	var earlier []*tasks.Task
+	for _, t := range threads {
+		t.process.forget()
+		earlier = append(earlier, t.Task)
+	}
+	for _, t := range threads {
+		waits = append(waits, s.waitOf(t))
+	}
+	now, err = s.lookAgain(earlier)
+	return waits, now, err
+}
+
+// maxPolls bounds how often the look is repeated for threads that wake by themselves.
+const maxPolls = 8
+
+// catchUpPollers takes the latest look as the first one for each such thread that has run, and reports whether there was any.
+func catchUpPollers(threads []*thread, now map[uint32]*tasks.Task) (found bool) {
+	for _, t := range threads {
+		if task := now[t.TID]; t.wait.polls && task != nil && !task.StillAt(t.Task) {
+			t.Task, found = task, true
+		}
+	}
+	return found
 }
 
 // reachable returns some threads, and all that they wait for.

@@ -38,7 +38,7 @@ func (s *survey) runtimesLock(t *thread, f futex) (w wait, is bool) {
 		w.object = string(known.Kind) + " " + known.Lock
 	}
 	w = s.heldBy(w, t, known.Holder, false)
-	// A monitor's waiter wakes now and then to look again, and never gives up.
-	w.certain = w.certain && (known.Kind == interp.ObjectMonitor || !f.isTimed)
+	w.polls = known.Kind == interp.ObjectMonitor
+	w.certain = w.certain && (w.polls || !f.isTimed)
 	return w, true
 }

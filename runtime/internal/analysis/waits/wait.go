@@ -26,6 +26,8 @@ type wait struct {
 	holders []holder
 	// certain is set if nothing but those, or a signal, can.
 	certain bool
+	// polls is set if the thread wakes now and then to look again, and never gives up.
+	polls bool
 	// references counts, for each open file of the holders, those that are not their descriptors'.
 	references map[uint64]int64
 }

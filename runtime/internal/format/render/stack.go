@@ -89,7 +89,11 @@ func (p *Printer) appendSourceLine(dst []byte, frame *event.Frame) []byte {
 	if frame.File == "" {
 		return dst
 	}
-	return strconv.AppendInt(append(appendTraced(p, append(dst, '@'), frame.File), ':'), int64(frame.Line), 10)
+	dst = appendTraced(p, append(dst, '@'), frame.File)
+	if frame.Line == 0 && frame.Language != "" {
+		return dst
+	}
+	return strconv.AppendInt(append(dst, ':'), int64(frame.Line), 10)
 }
 
 // FrameText returns a frame as a report shows it, such as transfer@bank.c:6. It is safe to print.
@@ -106,7 +110,10 @@ func FrameText(frame *event.Frame) string {
 		text = fmt.Sprintf("%#x", frame.Address)
 	}
 	if frame.File != "" {
-		text += fmt.Sprintf("@%s:%d", path.Base(frame.File), frame.Line)
+		text += "@" + path.Base(frame.File)
+	}
+	if frame.File != "" && frame.Line != 0 {
+		text += fmt.Sprintf(":%d", frame.Line)
 	}
 	if frame.Guessed {
 		text += " [guessed]"
