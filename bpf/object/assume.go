@@ -74,7 +74,7 @@ type Assumption struct {
 	Path []string `json:"path,omitempty"`
 	// Placed is set where the code is not relocated, so that offset and size matter too.
 	Placed bool `json:"placed,omitempty"`
-	// Unread is set where only the offset is taken, so that an integer's width does not matter.
+	// Unread is set where only the offset is taken, so that neither an integer's width nor an array's length matters.
 	Unread bool `json:"unread,omitempty"`
 	// Fact is what Describe gave when the programs were compiled.
 	Fact string `json:"fact"`
@@ -98,6 +98,9 @@ func (a *Assumption) Describe(root btf.Type) string {
 	}
 	if _, isInteger := btf.UnderlyingType(member.Type).(*btf.Int); isInteger && a.Unread && member.BitfieldSize == 0 {
 		return "an integer"
+	}
+	if array, isArray := btf.UnderlyingType(member.Type).(*btf.Array); isArray && a.Unread {
+		return "an array of " + Shape(array.Type)
 	}
 	fact := Shape(member.Type)
 	size, _ := btf.Sizeof(member.Type) // an unsized type has size 0 on both sides
