@@ -19,7 +19,7 @@ func (t *goTable) addRows(b *cfi.Builder, arch *cfi.Arch) {
 		case strings.HasPrefix(name, "runtime.sigreturn"):
 			t.addSigreturn(b, function.Start, program)
 			continue
-		case name == "runtime.asyncPreempt":
+		case name == "runtime.asyncPreempt", name == "runtime.sigpanic":
 			kind = cfi.Preempted
 		case flags&topFrame != 0 && name != "runtime.sigtramp":
 			kind = cfi.Outermost
