@@ -16,6 +16,10 @@ func ELF(name string) []byte {
 		return _ErroriginBytes
 	case "execs":
 		return _ExecsBytes
+	case "exits":
+		return _ExitsBytes
+	case "files":
+		return _FilesBytes
 	case "funclatency":
 		return _FunclatencyBytes
 	case "offcpu":
