@@ -9,6 +9,7 @@ import (
 	"path"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/ktrace/ktrace/bpf/object"
 	"github.com/ktrace/ktrace/btf/decode"
@@ -23,7 +24,9 @@ func newFolded(w io.Writer, options Options) event.Sink {
 }
 
 func newFlame(w io.Writer, options Options) event.Sink {
-	return newSamples(w, options, (*profile.Profile).WriteFlame)
+	s := newSamples(w, options, (*profile.Profile).WriteFlame)
+	s.total.BreakDown(options.Run.Started)
+	return s
 }
 
 func newPprof(w io.Writer, options Options) event.Sink {
@@ -52,6 +55,7 @@ func NewBase(options Options) *Base {
 		options.Stderr = io.Discard
 	}
 	kept := newSamples(io.Discard, options, func(*profile.Profile, io.Writer) error { return nil })
+	kept.total.BreakDown(options.Run.Started)
 	return &Base{newStatus(kept, options), &kept.total}
 }
 
@@ -82,7 +86,11 @@ type samples struct {
 type snapshot struct {
 	generation uint32
 	stacks     *profile.Profile
+	// Its stacks came between these times. The first is zero if it is not known.
+	from, to time.Time
 }
+
+func (s *samples) merge(latest snapshot) { s.total.MergeWindow(latest.stacks, latest.from, latest.to) }
 
 func newSamples(w io.Writer, options Options, write func(*profile.Profile, io.Writer) error) *samples {
 	s := &samples{out: w, names: options.Names, write: write, run: options.Run, base: options.Base, merges: options.Merge, latest: map[string]snapshot{}, warned: map[string]bool{}}
@@ -107,7 +115,7 @@ func (s *samples) Flush() error { return nil }
 
 func (s *samples) Close() error {
 	for _, name := range slices.Sorted(maps.Keys(s.latest)) {
-		s.total.Merge(s.latest[name].stacks)
+		s.merge(s.latest[name])
 	}
 	if s.total.Empty() {
 		return errNoStacks
@@ -133,6 +141,10 @@ func (s *samples) beginStack() {
 	}
 }
 
+func (s *samples) thread(pid, tid uint32, name string) profile.Thread {
+	return profile.Thread{Node: render.Printable(s.clock.Node), PID: pid, TID: tid, Name: render.Printable(name)}
+}
+
 func (s *samples) addRecord(r *event.Record) {
 	for _, m := range r.Maps {
 		s.addMap(m)
@@ -146,8 +158,12 @@ func (s *samples) addRecord(r *event.Record) {
 		}
 	})
 	if found {
-		s.labels = append(s.labels, profile.Frame{Name: render.Printable(string(r.Actor()))})
-		s.total.Add(profile.Measure{Name: "records", Unit: "events"}, s.stack(), 1)
+		thread := s.thread(r.PID(), r.TID(), string(r.Actor()))
+		if r.Context() != event.InTask {
+			thread.PID, thread.TID = 0, 0 // the work is not that of the task that was interrupted
+		}
+		s.labels = append(s.labels, profile.Frame{Name: thread.Name})
+		s.total.AddFrom(thread, s.clock.Time(r.Time()), profile.Measure{Name: "records", Unit: "events"}, s.stack(), 1)
 	}
 }
 
@@ -162,7 +178,8 @@ func (s *samples) addFinding(f *event.Finding) {
 	kernel, user := f.Stacks(s.names)
 	s.addStack(kernel, true)
 	s.addStack(user, false)
-	s.total.Add(profile.Measure{Name: render.Printable(f.Sample.Measure), Unit: render.Printable(f.Sample.Unit)}, s.stack(), f.Sample.Weight)
+	measure := profile.Measure{Name: render.Printable(f.Sample.Measure), Unit: render.Printable(f.Sample.Unit)}
+	s.total.AddFrom(s.thread(f.PID, f.TID, string(f.Comm)), s.clock.Time(f.Time), measure, s.stack(), f.Sample.Weight)
 }
 
 func (s *samples) addMap(m *event.Map) {
@@ -171,10 +188,16 @@ func (s *samples) addMap(m *event.Map) {
 	}
 	name := render.Printable(m.Schema.Name)
 	id := name + " " + s.clock.Node
-	if earlier, ok := s.latest[id]; ok && earlier.generation != m.Generation {
-		s.total.Merge(earlier.stacks)
+	now := snapshot{generation: m.Generation, stacks: s.total.NewWindow(), to: s.clock.Time(m.Time)}
+	switch earlier, ok := s.latest[id]; {
+	case ok && earlier.generation != m.Generation:
+		s.merge(earlier)
+		now.from = earlier.to
+	case ok:
+		now.from = earlier.from
+	case m.Generation == 0:
+		now.from = s.run.Started
 	}
-	now := snapshot{generation: m.Generation, stacks: new(profile.Profile)}
 	scope, signed, unit := m.Scope(s.names), m.Schema.IsSigned(), unitOf(m)
 	for _, row := range m.Rows(s.names) {
 		number, _ := m.Schema.Number(row)
@@ -186,14 +209,25 @@ func (s *samples) addMap(m *event.Map) {
 		}
 		if weight > 0 {
 			s.beginStack()
+			roots := len(s.labels)
 			s.addKey(scope, m.Schema.Key.Value(row.Key))
-			now.stacks.Add(profile.Measure{Name: name, Unit: unit}, s.stack(), weight)
+			thread := s.thread(0, 0, "")
+			thread.Name = joinNames(s.labels[roots:])
+			now.stacks.AddFrom(thread, time.Time{}, profile.Measure{Name: name, Unit: unit}, s.stack(), weight)
 		}
 	}
 	if s.latest[id] = now; m.Final { // no later one replaces it
-		s.total.Merge(now.stacks)
-		s.latest[id] = snapshot{stacks: new(profile.Profile)}
+		s.merge(now)
+		s.latest[id] = snapshot{stacks: s.total.NewWindow()}
 	}
+}
+
+func joinNames(labels []profile.Frame) string {
+	names := make([]string, len(labels))
+	for i, label := range labels {
+		names[i] = label.Name
+	}
+	return strings.Join(names, ", ")
 }
 
 // units holds the last words of maps' names that say what their values are.

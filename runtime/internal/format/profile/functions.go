@@ -4,8 +4,6 @@ import (
 	"cmp"
 	"fmt"
 	"slices"
-
-	"github.com/ktrace/ktrace/internal/lazy"
 )
 
 // function is what the page and the table add up by: a frame without its line and address.
@@ -15,16 +13,20 @@ type function struct {
 	// Place is the file of the code or, for an interpreter's function, of the source.
 	Place    string `json:"place,omitempty"`
 	Language string `json:"language,omitempty"`
+	// Nearness says how near it is to the program's own code, for charging a wait.
+	Nearness int `json:"nearness"`
 }
 
 func functionOf(f Frame) function {
+	fn := function{Name: f.Name, Origin: f.Origin, Language: f.Language}
 	switch {
 	case f.Language == "":
-		return function{f.Name, f.Origin, f.Object, ""}
-	case f.Object == "":
-		return function{f.Name, f.Origin, f.File, f.Language}
+		fn.Place = f.Object
+	case f.Object == "": // and not a perf map, whose name differs from run to run
+		fn.Place = f.File
 	}
-	return function{f.Name, f.Origin, "", f.Language} // a perf map's name differs from run to run
+	fn.Nearness = fn.nearness()
+	return fn
 }
 
 // weights are those of a profile and of its base.
@@ -67,12 +69,33 @@ func (p *Profile) counterpart(theirs Measure) int {
 	return slices.Index(p.measures.values, theirs)
 }
 
-// byFunction returns the functions in order of name, so that sorted stacks are in that order too, and a graph for each measure.
-func (p *Profile) byFunction() ([]function, []graph) {
-	sides := []*Profile{p}
-	if p.base != nil {
-		sides = append(sides, p.base)
+// sides returns the profile and, if it has one, its base.
+func (p *Profile) sides() []*Profile {
+	if p.base == nil {
+		return []*Profile{p}
 	}
+	return []*Profile{p, p.base}
+}
+
+// measureOf returns the number of the measure that a sample of either side counts in, or -1.
+func (p *Profile) measureOf(side *Profile, s sample) int {
+	if side == p {
+		return s.measure
+	}
+	return p.counterpart(side.measures.values[s.measure])
+}
+
+func renumbered(frames, numbers []int) []int {
+	stack := make([]int, len(frames))
+	for i, frame := range frames {
+		stack[i] = numbers[frame]
+	}
+	return stack
+}
+
+// byFunction returns the functions in order of name, so that sorted stacks are in that order too, and a graph for each measure.
+func (p *Profile) byFunction() (*numbering[function], []graph) {
+	sides := p.sides()
 	var all []function
 	for _, side := range sides {
 		for _, frame := range side.frames.values {
@@ -91,17 +114,11 @@ func (p *Profile) byFunction() ([]function, []graph) {
 			numbers[j] = functions.number(functionOf(frame))
 		}
 		for _, s := range side.samples {
-			measure := s.measure
-			if side != p {
-				measure = p.counterpart(side.measures.values[measure])
-			}
+			measure := p.measureOf(side, s)
 			if measure < 0 {
 				continue
 			}
-			stack := functionStack{functions: make([]int, len(s.frames))}
-			for j, frame := range s.frames {
-				stack.functions[j] = numbers[frame]
-			}
+			stack := functionStack{functions: renumbered(s.frames, numbers)}
 			stack.weights[i] = s.weight
 			graphs[measure].stacks = append(graphs[measure].stacks, stack)
 		}
@@ -110,7 +127,7 @@ func (p *Profile) byFunction() ([]function, []graph) {
 		graphs[i].Measure = p.measures.values[i]
 		graphs[i].settle()
 	}
-	return functions.values, graphs
+	return &functions, graphs
 }
 
 // settle sorts the stacks, and joins those that are equal.
@@ -130,23 +147,18 @@ func (g *graph) settle() {
 
 // tableRow has the weight of the stacks that end in a function, and of all that hold it.
 type tableRow struct {
-	Function int     `json:"function"`
-	Self     weights `json:"self"`
-	Total    weights `json:"total"`
+	Function    int
+	Self, Total weights
 }
-
-var scheduler = lazy.Regexp(`^(_*(io_|preempt_)?schedule|_*cond_resched$|context_switch$|finish_task_switch|trace_sched_switch$)`)
 
 // table leaves out a label, unless some stack is nothing else. A recursive function counts once for each stack.
 func (g *graph) table(functions []function) []tableRow {
 	rows, lastStack := make([]tableRow, len(functions)), make([]int, len(functions))
-	// Every wait ends in the scheduler, so there the function that has called it tells more.
-	isScheduler := func(f int) bool { return functions[f].Origin == Kernel && scheduler().MatchString(functions[f].Name) }
-	waits := !slices.ContainsFunc(g.stacks, func(s functionStack) bool { return !isScheduler(s.functions[len(s.functions)-1]) })
+	waits := g.isWaits(functions)
 	for i, stack := range g.stacks {
 		own := len(stack.functions) - 1
-		for waits && own > 0 && isScheduler(stack.functions[own]) {
-			own--
+		if waits {
+			own = waiter(stack.functions, functions)
 		}
 		for depth, f := range stack.functions {
 			if rows[f].Function = f; lastStack[f] != i+1 {

@@ -53,7 +53,8 @@ type Profile struct {
 	Start    time.Time
 	Duration time.Duration
 
-	base     *Profile // or nil
+	base     *Profile   // or nil
+	parts    *breakdown // or nil
 	measures numbering[Measure]
 	frames   numbering[Frame]
 	samples  []sample
@@ -69,6 +70,20 @@ type sample struct {
 
 // Add adds weight to a stack, whose outermost frame comes first.
 func (p *Profile) Add(measure Measure, stack []Frame, weight int64) {
+	p.AddFrom(Thread{}, time.Time{}, measure, stack, weight)
+}
+
+// AddFrom is Add for a stack of a known thread. The time may be zero.
+func (p *Profile) AddFrom(thread Thread, at time.Time, measure Measure, stack []Frame, weight int64) {
+	sample := p.add(measure, stack, weight)
+	if b := p.parts; b != nil {
+		c := cell{sample, b.threads.number(thread), b.moment(at)} // which may replace the map
+		b.weights[c] += weight
+	}
+}
+
+// add returns the number of the sample.
+func (p *Profile) add(measure Measure, stack []Frame, weight int64) int {
 	m := p.measures.number(measure)
 	p.key = binary.AppendUvarint(p.key[:0], uint64(m))
 	for _, frame := range stack {
@@ -76,7 +91,7 @@ func (p *Profile) Add(measure Measure, stack []Frame, weight int64) {
 	}
 	if i, seen := p.sampleAt[string(p.key)]; seen {
 		p.samples[i].weight += weight
-		return
+		return i
 	}
 	if p.sampleAt == nil {
 		p.sampleAt = map[string]int{}
@@ -87,17 +102,39 @@ func (p *Profile) Add(measure Measure, stack []Frame, weight int64) {
 	}
 	p.sampleAt[string(p.key)] = len(p.samples)
 	p.samples = append(p.samples, sample{m, frames, weight})
+	return len(p.samples) - 1
 }
 
-// Merge adds the stacks of other.
-func (p *Profile) Merge(other *Profile) {
+// NewWindow returns an empty profile to give to MergeWindow.
+func (p *Profile) NewWindow() *Profile {
+	window := new(Profile)
+	if p.parts != nil {
+		window.BreakDown(p.parts.zero)
+	}
+	return window
+}
+
+// MergeWindow adds the stacks of other, which came between two times. The first is zero if it is not known.
+func (p *Profile) MergeWindow(other *Profile, from, to time.Time) {
 	var stack []Frame
-	for _, s := range other.samples {
+	numbers := make([]int, len(other.samples))
+	for i, s := range other.samples {
 		stack = stack[:0]
 		for _, frame := range s.frames {
 			stack = append(stack, other.frames.values[frame])
 		}
-		p.Add(other.measures.values[s.measure], stack, s.weight)
+		numbers[i] = p.add(other.measures.values[s.measure], stack, s.weight)
+	}
+	if p.parts == nil {
+		return
+	}
+	threads := make([]int, len(other.parts.threads.values))
+	for i, thread := range other.parts.threads.values {
+		threads[i] = p.parts.threads.number(thread)
+	}
+	window := p.parts.window(from, to)
+	for c, weight := range other.parts.weights {
+		p.parts.weights[cell{numbers[c.sample], threads[c.thread], window}] += weight
 	}
 }
 

@@ -93,6 +93,46 @@ and 2 more, which a pipe or -o gets
 	}
 }
 
+// waits has one stack that does not end in the scheduler.
+func waits() *Profile {
+	p, usecs := new(Profile), Measure{"@usecs", "microseconds"}
+	sleep := kernel("do_nanosleep", "schedule", "__schedule")
+	p.put(usecs, 900, native("/usr/bin/python3", "main"), python("serve", 3), native("/usr/bin/python3", "time_sleep"), native(libc, "nanosleep"), sleep)
+	p.put(usecs, 500, native("/bin/app", "main", "flush"), native(libc, "fsync"), kernel("io_schedule", "__schedule"))
+	p.put(usecs, 80, []Frame{{Name: "kworker"}}, kernel("kthread", "worker_thread", "schedule", "__schedule"))
+	p.put(usecs, 1, native("/bin/app", "odd"))
+	return p
+}
+
+func TestTopChargesWaitsToTheProgram(t *testing.T) {
+	var out strings.Builder
+	if err := waits().WriteTop(&out, 4, 0); err != nil {
+		t.Fatal(err)
+	}
+	want := `These are waits: SELF goes to the program's function that waited.
+ SELF   SHARE  TOTAL   SHARE  FUNCTION
+  900  60.77%    900  60.77%  serve (app.py)
+  500  33.76%    500  33.76%  flush (app)
+   80   5.40%     80   5.40%  worker_thread [kernel]
+    1   0.07%      1   0.07%  odd (app)
+`
+	if !strings.Contains(out.String(), want) {
+		t.Errorf("got:\n%s", &out)
+	}
+}
+
+func TestFlameSaysWhenItRounds(t *testing.T) {
+	var p Profile
+	p.put(cpu, 1<<53, kernel("f"))
+	if notes := p.flameData().Notes; len(notes) != 0 {
+		t.Errorf("2^53 is exact, and has the notes %q", notes)
+	}
+	p.put(cpu, 1, kernel("g"))
+	if notes := p.flameData().Notes; len(notes) != 1 {
+		t.Errorf("2^53 + 1 has the notes %q", notes)
+	}
+}
+
 func TestPprof(t *testing.T) {
 	p := example()
 	p.Add(Measure{"@bytes", "count"}, []Frame{{Name: "app"}}, 7)
@@ -145,13 +185,18 @@ func TestFlameStacksAddUp(t *testing.T) {
 			p.Add(calls, frames, weight)
 		}
 		data, got, path := p.flameData(), map[string]int64{}, ""
-		for packed := data.Graphs[0].Stacks; len(packed) > 0; packed = packed[2+packed[1]+2:] {
+		var paths []string
+		for packed := data.Graphs[0].Stacks; len(packed) > 0; packed = packed[2+packed[1]:] {
 			path = path[:packed[0]]
-			for _, f := range packed[2:][:packed[1]] {
-				path += data.Functions[f].Name
+			for _, location := range packed[2:][:packed[1]] {
+				path += data.Functions[data.Locations[3*location]].Name
 			}
+			paths = append(paths, path)
+		}
+		for cells := data.Graphs[0].Cells; len(cells) > 0; cells = cells[5:] {
+			path = paths[cells[0]]
 			for i := range path {
-				got[path[:i+1]] += packed[2+packed[1]]
+				got[path[:i+1]] += cells[4]
 			}
 		}
 		if diff := cmp.Diff(want, got); diff != "" {
@@ -165,7 +210,7 @@ func TestFlameNamesCannotEndTheirElement(t *testing.T) {
 	if err := example().WriteFlame(&page); err != nil {
 		t.Fatal(err)
 	}
-	if strings.Count(page.String(), "</script>") != 2 || strings.Contains(page.String(), "<img") || strings.Count(page.String(), flameJS) != 1 {
-		t.Errorf("a name became part of the page:\n%s", &page)
+	if strings.Count(page.String(), "</script>") != 2 || strings.Contains(page.String(), "<img") || strings.Count(page.String(), "function render(") != 1 {
+		t.Error("a name became part of the page")
 	}
 }

@@ -18,7 +18,8 @@ func (p *Profile) WriteTop(out io.Writer, limit, width int) error {
 	if p.base != nil {
 		fmt.Fprintln(w, "base:", p.base.describe())
 	}
-	functions, graphs := p.byFunction()
+	numbered, graphs := p.byFunction()
+	functions := numbered.values
 	for _, g := range graphs {
 		fmt.Fprintf(w, "\n%s: %d %s", g.Name, g.total[0], g.Unit)
 		columns, digits := []string{"SELF", "TOTAL"}, max(len(fmt.Sprint(g.total[0])), 5)
@@ -35,6 +36,9 @@ func (p *Profile) WriteTop(out io.Writer, limit, width int) error {
 			change = func(text string) string { return fmt.Sprintf(" %7s", text) }
 		}
 		fmt.Fprintln(w)
+		if g.isWaits(functions) {
+			fmt.Fprintln(w, "These are waits: SELF goes to the program's function that waited.")
+		}
 		line(func(i int) string { return fmt.Sprintf("%*s %7s%s  ", digits, columns[i], "SHARE", change("CHANGE")) }, "FUNCTION")
 		rows := g.ranked(g.table(functions))
 		shown := rows[:min(cmp.Or(limit, len(rows)), len(rows))]
