@@ -7,10 +7,11 @@ export RAPID_SEED ?= 1
 LINTER_VERSION := 2.12.2
 DELVE_VERSION := v1.28.0
 LINTER ?= bin/golangci-lint-$(LINTER_VERSION)
+PAGE := runtime/internal/format/profile/page
 DURATIONS := bin/guest-durations.txt
 SUDO := $(if $(filter 0,$(shell id -u)),,sudo)
 
-.PHONY: all bin/ktrace demo setup test test-everywhere unit test-short lint generate bench sweep harmless debuggers programs runtimes kubernetes compare-vmlinux dist clean help
+.PHONY: all bin/ktrace demo setup test test-everywhere unit test-short lint lint-page generate bench sweep harmless debuggers programs runtimes kubernetes compare-vmlinux dist clean help
 
 all: bin/ktrace ## build bin/ktrace, a static executable
 
@@ -40,6 +41,12 @@ lint: $(LINTER) ## vet and lint, and check that arm64 builds
 	go vet ./...
 	$(LINTER) run
 	GOARCH=arm64 go build -o /dev/null ./cmd/ktrace
+
+lint-page: $(PAGE)/node_modules/.package-lock.json ## check the types and the style of the profile page's scripts; needs npm
+	npm --prefix $(PAGE) run --silent check
+
+$(PAGE)/node_modules/.package-lock.json: $(PAGE)/package-lock.json
+	npm --prefix $(PAGE) ci --ignore-scripts --no-audit --no-fund
 
 bin/golangci-lint-$(LINTER_VERSION):
 	scripts/get-linter $(LINTER_VERSION) $@
@@ -87,7 +94,7 @@ dist: ## build the .deb, the tarballs and the container image in dist/
 	scripts/dist
 
 clean: ## remove what the build made
-	rm -rf bin dist
+	rm -rf bin dist $(PAGE)/node_modules
 
 help: ## list the targets
 	@sed -n 's/^\([a-z-]*\):.*## /\1\t/p' Makefile | expand -t 18
