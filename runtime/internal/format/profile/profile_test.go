@@ -93,13 +93,13 @@ and 2 more, which a pipe or -o gets
 	}
 }
 
-// waits has one stack that does not end in the scheduler.
+// waits has stacks that do not end in the scheduler, as those of threads that were blocked before the run.
 func waits() *Profile {
 	p, usecs := new(Profile), Measure{"@usecs", "microseconds"}
 	sleep := kernel("do_nanosleep", "schedule", "__schedule")
 	p.put(usecs, 900, native("/usr/bin/python3", "main"), python("serve", 3), native("/usr/bin/python3", "time_sleep"), native(libc, "nanosleep"), sleep)
-	p.put(usecs, 500, native("/bin/app", "main", "flush"), native(libc, "fsync"), kernel("io_schedule", "__schedule"))
-	p.put(usecs, 80, []Frame{{Name: "kworker"}}, kernel("kthread", "worker_thread", "schedule", "__schedule"))
+	p.put(usecs, 500, native("/bin/app", "main", "flush"), native(libc, "fsync"), kernel("folio_wait_bit"))
+	p.put(usecs, 80, []Frame{{Name: "kworker"}}, kernel("kthread", "worker_thread"))
 	p.put(usecs, 1, native("/bin/app", "odd"))
 	return p
 }
@@ -118,6 +118,29 @@ func TestTopChargesWaitsToTheProgram(t *testing.T) {
 `
 	if !strings.Contains(out.String(), want) {
 		t.Errorf("got:\n%s", &out)
+	}
+}
+
+func TestWhatCountsAsWaits(t *testing.T) {
+	app, scheduled := native("/bin/app", "main"), kernel("schedule", "__schedule")
+	for _, test := range []struct {
+		unit         string
+		user, kernel []Frame
+		want         bool
+	}{
+		{"events", app, scheduled, true},
+		{"microseconds", nil, scheduled, true},
+		{"microseconds", app, kernel("futex_wait"), true},
+		{"microseconds", nil, kernel("net_rx_action"), false},
+		{"microseconds", app, nil, false},
+		{"events", app, kernel("vfs_read"), false},
+		{"samples", app, scheduled, false},
+	} {
+		var p Profile
+		p.put(Measure{"@", test.unit}, 1, test.user, test.kernel)
+		if got := p.flameData().Graphs[0].Waits; got != test.want {
+			t.Errorf("%+v gives %v", test, got)
+		}
 	}
 }
 

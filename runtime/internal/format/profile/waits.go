@@ -2,6 +2,8 @@ package profile
 
 import (
 	"path"
+	"slices"
+	"strings"
 
 	"github.com/ktrace/ktrace/internal/lazy"
 )
@@ -37,20 +39,24 @@ func (f function) nearness() int {
 	return inNativeCode
 }
 
-// isWaits allows for a few stacks that end elsewhere, as those of threads that were blocked before the run do.
+// isWaits reports whether nearly all the weight is in the scheduler, or is time that a program spent in the kernel.
+// The kernel leaves the scheduler out of the stack of a thread that was blocked before the run.
 func (g *graph) isWaits(functions []function) bool {
-	var waiting, all float64
+	isTime := strings.HasSuffix(g.Unit, "seconds")
+	isProgram := func(f int) bool { return functions[f].Origin == User }
+	var waiting, other float64
 	for _, stack := range g.stacks {
 		weight := float64(stack.weights[0]) + float64(stack.weights[1])
-		all += weight
-		for i := len(stack.functions) - 1; i >= 0 && functions[stack.functions[i]].Origin == Kernel; i-- {
-			if functions[stack.functions[i]].Nearness == inScheduler {
-				waiting += weight
-				break
-			}
+		switch last := functions[stack.functions[len(stack.functions)-1]]; {
+		case last.Origin != Kernel:
+			other += weight
+		case last.Nearness == inScheduler, isTime && slices.ContainsFunc(stack.functions, isProgram):
+			waiting += weight
+		case !isTime:
+			other += weight
 		}
 	}
-	return g.Unit != "samples" && waiting >= 0.9*all
+	return g.Unit != "samples" && waiting > 9*other
 }
 
 // waiter returns the depth of the function that a wait is charged to.
