@@ -2,6 +2,7 @@ package profile
 
 import (
 	"cmp"
+	"maps"
 	"math"
 	"slices"
 	"time"
@@ -28,14 +29,15 @@ type cell struct {
 	slot
 }
 
-// breakdown divides the samples' weights by thread and time. Its step grows with
-// the run, so that its size does not grow with the number of events.
+// breakdown divides the samples' weights by thread and time. Its slots grow with
+// the run, so that they stay a few hundred however many events there are.
 type breakdown struct {
 	zero        time.Time
 	threads     numbering[Thread]
 	weights     map[cell]int64
 	step        int64
 	first, last int64 // of the moments
+	windows     int   // how many were added
 }
 
 const maxSteps = 500
@@ -99,6 +101,39 @@ func (b *breakdown) window(from, to time.Time) slot {
 		s.from = min(s.from, s.to-1)
 	}
 	return s
+}
+
+// joinWindows makes one of neighbouring windows that are short beside the whole run.
+func (b *breakdown) joinWindows(samples []sample) {
+	type window struct {
+		measure int
+		slot
+	}
+	joined := map[window]*slot{}
+	first, last := int64(math.MaxInt64), int64(math.MinInt64)
+	for c := range b.weights {
+		if c.from != c.to && c.from != unknown {
+			joined[window{samples[c.sample].measure, c.slot}] = nil
+			first, last = min(first, c.from), max(last, c.to)
+		}
+	}
+	growing := map[int]*slot{} // by measure
+	for _, w := range slices.SortedFunc(maps.Keys(joined), func(x, y window) int { return cmp.Or(cmp.Compare(x.from, y.from), cmp.Compare(x.to, y.to)) }) {
+		s := growing[w.measure]
+		if s == nil || w.to-s.from > (last-first)/(maxSteps/2) {
+			s = &w.slot
+		}
+		joined[w], growing[w.measure] = s, s
+		s.to = max(s.to, w.to)
+	}
+	coarse := map[cell]int64{}
+	for c, weight := range b.weights {
+		if s := joined[window{samples[c.sample].measure, c.slot}]; s != nil {
+			c.slot = *s
+		}
+		coarse[c] += weight
+	}
+	b.weights = coarse
 }
 
 // timeline puts the slots of one measure in order, and gives the start and end of each. It gives none

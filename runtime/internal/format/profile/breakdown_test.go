@@ -47,3 +47,28 @@ func TestBreakdownDoesNotGrowWithEvents(t *testing.T) {
 		t.Errorf("one stack has %d cells", cells)
 	}
 }
+
+func TestManyWindowsAreJoined(t *testing.T) {
+	const seconds = 10_123
+	var p Profile
+	p.BreakDown(time.Unix(0, 0))
+	for second := range int64(seconds) {
+		window := p.NewWindow()
+		window.put(cpu, 1, kernel("f"))
+		p.MergeWindow(window, time.Unix(second, 0), time.Unix(second+1, 0))
+	}
+	g := p.flameData().Graphs[0]
+	if slots := len(g.Slots) / 2; slots < maxSteps/5 || slots > 2*maxSteps {
+		t.Fatalf("there are %d slots", slots)
+	}
+	total := int64(0)
+	for cells := g.Cells; len(cells) > 0; cells = cells[5:] {
+		if from, to := g.Slots[2*cells[2]], g.Slots[2*cells[2]+1]; to-from != cells[4]*1e9 {
+			t.Errorf("the slot from %d to %d has %d seconds", from, to, cells[4])
+		}
+		total += cells[4]
+	}
+	if total != seconds {
+		t.Errorf("the slots have %d seconds", total)
+	}
+}

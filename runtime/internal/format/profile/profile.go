@@ -1,6 +1,6 @@
 // Package profile adds up weighted call stacks, and writes them as folded
 // stacks, as a page with a flame graph, as a table or for pprof. Its memory grows with the number of
-// distinct stacks, not with the number of samples.
+// distinct stacks and, for the page, of their threads, not with the number of samples.
 package profile
 
 import (
@@ -135,6 +135,9 @@ func (p *Profile) MergeWindow(other *Profile, from, to time.Time) {
 	window := p.parts.window(from, to)
 	for c, weight := range other.parts.weights {
 		p.parts.weights[cell{numbers[c.sample], threads[c.thread], window}] += weight
+	}
+	if p.parts.windows++; p.parts.windows%maxSteps == 0 {
+		p.parts.joinWindows(p.samples)
 	}
 }
 
