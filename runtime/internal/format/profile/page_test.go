@@ -464,7 +464,7 @@ func testTime(t *tab) {
 
 func testPhone(t *tab) {
 	t.must(t.browser.Resize(390, 800))
-	const name = "std::unordered_map<std::string, int>::insert_or_assign(std::string const&, int)"
+	const name = "std::unordered_map<std::string, int>::insert(int)"
 	p := timed()
 	p.Title = strings.Repeat("a long command ", 20)
 	p.AddFrom(Thread{Name: "other"}, time.Unix(1001, 0), cpu, native("/bin/app", name), 900)
@@ -475,7 +475,7 @@ func testPhone(t *tab) {
 	t.expect(`$("#flame").clientHeight > 400`, "true")
 	t.view("table")
 	t.expect(fits, "0")
-	t.expect(`(cell => [cell.textContent, cell.clientWidth > 200, cell.scrollWidth <= cell.clientWidth])($("#rows .text"))`, name+",true,true")
+	t.expect(`(cell => [cell.textContent, cell.clientWidth > 200, cell.scrollWidth <= cell.clientWidth && cell.scrollHeight <= cell.clientHeight])($("#rows .text div"))`, name+",true,true")
 	t.click("#rows tr")
 	t.expect(fits, "0")
 	t.expect(`drawn().split("=")[0]`, name[:12])

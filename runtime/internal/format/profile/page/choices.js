@@ -20,6 +20,10 @@ export function threadChoices(measure) {
   eachCell(measure, (_stack, thread, _slot, side, weight) => {
     weights.set(thread, (weights.get(thread) ?? 0) + (side === 0 ? weight : 0));
   });
+  /** The name of each process's main thread, if that was seen. */
+  const names = new Map(
+    data.threads.filter(({ pid, tid }) => pid === tid).map(({ node, pid, name }) => [`${pid} ${node}`, name]),
+  );
   /** @type {Map<string, {process: ThreadChoice, members: ThreadChoice[]}>} */
   const processes = new Map();
   for (const [index, weight] of [...weights].sort((a, b) => b[1] - a[1])) {
@@ -28,7 +32,13 @@ export function threadChoices(measure) {
     // Without a process or a machine, a thread stands alone.
     const key = thread.pid || thread.node ? digest(thread.node, String(thread.pid)) : id;
     const { process, members } = processes.get(key) ?? {
-      process: { id: key, name: processName(thread), threads: new Set(), weight: 0, isMember: false },
+      process: {
+        id: key,
+        name: processName(thread, names.get(`${thread.pid} ${thread.node}`)),
+        threads: new Set(),
+        weight: 0,
+        isMember: false,
+      },
       members: [],
     };
     processes.set(key, { process, members });
@@ -48,9 +58,9 @@ function threadName({ node, tid, name }) {
   return (node && `${node}: `) + (name || "[no name]") + (tid ? `, thread ${tid}` : "");
 }
 
-/** @param {Thread} thread Its heaviest. @returns {string} */
-function processName({ node, pid, name }) {
-  return pid ? `${node && `${node}: `}${name}, process ${pid}` : node;
+/** @param {Thread} thread Its heaviest. @param {string | undefined} mainName @returns {string} */
+function processName({ node, pid, name }, mainName) {
+  return pid ? `${node && `${node}: `}${mainName ?? name}, process ${pid}` : node;
 }
 
 /** @param {Func} func @returns {string} The id of its file, or else of its kind. */

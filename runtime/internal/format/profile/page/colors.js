@@ -27,7 +27,9 @@ export function palette() {
 /** @param {string} kind @param {number} shade From 0 to 1, so that neighbours differ. @returns {string} */
 export function kindColor(kind, shade = 0.5) {
   const hue = hues.get(kind);
-  const light = darkScheme.matches ? 24 + 6 * shade : 72 + 8 * shade;
+  // Red, blue and violet look darker than the rest.
+  const darkest = hue !== undefined && hue > 200 ? 36 : 23;
+  const light = darkScheme.matches ? darkest + 6 * shade : 72 + 8 * shade;
   if (hue === undefined) return `hsl(220 8% ${light + 3}%)`;
   const saturation = darkScheme.matches || kind === "python" ? 52 : 82;
   return `hsl(${hue + 12 * (shade - 0.5)} ${saturation}% ${light}%)`;

@@ -23,7 +23,7 @@ export const changeOf = (weights, whole) => shareOf(weights, whole, 0) - shareOf
 
 /** @param {Weights} weights @param {Weights} whole @param {string} unit @returns {string} */
 export function amount(weights, whole, unit) {
-  const own = `${grouped(weights[0])} ${unit} (${percent(shareOf(weights, whole, 0))})`;
+  const own = `${grouped(weights[0])} ${weights[0] === 1 ? unit.replace(/s$/, "") : unit} (${percent(shareOf(weights, whole, 0))})`;
   if (!isComparison) return own;
   const base = `${grouped(weights[1])} (${percent(shareOf(weights, whole, 1))})`;
   return `${own}, and ${base} in the base: ${signed(changeOf(weights, whole))} points`;

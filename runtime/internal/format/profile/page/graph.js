@@ -66,6 +66,12 @@ export class Graph {
     // Every box of a function's own view leads to it.
     const found = hasRoot && !scene.state.search ? null : scene.found;
     const stays = this.shown && isSameBox(this.shown.zoomed, zoomed) ? this.shown : null;
+    // Other threads or times leave the rows where they are.
+    const keys = /** @type {const} */ ([this.shape, "measure", "hide", "function"]);
+    const keepsRows = keys.every((key) => scene.state[key] === this.shown?.scene.state[key]);
+    if (!stays && !(keepsRows && zoomed.depth === this.shown?.zoomed.depth)) {
+      this.scrolled = Math.max(zoomed.depth - contextRows, 0) * rowHeight;
+    }
     this.shown = {
       scene,
       tree,
@@ -75,7 +81,6 @@ export class Graph {
       cursor: stays?.cursor ?? zoomed,
     };
     this.hovered = null;
-    if (!stays) this.scrolled = Math.max(zoomed.depth - contextRows, 0) * rowHeight;
     return isFound;
   }
 
@@ -167,7 +172,7 @@ export class Graph {
   zoom(box) {
     if (!box) return;
     this.navigate({ [this.shape]: zoomPath(box) });
-    if (this.shown) this.moveCursor(this.shown.zoomed);
+    if (this.shown && this.shown.cursor !== this.shown.zoomed) this.moveCursor(this.shown.zoomed);
   }
 
   /** @param {Box} box */

@@ -116,9 +116,8 @@ export function showTable(scene, navigate) {
 function rowElement(scene, columns, row, largest, navigate) {
   const cells = columns.map(({ className, text }) => make("td", { className }, text(row)));
   const [name, place] = cells.slice(-2);
-  name.prepend(
-    swatch(isComparison ? changeColor(changeOf(row.self, scene.stacks.whole), largest) : kindColor(row.func.kind)),
-  );
+  const color = isComparison ? changeColor(changeOf(row.self, scene.stacks.whole), largest) : kindColor(row.func.kind);
+  name.replaceChildren(make("div", {}, swatch(color), row.func.name));
   name.title = row.func.name;
   name.dataset.place = place.textContent;
   place.title = row.func.place;

@@ -3,7 +3,7 @@
 import { changeColor, kindColor } from "./colors.js";
 import { data, functions, isComparison } from "./data.js";
 import { byId, make, swatch, typedById } from "./dom.js";
-import { amount, percent, signed } from "./format.js";
+import { amount, grouped, percent, signed } from "./format.js";
 import { allHideables, measureId, remembered } from "./scene.js";
 
 /** @import { Navigate } from "./address.js" */
@@ -56,11 +56,19 @@ export function wireToolbar(navigate) {
   byId("unchoose").addEventListener("click", () => navigate({ function: "", callers: "", callees: "" }));
 }
 
+/** A map's keys can be far more than a menu can hold. */
+const maxThreads = 2000;
+
 const listThreads = remembered((/** @type {ThreadChoice[]} */ threads) => {
   const whole = threads.reduce((sum, { weight, isMember }) => sum + (isMember ? 0 : weight), 0);
   threadMenu.replaceChildren(new Option("All threads", ""));
-  for (const { id, name, weight, isMember } of threads) {
+  for (const { id, name, weight, isMember } of threads.slice(0, maxThreads)) {
     threadMenu.append(new Option(`${isMember ? "\u2003" : ""}${name} (${percent((100 * weight) / (whole || 1))})`, id));
+  }
+  if (threads.length > maxThreads) {
+    threadMenu.append(
+      make("option", { disabled: true, value: "more" }, `and ${grouped(threads.length - maxThreads)} more`),
+    );
   }
   threadMenu.hidden = threads.length < 2;
 });
