@@ -39,6 +39,9 @@ type program struct {
 	frames  func() frameTable
 	inlined func() (map[string]inlinedIn, error)
 	digests memo[btf.Type, string]
+	globals memo[string, []utypes.Global]
+
+	fingerprint func() (string, error)
 	// libraries lists the files in which its imports may be.
 	libraries func() []*program
 	// types is read and set only inside file.WithDWARF.
@@ -91,6 +94,7 @@ func (ps *Programs) readProgram(path string) (*program, error) {
 		return nil, fmt.Errorf("it is for another CPU (%s, %d bits)", g.file.Machine(), 8*g.file.WordSize())
 	}
 	g.symbols, g.exports = sync.OnceValues(g.file.Symbols), sync.OnceValue(g.findExports)
+	g.fingerprint = sync.OnceValues(g.file.Fingerprint)
 	g.libraries = sync.OnceValue(func() []*program { return ps.librariesOf(g) })
 	g.code = sync.OnceValue(func() *flow.Program {
 		symbols, _ := g.symbols() // the unwind table may still be whole

@@ -48,6 +48,9 @@ func (g *program) fact(site *probe.Site, key string) string {
 		symbol, err := g.symbolAt(site, name, false)
 		return fmt.Sprint(symbol.Size, err == nil)
 	}
+	if kind == "global" {
+		return g.globalFact(site, name)
+	}
 	t, _ := g.typeAt(site, kind, name)
 	return g.digest(t)
 }

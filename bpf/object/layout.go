@@ -39,6 +39,7 @@ const (
 	VarCPUs         = "kt_cpus"          // possible CPUs
 	VarStarted      = "kt_started"       // boot time at the start of the run, in ns
 	VarTAIOffset    = "kt_tai_offset"    // TAI less boot time, in ns
+	VarPageSize     = "kt_page_size"     // in bytes
 	VarSeed         = "kt_seed"          // random, for digests
 
 	// A u64 constant named OffsetPrefix+"task_struct__tgid" is set to that

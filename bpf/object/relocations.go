@@ -1,5 +1,11 @@
 package object
 
+import (
+	"slices"
+
+	"github.com/ktrace/ktrace/bpf/probe"
+)
+
 // A relocation is a 64-bit load of RelocationMagic<<32 | number, which the runtime fills
 // anew each time it loads the program. So one program serves every mechanism,
 // CPU and kernel, and the verifier drops the branches that do not apply.
@@ -21,6 +27,9 @@ const (
 	ContextSample                 // a perf event
 	ContextHardware               // a perf event on the CPU's own counters
 )
+
+// ContextMirrored is the Context flag of a program that ktrace runs itself, and that reads the traced process's memory; see mirror.h.
+const ContextMirrored = 1 << 15
 
 // RelocationKind says what a relocation locates.
 type RelocationKind string
@@ -44,6 +53,8 @@ const (
 	RelocationValue RelocationKind = "value"
 	// RelocationGoroutineID is the offset of a goroutine's id.
 	RelocationGoroutineID RelocationKind = "goroutine_id"
+	// RelocationFile is the identity of the file whose global variables the program reads. Name is a find.Global's Build.
+	RelocationFile RelocationKind = "file"
 )
 
 // Relocation is one value that depends on the site.
@@ -51,4 +62,9 @@ type Relocation struct {
 	Kind  RelocationKind `json:"kind"`
 	Name  string         `json:"name,omitempty"`
 	Index int            `json:"index,omitempty"`
+}
+
+// Mirrors reports whether ktrace runs the program itself, and has to give it the memory of the traced process.
+func (p *Program) Mirrors() bool {
+	return p.Kind.Traits().Shape == probe.None && slices.ContainsFunc(p.Relocations, func(r Relocation) bool { return r.Kind == RelocationFile })
 }

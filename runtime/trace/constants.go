@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"math/rand/v2"
 	"net/netip"
+	"os"
 	"slices"
 	"strconv"
 	"strings"
@@ -46,6 +47,7 @@ func (s *settings) setConstants(spec *ebpf.CollectionSpec, slots, childPID int) 
 		object.VarStarted:   proc.Now(),
 		object.VarTAIOffset: uint64(readClock().TAI),
 		object.VarChild:     uint64(childPID),
+		object.VarPageSize:  uint64(os.Getpagesize()),
 		object.VarSeed:      rand.Uint64(),
 	}
 	if s.Follow || s.hasProcesses() {

@@ -9,6 +9,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/ktrace/ktrace/runtime/internal/kernel/attach"
 	"github.com/ktrace/ktrace/runtime/internal/kernel/child"
 	"github.com/ktrace/ktrace/runtime/internal/kernel/maps"
 
@@ -38,6 +39,7 @@ type controller struct {
 	snapshots *snapshots
 	stop      *stopSignal
 
+	mirror attach.Mirror
 	// abandoned is closed when nobody takes the records any more.
 	abandoned chan struct{}
 	// signals is for the self probes, and mapsWanted for Options.PrintMapsOn.
@@ -86,6 +88,7 @@ func (c *controller) begin(announce func() error) error {
 
 // run takes the run from begin to its end.
 func (c *controller) run() error {
+	defer c.mirror.Close()
 	c.rings.Kick()
 	if c.live {
 		c.trace()
@@ -185,12 +188,12 @@ func (c *controller) schedule() (timers []*timer) {
 // fire runs a site that ktrace itself drives.
 func (c *controller) fire(s *runSite) {
 	run := func() error { return c.probes.run(s, c.fence) }
-	var err error
-	if s.bursts() {
-		err = onCPU(c.rings.burstCPU, run)
-	} else {
-		err = run()
-	}
+	err := c.mirror.Around(c.probes.attached, s.Site, func() error {
+		if s.bursts() {
+			return onCPU(c.rings.burstCPU, run)
+		}
+		return run()
+	})
 	if err != nil {
 		c.fail(fmt.Errorf("cannot run %s: %w", s.Name, err))
 	}

@@ -68,6 +68,7 @@ enum {
 	KT_IN_SAMPLE = 16,
 	KT_IN_HARDWARE = 32,
 	KT_AT_EXIT = 1 << 10,
+	KT_IN_MIRROR = 1 << 15,
 };
 enum { KT_RELOC_CONTEXT = 1, KT_RELOC_TAG_BITS = 15 };
 #define KT_CONTEXT KT_RELOC(KT_RELOC_CONTEXT)
@@ -129,9 +130,17 @@ KT_INLINE u64 kt_untagged(u64 address)
 	return tag ? kt_address_of((void *)address) & ~0ULL >> tag : address;
 }
 
+// KT_USER is where some bytes of the traced process are read from; see mirror.h.
+#ifdef KT_MIRRORS
+u64 kt_mirrored(u64 address, u64 size);
+#define KT_USER(address, size) (KT_CONTEXT & KT_IN_MIRROR ? kt_mirrored(kt_address_of((void *)kt_untagged(address)), size) : kt_untagged(address))
+#else
+#define KT_USER(address, size) kt_untagged(address)
+#endif
+
 KT_INLINE long kt_read(void *dst, u32 size, u64 address)
 {
-	return kt_in_kernel(address) ? bpf_probe_read_kernel(dst, size, address) : bpf_probe_read_user(dst, size, kt_untagged(address));
+	return kt_in_kernel(address) ? bpf_probe_read_kernel(dst, size, address) : bpf_probe_read_user(dst, size, KT_USER(address, size));
 }
 
 // kt_read_text gives the bytes written, with the NUL, or an error.
@@ -140,7 +149,7 @@ KT_INLINE long kt_read_text(void *dst, u32 size, u64 address)
 	if (kt_in_kernel(address))
 		return bpf_probe_read_kernel_str(dst, size, address);
 	// Before 6.15 an empty string counts as no bytes.
-	return bpf_probe_read_user_str(dst, size, kt_untagged(address)) ?: 1;
+	return bpf_probe_read_user_str(dst, size, KT_USER(address, size)) ?: 1;
 }
 
 // kt_kread reads a word of the kernel's own, and gives 0 if it cannot.

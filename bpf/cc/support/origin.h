@@ -47,6 +47,10 @@ KT_INLINE bool kt_origin_find(struct kt_origin *origin)
 {
 	struct kt_origin *state = origin;
 	origin->inode = 0;
+#ifdef KT_MIRRORS
+	if (KT_CONTEXT & KT_IN_MIRROR) // the current task is ktrace's
+		return false;
+#endif
 	kt_origin_area(kt_origin_task(), origin->address, kt_origin_fill, &state, 0);
 	return origin->inode;
 }

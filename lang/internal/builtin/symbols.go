@@ -50,6 +50,16 @@ var symbols = []Builtin{
 		Doc:     "A pointer to a symbol of the probed file, wherever that is loaded. It points at an unsigned integer of the symbol's size, else at a `uint64`.",
 		Example: `uprobe:libc:getopt { print(*uaddr("optind")) }`,
 	},
+	{
+		Name: "global", Signatures: sigs("T global(const string name)", "T global(const string file, const string name)"), MinArgs: 1, MaxArgs: 2, Lower: global,
+		Doc:     "A global or thread-local variable of a program or a library, with its type. See [variables](programs.md#global-variables).",
+		Example: `uprobe:./server:main.handle < out(global("os.Args")) >`,
+	},
+	{
+		Name: "errno", Signatures: sigs("int32 errno"), Lower: errno,
+		Doc:     "The current thread's `errno`, under glibc.",
+		Example: `uretprobe:libc:open /(int32)retval < 0/ < out(errno) >`,
+	},
 }
 
 func stackType(c Call, mark typetag.Kind) *ir.Type {

@@ -158,6 +158,9 @@ func (u *unit) head() string {
 	if len(u.lessons.consuming) > 0 { // it changes the capture code, so it comes first
 		u.headers = slices.Insert(u.headers, 1, "args_consumed.h")
 	}
+	if slices.Contains(u.headers, "mirror.h") { // it changes every read
+		c.WriteString("#define KT_MIRRORS\n")
+	}
 	c.WriteString(cc.Support(u.headers...))
 	c.WriteString("\n" + heading("The script") + "\n\n")
 	for _, s := range u.stubs {

@@ -33,6 +33,9 @@ func (c *checker) name(e *syntax.Name, u use) ir.Expr {
 	if c.isCallable(e.Name) {
 		return c.call(e, &syntax.Call{Name: e.Name}, u)
 	}
+	if variable := c.programVariable(e); variable != nil {
+		return variable
+	}
 	c.unknown(e.Name, e.Span(), "name")
 	return nil
 }

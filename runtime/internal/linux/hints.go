@@ -75,7 +75,7 @@ var guesses = []hint{
 	{"", "retval ret rc err error errno res result", styleResult},
 }
 
-var typedefStyles = map[string]string{"umode_t": styleMode, "mode_t": styleMode, "gfp_t": StyleGFP, "fmode_t": styleFileMode, "blk_status_t": styleBlockStatus}
+var typedefStyles = map[string]string{"umode_t": styleMode, "mode_t": styleMode, "gfp_t": StyleGFP, "fmode_t": styleFileMode, "blk_status_t": styleBlockStatus, "errno_t": StyleErrno}
 
 // StyleOf returns the name of the style for an integer, or "".
 func StyleOf(t *btf.Int, typedefs []string, from Source) string {

@@ -111,6 +111,8 @@ func (f patcher) fill(number int) (patch, error) {
 		return f.operand(relocation)
 	case object.RelocationUserSymbol:
 		return f.userSymbol(relocation.Name)
+	case object.RelocationFile:
+		return f.file(relocation.Name)
 	case object.RelocationValue:
 		return f.value(relocation)
 	case object.RelocationGoroutineID:
@@ -201,6 +203,7 @@ func (f patcher) context() (flags uint64) {
 		object.ContextSwitch:       !traits.User && isInSwitch(f.site.Func),
 		object.ContextCallerInLink: probe.Host().Link != "" && f.site.Kind == probe.Kprobe && !f.site.Inside && f.layout == registers,
 		object.ContextAtExit:       f.atExit(),
+		object.ContextMirrored:     f.program.Mirrors(),
 		object.ContextHardware:     f.site.Kind == probe.Hardware,
 	} {
 		if applies {
