@@ -153,5 +153,8 @@ func (t *Type) Width() int {
 // MaxDepth is the most levels of pointers that a plan follows.
 const MaxDepth = 8
 
+// The Names of the Struct that is one entry of a program's map, with a key and a value, or of its set, with a key.
+const MapEntry, SetEntry = "map entry", "set entry"
+
 // GoDuration is the Name of an Int that counts nanoseconds.
 const GoDuration = "time.Duration"

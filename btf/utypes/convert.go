@@ -12,6 +12,7 @@ import (
 
 	"github.com/ktrace/ktrace/internal/binary/location"
 	"github.com/ktrace/ktrace/internal/hidden"
+	"github.com/ktrace/ktrace/internal/stdtypes"
 )
 
 // deepest bounds how types may nest, in case they form a loop.
@@ -256,6 +257,7 @@ func (p *Program) checkFinite(t btf.Type, depth int) {
 // members leaves out what is static, has no fixed place, or does not lie within size.
 func (p *Program) members(b body, size uint32) (members []btf.Member) {
 	facts := p.dynamicTypes(b.holds)
+	var typedefs []btf.Member
 	for _, child := range p.children(b.offset) {
 		if _, known := p.indirect[b.of]; !known && p.forcesIndirect(b.of, child) {
 			p.indirect[b.of] = true
@@ -263,8 +265,10 @@ func (p *Program) members(b body, size uint32) (members []btf.Member) {
 		if child.Tag == dwarf.TagVariantPart { // the payload of a Rust enum
 			return append([]btf.Member{{Name: "bytes", Type: bytesType(size)}}, p.variants(child)...)
 		}
-		if child.Tag == dwarf.TagTemplateTypeParameter && nameOf(child) == "T" && strings.HasPrefix(b.of.TypeName(), "Vec<") {
+		if child.Tag == dwarf.TagTemplateTypeParameter && stdtypes.States(b.of.TypeName(), nameOf(child), true) {
 			facts = append(facts, hidden.Element(p.typeOf(child, 0)))
+		} else if child.Tag == dwarf.TagTypedef && stdtypes.States(b.of.TypeName(), nameOf(child), false) {
+			typedefs = append(typedefs, hidden.Element(p.typeOf(child, 0)))
 		}
 		if child.Tag != dwarf.TagMember && child.Tag != dwarf.TagInheritance || flag(child, dwarf.AttrDeclaration) {
 			continue
@@ -287,7 +291,7 @@ func (p *Program) members(b body, size uint32) (members []btf.Member) {
 			members = append(members, btf.Member{Name: nameOf(child), Type: t, Offset: btf.Bits(start), BitfieldSize: btf.Bits(bits)})
 		}
 	}
-	return append(members, facts...)
+	return slices.Concat(members, facts, typedefs)
 }
 
 // virtualDistance returns how far below the start of its table of methods an object has the offset of a virtual base.

@@ -41,6 +41,8 @@ const (
 	OpIndex    // it follows the count's pointer in the array that Other from it points to, whose length is at Size from it
 	OpLess     // the count falls by the word at Other from the cursor, and the indirect capture is left out if nothing remains
 	OpLeast    // it is at most that word
+	OpSetWalk  // Size and Other are pair Width of a Walk's numbers
+	OpWalk     // the cursor goes to the entries that the Walk gathers from the map there, and the count says how many
 )
 
 // Op is one step of a capture plan: struct kt_capture_op.

@@ -52,17 +52,17 @@ func target(t btf.Type) btf.Type {
 	return &btf.Void{}
 }
 
-// Element states the type of a container's elements.
+// Element states a type that a container has no member of, such as that of its elements.
 func Element(t btf.Type) btf.Member { return member("element", &btf.Pointer{Target: t}) }
 
-// ElementOf returns what Element has stated among some members, or nil.
-func ElementOf(members []btf.Member) btf.Type {
+// Elements returns what Element has stated among some members, in order.
+func Elements(members []btf.Member) (types []btf.Type) {
 	for _, m := range members {
 		if fact, t := parse(m); fact == "element" {
-			return target(t)
+			types = append(types, target(t))
 		}
 	}
-	return nil
+	return types
 }
 
 // Variant is one of the things that a Rust enum or a Go interface can hold.

@@ -2,7 +2,6 @@
 package stdtypes
 
 import (
-	"cmp"
 	"slices"
 	"strings"
 
@@ -88,7 +87,7 @@ func SequenceOf(t btf.Type) (Sequence, bool) {
 		}
 		sequence := Sequence{Start: start.Offset.Bytes(), Length: count.Offset.Bytes(), Ends: row.ends}
 		if pointer, _ := btf.As[*btf.Pointer](start.Type); !row.text {
-			sequence.Element = cmp.Or(hidden.ElementOf(s.Members), pointer.Target)
+			sequence.Element = append(hidden.Elements(s.Members), pointer.Target)[0]
 		}
 		return sequence, true
 	}

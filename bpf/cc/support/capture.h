@@ -19,7 +19,7 @@ enum {
 enum { KT_OP_END, KT_OP_JUMP, KT_OP_READ, KT_OP_STRING, KT_OP_COUNTED, KT_OP_ARGV, KT_OP_DATA_LOC, KT_OP_REL_LOC, KT_OP_PATH, KT_OP_DENTRY };
 // An indirect capture reads what a struct means. The operations after it only work out where.
 enum { KT_OP_INDIRECT = KT_OP_DENTRY + 1, KT_OP_ROOT, KT_OP_LOAD, KT_OP_COUNT, KT_OP_MASK, KT_OP_SKIP, KT_OP_SPAN, KT_OP_WHEN, KT_OP_UNLESS, KT_OP_TASK, KT_OP_INDEX };
-enum { KT_OP_LESS = KT_OP_INDEX + 1, KT_OP_LEAST };
+enum { KT_OP_LESS = KT_OP_INDEX + 1, KT_OP_LEAST, KT_OP_SET_WALK, KT_OP_WALK };
 enum { KT_CHUNK_LAST = KT_CUT + 1 };
 
 struct kt_capture_op {
@@ -48,6 +48,9 @@ struct kt_capture_work {
 	u64 root, count, live; // for an indirect capture: its struct, a number, and whether it is still wanted
 	u16 slots[KT_CAPTURE_SLOTS]; // where chunks' data is in the record, or 0
 	struct kt_path_work path;
+#ifdef KT_WALKS
+	struct kt_map_walk walk;
+#endif
 #ifdef KT_KEEPS_CONSUMED
 	struct kt_copied copied[2 * KT_MAX_CONSUMED];
 #endif
@@ -111,6 +114,12 @@ KT_INLINE void kt_capture_reckon_one(struct kt_capture_work *work, const struct 
 		if (work->live) // a read that faults costs microseconds
 			work->address = kt_kread(kt_kread(work->address + op->other) + 8 * work->count);
 		break;
+#ifdef KT_WALKS
+	case KT_OP_SET_WALK:
+		work->walk.settings[op->width % 8] = operand;
+		kt_map_walk_begin(&work->walk, work->address, work->count);
+		break;
+#endif
 	default:
 		work->live = (work->count == operand) == (op->code == KT_OP_WHEN);
 	}
@@ -124,7 +133,7 @@ KT_GLOBAL int kt_capture_reckon(struct kt_capture_work *work)
 	for (int i = 0; work && i < most; i++) {
 		u32 next = work->next; // 6.1 takes no key from a global function's argument
 		const struct kt_capture_op *op = bpf_map_lookup_elem(&kt_capture_ops, &next);
-		if (!op || op->code <= KT_OP_ROOT)
+		if (!op || op->code <= KT_OP_ROOT || op->code == KT_OP_WALK)
 			break;
 		if (work->live)
 			kt_capture_reckon_one(work, op);
@@ -149,6 +158,9 @@ KT_INLINE void kt_capture_root(const struct kt_capture_run *run, const struct kt
 	u64 header = kt_capture_word(run, base - 8ULL);
 	u64 start = (u8)(header >> 32) == KT_OP_READ ? kt_capture_word(run, (u16)header) : kt_address_of(run->record) + base;
 	work->address = work->root = start + op->offset;
+#ifdef KT_WALKS
+	work->walk.cut = 0;
+#endif
 }
 
 // kt_capture_aim_indirect is kt_capture_aim for an indirect capture, whose offset is the size of an element if it has many.
@@ -158,6 +170,9 @@ KT_INLINE bool kt_capture_aim_indirect(struct kt_capture_work *work, const struc
 	chunk->tag = op->parent;
 	work->address += op->other;
 	work->size = op->size;
+#ifdef KT_WALKS
+	chunk->mark = work->walk.cut ? KT_CUT : KT_WHOLE;
+#endif
 	if (op->offset && work->count > op->size / op->offset)
 		chunk->mark = KT_CUT;
 	else if (op->offset)
@@ -290,6 +305,15 @@ KT_STATIC long kt_capture_turn(u32 index, const struct kt_capture_run *run)
 		work->next = op->size;
 		return 0;
 	}
+#ifdef KT_WALKS
+	if (op->code == KT_OP_WALK) {
+		if (!work->live || !kt_map_walk_step(&work->walk))
+			work->next++;
+		work->address = kt_address_of(work->walk.entries);
+		work->count = work->walk.found;
+		return 0;
+	}
+#endif
 	if (op->code > KT_OP_INDIRECT) {
 		if (op->code == KT_OP_ROOT) {
 			kt_capture_root(run, op);

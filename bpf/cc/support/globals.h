@@ -75,24 +75,18 @@ KT_GLOBAL int kt_scan_level(struct kt_global *g)
 	return is_node;
 }
 
-// kt_scan_step looks at one area, or at the gap before it. It reports whether the scan is over.
-KT_GLOBAL int kt_scan_step(struct kt_global *g)
+// kt_scan_turn looks at one area, or at the gap before it.
+KT_STATIC long kt_scan_turn(u32 index, struct kt_global **state)
 {
 	enum { most_levels = 8 };
-	if (!g)
-		return 1;
+	struct kt_global *g = *state;
 	g->last = -1;
 	g->search.value = KT_AT(g->search.mm, mm_struct__mm_mt__ma_root);
 #pragma nounroll
 	for (int level = 0; level < most_levels && kt_scan_level(g); level++)
 		;
 	g->next = g->last + 1;
-	return kt_area_has_code(g, g->search.value) || !g->next;
-}
-
-KT_STATIC long kt_scan_turn(u32 index, struct kt_global **g)
-{
-	return kt_at_most((u32)kt_scan_step(*g), 1);
+	return kt_at_most(kt_area_has_code(g, g->search.value) || !g->next, 1);
 }
 
 // kt_find_file sets found. The file is most often the one that has the probe, or else the program.

@@ -70,5 +70,6 @@ func readGlobal(c Call, v find.Global, err error) ir.Expr {
 	file := &ir.Relocation{Relocation: object.Relocation{Kind: object.RelocationFile, Name: v.Build}}
 	address := codef(ir.Uint64, header, list(file, &ir.Work{C: "struct kt_global"}),
 		"kt_global(ctx, {1}, %s, KT_RELOC({0}), %#xULL, %#xULL, %d, %#xULL, %dLL)", task, v.Code.Offset, v.Code.Address, v.Model, v.Slot, v.Offset)
-	return &ir.Load{Typed: ir.Typed{T: c.TypeOf(v.Type, &probe.Signature{User: true})}, Address: address, Span: c.Span()}
+	// The search calls too deeply to be inside a loop's callback.
+	return &ir.Load{Typed: ir.Typed{T: c.TypeOf(v.Type, &probe.Signature{User: true})}, Address: c.OutsideLoops(address), Span: c.Span()}
 }

@@ -152,11 +152,20 @@ func (u *unit) declare(key string, write func() (name, text string)) string {
 // keepType puts a struct into the object's BTF, which leaves out what no global refers to.
 func keepType(name string) string { return fmt.Sprintf("struct %s *kt_type_%s;\n", name, name) }
 
+// seesPrograms reports whether the script may have values with a program's own types.
+func (u *unit) seesPrograms() bool {
+	return slices.Contains(u.headers, "globals.h") || slices.Contains(u.headers, "mirror.h") ||
+		slices.ContainsFunc(u.script.Programs, func(p *ir.Program) bool { return p.Kind.Traits().User })
+}
+
 func (u *unit) head() string {
 	var c strings.Builder
 	fmt.Fprintf(&c, "\n#define KT_COUNTERS %d\n#define KT_CAPTURES %d\n\n", max(len(u.manifest.Counters), 1), u.captures)
 	if len(u.lessons.consuming) > 0 { // it changes the capture code, so it comes first
 		u.headers = slices.Insert(u.headers, 1, "args_consumed.h")
+	}
+	if slices.Contains(u.headers, "capture.h") && u.seesPrograms() { // likewise
+		u.headers = slices.Insert(u.headers, 1, "capture_walk.h")
 	}
 	if slices.Contains(u.headers, "mirror.h") { // it changes every read
 		c.WriteString("#define KT_MIRRORS\n")

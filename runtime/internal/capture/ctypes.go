@@ -225,6 +225,9 @@ func (b *Binder) pointer(t *btf.Pointer, c context) (btf.Type, error) {
 	if c.reads() && ctypes.IsChar(target.t) {
 		return typetag.ApplyNumbers(voidPointer(), typetag.AsString, b.limits.String), nil
 	}
+	if c.reads() && b.isGoMap(target.t, c) {
+		c.depth++
+	}
 	// A pointer to one byte nearly always means many.
 	if size, err := btf.Sizeof(target.t); err != nil || size == 0 || isByte(target.t) || !c.reads() || c.depth == 0 {
 		return voidPointer(), nil //nolint:nilerr // what has no size is not followed
@@ -271,6 +274,9 @@ func (b *Binder) structure(t *btf.Struct, c context) (btf.Type, error) {
 		own = nil
 	case len(indirects) > 0 && !isRow(known):
 		inner.indirects = false // a string's own members would only repeat it
+		if _, isMap := b.mapOf(t, c); isMap {
+			inner.depth = 0
+		}
 	}
 	if bound.Members, err = b.members(own, t.Name, inner, false); err != nil {
 		return nil, err

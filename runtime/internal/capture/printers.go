@@ -111,7 +111,7 @@ func (b *Binder) follow(t btf.Type, path string) (ops []wire.Op, member btf.Memb
 // appendPart captures a struct that holds just the member, which may be a bitfield.
 func (b *Binder) appendPart(indirects []btf.Member, name string, member btf.Member, ops []wire.Op, from linux.Source) ([]btf.Member, error) {
 	from.Member = member.Name
-	bound, err := b.member(member.Type, from, context{out: true, kernel: from.Kernel})
+	bound, err := b.member(member.Type, from, context{out: true, kernel: from.Kernel, indirects: !from.Kernel})
 	size, _ := btf.Sizeof(bound)
 	holder := &btf.Struct{Size: uint32(size), Members: []btf.Member{{Name: "part", Type: bound, Offset: member.Offset % 8, BitfieldSize: member.BitfieldSize}}}
 	quiet := read(member.Offset.Bytes(), size)

@@ -37,6 +37,9 @@ func (b *Binder) programIndirects(t *btf.Struct, c context) ([]btf.Member, error
 	if c.nested >= deepestIndirect {
 		return nil, nil
 	}
+	if m, isMap := b.mapOf(t, c); isMap {
+		return b.entriesIndirect(m, c)
+	}
 	if variants := hidden.Variants(t.Members); t.Name == "runtime.iface" || t.Name == "runtime.eface" {
 		return b.interfaceIndirects(t, variants, c)
 	} else if len(variants) > 0 {
@@ -98,8 +101,8 @@ func (b *Binder) itemsIndirect(label string, element btf.Type, c context, ops ..
 		return nil, nil
 	}
 	most := min(maxItems>>c.nested, wire.MaxRead/size)
-	if size == 1 {
-		most *= 4
+	if size == 1 { // which may be text
+		most = max(4*most, b.limits.String>>c.nested)
 	}
 	bound, err := b.bind(element, c.inner())
 	if ctypes.IsChar(element) { // an array of them would be a string

@@ -54,15 +54,31 @@ type parts struct {
 }
 
 func (p parts) get(name string) (decode.Value, bool) {
-	if part, read, planned := p.v.Part(name); planned {
-		return part, read
+	part, read, planned := p.v.Part(name)
+	if member, found := p.inline[name]; found && !planned {
+		part = p.v.At(member)
+		read = part.Present()
 	}
-	member, found := p.inline[name]
+	if read && part.Type.Name == goString {
+		text, has := part.Content()
+		read = has && (text.State == decode.Whole || text.State == decode.Cut)
+	}
+	return part, read
+}
+
+const goString = "string"
+
+// quoted returns a Go string, and marks one that was cut.
+func (p parts) quoted(name string) string {
+	part, found := p.get(name)
 	if !found {
-		return decode.Value{}, false
+		return ""
 	}
-	part := p.v.At(member)
-	return part, part.Present()
+	text, _ := part.Content()
+	if text.State == decode.Cut {
+		return strconv.Quote(string(text.Data)) + ".."
+	}
+	return strconv.Quote(string(text.Data))
 }
 
 func (p parts) has(name string) bool {
@@ -92,6 +108,10 @@ func (p parts) number(name string) uint64 {
 
 func (p parts) bytes(name string) ([]byte, bool) {
 	part, found := p.get(name)
+	if found && part.Type.Name == goString {
+		text, _ := part.Content()
+		return text.Data, true
+	}
 	if !found || part.Type.Kind != decode.String && part.Type.Kind != decode.Array {
 		return nil, false
 	}

@@ -142,6 +142,10 @@ func init() { //nolint:gochecknoinits // a row's format can lead to another's
 		"timespec": seconds("tv_nsec", 9), "timespec64": seconds("tv_nsec", 9), "__kernel_timespec": seconds("tv_nsec", 9),
 		"timeval": seconds("tv_usec", 6), "__kernel_old_timeval": seconds("tv_usec", 6),
 		"time.Time": {parts: "wall ext", format: goTime, Anywhere: true},
+		"net/http.Request": {parts: "Method path=URL->Path", Anywhere: true, format: func(p parts) string {
+			// A client's request may leave its method empty.
+			return p.only("Method", p.only("path", cmp.Or(p.word("Method"), "GET")+" "+p.quoted("path")))
+		}},
 	}
 }
 

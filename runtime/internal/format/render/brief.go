@@ -159,13 +159,17 @@ func (p *Printer) appendContent(dst []byte, t *decode.Type, c decode.Content) []
 	if c.Kind == decode.ItemsContent {
 		return p.appendItems(dst, c.Value, c.State == decode.Cut)
 	}
-	dst = p.paint(AppendEscaped(dst, shortLabel(c.Label)), len(dst), colorSymbol)
 	held := c.Value
-	if held.Type == nil {
-		return dst
+	if held.Type != nil && c.Label != "" {
+		if target, state := followed(held); isRead(state) {
+			held = target
+		}
+		if message, has := errorMessage(c.Label, held); has && p.budget > 0 {
+			return p.appendText(dst, t, message.Bytes)
+		}
 	}
-	if target, state := followed(held); c.Label != "" && isRead(state) {
-		held = target
+	if dst = p.paint(AppendEscaped(dst, shortLabel(c.Label)), len(dst), colorSymbol); held.Type == nil {
+		return dst
 	}
 	members := held.Type.Members
 	switch isPlain := held.Type.Kind == decode.Struct && !held.Type.HasMeaning() && !held.Type.HasIndirects(); {
@@ -200,25 +204,30 @@ func followed(v decode.Value) (decode.Value, decode.State) {
 }
 
 func (p *Printer) appendItems(dst []byte, list decode.Value, cut bool) []byte {
-	if element := list.Type.Elem; element.Kind == decode.Int && element.Size == 1 {
-		if data := list.Bytes().Data; len(data) > 1 && ordinaryPrefix(bytes.TrimRight(data, "\r\n")) == len(bytes.TrimRight(data, "\r\n")) {
-			return p.appendText(dst, list.Type, decode.Bytes{Data: data, State: map[bool]decode.State{true: decode.Cut}[cut]})
-		}
+	const mostBytes = 64
+	if text, isText := listText(list, cut); isText {
+		return p.appendText(dst, list.Type, text)
 	}
-	start := len(dst)
-	dst = append(dst, '[')
+	start, brackets := len(dst), "[]"
+	if isEntry(list.Type.Elem) {
+		brackets = "{}"
+	}
+	dst = append(dst, brackets[0])
 	n, whole := list.Len()
+	if list.Type.Elem.Size == 1 && n > mostBytes {
+		n, cut = mostBytes, true
+	}
 	for i := range n {
 		if p.budget > 0 && i > 0 && displayWidth(dst[start:]) > max(p.budget, leastBudget) {
 			n, cut = i, true
 			break
 		}
-		dst = p.appendShown(appendAfterFirst(dst, i, ", "), list.Index(i), false)
+		dst = p.appendItem(appendAfterFirst(dst, i, ", "), list.Index(i))
 	}
 	if cut || !whole {
 		dst = append(appendAfterFirst(dst, n, ", "), leftOut...)
 	}
-	return append(dst, ']')
+	return append(dst, brackets[1])
 }
 
 // appendBriefParts is appendParts in the brief view. It reports false for what has no brief form.

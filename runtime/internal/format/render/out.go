@@ -387,7 +387,10 @@ func (p *Printer) appendParts(dst []byte, v decode.Value, sparse bool) []byte {
 			}
 			dst = append(dst, ' ')
 		} else if content, has := v.Content(); has {
-			dst = append(p.appendContent(dst, v.Type, content), ' ')
+			if dst = p.appendContent(dst, v.Type, content); p.inEntry {
+				return dst
+			}
+			dst = append(dst, ' ')
 		}
 	case decode.Array:
 		if text, ok := asText(v); ok {

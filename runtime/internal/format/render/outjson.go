@@ -165,6 +165,9 @@ func (p *Printer) appendContentJSON(dst []byte, v decode.Value, c decode.Content
 	case decode.TextContent:
 		return appendTextJSON(append(dst, `"@text":`...), v.Type, c.Bytes)
 	case decode.ItemsContent:
+		if text, isText := listText(c.Value, c.State == decode.Cut); isText && isRead(c.State) {
+			dst = append(appendTextJSON(append(dst, `"@text":`...), v.Type, text), ',')
+		}
 		return p.appendItemsJSON(append(dst, `"@items":`...), c)
 	}
 	dst = AppendJSONText(append(dst, `"@text":`...), p.briefText(v))

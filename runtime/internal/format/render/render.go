@@ -39,6 +39,8 @@ type Printer struct {
 	record  *event.Record
 	// budget, unless it is 0, is about how many bytes the struct in hand may take.
 	budget int
+	// inEntry is set within the key or the value of a program's map.
+	inEntry bool
 	// lossy is set whenever a value is rendered in a way that another could be too.
 	lossy bool
 
