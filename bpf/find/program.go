@@ -32,6 +32,8 @@ type program struct {
 	start  uint64
 	opened *proc.File
 	cpu    location.CPU
+	// pid is the one process that the script is about, or 0.
+	pid int
 
 	symbols func() ([]elffile.Symbol, error)
 	exports func() map[string][]elffile.Symbol
@@ -71,7 +73,7 @@ func (ps *Programs) readProgram(path string) (*program, error) {
 	if err != nil {
 		return nil, err
 	}
-	g := &program{path: path, holder: holder, opened: opened}
+	g := &program{path: path, holder: holder, opened: opened, pid: ps.options.PID}
 	content := io.NewSectionReader(opened.Reader(), 0, opened.Size)
 	if inArchive {
 		if content, g.start, err = storedMember(content, member); err != nil {

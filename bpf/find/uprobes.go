@@ -20,13 +20,18 @@ func (g *program) functions(p probe.Pattern, shown string) (found match, err err
 		return found, err
 	}
 	named, literal := candidates(p, symbols)
-	if literal && slices.ContainsFunc(named, isIndirect) {
-		return found, indirectError(named[0].Name)
-	}
 	if p.Offset > 0 && !literal {
 		return found, errors.New("an offset needs one function, not a wildcard")
 	}
 	tally := coverage{isWildcard: !literal}
+	hasVersions := literal && slices.ContainsFunc(named, isIndirect)
+	if hasVersions && p.Offset > 0 {
+		return found, indirectError(p.Name)
+	} else if hasVersions {
+		if named, found.notes, err = g.withVersions(named, &tally); err != nil {
+			return found, err
+		}
+	}
 	var reached []uint64
 	for _, function := range named {
 		switch {
@@ -44,12 +49,15 @@ func (g *program) functions(p probe.Pattern, shown string) (found match, err err
 			}
 		} else {
 			found.sites, reached = append(found.sites, site), append(reached, function.Start)
+			if hasVersions {
+				site.Func = funcName(function.shown)
+			}
 		}
 	}
-	if p.Offset == 0 {
+	if p.Offset == 0 && !hasVersions {
 		found.sites = append(found.sites, g.inlinedSites(p, shown, named, literal, &tally)...)
 	}
-	found.notes = tally.notes()
+	found.notes = append(found.notes, tally.notes()...)
 	switch {
 	case len(found.sites) > 0:
 		return found, nil
@@ -78,13 +86,6 @@ func (g *program) noFunction(p probe.Pattern, shown string, symbols []elffile.Sy
 			}
 		}
 	})
-}
-
-func isIndirect(function candidate) bool { return function.Type == elf.STT_GNU_IFUNC }
-
-func indirectError(name string) error {
-	return fmt.Errorf("%[1]s is an indirect function: it only picks a version for this CPU as the program starts, and is never called; "+
-		"probe the versions, such as __%[1]s_*, which may need the file's debug symbols", name)
 }
 
 func siteName(p probe.Pattern, file, function string) string {
