@@ -1,6 +1,7 @@
 package find
 
 import (
+	"debug/elf"
 	"errors"
 	"fmt"
 	"os"
@@ -205,7 +206,16 @@ func (g *program) global(site *probe.Site, name string) (Global, error) {
 		}
 		return Global{}, fmt.Errorf("%s has %d variables that %q may mean: %s", g.shown(), len(found), name, strings.Join(names, ", "))
 	}
-	return g.placed(found[0], t)
+	return g.placed(g.bySymbol(found[0], t), t)
+}
+
+// bySymbol places a variable that is only an alias of another, and so has a symbol but no location.
+func (g *program) bySymbol(v utypes.Global, t btf.Type) utypes.Global {
+	size, _ := btf.Sizeof(t) // no symbol fits a type without one
+	if symbol := g.file.Exports(v.Symbol)[v.Symbol]; v.Storage == utypes.Unplaced && v.IsExternal() && symbol.Type == elf.STT_OBJECT && symbol.Size == uint64(size) {
+		v.Storage, v.Address = utypes.Static, symbol.Start
+	}
+	return v
 }
 
 // preferring keeps those that fit, if any does.

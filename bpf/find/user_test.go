@@ -160,7 +160,7 @@ func TestLibraryByName(t *testing.T) {
 	if got := listing("unused", "uprobe:libpthread:pthread_create"); !strings.Contains(got, ".so.6:pthread_create") && !strings.Contains(got, ".so.0:pthread_create") {
 		t.Error(got)
 	}
-	if got := listing("unused", "uprobe:libc:memchr"); !strings.Contains(got, "only picks a version") {
+	if got := listing("unused", "uprobe:libc:memchr"); !strings.HasSuffix(strings.TrimSpace(got), "/libc.so.6:memchr") {
 		t.Error(got)
 	}
 }

@@ -62,6 +62,8 @@ type Relocation struct {
 	Kind  RelocationKind `json:"kind"`
 	Name  string         `json:"name,omitempty"`
 	Index int            `json:"index,omitempty"`
+	// Text, unless it is 0, says that an argument points to a string of which the script reads up to that many bytes.
+	Text int `json:"text,omitempty"`
 }
 
 // Mirrors reports whether ktrace runs the program itself, and has to give it the memory of the traced process.

@@ -35,6 +35,9 @@ type Global struct {
 	entry *dwarf.Entry
 }
 
+// IsExternal reports whether other source files can name it.
+func (g Global) IsExternal() bool { return flag(g.entry, dwarf.AttrExternal) }
+
 // Describes reports whether this is what the linker has made of another.
 func (g Global) Describes(other Global) bool {
 	return g.entry.Val(dwarf.AttrAbstractOrigin) == other.entry.Offset

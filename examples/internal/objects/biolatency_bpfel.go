@@ -159,4 +159,4 @@ func _BiolatencyClose(closers ...io.Closer) error {
 //go:embed biolatency_bpfel.o
 var _BiolatencyBytes []byte
 
-// SHA-256 of the generated C, then the object: 1bbb0b479094dba6838458be6f3a8c9f9208ba871880c3a6f1fe2d4bb31914b9
+// SHA-256 of the generated C, then the object: 750e7d38d104c0266c553a0b36778ba6f97296df84e76a0359480b4c951ac91c

@@ -199,4 +199,4 @@ func _CallsClose(closers ...io.Closer) error {
 //go:embed calls_bpfel.o
 var _CallsBytes []byte
 
-// SHA-256 of the generated C, then the object: 1d55c45c0a76d4a1a0ab986b401eaa4499153b8ca99a0f32e50fd69ef72c8efb
+// SHA-256 of the generated C, then the object: 8d820e8e27983707fa25f4f2bf94574df21d718436fc365ac97b9331b6a1b397

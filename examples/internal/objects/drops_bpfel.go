@@ -143,4 +143,4 @@ func _DropsClose(closers ...io.Closer) error {
 //go:embed drops_bpfel.o
 var _DropsBytes []byte
 
-// SHA-256 of the generated C, then the object: 1f4d1d534d15b463da8603ecb5dc4da005e4bdf8f13469e8eafcd73464560dc5
+// SHA-256 of the generated C, then the object: a3fd99c0e09f3301548768508fa070866dae6432465647255465e77fe7133fce

@@ -179,4 +179,4 @@ func _ErroriginClose(closers ...io.Closer) error {
 //go:embed errorigin_bpfel.o
 var _ErroriginBytes []byte
 
-// SHA-256 of the generated C, then the object: 28aaff39cb8715fb257db8a522e864ac06c39f9f12addc0ed42dbc96fba4cb65
+// SHA-256 of the generated C, then the object: 14bf9a25bd0be5d242dca7831f5365ca4f00c8eacb957b73418bf1fc62cdfa5f

@@ -155,4 +155,4 @@ func _ExecsClose(closers ...io.Closer) error {
 //go:embed execs_bpfel.o
 var _ExecsBytes []byte
 
-// SHA-256 of the generated C, then the object: e8013cc298ae2c21510c2216590eb6e60e3bf8fd7a63c771a925eefb8d112a3b
+// SHA-256 of the generated C, then the object: c3688768f7dadfcee360587a3d6a9e29f88ad512838b80c7143f14ad249ccd8b

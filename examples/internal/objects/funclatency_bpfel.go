@@ -183,4 +183,4 @@ func _FunclatencyClose(closers ...io.Closer) error {
 //go:embed funclatency_bpfel.o
 var _FunclatencyBytes []byte
 
-// SHA-256 of the generated C, then the object: 73ce57589352326abb42f4aecc359cb6260a6f7961711953c0f6b88081380a99
+// SHA-256 of the generated C, then the object: 9dce1a0eed98b67d63636ba6fcb6f5172396337ea6c80493fd628f201bb556c2

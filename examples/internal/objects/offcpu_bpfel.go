@@ -155,4 +155,4 @@ func _OffcpuClose(closers ...io.Closer) error {
 //go:embed offcpu_bpfel.o
 var _OffcpuBytes []byte
 
-// SHA-256 of the generated C, then the object: 9fc8a97ae34b84b331254d8f008ab554a756d17c6c72114ee215c517a6b5d055
+// SHA-256 of the generated C, then the object: fdb0139c222987968068e462193e6694e8fec8381a4572e18ec4f1904b163082

@@ -163,4 +163,4 @@ func _OpensClose(closers ...io.Closer) error {
 //go:embed opens_bpfel.o
 var _OpensBytes []byte
 
-// SHA-256 of the generated C, then the object: 5de951ed7054616a14c9c1aeecab8976493502dbc5dcbfd93e64cfb01e5ac866
+// SHA-256 of the generated C, then the object: 43ccbcf995a179c0fbde719eae362ff101ceeac5bdabbcda01cf99e3d12b2cca

@@ -147,4 +147,4 @@ func _ProfileClose(closers ...io.Closer) error {
 //go:embed profile_bpfel.o
 var _ProfileBytes []byte
 
-// SHA-256 of the generated C, then the object: f7153945dbf8084ce6b5f2d6432e85548824fb2f389f4a9e7e0c4296ff12f93d
+// SHA-256 of the generated C, then the object: 8128c4bf477187d70781a26e49dc89fa8d729d13de2cfb2108087f37f8ab2a26

@@ -159,4 +159,4 @@ func _RunqlatClose(closers ...io.Closer) error {
 //go:embed runqlat_bpfel.o
 var _RunqlatBytes []byte
 
-// SHA-256 of the generated C, then the object: 4721cc8522a845ee02c62951fe039834186b45cbfcc6c5a0c0bec907c2ad598c
+// SHA-256 of the generated C, then the object: addeaa4d13d24ed67dd587bebffc9b0fee050bc434531e32c7cd3741e038c898

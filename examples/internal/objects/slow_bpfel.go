@@ -267,4 +267,4 @@ func _SlowClose(closers ...io.Closer) error {
 //go:embed slow_bpfel.o
 var _SlowBytes []byte
 
-// SHA-256 of the generated C, then the object: af4135f94d0782afc48b72d2ba4e04842e8abe44c5376925685c6f992a3fc394
+// SHA-256 of the generated C, then the object: 15be076bf296de4792b678e6b950bb6cc876cba49e3a6e68d05304e312ca7d29

@@ -175,4 +175,4 @@ func _StraceClose(closers ...io.Closer) error {
 //go:embed strace_bpfel.o
 var _StraceBytes []byte
 
-// SHA-256 of the generated C, then the object: f4a2f5a914a8ac8b152f1c11fe084c21762d354a4395a514188ad9409c51184a
+// SHA-256 of the generated C, then the object: 3b7fe170db47dc7a772f82336450c6fc00f42e6bc0e9bb43be3734b4681b9cd5

@@ -135,4 +135,4 @@ func _StuckClose(closers ...io.Closer) error {
 //go:embed stuck_bpfel.o
 var _StuckBytes []byte
 
-// SHA-256 of the generated C, then the object: 67b5abc04e4b3da9a91d6d9dd6e2f765512e04303561487c6621200d9b31a708
+// SHA-256 of the generated C, then the object: 41785cbea941d55e53fe7aa557c93b35ea2f0d0c855f4288337d0a37cbfdb54f

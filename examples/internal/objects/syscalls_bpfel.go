@@ -155,4 +155,4 @@ func _SyscallsClose(closers ...io.Closer) error {
 //go:embed syscalls_bpfel.o
 var _SyscallsBytes []byte
 
-// SHA-256 of the generated C, then the object: cc4aa270648146ab0068dc89644b6eeb606025c214c90df7af45cc868d418fca
+// SHA-256 of the generated C, then the object: e10ca51a5ff3902e8569b936130665c3c3c80ccedff8939291f0a4ed2af687b2

@@ -163,4 +163,4 @@ func _TcpClose(closers ...io.Closer) error {
 //go:embed tcp_bpfel.o
 var _TcpBytes []byte
 
-// SHA-256 of the generated C, then the object: 5f8ab61b9cd013a462abfb0c962937669de0e7770a16c001e6b0ab553d7f670f
+// SHA-256 of the generated C, then the object: 21410aaea16335bd3c4443daa251b772052bbf6bab566715d2c69010b9184593

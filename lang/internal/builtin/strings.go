@@ -78,6 +78,7 @@ func readString(c Call, source, limit ir.Expr) ir.Expr {
 	if k, known := limit.(*ir.Const); known && k.Bits < uint64(size) {
 		size = int(k.Bits) + 1
 	}
+	pageIn(c, source, size)
 	return &ir.Load{Typed: ir.Typed{T: ir.StringOf(size)}, Address: source, Length: limit, Span: c.Span()}
 }
 

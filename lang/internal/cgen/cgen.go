@@ -158,6 +158,19 @@ func (u *unit) seesPrograms() bool {
 		slices.ContainsFunc(u.script.Programs, func(p *ir.Program) bool { return p.Kind.Traits().User })
 }
 
+// pagesIn reports whether a probe in a program, or on a system call, reads a string that is its argument.
+func (u *unit) pagesIn() bool {
+	isText := func(r object.Relocation) bool { return r.Text > 0 }
+	onSyscall := func(p object.Probe) bool {
+		return strings.Contains(p.Pattern, "sys_enter") || strings.ContainsAny(p.Pattern, "*$")
+	}
+	return slices.ContainsFunc(u.manifest.Blocks, func(b object.Block) bool {
+		return slices.ContainsFunc(b.Programs, func(p object.Program) bool {
+			return slices.ContainsFunc(p.Relocations, isText) && (p.Kind.Traits().User || slices.ContainsFunc(b.Probes, onSyscall))
+		})
+	})
+}
+
 func (u *unit) head() string {
 	var c strings.Builder
 	fmt.Fprintf(&c, "\n#define KT_COUNTERS %d\n#define KT_CAPTURES %d\n\n", max(len(u.manifest.Counters), 1), u.captures)
@@ -166,6 +179,9 @@ func (u *unit) head() string {
 	}
 	if slices.Contains(u.headers, "capture.h") && u.seesPrograms() { // likewise
 		u.headers = slices.Insert(u.headers, 1, "capture_walk.h")
+	}
+	if u.pagesIn() {
+		u.include("page_in.h")
 	}
 	if slices.Contains(u.headers, "mirror.h") { // it changes every read
 		c.WriteString("#define KT_MIRRORS\n")

@@ -11,6 +11,7 @@ import (
 	"github.com/cilium/ebpf"
 	"github.com/cilium/ebpf/asm"
 	"github.com/cilium/ebpf/btf"
+	"golang.org/x/sys/unix"
 
 	"github.com/ktrace/ktrace/bpf/diag"
 	"github.com/ktrace/ktrace/btf/ktypes"
@@ -50,6 +51,9 @@ func (p *Probes) load(m *mechanism, parts []part, sites []*Site) (*ebpf.Program,
 	}
 	if err != nil {
 		return nil, err
+	}
+	if parts[0].name == pageIn {
+		spec.Flags |= unix.BPF_F_SLEEPABLE
 	}
 	if m.filter != nil {
 		var table io.Closer

@@ -8,15 +8,18 @@ import (
 	"github.com/ktrace/ktrace/bpf/probe"
 )
 
-// A stage is a point in a call at which a site runs a program. Only a return probe has several.
+// A stage is a point in a call at which a site runs a program. Only a return probe has several, and a probe whose strings are paged in.
 type stage int
 
 // The stages, in the order of attaching. Of two uprobes on one instruction the later runs first, and a function's first can be its return.
 const (
-	atReturn stage = iota
+	// Of two programs on one tracepoint, the earlier runs first.
+	beforeTracepoint stage = iota
+	atReturn
 	atDeparture
 	atResumption
 	atEntry
+	beforeUprobe
 	stageCount
 )
 
@@ -27,7 +30,7 @@ func (p *Probes) loadFor(site *Site, m *mechanism) (l *load, err error) {
 			return nil, err
 		}
 	}
-	return l, nil
+	return l, p.addPaging(l, site)
 }
 
 // mainStage is where a site's own blocks run.
