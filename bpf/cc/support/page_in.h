@@ -9,9 +9,11 @@
 // userfaultfd's handler, a device. So a file's page is mapped only if a local file system has it in memory already.
 
 KT_HELPER(148, long, kt_copy_from_user, void *dst, u32 size, u64 address);
+// It fails, and does not wait, while the process's mappings are locked.
+KT_HELPER(180, long, kt_with_area, void *task, u64 address, void *callback, void *state, u64 flags);
 
 KT_CONSTANT kt_page_size;
-KT_CONSTANT kt_offsetof__task_struct__mm, kt_offsetof__vm_area_struct__vm_flags, kt_offsetof__vm_area_struct__vm_file, kt_offsetof__vm_area_struct__vm_pgoff;
+KT_CONSTANT kt_offsetof__vm_area_struct__vm_flags, kt_offsetof__vm_area_struct__vm_file, kt_offsetof__vm_area_struct__vm_pgoff;
 KT_CONSTANT kt_offsetof__vm_area_struct__vm_userfaultfd_ctx__ctx;
 KT_CONSTANT kt_offsetof__file__f_mapping, kt_offsetof__address_space__host, kt_offsetof__address_space__i_pages__xa_head;
 KT_CONSTANT kt_offsetof__inode__i_sb, kt_offsetof__super_block__s_magic, kt_offsetof__xa_node__shift, kt_offsetof__xa_node__slots;
@@ -43,15 +45,9 @@ KT_GLOBAL int kt_is_cached(u64 mapping, u64 index)
 }
 
 // kt_is_at_hand reports whether a fault at an address would be served at once.
-KT_GLOBAL int kt_is_at_hand(struct kt_area_search *search, u64 address)
+KT_GLOBAL int kt_is_at_hand(u64 area, u64 address)
 {
 	enum { VM_READ = 1, VM_PFNMAP = 0x400, VM_IO = 0x4000 };
-	if (!search)
-		return 0;
-	search->mm = KT_AT(bpf_get_current_task(), task_struct__mm);
-	if (!kt_find_area(search, address) || !search->value)
-		return 0;
-	u64 area = search->value;
 	if ((KT_AT(area, vm_area_struct__vm_flags) & (VM_READ | VM_PFNMAP | VM_IO)) != VM_READ)
 		return 0;
 	if (kt_offsetof__vm_area_struct__vm_userfaultfd_ctx__ctx != 0xffffffff && KT_AT(area, vm_area_struct__vm_userfaultfd_ctx__ctx))
@@ -66,29 +62,37 @@ KT_GLOBAL int kt_is_at_hand(struct kt_area_search *search, u64 address)
 }
 
 struct kt_paging {
-	u64 address, end;
-	struct kt_area_search search;
+	u64 address, end, at_hand;
+	u8 text[128];
 };
+
+KT_STATIC long kt_page_in_check(void *task, void *area, struct kt_paging *p)
+{
+	// Through memory the pointer becomes a number, to which any offset may be added.
+	p->at_hand = kt_is_at_hand(kt_kread((u64)&area), p->address);
+	return 0;
+}
 
 // kt_page_in_step reads on in a string, as far as the end of its page.
 KT_STATIC long kt_page_in_step(u32 step, struct kt_paging *p)
 {
-	const u64 room = sizeof(p->search.node);
+	const u64 room = sizeof(p->text);
 	u64 address = p->address, left = kt_page_size - (address & (kt_page_size - 1)), size = kt_at_most(left, room - 1);
 	if (address >= p->end)
 		return 1;
 	// The helper's last byte is always a NUL, so one more is asked for, but not from the next page.
 	bool is_last = left < room;
-	long length = bpf_probe_read_user_str(p->search.node, kt_at_most(size + !is_last, room), address);
+	long length = bpf_probe_read_user_str(p->text, kt_at_most(size + !is_last, room), address);
 	if (length < 0) {
-		if (!kt_wanted() || !kt_is_at_hand(&p->search, address) || kt_copy_from_user(p->search.node, 1, address))
+		p->at_hand = 0;
+		if (!kt_wanted() || kt_with_area(kt_get_current_task_btf(), address, kt_page_in_check, p, 0) || !p->at_hand || kt_copy_from_user(p->text, 1, address))
 			return 1;
-		length = bpf_probe_read_user_str(p->search.node, kt_at_most(size + !is_last, room), address);
+		length = bpf_probe_read_user_str(p->text, kt_at_most(size + !is_last, room), address);
 	}
 	u8 last = 1;
 	if (length < (long)(size + !is_last) || (is_last && (bpf_probe_read_user(&last, 1, address + size - 1) || !last)))
 		return 1;
-	p->address = address + size;
+	p->address = address + size + kt_unknown_zero; // with bounds that grow, the verifier would follow every turn
 	return 0;
 }
 
@@ -108,7 +112,7 @@ enum { KT_PAGED_REGISTERS, KT_PAGED_RECORD, KT_PAGED_OPERANDS };
 		p.address = kt_untagged(address);                                                                             \
 		p.end = p.address + KT_RELOC(KT_RELOC_PAGED + 3 * i);                                                         \
 		if (address)                                                                                                  \
-			bpf_loop(256, kt_page_in_step, &p, 0);                                                                \
+			bpf_loop(512, kt_page_in_step, &p, 0);                                                                \
 	}
 
 SEC("kprobe") int kt_page_in(void *ctx)
