@@ -122,18 +122,50 @@ KT_GLOBAL u64 kt_user_word(u64 address)
 	return word;
 }
 
+#define KT_UNKNOWN_GENERATION (-1ULL)
+
+// dlclose leaves a module's block in each thread's vector, and the next module gets its number. Such a vector is of
+// an earlier generation than that module. x86-64's __tls_get_addr starts by loading the loader's count of generations,
+// and the list of modules lies a few words before that. An entry counts only if it is for this very file.
+KT_GLOBAL u64 kt_module_generation(u64 get_addr, u64 module, u64 bias)
+{
+	const u64 endbr64 = 0xfa1e0ff3, load_vector = 0x825148b4864, load_count = 0x058b4800, entry = 16;
+	enum { nearest = 4, farthest = 8, most_lists = 4 };
+	get_addr += (u32)kt_user_word(get_addr) == endbr64 ? 4 : 0;
+	u64 second = kt_user_word(get_addr + 8);
+	if (kt_user_word(get_addr) != load_vector || (u32)second != load_count)
+		return KT_UNKNOWN_GENERATION;
+	u64 count = get_addr + 16 + ((s64)second >> 32);
+#pragma nounroll
+	for (u64 back = nearest; back < farthest; back++) {
+		u64 list = kt_user_word(count - 8 * back), index = module;
+#pragma nounroll
+		for (int i = 0; i < most_lists; i++) {
+			u64 length = kt_user_word(list);
+			if (index < length)
+				break;
+			index -= length;
+			list = kt_user_word(list + 8);
+		}
+		if (kt_user_word(kt_user_word(list + entry + index * entry + 8)) == bias)
+			return kt_user_word(list + entry + index * entry);
+	}
+	return KT_UNKNOWN_GENERATION;
+}
+
 // kt_in_module finds a place in a module's thread-local block, by glibc's vector. A thread has no block until it uses the module.
 KT_INLINE u64 kt_in_module(u64 thread, u64 module, u64 offset, u64 generation)
 {
-	const u64 entry = 16, unallocated = -1;
-	u64 vector = kt_user_word(KT_ON_ARM64 ? thread : thread + 8);
-	if (!module || module > kt_user_word(vector - entry) || generation > kt_user_word(vector))
+	const u64 entry = 16, unallocated = -1, at_start = 1;
+	u64 vector = kt_user_word(KT_ON_ARM64 ? thread : thread + 8), seen = kt_user_word(vector);
+	// The modules that a program starts with are never closed.
+	if (!module || module > kt_user_word(vector - entry) || (generation == KT_UNKNOWN_GENERATION ? seen > at_start : generation > seen))
 		return KT_NOWHERE;
 	u64 block = kt_user_word(vector + module * entry);
 	return block && block != unallocated ? block + offset : KT_NOWHERE;
 }
 
-KT_GLOBAL u64 kt_thread_local(u64 task, u64 model, u64 slot, u64 offset)
+KT_GLOBAL u64 kt_thread_local(u64 task, u64 model, u64 slot, u64 offset, u64 generation)
 {
 	const u64 farthest = 1 << 22;
 	u64 thread = kt_kread(task + (KT_ON_ARM64 ? kt_offsetof__task_struct__thread__uw__tp_value : kt_offsetof__task_struct__thread__fsbase));
@@ -147,10 +179,10 @@ KT_GLOBAL u64 kt_thread_local(u64 task, u64 model, u64 slot, u64 offset)
 	if (model == KT_INITIAL_EXEC)
 		return thread + first + offset;
 	if (model == KT_LOCAL_DYNAMIC)
-		return kt_in_module(thread, first, offset, 0);
+		return kt_in_module(thread, first, offset, generation);
 	u64 second = kt_user_word(slot + 8);
 	if (model == KT_GENERAL_DYNAMIC)
-		return kt_in_module(thread, first, second, 0);
+		return kt_in_module(thread, first, second, generation);
 	// A descriptor has a distance from the thread pointer, or else the address of a module's number, an offset and a generation.
 	if (KT_ON_ARM64 ? second - 1 < farthest : (s64)second < 0)
 		return thread + second + offset;
@@ -158,7 +190,7 @@ KT_GLOBAL u64 kt_thread_local(u64 task, u64 model, u64 slot, u64 offset)
 }
 
 // kt_global takes the offset and the address of some of the file's code, and an elffile.Access.
-KT_INLINE u64 kt_global(void *ctx, struct kt_global *g, u64 task, u64 file, u64 code, u64 linked, u64 model, u64 slot, s64 offset)
+KT_INLINE u64 kt_global(void *ctx, struct kt_global *g, u64 task, u64 file, u64 code, u64 linked, u64 model, u64 slot, s64 offset, u64 get_addr)
 {
 	g->search.mm = KT_AT(task, task_struct__mm);
 	g->file = file;
@@ -171,5 +203,6 @@ KT_INLINE u64 kt_global(void *ctx, struct kt_global *g, u64 task, u64 file, u64 
 		return bias + offset;
 	if (model == KT_THROUGH_GOT)
 		return kt_user_word(bias + slot) ?: KT_NOWHERE;
-	return kt_thread_local(task, model, bias + slot, offset);
+	u64 generation = get_addr ? kt_module_generation(kt_user_word(bias + get_addr), kt_user_word(bias + slot), bias) : KT_UNKNOWN_GENERATION;
+	return kt_thread_local(task, model, bias + slot, offset, generation);
 }

@@ -36,6 +36,8 @@ type Access struct {
 	// Slot is an address in the GOT.
 	Slot   uint64
 	Offset int64
+	// GetAddr is the slot of __tls_get_addr, for the two dynamic models on x86-64, or else 0.
+	GetAddr uint64
 }
 
 // IsProgram reports whether the file is a program and no library.
@@ -148,12 +150,12 @@ func (f *File) ThreadAccess(offset uint64) (Access, error) {
 		switch {
 		case !isTLS:
 		case elf.R_SYM64(r.Info) == 0:
-			whole = append(whole, Access{model, r.Off, int64(offset) - r.Addend})
+			whole = append(whole, Access{Model: model, Slot: r.Off, Offset: int64(offset) - r.Addend})
 		case symbol.Shndx == 0 || symbol.Value != offset:
 		case model == LocalDynamic:
-			own = append(own, Access{GeneralDynamic, r.Off, 0})
+			own = append(own, Access{Model: GeneralDynamic, Slot: r.Off})
 		default:
-			own = append(own, Access{model, r.Off, -r.Addend})
+			own = append(own, Access{Model: model, Slot: r.Off, Offset: -r.Addend})
 		}
 	}
 	if own == nil {
@@ -162,7 +164,22 @@ func (f *File) ThreadAccess(offset uint64) (Access, error) {
 	if own == nil {
 		return Access{}, errors.New("the library's own code never uses it, so nothing says where it is")
 	}
-	return slices.MinFunc(own, func(a, b Access) int { return cmp.Compare(a.Model, b.Model) }), nil
+	access := slices.MinFunc(own, func(a, b Access) int { return cmp.Compare(a.Model, b.Model) })
+	if f.isAMD64() && (access.Model == LocalDynamic || access.Model == GeneralDynamic) {
+		access.GetAddr = f.slotOf("__tls_get_addr")
+	}
+	return access, nil
+}
+
+// slotOf returns 0 unless the GOT has a slot for a function.
+func (f *File) slotOf(function string) uint64 {
+	_, names, _ := f.headers.tableAndStrings(elf.SHT_DYNSYM) // a damaged table has none
+	for r, symbol := range f.dynamicRelocations() {
+		if kind := elf.R_TYPE64(r.Info); (kind == amd64Jump || kind == amd64Data) && string(cString(names, symbol.Name)) == function {
+			return r.Off
+		}
+	}
+	return 0
 }
 
 // firstBlock returns how far from the thread pointer a program has its block: below it on x86-64, and past two words on arm64.

@@ -69,7 +69,8 @@ func readGlobal(c Call, v find.Global, err error) ir.Expr {
 	task := map[bool]string{true: "kt_mirrored_task()", false: "bpf_get_current_task()"}[isOwn]
 	file := &ir.Relocation{Relocation: object.Relocation{Kind: object.RelocationFile, Name: v.Build}}
 	address := codef(ir.Uint64, header, list(file, &ir.Work{C: "struct kt_global"}),
-		"kt_global(ctx, {1}, %s, KT_RELOC({0}), %#xULL, %#xULL, %d, %#xULL, %dLL)", task, v.Code.Offset, v.Code.Address, v.Model, v.Slot, v.Offset)
+		"kt_global(ctx, {1}, %s, KT_RELOC({0}), %#xULL, %#xULL, %d, %#xULL, %dLL, %#xULL)",
+		task, v.Code.Offset, v.Code.Address, v.Model, v.Slot, v.Offset, v.GetAddr)
 	// The search calls too deeply to be inside a loop's callback.
 	return &ir.Load{Typed: ir.Typed{T: c.TypeOf(v.Type, &probe.Signature{User: true})}, Address: c.OutsideLoops(address), Span: c.Span()}
 }
