@@ -77,7 +77,7 @@ func Translate(ctx context.Context, script Script, options Options) (*Result, er
 		return nil, err
 	}
 	checked, warnings, err := check.Script(check.Input{
-		Sources: l.sources, Files: l.files, Prelude: prelude, Definitions: l.Set, Finder: options.Finder,
+		Sources: l.sources, Files: l.files, Prelude: prelude, Walks: walks, Definitions: l.Set, Finder: options.Finder,
 		Getenv: options.Getenv, Parameters: options.Parameters, Portable: options.Portable, Foreign: options.Foreign, Unsafe: options.Unsafe,
 	})
 	if err != nil {

@@ -30,13 +30,18 @@ type loader struct {
 // IsBuiltin completes syntax.Host.
 func (l *loader) IsBuiltin(name string) bool { return builtin.Exists(name) && !l.Declares(name) }
 
-var prelude = sync.OnceValue(func() *syntax.File {
-	file, err := syntax.Parse(builtin.Prelude, check.PreludeSource, syntax.Defines{}, &loader{Set: &cdefs.Set{}})
-	if err != nil {
-		panic("lang: the prelude does not parse: " + err.Error())
-	}
-	return file
-})
+var prelude, walks = library(builtin.Prelude), library(builtin.Walks)
+
+// library parses macros of the library when they are first needed.
+func library(text string) func() *syntax.File {
+	return sync.OnceValue(func() *syntax.File {
+		file, err := syntax.Parse(text, check.PreludeSource, syntax.Defines{}, &loader{Set: &cdefs.Set{}})
+		if err != nil {
+			panic("lang: the library does not parse: " + err.Error())
+		}
+		return file
+	})
+}
 
 func predefined() syntax.Defines { return syntax.Defines{"BPFTRACE_HAVE_BTF": " 1", "KTRACE": " 1"} }
 

@@ -176,6 +176,7 @@ const (
 	DivisionByZero CounterKind = "division_by_zero"
 	IndexRange     CounterKind = "index_range"
 	LoopCut        CounterKind = "loop_cut"
+	WalkCut        CounterKind = "walk_cut"        // a link of a kernel container did not point back
 	HelperFailed   CounterKind = "helper_failed"   // Subject names the builtin
 	MissingKey     CounterKind = "missing_key"     // a delete() whose result nobody reads found no key
 	NoChild        CounterKind = "no_child"        // cpid was read with no -c command

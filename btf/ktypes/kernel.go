@@ -189,7 +189,7 @@ func (k *Kernel) Layouts(names []string) (*btf.Spec, error) {
 
 func kindsNamed(kind string) kindSet {
 	return map[string]kindSet{
-		"struct": 1 << kindStruct, "union": 1 << kindUnion, "enum": enumKinds, "typedef": 1 << kindTypedef,
+		"struct": 1 << kindStruct, "union": 1 << kindUnion, "enum": enumKinds, "typedef": 1 << kindTypedef, KindVariable: 1 << kindVar,
 	}[kind]
 }
 
@@ -215,6 +215,9 @@ func (k *Kernel) Type(kind, name string) (btf.Type, error) {
 	raw, ids := k.lookup("", kindsNamed(kind), name)
 	if len(ids) == 0 {
 		return nil, fmt.Errorf("%s %s: %w", kind, name, btf.ErrNotFound)
+	}
+	if kind == KindVariable {
+		return k.decoder.decode(raw, raw.record(ids[0]).sizeOrType()), nil
 	}
 	return k.decoder.decode(raw, ids[0]), nil
 }
@@ -286,22 +289,6 @@ func (k *Kernel) Size(structName string) (uint32, bool) {
 		return 0, false
 	}
 	return raw.record(ids[0]).sizeOrType(), true
-}
-
-// PerCPU returns the offset of a variable in each CPU's own data.
-func (k *Kernel) PerCPU(name string) (offset uint32, found bool) {
-	raw, err := readCore()
-	if err != nil {
-		return 0, false
-	}
-	for _, section := range raw.all(1 << kindSection) {
-		for i := 0; i < section.items() && raw.spells(section.nameOffset(), ".data..percpu"); i++ {
-			if item := section.item(i); raw.spells(raw.record(item.word(0)).nameOffset(), name) {
-				return item.word(1), true
-			}
-		}
-	}
-	return 0, false
 }
 
 // Prototypes counts the different prototypes that a module's BTF has under one name.

@@ -7,7 +7,7 @@ import (
 	"slices"
 )
 
-const searchedKinds = enumKinds | compositeKinds | 1<<kindTypedef | 1<<kindFunc
+const searchedKinds = enumKinds | compositeKinds | 1<<kindTypedef | 1<<kindFunc | 1<<kindVar
 
 // A nameIndex is a hash table of type ids, with linear probing. It is built
 // several times faster than a map, which is what a short run pays for.

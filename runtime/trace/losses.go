@@ -102,6 +102,7 @@ var wordings = map[object.CounterKind]wording{
 	object.DivisionByZero: {"{n} division{s} by zero", "test the divisor first"},
 	object.IndexRange:     {"{n} array access{es} {were} out of range", "test the index first"},
 	object.LoopCut:        {"{n} loop{s} {were} cut short at the limit on iterations", "loop over less"},
+	object.WalkCut:        {"{n} walk{s} over a container of the kernel {were} cut short", "it changed meanwhile, or that is not its head; the entries before the cut were in it"},
 	object.HelperFailed:   {"{n} call{s} of {subject} failed", "see its entry in the reference for where it can be used"},
 	object.MissingKey:     {"{n} delete{s} from {subject} found no such key", "test with has_key, or use the result of delete"},
 	object.NumberCut:      {"{n} number{s} {were} printed cut to 32 bits", "use %ld or %lu in place of %d or %u, or cast to int32 to cut on purpose"},

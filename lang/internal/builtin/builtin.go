@@ -67,6 +67,8 @@ type Call interface {
 	InPlace(i int) ir.Expr
 	// ForRecord is InPlace, but gives a whole map or args as it is; with whole, also what has a Whole lowering.
 	ForRecord(i int, whole bool) ir.Expr
+	// OnCPU is InPlace for a per-CPU object. shift gives the address of the copy that is wanted.
+	OnCPU(i int, shift func(address ir.Expr) ir.Expr) ir.Expr
 	// AsText gives the text of a string of Go, Rust or C++, or of a pointer to one, and any other value as it is.
 	AsText(e ir.Expr) ir.Expr
 	// Word returns an argument that is a bare name, or "".

@@ -10,6 +10,11 @@ import (
 //go:embed prelude.kt
 var Prelude string
 
+// Walks is the text of the macros with which a for loop goes over the kernel's containers.
+//
+//go:embed walks.kt
+var Walks string
+
 // preludeEntries reads the macros' documentation, by family.
 func preludeEntries() map[string][]Builtin {
 	entries := map[string][]Builtin{}

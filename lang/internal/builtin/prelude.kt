@@ -123,6 +123,22 @@ macro percpu_kaddr(name, number) {
 	(uint64 *)($cpu < ncpus ? kaddr(name) + *(kaddr("__per_cpu_offset") + 8 * $cpu) : 0)
 }
 
+/// Stacks and symbols
+/// usage: T per_cpu_sum(T object)
+/// The sum of a per-CPU integer over all CPUs, in its own type. It takes what `per_cpu` takes.
+/// example: interval:1s { print(per_cpu_sum(process_counts)) }
+macro per_cpu_sum(object) {
+	if comptime (is_integer(per_cpu(object, 0))) {
+		$sum = (uint64)0;
+		for ($cpu : 0..ncpus) {
+			$sum += (uint64)per_cpu(object, $cpu);
+		}
+		(typeof(per_cpu(object, 0)))$sum
+	} else {
+		fail("per_cpu_sum takes an integer, such as a member of a struct")
+	}
+}
+
 /// Tasks and the system
 /// usage: uint32 ppid
 /// usage: uint32 ppid(struct task_struct *task)

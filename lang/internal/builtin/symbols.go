@@ -44,6 +44,7 @@ var symbols = []Builtin{
 		Name: "kaddr", Signatures: sigs("uint64 kaddr(const string name)"), MinArgs: 1, MaxArgs: 1, Lower: bound(object.BindKernelSymbol),
 		Doc: "The address of a kernel symbol, which is looked up at the start.", Example: `interval:1s { print(*kaddr("avenrun") >> 11) }`,
 	},
+	perCPUValue,
 	{
 		Name: "uaddr", Signatures: sigs("T *uaddr(const string name)"), MinArgs: 1, MaxArgs: 1, Lower: uaddr,
 		Where:   &Context{"uprobes, uretprobes and USDT probes", func(t probe.Traits) bool { return t.User }},

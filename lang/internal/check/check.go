@@ -36,8 +36,9 @@ type Input struct {
 	Sources diag.Sources
 	// Files has imported files before those that import them, so the script itself is last.
 	Files []*syntax.File
-	// Prelude parses the library's macros.
+	// Prelude parses the library's macros, and Walks those that go over the kernel's containers.
 	Prelude     func() *syntax.File
+	Walks       func() *syntax.File
 	Definitions *cdefs.Set
 	Finder      *find.Finder
 	Getenv      func(string) string
@@ -97,6 +98,7 @@ type place struct {
 	loops    int
 	// invariants holds what is to be evaluated before the outermost loop.
 	invariants *[]*ir.Assign
+	onCPU      *onCPU
 	// dead is set in a branch that a constant rules out, which is checked only for the types that it gives to maps.
 	dead bool
 }

@@ -11,6 +11,7 @@ import (
 	"github.com/ktrace/ktrace/bpf/object"
 	"github.com/ktrace/ktrace/bpf/probe"
 	"github.com/ktrace/ktrace/btf/ctypes"
+	"github.com/ktrace/ktrace/btf/ktypes"
 	"github.com/ktrace/ktrace/btf/utypes"
 	"github.com/ktrace/ktrace/lang/internal/ir"
 )
@@ -117,7 +118,7 @@ func (c *checker) namedType(kind, name string, span diag.Span) *ir.Type {
 
 // isRelocatable reports whether CO-RE can find a type again: it knows the kernel proper, and goes by name.
 func (c *checker) isRelocatable(root *ir.Root) bool {
-	return c.Finder.Kernel().InCore(root.Type) && !c.Finder.Kernel().Ambiguous(root.Kind, root.Name)
+	return root.Kind != ktypes.KindVariable && c.Finder.Kernel().InCore(root.Type) && !c.Finder.Kernel().Ambiguous(root.Kind, root.Name)
 }
 
 // assume notes a fact about a kernel type for the runtime to check.

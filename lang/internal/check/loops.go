@@ -50,6 +50,9 @@ func (k *call) OutsideLoops(e ir.Expr) ir.Expr {
 }
 
 func (c *checker) forLoop(s *syntax.For) ir.Expr {
+	if call := c.asWalk(s); call != nil {
+		return c.walk(s, call)
+	}
 	span := syntax.SpanOf(s.Keyword)
 	loop := &ir.Loop{Span: c.at(span)}
 	var t *ir.Type
@@ -77,7 +80,7 @@ func (c *checker) overMap(loop *ir.Loop, e syntax.Expr) *ir.Type {
 	given := c.resolve(e)
 	written, isMap := given.expr.(*syntax.Map)
 	if !isMap || written.Key != nil {
-		c.fail(e.Span(), "", "a for loop goes over a whole map, or a range such as 0..10")
+		c.fail(e.Span(), "it also takes the kernel's list(), hlist(), rbtree() and xarray()", "a for loop goes over a whole map, or a range such as 0..10")
 	}
 	m := within(c, given, func() *mapState { return c.mapOf(written) })
 	value := c.reading(m, e.Span())

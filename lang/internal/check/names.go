@@ -36,6 +36,9 @@ func (c *checker) name(e *syntax.Name, u use) ir.Expr {
 	if variable := c.programVariable(e); variable != nil {
 		return variable
 	}
+	if variable := c.kernelVariable(e.Name, e.Span()); variable != nil {
+		return variable
+	}
 	c.unknown(e.Name, e.Span(), "name")
 	return nil
 }

@@ -34,6 +34,7 @@ func Check(t *testing.T, text string) (*ir.Script, error) {
 	script, _, err := check.Script(check.Input{
 		Sources: sources, Files: []*syntax.File{parse(text, 0)}, Definitions: definitions, Finder: finder,
 		Prelude: func() *syntax.File { return parse(builtin.Prelude, check.PreludeSource) },
+		Walks:   func() *syntax.File { return parse(builtin.Walks, check.PreludeSource) },
 	})
 	return script, err
 }

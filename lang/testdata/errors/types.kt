@@ -126,3 +126,27 @@ begin { if (pid) { let $a = 1; } else { let $a = 2; } print($a) }
 
 begin { fail("%s has %d", "it", 1 << 40) }
 //^ `fail` it has 1099511627776
+
+begin { for ($t : list(curtask.pid, struct task_struct, tasks)) { } }
+//^ `curtask.pid` expected a struct list_head, not int32
+
+begin { for ($t : list(curtask.tasks, struct task_struct, pid)) { } }
+//^ `pid))` expected a struct list_head, not int32
+
+begin { $copy = curtask.tasks; for ($t : list($copy, struct task_struct, tasks)) { } }
+//^ `$copy,` this is a copy of the head
+
+begin { for ($t : hlist(curtask.thread_pid.tasks[0], struct task_struct, pid_links[9])) { } }
+//^ `9` expected a constant index
+
+begin { for ($t : rbtree(curtask)) { } }
+//^ `rbtree` usage: rbtree(root, T, member)
+
+begin { print(runqueues.nr_running) }
+//^ `runqueues` each CPU has its own runqueues
+
+begin { print(per_cpu(curtask.mm)) }
+//^ `curtask` this is no per-CPU object
+
+begin { print(per_cpu_sum(runqueues)) }
+//^ `per_cpu_sum` takes an integer
