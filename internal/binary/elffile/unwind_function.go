@@ -106,6 +106,14 @@ func (f *File) DescribedFunctions(start, end uint64) (functions []Symbol) {
 	return functions
 }
 
+// FrameRules returns the rows and the rules of the function that holds an address.
+func (f *File) FrameRules(address uint64) ([]cfi.Row, []cfi.Rule) {
+	if entries := f.frameEntriesFrom(address); len(entries) > 0 && entries[0].Start <= address {
+		return entries[0].Rows(f.frameArch())
+	}
+	return nil, nil
+}
+
 // Unwinding reads a function's unwind tables.
 func (f *File) Unwinding(function Symbol) (u Unwinding) {
 	const maxExceptionTable, maxEntries = 64 << 10, 64

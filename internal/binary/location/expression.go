@@ -37,6 +37,8 @@ type Frame struct {
 	// CFA and Base give the canonical frame address and the function's frame base, or nil where they are unknown.
 	CFA  func() Operations
 	Base Operations
+	// Loaded, if set, takes the place of Linked. The sections of a kernel module move apart.
+	Loaded func(address uint64) (Operations, error)
 }
 
 // Linked returns the operations that give where an address of the file is loaded.
@@ -199,7 +201,13 @@ func (e *evaluation) pushAddress(address uint64) {
 	if address == 0 { // the linker has dropped it
 		e.result.Lacking = OptimisedOut
 	}
-	e.push(e.Linked(address))
+	if e.Loaded == nil || address == 0 {
+		e.push(e.Linked(address))
+	} else if ops, err := e.Loaded(address); err == nil {
+		e.push(ops)
+	} else {
+		e.result.Lacking = err.Error()
+	}
 }
 
 func (e *evaluation) endPiece(size int) {

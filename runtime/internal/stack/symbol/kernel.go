@@ -46,6 +46,7 @@ type Kernel struct {
 	image     *kallsyms.Index
 	readings  []reading // oldest first
 	vmlinux   *vmlinux
+	modules   map[loading]*moduleFile
 	described map[uint64]*description
 }
 
@@ -59,7 +60,7 @@ type reading struct {
 
 // NewKernel reads nothing yet.
 func NewKernel(options Options) *Kernel {
-	return &Kernel{options: options, warner: warner{warn: options.Warn}, root: "/", described: map[uint64]*description{}}
+	return &Kernel{options: options, warner: warner{warn: options.Warn}, root: "/", modules: map[loading]*moduleFile{}, described: map[uint64]*description{}}
 }
 
 // UseVmlinux names the kernel's image with debug info, if it is in none of the usual places. Call it first.
@@ -167,7 +168,9 @@ func (k *Kernel) AppendFrames(frames []event.Frame, address uint64, kind Kind, t
 		return k.describe(inside).appendFrames(frames, frame, kind)
 	}
 	var d description
-	d, frame.Object = k.describeOutside(inside, time)
+	if d, frame.Object = k.describeOutside(inside, time); d.places == nil && k.options.DebugInfo {
+		d.places = k.modulePlaces(frame.Object, inside, d)
+	}
 	return d.appendFrames(frames, frame, kind)
 }
 
@@ -234,7 +237,7 @@ func (k *Kernel) describeKnown(address, time uint64) (_ description, object stri
 	return d, code.object, current
 }
 
-// Close releases the vmlinux, if there is one.
+// Close releases the debug files.
 func (k *Kernel) Close() {
 	k.reading.Lock()
 	defer k.reading.Unlock()
@@ -242,4 +245,10 @@ func (k *Kernel) Close() {
 		k.vmlinux.close()
 		k.vmlinux = nil
 	}
+	for _, file := range k.modules {
+		if file != nil {
+			file.Close()
+		}
+	}
+	clear(k.modules)
 }
