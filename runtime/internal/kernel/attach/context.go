@@ -25,6 +25,9 @@ const (
 	countByQueue
 )
 
+// What a probe itself adds to the count.
+const ownInterrupt, mayTrap = 1 << 16, 1 << 17
+
 func (p *Probes) findPreemptCount() (c preemptCount) {
 	kernel := p.options.Finder.Kernel()
 	// Kernels that count how often interrupts have been disabled have put that in between.
@@ -80,12 +83,14 @@ func (f patcher) preemptRelocation(number int) patch {
 	// A sample is taken in an interrupt of its own, and is about what that has interrupted.
 	var own uint64
 	if f.site.isTimed() {
-		own = 1
+		own = ownInterrupt
+	} else if f.site.Kind == probe.Kprobe && f.site.Inside && probe.Host() == probe.AMD64 {
+		own = mayTrap
 	}
 	if c.source == 0 {
 		return constant(0)
 	}
-	return constant(c.source | c.hardShift<<8 | own<<16 | uint64(c.distance)<<32)
+	return constant(c.source | c.hardShift<<8 | own | uint64(c.distance)<<32)
 }
 
 // isTimed reports whether a site fires in an interrupt that it has asked for.
