@@ -2,6 +2,7 @@ package find
 
 import (
 	"fmt"
+	"slices"
 	"strings"
 )
 
@@ -18,6 +19,10 @@ type coverage struct {
 	refused []string
 	// merged names other functions that have the very same code.
 	merged []string
+	// tangled names functions in which a line starts at several places that may not exclude each other.
+	tangled []string
+	// inImageOnly is set if modules may have more of what was found in the kernel's image.
+	inImageOnly bool
 	// unreadable says why the debug information is of no use, if there is some.
 	unreadable error
 }
@@ -51,11 +56,15 @@ func (c *coverage) notes() (notes []string) {
 		{len(c.looping), "the code of " + some(c.looping) + " jumps back to its first instruction, so one call can fire it many times"},
 		{len(c.leaking), "some calls of " + some(c.leaking) + " may end in code that ktrace cannot follow, as after a tail call through a pointer; the summary counts the returns that it does not see"},
 		{len(c.refused), "it leaves out " + counted(len(c.refused), "place") + ": " + some(c.refused)},
+		{len(c.tangled), "the line starts at several places in " + some(slices.Compact(slices.Clone(c.tangled))) + ", so a pass through it may fire twice, or not at all"},
 		{len(c.endless), "there is no return in " + some(c.endless)},
 	} {
 		if note.count > 0 {
 			notes = append(notes, note.text)
 		}
+	}
+	if c.inImageOnly {
+		notes = append(notes, "it leaves out any copies in modules, which a probe that names the module covers")
 	}
 	if c.unreadable != nil {
 		notes = append(notes, "it has no types and misses any inlined calls: "+c.unreadable.Error())

@@ -6,6 +6,7 @@
 package find
 
 import (
+	"errors"
 	"fmt"
 	"iter"
 	"sync"
@@ -24,8 +25,10 @@ type Options struct {
 	Within func() ([]int, error)
 	// Command is the program that will be started, for probes whose path is *.
 	Command string
-	// DebugDirs are further folders for programs' debug files. A relative one counts from the program's.
+	// DebugDirs are further folders for debug files. A relative one counts from the program's.
 	DebugDirs []string
+	// Vmlinux, if set, is the kernel's image with debug information.
+	Vmlinux string
 	// TraceableFunctions, if set, is a file that stands for the kernel's available_filter_functions.
 	TraceableFunctions string
 	// Status, if set, is given a line now and then while a debug file is fetched from DEBUGINFOD_URLS.
@@ -48,17 +51,19 @@ type match struct {
 	leftOut []string
 	// notes say which calls the sites miss or may miscount.
 	notes []string
+	// isAll is set if one of the kernel's debug files has all that there can be, even if that is nothing.
+	isAll bool
 }
 
 // New returns a Finder, which reads nothing until it is asked.
 func New(options Options) *Finder {
 	kernel := ktypes.New()
-	tf := tracefs.New(kernel)
+	tf, programs := tracefs.New(kernel), newPrograms(options)
 	return &Finder{
 		kernel:    kernel,
 		events:    events{kernel, tf},
-		functions: newKernelFunctions(kernel, tf, options.TraceableFunctions),
-		programs:  newPrograms(options),
+		functions: newKernelFunctions(kernel, tf, options, programs.servers),
+		programs:  programs,
 	}
 }
 
@@ -149,6 +154,15 @@ func (e *MissingError) Hint() string {
 		return ""
 	}
 	return e.hint()
+}
+
+// HintOf returns what to try about an error of a search, or "".
+func HintOf(err error) string {
+	var hinted interface{ Hint() string }
+	if errors.As(err, &hinted) {
+		return hinted.Hint()
+	}
+	return ""
 }
 
 // missing words the lack of p.Name, a thing of some sort, in a place that has the known names.

@@ -1,10 +1,12 @@
 package find
 
 import (
+	"slices"
 	"sort"
 
 	"github.com/ktrace/ktrace/bpf/probe"
 	"github.com/ktrace/ktrace/internal/binary/cfi"
+	"github.com/ktrace/ktrace/internal/binary/elffile"
 	"github.com/ktrace/ktrace/internal/binary/location"
 )
 
@@ -16,6 +18,19 @@ type frameTable struct {
 
 func (g *program) readFrames() (t frameTable) {
 	t.rows, t.rules = g.file.UnwindInfo().Rows()
+	return t
+}
+
+// readOwnFrames is for a part of a file, and reads only the rows of its functions.
+func (g *program) readOwnFrames() (t frameTable) {
+	symbols, _ := g.symbols() // then no frame is known
+	for _, function := range slices.CompactFunc(slices.Clone(symbols), func(a, b elffile.Symbol) bool { return a.Start == b.Start }) {
+		rows, rules := g.file.FrameRules(function.Start)
+		for _, row := range rows {
+			t.rows = append(t.rows, cfi.Row{Address: row.Address, Rule: row.Rule + uint32(len(t.rules))})
+		}
+		t.rules = append(t.rules, rules...)
+	}
 	return t
 }
 

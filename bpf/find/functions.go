@@ -12,7 +12,10 @@ import (
 	"github.com/ktrace/ktrace/bpf/find/tracefs"
 	"github.com/ktrace/ktrace/bpf/probe"
 	"github.com/ktrace/ktrace/btf/ktypes"
+	"github.com/ktrace/ktrace/internal/binary/debuginfod"
+	"github.com/ktrace/ktrace/internal/binary/kernelfile"
 	"github.com/ktrace/ktrace/internal/system/kallsyms"
+	"github.com/ktrace/ktrace/internal/system/proc"
 )
 
 // KernelFunctions finds the functions of the kernel and of its modules.
@@ -27,10 +30,17 @@ type KernelFunctions struct {
 	kernelCode func() (*kernelCode, error)
 	// installed and namesakes hold some of the functions of each module.
 	installed, namesakes memo[string, []string]
+
+	search kernelfile.Search
+	images memo[imageKey, *kernelImage]
 }
 
-func newKernelFunctions(kernel *ktypes.Kernel, tf *tracefs.FS, traceablePath string) *KernelFunctions {
-	k := &KernelFunctions{kernel: kernel, tf: tf, traceablePath: traceablePath, symbols: sync.OnceValues(readKernelSymbols)}
+func newKernelFunctions(kernel *ktypes.Kernel, tf *tracefs.FS, options Options, servers *debuginfod.Client) *KernelFunctions {
+	k := &KernelFunctions{kernel: kernel, tf: tf, traceablePath: options.TraceableFunctions, symbols: sync.OnceValues(readKernelSymbols)}
+	k.search = kernelfile.Search{Vmlinux: options.Vmlinux, DebugDirs: options.DebugDirs}
+	if servers != nil {
+		k.search.Fetch = func(buildID, name string) *proc.File { return servers.Fetch(buildID, name).Open() }
+	}
 	k.traceable, k.kernelCode = sync.OnceValues(k.readTraceable), sync.OnceValues(k.readKernelCode)
 	return k
 }
@@ -39,30 +49,56 @@ func (k *KernelFunctions) sites(p probe.Pattern) (match, error) {
 	switch {
 	case p.Target == probe.BPFTarget && isTrampoline(p.Kind):
 		return bpfFunctions(p)
+	case p.Source.File != "":
+		return k.line(p)
+	case p.EveryLine:
+		return k.everyLine(p)
 	case p.Name == "":
 		return k.kernelAddress(p)
 	case awaitsModule(p):
-		return k.awaitedFunctions(p)
+		return withoutInlined(p, k.awaitedFunctions, "which can be found only once the module is loaded")
 	case p.Wildcard():
-		return k.matchFunctions(p)
+		return withoutInlined(p, k.matchFunctions, "which only a function's own name covers")
 	}
+	site, err := k.symbolSite(p)
+	switch {
+	case err != nil:
+		return match{}, err
+	case p.Debug != probe.NoDebugFile:
+		return k.described(p, site)
+	case site == nil:
+		return match{}, k.missingFunction(p)
+	}
+	return only(site), nil
+}
+
+func withoutInlined(p probe.Pattern, search func(probe.Pattern) (match, error), why string) (match, error) {
+	found, err := search(p)
+	if p.Debug == probe.DebugInlined {
+		found.notes = append(found.notes, "it leaves out inlined calls, "+why)
+	}
+	return found, err
+}
+
+// symbolSite returns nil if no symbol has the pattern's name.
+func (k *KernelFunctions) symbolSite(p probe.Pattern) (*probe.Site, error) {
 	// BTF knows most functions, and is much quicker to ask than the symbol table.
 	if module, ok := k.kernel.FuncModule(p.Target, p.Name); ok {
-		return only(k.functionSite(p, function{module, p.Name})), nil
+		return k.functionSite(p, function{module, p.Name}), nil
 	}
 	symbols, err := k.symbols()
 	if err != nil {
-		return match{}, err
+		return nil, err
 	}
 	if found := symbols.code(p.Target, p.Name); len(found) > 0 {
-		return only(k.functionSite(p, found[0].function)), nil
+		return k.functionSite(p, found[0].function), nil
 	}
-	return match{}, k.missingFunction(p)
+	return nil, nil
 }
 
 func isTrampoline(kind probe.Kind) bool { return kind == probe.Fentry || kind == probe.Fexit }
 
-func (k *KernelFunctions) missingFunction(p probe.Pattern) error {
+func (k *KernelFunctions) missingFunction(p probe.Pattern) *MissingError {
 	place := "the kernel"
 	if p.Target != "" && p.Target != ktypes.Core && !probe.IsGlob(p.Target) {
 		if !isLoaded(p.Target) {

@@ -35,12 +35,24 @@ func (g *program) indexInlined() (index map[string]inlinedIn, err error) {
 	return index, err
 }
 
-func (g *program) scanInlined() (data []byte, err error) {
-	index := map[string]inlinedIn{}
-	units := 0
-	if unreadable := g.withTypes(func(types *utypes.Program) { units, err = types.Units() }); unreadable != nil {
-		return nil, unreadable
+func (g *program) scanInlined() ([]byte, error) {
+	index, err := g.findInlined()
+	if err != nil {
+		return nil, err
 	}
+	return json.Marshal(index)
+}
+
+func (g *program) unitCount() (units int, err error) {
+	if unreadable := g.withTypes(func(types *utypes.Program) { units, err = types.Units() }); unreadable != nil {
+		return 0, unreadable
+	}
+	return units, err
+}
+
+func (g *program) findInlined() (map[string]inlinedIn, error) {
+	index := map[string]inlinedIn{}
+	units, err := g.unitCount()
 	for unit := 0; unit < units && err == nil; unit++ {
 		var instances []utypes.Instance
 		instances, err = g.instances(unit, "")
@@ -49,10 +61,7 @@ func (g *program) scanInlined() (data []byte, err error) {
 			index[instance.Function] = inlinedIn{in.Count + 1, slices.Compact(append(in.Units, unit))}
 		}
 	}
-	if err != nil {
-		return nil, err
-	}
-	return json.Marshal(index)
+	return index, err
 }
 
 func (g *program) instances(unit int, name string) (instances []utypes.Instance, err error) {
@@ -105,8 +114,9 @@ func (g *program) inlinedSites(p probe.Pattern, shown string, named []candidate,
 				tally.returnless += len(instances)
 				continue
 			}
+			name := siteName(p, shown, function.shown)
 			for _, instance := range instances {
-				sites = g.appendInstance(sites, siteName(p, shown, function.shown), instance, tally)
+				sites = g.appendInstance(sites, instance, tally, func(at point) (*probe.Site, error) { return g.site(probe.Uprobe, name, at, nil) })
 			}
 		}
 	}
@@ -116,15 +126,15 @@ func (g *program) inlinedSites(p probe.Pattern, shown string, named []candidate,
 	return sites
 }
 
-func (g *program) appendInstance(sites []*probe.Site, name string, instance utypes.Instance, tally *coverage) []*probe.Site {
+func (g *program) appendInstance(sites []*probe.Site, instance utypes.Instance, tally *coverage, place func(point) (*probe.Site, error)) []*probe.Site {
 	placed := false
 	for _, address := range instance.Starts {
 		function, known := g.functionAt(address)
-		taken := slices.ContainsFunc(sites, func(site *probe.Site) bool { return site.Address == address })
-		if !known || taken || g.loopsWithin(address, function, instance) {
+		if !known || g.loopsWithin(address, function, instance) {
 			continue
 		}
-		if site, err := g.site(probe.Uprobe, name, point{function: function, address: address, instance: instance.Entry}, nil); err == nil {
+		site, err := place(point{function: function, address: address, instance: instance.Entry})
+		if err == nil && !slices.ContainsFunc(sites, func(other *probe.Site) bool { return other.Offset == site.Offset }) {
 			site.Func, placed = funcName(instance.Function), true
 			sites = append(sites, site)
 		}

@@ -19,20 +19,27 @@ import (
 // An Entry is one result of a search: a probe or a type.
 type Entry struct {
 	Name string
+	// Source is the text of a probe's line, if its file is there.
+	Source string
 	// Details returns a probe's arguments, one a line, or a type's definition.
 	Details func() []string
 	// IsType is set when the details repeat the name.
 	IsType bool
+
+	line int
 }
 
 // lister answers the searches of List.
-type lister struct{ *Finder }
+type lister struct {
+	*Finder
+	sources *memo[string, []string]
+}
 
 // List searches for probes or types. It is more lenient than a script: it takes
 // "struct name", several patterns with commas between them, a pattern that
 // stops early, and a glob with no kind or with a wildcard in its kind.
 func (f *Finder) List(search string) (entries []Entry, err error) {
-	l := lister{f}
+	l := lister{f, &memo[string, []string]{}}
 	var failure error
 	for _, text := range probe.Split(search, ',') {
 		if words := strings.Fields(text); len(words) == 2 && slices.Contains([]string{"struct", "union", "enum", "typedef"}, words[0]) {
@@ -49,19 +56,27 @@ func (f *Finder) List(search string) (entries []Entry, err error) {
 		}
 		failure = cmp.Or(failure, err)
 		for _, site := range sites {
-			entries = append(entries, Entry{Name: listedName(site), Details: func() []string { return describe(site) }})
+			entries = append(entries, Entry{
+				Name: listedName(site), Source: l.sourceText(site), Details: func() []string { return describe(site) }, line: site.Source.Line,
+			})
 		}
 	}
 	if len(entries) == 0 {
 		return nil, failure
 	}
-	slices.SortStableFunc(entries, func(a, b Entry) int { return strings.Compare(a.Name, b.Name) })
+	file := func(e Entry) string {
+		if e.line == 0 {
+			return e.Name
+		}
+		return strings.TrimRight(e.Name, "0123456789")
+	}
+	slices.SortStableFunc(entries, func(a, b Entry) int { return cmp.Or(strings.Compare(file(a), file(b)), a.line-b.line) })
 	return slices.CompactFunc(entries, func(a, b Entry) bool { return a.Name == b.Name }), nil
 }
 
 // listedName shows the module of a kprobe, which the probe builtin shows only if the script names it.
 func listedName(site *probe.Site) string {
-	if (site.Kind == probe.Kprobe || site.Kind == probe.Kretprobe) && site.Target != ktypes.Core && strings.Count(site.Name, ":") == 1 {
+	if (site.Kind == probe.Kprobe || site.Kind == probe.Kretprobe) && site.Target != ktypes.Core && strings.Count(site.Name, ":") == 1 && site.Source.File == "" {
 		return strings.Replace(site.Name, ":", ":"+site.Target+":", 1)
 	}
 	return site.Name
@@ -71,6 +86,7 @@ func (l lister) search(text string) ([]*probe.Site, error) {
 	kindName, rest, _ := strings.Cut(text, ":")
 	kind, known := probe.LookupKind(kindName)
 	switch {
+	case strings.Contains(kindName, "@"):
 	case !known && !probe.IsGlob(kindName) && rest != "":
 		_, err := probe.Parse(text)
 		return nil, err
@@ -91,6 +107,9 @@ func (l lister) search(text string) ([]*probe.Site, error) {
 	}
 	if err != nil {
 		return nil, err
+	}
+	if pattern.Kind == probe.Kprobe {
+		pattern.Debug = max(pattern.Debug, probe.DebugNames)
 	}
 	sites, err := l.Sites(pattern)
 	if probe.IsGlob(pattern.Name) && (kind == probe.Software || kind == probe.Hardware) {

@@ -16,11 +16,10 @@ import (
 	"github.com/klauspost/compress/gzip"
 	"github.com/klauspost/compress/zstd"
 	"github.com/mikelolasagasti/xz"
-	"golang.org/x/sys/unix"
 
 	"github.com/ktrace/ktrace/bpf/probe"
 	"github.com/ktrace/ktrace/btf/ktypes"
-	"github.com/ktrace/ktrace/internal/system/machine"
+	"github.com/ktrace/ktrace/internal/binary/kernelfile"
 )
 
 func isLoaded(module string) bool {
@@ -125,19 +124,12 @@ func traceableIn(file *elf.File) (names []string, err error) {
 }
 
 func readModuleFile(module string) ([]byte, error) {
-	system := machine.Uname()
-	folder := filepath.Join("/lib/modules", unix.ByteSliceToString(system.Release[:]))
-	installed, err := os.ReadFile(filepath.Join(folder, "modules.dep"))
+	path, err := kernelfile.ModulePath(module)
 	if err != nil {
 		return nil, err
 	}
-	for line := range strings.Lines(string(installed)) {
-		path, _, _ := strings.Cut(line, ":")
-		if name, packing, _ := strings.Cut(filepath.Base(path), ".ko"); strings.ReplaceAll(name, "-", "_") == module {
-			return unpack(filepath.Join(folder, path), packing)
-		}
-	}
-	return nil, fs.ErrNotExist
+	_, packing, _ := strings.Cut(filepath.Base(path), ".ko")
+	return unpack(path, packing)
 }
 
 func unpack(path, suffix string) ([]byte, error) {

@@ -21,7 +21,7 @@ import (
 // in a frame that is yet to be made, and then the prologue shows what goes there. Failing that, the
 // calling convention is asked, but only if the compiler is sure to have kept to it.
 
-func (g *program) scope(site *probe.Site, at point) (scope *utypes.Scope, err error) {
+func (g *program) pointAt(site *probe.Site, at point) utypes.Point {
 	point := utypes.Point{Start: at.function.Start, Symbol: original(at.function.Name), Instance: at.instance, Line: at.line, OnLine: at.line > 0}
 	point.Frame = location.Frame{CPU: g.cpu, PC: at.address, AtEntry: !site.Inside, CFA: func() location.Operations { return g.cfa(at.address, !site.Inside) }}
 	point.CFAAt = func(address uint64) location.Operations { return g.cfa(address, false) }
@@ -39,6 +39,10 @@ func (g *program) scope(site *probe.Site, at point) (scope *utypes.Scope, err er
 			point.Line = places[len(places)-1].Line
 		}
 	}
+	return point
+}
+
+func (g *program) scope(site *probe.Site, point utypes.Point) (scope *utypes.Scope, err error) {
 	instead := map[bool]string{false: "use arg0, arg1, … with casts", true: "use reg()"}[site.Inside]
 	var undescribed error
 	switch err = g.withTypes(func(types *utypes.Program) { scope, undescribed = types.Scope(point) }); {
@@ -55,7 +59,11 @@ func (g *program) scope(site *probe.Site, at point) (scope *utypes.Scope, err er
 }
 
 func (g *program) signature(site *probe.Site, at point) (*probe.Signature, error) {
-	scope, err := g.scope(site, at)
+	return g.signatureAt(site, at, g.pointAt(site, at))
+}
+
+func (g *program) signatureAt(site *probe.Site, at point, point utypes.Point) (*probe.Signature, error) {
+	scope, err := g.scope(site, point)
 	if err != nil {
 		return nil, err
 	}

@@ -68,7 +68,9 @@ func (ps *Programs) sitesIn(p probe.Pattern, at programFile) (found match, err e
 	case p.Kind == probe.USDT:
 		found, err = program.markers(p, at.shown)
 	case p.Source.File != "":
-		found, err = program.statements(p, at.shown)
+		found, err = program.line(p, at.shown)
+	case p.EveryLine:
+		found, err = program.everyLine(p, at.shown)
 	case p.Name == "":
 		found, err = program.address(p, at.shown)
 	default:

@@ -14,6 +14,8 @@ type Config struct {
 	MaxStrlen int
 	StackMode string
 	License   string
+	// ProbeInline has a kprobe on a function fire also in its copies, and where it is inlined.
+	ProbeInline bool
 
 	// These act when it runs. A number that is 0 leaves the choice to the runtime.
 	MaxMapKeys      int
@@ -71,6 +73,7 @@ func (c *Config) setters() map[string]setter {
 		"format":             choice(&unusedText, "text", "calls"), // likewise
 		"terminal_format":    choice(&unusedText, "text", "calls"),
 		"show_blocked":       flag(&c.ShowBlocked),
+		"probe_inline":       flag(&c.ProbeInline),
 		"kernel_uretprobe":   flag(&c.KernelUretprobe),
 		"callees_of":         func(value string) error { c.CalleesOf = value; return nil },
 		"tool":               func(value string) error { c.Tool = value; return nil },

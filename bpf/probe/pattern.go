@@ -27,6 +27,9 @@ type Pattern struct {
 	Offset  uint64
 	Address uint64
 	Source  SourceLine
+	// EveryLine is set when the places are the lines of the function Name.
+	EveryLine bool
+	Debug     DebugUse
 	// Demangled is set when Name is to be matched as C++ or Rust writes it.
 	Demangled bool
 	Trigger
@@ -43,7 +46,7 @@ const BPFTarget = "bpf"
 
 // Wildcard reports whether the pattern can match more than one name.
 func (p Pattern) Wildcard() bool {
-	return IsGlob(p.Target) || IsGlob(p.Provider) || IsGlob(p.Name)
+	return IsGlob(p.Target) || IsGlob(p.Provider) || IsGlob(p.Name) || p.EveryLine
 }
 
 func (p Pattern) String() string { return p.Text }
@@ -59,11 +62,13 @@ var errForm = errors.New("wrong form")
 
 // Parse takes a pattern apart. Double quotes protect colons and plus signs in a part, and a backslash protects a quote.
 func Parse(text string) (Pattern, error) {
+	text, use := CutDebugUse(text)
 	if (strings.Count(text, `"`)-strings.Count(text, `\"`))%2 != 0 {
 		return Pattern{}, errors.New("a quote in the probe's name is not closed")
 	}
 	parts := Split(text, ':')
-	kindName := parts[0]
+	kindName, file, isLine := strings.Cut(parts[0], "@")
+	rest := text[len(kindName):]
 	if _, labelled, ok := strings.Cut(kindName, "="); ok {
 		kindName = labelled
 	}
@@ -72,8 +77,18 @@ func Parse(text string) (Pattern, error) {
 		return Pattern{}, unknownKind(kindName)
 	}
 	traits := kind.Traits()
-	p := parser{Pattern{Kind: kind, Text: string(kind) + text[len(parts[0]):]}, traits.Returns}
-	err := traits.parse(&p, parts[1:])
+	p := parser{Pattern{Kind: kind, Text: string(kind) + rest, Debug: use}, traits.Returns}
+	var err error
+	switch {
+	case isLine && kind == Kprobe:
+		err = parseKprobe(&p, append([]string{"@" + file}, parts[1:]...))
+	case isLine && traits.Function && !traits.User:
+		err = errors.New("a line of the kernel can have only a kprobe")
+	case isLine:
+		err = errForm
+	default:
+		err = traits.parse(&p, parts[1:])
+	}
 	if errors.Is(err, errForm) {
 		err = fmt.Errorf("this kind of probe is written %s%s", kind, traits.usage)
 	}
@@ -171,14 +186,53 @@ func parseFentry(p *parser, parts []string) error {
 }
 
 func parseKprobe(p *parser, parts []string) error {
+	if len(parts) > 0 && len(Split(parts[0], '@')) > 1 && !strings.HasSuffix(parts[0], everyLine) {
+		return parseKernelLine(p, Split(parts[0], '@'), parts[1:])
+	}
 	if err := parseInModule(p, parts); err != nil {
 		return err
 	}
 	return parsePlace(p, parts[len(parts)-1])
 }
 
-// parsePlace reads function, function+offset or an address.
+func parseKernelLine(p *parser, pieces, numbers []string) error {
+	if p.returns {
+		return errors.New("a line of the kernel can have only a kprobe")
+	}
+	p.Target, p.Source.File, p.Debug = unquote(pieces[0]), unquote(pieces[1]), max(p.Debug, DebugValues)
+	var err error
+	if len(numbers) > 0 {
+		p.Source.Line, err = strconv.Atoi(numbers[0])
+	}
+	if len(numbers) > 1 && err == nil {
+		p.Source.Column, err = strconv.Atoi(numbers[1])
+	}
+	if err != nil || len(pieces) > 2 || len(numbers) > 2 || p.Source.Line < 1 || p.Source.File == "" {
+		return errors.New("a probe on a line of the kernel is written kprobe[:module]@file:line[:column]")
+	}
+	return nil
+}
+
+// everyLine follows the name of a function.
+const everyLine = "@*"
+
+func parseEveryLine(p *parser, function string) error {
+	switch p.Name, p.EveryLine = unquote(function), true; {
+	case p.returns:
+		return fmt.Errorf("a %s fires as the function returns, so it takes no line", p.Kind)
+	case p.Name == "" || len(Split(function, '+')) > 1 || IsGlob(p.Name) && !strings.ContainsAny(p.Name, "()"):
+		return errors.New("@* stands for the lines of one function, with no offset or wildcard")
+	case p.Kind == Kprobe:
+		p.Debug = max(p.Debug, DebugValues)
+	}
+	return nil
+}
+
+// parsePlace reads function, function+offset, function@* or an address.
 func parsePlace(p *parser, text string) (err error) {
+	if function, found := strings.CutSuffix(text, everyLine); found {
+		return parseEveryLine(p, function)
+	}
 	pieces := Split(text, '+')
 	p.Name = unquote(pieces[0])
 	switch {

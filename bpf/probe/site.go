@@ -13,7 +13,7 @@ type Site struct {
 	Target string
 	// Symbol is what the kernel knows the site by: a function, an event or an iterator.
 	Symbol string
-	// Offset counts from the start of a kernel function, or of a program's file.
+	// Offset counts from the start of a kernel function, or of a program's file, unless the site is Placed.
 	Offset uint64
 	// Address is the site's address in the kernel if that is known, the address
 	// that a program was linked for, or the address that a watchpoint watches.
@@ -43,8 +43,25 @@ type Site struct {
 	// Exits is set on a return probe in a program, unless it is to use the kernel's, which replaces the return address.
 	Exits *Exits
 
+	// Described is set on a kprobe whose values are where the kernel's debug file says, and Placed if that file gives its place too.
+	Described bool
+	Placed    *Placement
+	// Source is the line that a site is known to be on. Its file counts from the folder that the compiler ran in, and SourcePath has that too.
+	Source     SourceLine
+	SourcePath string
+
 	signature func() (*Signature, error)
 	fact      func(name string) string
+}
+
+// Placement is where a kprobe goes whose function may share its name with others.
+type Placement struct {
+	// From is the symbol that Site.Offset counts from. In a module it is empty, and Site.Address is the place.
+	From string
+	// Hidden, if set, says why that address is not known.
+	Hidden error
+	// Within counts from the start of Site.Symbol.
+	Within uint64
 }
 
 // Exits is where a function's calls are seen to end.

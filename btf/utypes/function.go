@@ -47,7 +47,10 @@ func (p *Program) symbolOf(function *dwarf.Entry) string {
 
 // variableType is typeOf, with all members read. A pointer that is a value of its own is one even in a 32-bit program.
 func (p *Program) variableType(entry *dwarf.Entry) btf.Type {
-	t := p.typeOf(p.having(entry, dwarf.AttrType), 0)
+	if entry = p.having(entry, dwarf.AttrType); p.source.Known != nil {
+		p.adopt(entry, map[dwarf.Offset]bool{})
+	}
+	t := p.typeOf(entry, 0)
 	p.finish()
 	if pointer, isNarrow := p.narrowPointers[btf.UnderlyingType(t)]; isNarrow {
 		return pointer

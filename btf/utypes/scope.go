@@ -25,6 +25,8 @@ type Point struct {
 	// Line is the line of source that it is in, or 0. With OnLine the probe is on that line, in whatever function is inlined here.
 	Line   int
 	OnLine bool
+	// Owner, if set, is the function that this line is known to be in.
+	Owner Owner
 	// CFAAt is Frame.CFA for another address in the function. It may be nil at its entry.
 	CFAAt func(address uint64) location.Operations
 	// Prologue, if set, runs the function from its entry up to an address. It returns nil if it cannot.
@@ -90,7 +92,7 @@ func (p *Program) scope(u *unit, outer *dwarf.Entry, at Point) (*Scope, error) {
 	blocks := l.blocksAround(outer)
 	function := blocks[0]
 	convention, _ := number(p.having(function, dwarf.AttrCalling), dwarf.AttrCalling)
-	s.Inlined, s.Changed = function != outer, convention >= conventionNoCall
+	s.Inlined, s.Changed = function.Offset != outer.Offset, convention >= conventionNoCall
 	s.Return = p.variableType(function)
 	s.ReturnsInMemory, s.UnusualResult = p.isIndirect(s.Return), p.isUnusual(s.Return)
 	s.Unusual = s.UnusualResult && !s.ReturnsInMemory
@@ -186,6 +188,9 @@ func (l *locator) blocksAround(outer *dwarf.Entry) []*dwarf.Entry {
 		return []*dwarf.Entry{instance}
 	}
 	blocks := []*dwarf.Entry{outer}
+	if l.Owner.Entry != 0 {
+		blocks[0], _ = l.entry(l.Owner.Entry)
+	}
 	for !l.AtEntry {
 		inner := l.blockIn(blocks[len(blocks)-1], 0)
 		switch {
@@ -193,7 +198,7 @@ func (l *locator) blocksAround(outer *dwarf.Entry) []*dwarf.Entry {
 			return blocks
 		case inner.Tag == dwarf.TagLexDwarfBlock:
 			blocks = append(blocks, inner)
-		case l.OnLine && sectionOffset(inner, dwarf.AttrCallLine) != uint64(l.Line):
+		case l.OnLine && l.Owner.Entry == 0 && sectionOffset(inner, dwarf.AttrCallLine) != uint64(l.Line):
 			blocks = []*dwarf.Entry{inner}
 		default: // the line starts with a call that is inlined
 			return blocks
@@ -260,6 +265,9 @@ func (l *locator) variable(entry *dwarf.Entry, first bool) (v location.Variable,
 	if v.Location.InFrame && l.unready != "" && (!l.trustsLists || !v.Location.Listed && !isIncoming) {
 		v.Location = location.Location{Lacking: l.unready, InFrame: true, Listed: v.Location.Listed}
 	}
+	if l.Owner.Outside && !v.Location.Listed && v.Location.Lacking == "" && !isConstant(v.Location) {
+		v.Location = location.Nowhere(location.OptimisedOut + ": its place holds only in its function's own code")
+	}
 	// Rust passes a large value by a pointer, and where that is on the stack LLVM takes it for the value.
 	if l.language == Rust && entry.Tag == dwarf.TagFormalParameter && isIncoming && size > 8 {
 		v.Location = location.Location{Lacking: "rustc gives no true location for a struct that is passed after the last register", InFrame: true}
@@ -277,6 +285,12 @@ func (l *locator) variable(entry *dwarf.Entry, first bool) (v location.Variable,
 		v.Location = v.Location.Widened()
 	}
 	return v, true
+}
+
+func isConstant(at location.Location) bool {
+	return !slices.ContainsFunc(at.Pieces, func(piece location.Piece) bool {
+		return slices.ContainsFunc(piece.Operations, func(o location.Operation) bool { return o.Op == location.Register })
+	})
 }
 
 // incoming reports whether an address is among the arguments that the caller has put on the stack, and gives its offset there.

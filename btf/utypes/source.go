@@ -4,6 +4,8 @@ import (
 	"bytes"
 	"debug/dwarf"
 	"sort"
+
+	"github.com/cilium/ebpf/btf"
 )
 
 // Source is a program's debug information.
@@ -16,6 +18,8 @@ type Source struct {
 	Sections map[string][]byte
 	// Go is set for a Go program.
 	Go func() GoRuntime
+	// Known, if set, gives the type that is to stand for a named struct, union, enum or typedef, or nil.
+	Known func(kind, name string) btf.Type
 	// Split, if set, reads the unit that a skeleton stands for. It is given the unit's part of .debug_addr.
 	Split func(skeleton *dwarf.Entry, id uint64, addresses []byte) (*dwarf.Data, map[string][]byte, error)
 }

@@ -29,8 +29,10 @@ type unit struct {
 	unopened error
 
 	// These are read when they are first needed.
-	functions []function
-	lines     []row
+	functions    []function
+	lines        []row
+	definitions  []definedAt
+	incarnations []incarnation
 }
 
 type unitSpan struct {

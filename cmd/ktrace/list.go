@@ -2,7 +2,6 @@ package main
 
 import (
 	"bufio"
-	"errors"
 	"io"
 	"os"
 	"strconv"
@@ -29,10 +28,8 @@ func (f *rootFlags) listProbes(cmd *cobra.Command, args []string) error {
 		return err
 	}
 	entries, err := finder.List(search)
-	if missing := (*find.MissingError)(nil); errors.As(err, &missing) {
-		return &diag.Message{Text: missing.Error(), Hint: missing.Hint()}
-	} else if err != nil {
-		return err
+	if err != nil {
+		return &diag.Message{Text: err.Error(), Hint: find.HintOf(err)}
 	}
 	return printEntries(cmd.OutOrStdout(), entries, f.run.verbose)
 }
@@ -75,6 +72,9 @@ func printEntries(w io.Writer, entries []find.Entry, verbose bool) error {
 	}
 	for _, entry := range entries {
 		indent := ""
+		if entry.Source != "" {
+			entry.Name += "\t// " + entry.Source
+		}
 		if !verbose || !entry.IsType {
 			line("", entry.Name)
 			indent = "    "

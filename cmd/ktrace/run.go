@@ -93,8 +93,8 @@ func (f *runFlags) register(flags *pflag.FlagSet) {
 	flags.IntVar(&f.depth, "depth", 1, "let out() follow `N` levels of pointers")
 	flags.StringVar(&f.stacks, "stacks", "auto", "take user stacks from `SOURCE`: auto, lbr, cfi or fp")
 	flags.IntSliceVar(&f.unwindPIDs, "dwarf-pid", nil, "load the unwind tables of the process `PID` before the trace starts")
-	flags.StringVar(&f.vmlinux, "vmlinux", "", "read the kernel's lines and inlined frames from `FILE`")
-	flags.StringArrayVar(&f.debugDirs, "debuginfo", nil, "also look for programs' debug files in `DIR[:DIR]`")
+	flags.StringVar(&f.vmlinux, "vmlinux", "", "read the kernel's lines, inlined functions and locals from `FILE`")
+	flags.StringArrayVar(&f.debugDirs, "debuginfo", nil, "also look for debug files in `DIR[:DIR]`")
 	flags.StringVar(&f.probeFilter, "probe-filter", "", "attach only begin, end and the probes whose names match `REGEX`")
 	flags.StringSliceVar(&f.noFeatures, "no-feature", nil, "attach one by one, without `FEATURE`: kprobe_multi or uprobe_multi")
 	flags.StringVar(&f.traceable, "traceable-functions", "", "take the kernel functions that can be probed from `FILE`, not from the kernel's list")
@@ -113,7 +113,7 @@ func (f *runFlags) newFinder() (*find.Finder, error) {
 		return nil, err
 	}
 	command, _ := splitCommand(f.command) // traceOptions reports a mistake in it
-	options := trace.Options{Command: command, DebugDirs: f.allDebugDirs(), Status: f.status, TraceableFunctions: f.traceable}
+	options := trace.Options{Command: command, Vmlinux: f.vmlinuxPath(), DebugDirs: f.allDebugDirs(), Status: f.status, TraceableFunctions: f.traceable}
 	f.setTargets(&options)
 	return options.NewFinder(), nil
 }
@@ -127,6 +127,8 @@ func (f *runFlags) setTargets(options *trace.Options) {
 func (f *runFlags) hasTarget() bool {
 	return len(f.processes)+len(f.cgroups)+len(f.containers)+len(f.pods) > 0
 }
+
+func (f *runFlags) vmlinuxPath() string { return cmp.Or(f.vmlinux, os.Getenv("BPFTRACE_VMLINUX")) }
 
 func (f *runFlags) allDebugDirs() (dirs []string) {
 	for _, list := range f.debugDirs {
@@ -151,7 +153,7 @@ func (f *runFlags) traceOptions(cmd *cobra.Command, p *program) (options trace.O
 	options = trace.Options{
 		Parameters: p.parameters, Named: p.named, Finder: p.finder, Getenv: os.Getenv,
 		Interval: time.Duration(f.interval), Listen: f.listen, Follow: f.follow, Duration: time.Duration(f.duration), Count: f.count,
-		Depth: f.depth, Brief: f.brief, Snapshot: f.snapshot, Stacks: f.stacks, UnwindPIDs: f.unwindPIDs, Status: f.status, Vmlinux: cmp.Or(f.vmlinux, os.Getenv("BPFTRACE_VMLINUX")), DebugDirs: f.allDebugDirs(),
+		Depth: f.depth, Brief: f.brief, Snapshot: f.snapshot, Stacks: f.stacks, UnwindPIDs: f.unwindPIDs, Status: f.status, Vmlinux: f.vmlinuxPath(), DebugDirs: f.allDebugDirs(),
 		TraceableFunctions: f.traceable, Unsafe: f.unsafe, MissingKeys: f.missingKeys, PrintMapsOn: unix.SIGUSR1,
 		Warn: func(warning *diag.Message) { f.warn(cmd, warning) },
 		Live: func() {

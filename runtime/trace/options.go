@@ -93,7 +93,7 @@ type Options struct {
 
 // NewFinder returns a finder that looks for programs as the Command, the processes or the containers see them.
 func (o *Options) NewFinder() *find.Finder {
-	options := find.Options{PID: o.solePID(), DebugDirs: o.DebugDirs, Status: o.Status, TraceableFunctions: o.TraceableFunctions}
+	options := find.Options{PID: o.solePID(), DebugDirs: o.DebugDirs, Vmlinux: o.Vmlinux, Status: o.Status, TraceableFunctions: o.TraceableFunctions}
 	if len(o.Command) > 0 {
 		options.Command = o.Command[0]
 	}

@@ -1,7 +1,7 @@
 #include "args_area.h"
 #include "counters.h"
 
-// A program's values can be anywhere: in any register, on the stack, in pieces, or
+// A function's values can be anywhere: in any register, on the stack, in pieces, or
 // only to be worked out. For each site the runtime has operations that copy them to an
 // area, and this stack machine runs them; see internal/binary/location.
 
@@ -10,6 +10,9 @@ enum {
 	KT_LOC_ADD, KT_LOC_SUBTRACT, KT_LOC_MULTIPLY, KT_LOC_AND, KT_LOC_OR, KT_LOC_XOR,
 	KT_LOC_SHIFT_LEFT, KT_LOC_SHIFT_RIGHT, KT_LOC_SHIFT_SIGNED,
 };
+
+// The value of a load says whose memory it reads.
+enum { KT_LOC_IN_KERNEL = 1 };
 
 struct kt_location_op {
 	u32 op, size;
@@ -55,7 +58,8 @@ static long kt_run_step(u32 index, struct kt_machine *m)
 	u64 top = m->top;
 	if (op == KT_LOC_LOAD) {
 		m->top = 0;
-		if (bpf_probe_read_user(&m->top, kt_at_most(step->size, 8), top))
+		u64 size = kt_at_most(step->size, 8);
+		if (step->value == KT_LOC_IN_KERNEL ? bpf_probe_read_kernel(&m->top, size, top) : bpf_probe_read_user(&m->top, size, top))
 			kt_count(m->faults);
 	} else if (op == KT_LOC_SWAP) {
 		m->top = m->second;

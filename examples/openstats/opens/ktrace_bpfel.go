@@ -147,4 +147,4 @@ func _KtraceClose(closers ...io.Closer) error {
 //go:embed ktrace_bpfel.o
 var _KtraceBytes []byte
 
-// SHA-256 of the generated C, then the object: d17eb2fae5d52d63a97eff63ebd9ad4d5cd43f05a7dcb11ae254872351d955f6
+// SHA-256 of the generated C, then the object: 17cf499e1a608613db3ab8686e464cc9c5fd69fbdf0d8a7ece2af249ffb200fe

@@ -20,7 +20,6 @@ var (
 	inFunctions     = &Context{"function probes", func(t probe.Traits) bool { return t.Function }}
 	atEntry         = &Context{"kprobes and uprobes", func(t probe.Traits) bool { return t.Shape == probe.Registers && !t.Returns }}
 	inUserFunctions = &Context{"uprobes and uretprobes", func(t probe.Traits) bool { return t.Function && t.User }}
-	inUprobes       = &Context{"uprobes", func(t probe.Traits) bool { return t.Function && t.User && !t.Returns }}
 	onReturn        = &Context{"kretprobes, uretprobes and fexit", func(t probe.Traits) bool { return t.Returns }}
 	withRegisters   = &Context{"kprobes, uprobes, their return probes, USDT probes and perf events", hasRegisters}
 )
@@ -37,9 +36,9 @@ var context = []Builtin{
 		Example: `tracepoint:syscalls:sys_enter_openat { print(str(args.filename)) }`,
 	},
 	{
-		Name: "locals", Signatures: sigs("locals", "locals.name"), Where: inUprobes,
+		Name: "locals", Signatures: sigs("locals", "locals.name"), Where: atEntry,
 		Lower:   func(c Call) ir.Expr { return &ir.Arguments{Span: c.Span(), Locals: true} },
-		Doc:     "The variables that are in scope at a line or an offset, by the program's DWARF. `ktrace -lv` lists them.",
+		Doc:     "The variables that are in scope at a line or an offset, by the DWARF of the program or the kernel. `ktrace -lv` lists them.",
 		Example: `uprobe:libc:malloc+0 < out(locals) >`,
 	},
 	{

@@ -97,12 +97,12 @@ func (u *unit) program(source *ir.Program) (object.Program, int) {
 		entry: object.Program{
 			Name: "kt_" + name, Number: u.serials["program"] - 1, Kind: source.Kind, Needs: source.Needs, Registers: source.Registers,
 			EntryArgs: source.EntryArgs, Loops: source.Loops, Stacks: source.Stacks,
-			PairsCalls: source.PairsCalls, Locates: source.Kind.Traits().User && (source.Arguments || source.Values),
+			PairsCalls: source.PairsCalls, Locates: u.mayLocate(source.Kind) && (source.Arguments || source.Values),
 		},
 	}
 	patterns := make([]string, len(block.Probes))
 	for i, p := range block.Probes {
-		patterns[i] = p.Pattern
+		patterns[i], _ = probe.CutDebugUse(p.Pattern)
 	}
 	u.code = append(u.code, line{}, line{text: heading(fmt.Sprintf("line %d: %s", g.origin.line, comment(strings.Join(patterns, ", "))))})
 
@@ -125,6 +125,16 @@ func (u *unit) program(source *ir.Program) (object.Program, int) {
 	g.function(fmt.Sprintf(`SEC("kprobe") int %s(void *ctx)`, g.entry.Name), g.capture(func() { g.entryPoint(name) }))
 	block.Programs = append(block.Programs, g.entry)
 	return g.entry, lines
+}
+
+// mayLocate reports whether values can be out of their usual places. That holds for all kprobes if it does for one, as blocks share their sites.
+func (u *unit) mayLocate(kind probe.Kind) bool {
+	usesDebugFile := func(p object.Probe) bool {
+		_, use := probe.CutDebugUse(p.Pattern)
+		return use != probe.NoDebugFile
+	}
+	return kind.Traits().User ||
+		kind == probe.Kprobe && slices.ContainsFunc(u.manifest.Blocks, func(b object.Block) bool { return slices.ContainsFunc(b.Probes, usesDebugFile) })
 }
 
 func (g *generator) body() {
@@ -166,7 +176,7 @@ func (g *generator) gatherValues() {
 		g.printf("\tkt_count(%d);", g.counter(object.NoEntryArgs, nil, ""))
 		g.printf("\treturn;")
 		g.printf("}")
-	case g.source.Arguments && g.source.Kind.Traits().User:
+	case g.source.Arguments && g.entry.Locates:
 		g.include("locate.h")
 		area := "&" + g.work("struct kt_area")
 		g.printf("kt_locate_args(ctx, %s, %d);", area, faults())

@@ -108,7 +108,8 @@ func (c *checker) locals(span diag.Span) *probe.Signature {
 	site := c.typedSite(span)
 	locals := c.checkTyped(site, span).Locals
 	if locals == nil {
-		c.unfit(span, "probe a line, as in uprobe:program@file:line", "%s is where its function starts, so it has no locals yet", site.Name)
+		form := map[bool]string{true: "uprobe:program@file:line", false: "kprobe@file:line"}[site.Kind.Traits().User]
+		c.unfit(span, "probe a line, as in "+form, "%s is where its function starts, so it has no locals yet", site.Name)
 	}
 	return locals
 }

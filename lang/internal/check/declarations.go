@@ -33,6 +33,7 @@ func (c *checker) declarations() {
 	if c.config, err = object.ResolveConfig(c.settings, c.Getenv); err != nil {
 		c.report(&diag.Message{Text: err.Error()})
 	}
+	c.markDebugUses()
 	if len(c.blocks) == 0 && len(c.errors) == 0 {
 		c.report(c.message(diag.Span{}, "try: begin { print(\"hello\"); exit() }", "the script has no probes"))
 	}
@@ -146,6 +147,7 @@ func (c *checker) probeKind(text string, span diag.Span) probe.Kind {
 	if !c.Portable {
 		name, _, _ = strings.Cut(probe.Expand(name, c.Parameters, nil)[0], ":")
 	}
+	name, _, _ = strings.Cut(name, "@")
 	kind, known := probe.LookupKind(name)
 	switch {
 	case known:

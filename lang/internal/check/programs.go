@@ -1,7 +1,6 @@
 package check
 
 import (
-	"errors"
 	"slices"
 
 	"github.com/ktrace/ktrace/bpf/diag"
@@ -169,10 +168,7 @@ func (c *checker) findSites(g *group) {
 	for _, pattern := range g.patterns {
 		sites, err := c.Finder.Sites(pattern.Pattern)
 		if err != nil && g.missing == nil {
-			g.missing = c.message(pattern.span, "", "%v", err)
-			if missing, ok := errors.AsType[*find.MissingError](err); ok {
-				g.missing.Hint = missing.Hint()
-			}
+			g.missing = c.message(pattern.span, find.HintOf(err), "%v", err)
 		}
 		for _, site := range sites {
 			g.sites = append(g.sites, placedSite{site, pattern.Wildcard() || site.Copy})

@@ -180,6 +180,9 @@ func (l *scriptLexer) atActionEnd() bool {
 	case "macro", "let", "config", "import", "struct", "union", "enum", "typedef", "begin", "end", "BEGIN", "END":
 		return true
 	}
+	if kind, _ := probe.LookupKind(word); kind == probe.Kprobe && strings.HasPrefix(rest[len(word):], "@") {
+		return true
+	}
 	if word == "" || !isLetter(word[0]) || !strings.HasPrefix(rest[len(word):], ":") {
 		return false
 	}
@@ -227,6 +230,8 @@ func (l *scriptLexer) probe() {
 			}
 		case c == ':':
 			part++
+		case c == '@' && kind.Traits().Function && !kind.Traits().User && !strings.HasPrefix(rest, "@*"):
+			pathPart = part
 		case c <= ' ', c == ',', c == '{', c == '<', c == '/' && part != pathPart:
 			l.emit(l.token(probeToken, start))
 			return

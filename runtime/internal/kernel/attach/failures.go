@@ -80,7 +80,7 @@ func (p *Plan) message(r *request) *diag.Message {
 func (p *Plan) settle() error {
 	for _, r := range p.requests {
 		failed := failures(r.sites)
-		namedFails := slices.ContainsFunc(r.sites, func(site *Site) bool { return site.failure != nil && !site.Copy })
+		namedFails := slices.ContainsFunc(r.sites, func(site *Site) bool { return site.failure != nil && !site.Copy && site.Placed == nil })
 		if r.failure == nil && len(failed) > 0 && (len(failed) == len(r.sites) || namedFails && !r.pattern.Wildcard()) {
 			r.failure = commonFailure(r, failed)
 		}
@@ -112,7 +112,8 @@ func (p *Plan) reportCoverage(r *request) {
 		p.logf("%v", err)
 	}
 	if len(copies) > 0 {
-		notes = append(slices.Clip(notes), fmt.Sprintf("it leaves out %d of the compiler's copies and inlined calls: %v (-v lists all)", len(copies), bare(copies[0])))
+		what := map[bool]string{true: "the compiler's copies and inlined calls", false: "the places that have the line"}[r.pattern.Source.File == ""]
+		notes = append(slices.Clip(notes), fmt.Sprintf("it leaves out %d of %s: %v (-v lists all)", len(copies), what, bare(copies[0])))
 	}
 	for _, note := range notes {
 		p.warn(&diag.Message{Text: r.pattern.Text + ": " + note})

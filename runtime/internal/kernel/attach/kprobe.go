@@ -50,6 +50,9 @@ func attachKprobe(p *Probes, program *ebpf.Program, sites []*Site, at stage) (li
 	if at == atReturn {
 		attr.Config = returnBit
 	}
+	if site.Placed != nil {
+		return p.linkPlaced(program, site, attr)
+	}
 	if site.inModule() && site.Address == 0 && !site.Homonyms {
 		if links, err = p.linkInModule(program, site, at); err == nil || site.Awaited {
 			return links, p.explainKprobe(site, err)
@@ -85,6 +88,31 @@ func attachKprobe(p *Probes, program *ebpf.Program, sites []*Site, at stage) (li
 		return links, nil
 	}
 	return nil, p.explainKprobe(site, err)
+}
+
+// linkPlaced leaves it to the kernel to refuse an instruction that it patches, or that runs where no probe may.
+func (p *Probes) linkPlaced(program *ebpf.Program, site *Site, attr unix.PerfEventAttr) ([]*probeLink, error) {
+	if site.Placed.Hidden != nil {
+		return nil, site.Placed.Hidden
+	}
+	if site.inModule() {
+		attr.Ext2 = site.Address
+		p.noteModule(site)
+	}
+	links, err := p.linkProbe(program, site, attr, site.Placed.From, everyProcess)
+	place := fmt.Sprintf("%s+%d", site.Symbol, site.Placed.Within)
+	switch {
+	case err == nil:
+		return links, nil
+	case errors.Is(err, unix.EILSEQ):
+		return nil, &refusal{reason: fmt.Sprintf("the kernel finds no instruction at %s that may have a probe; it patches some as it boots", place), hint: "try the next line"}
+	case errors.Is(err, unix.EINVAL), errors.Is(err, unix.ERANGE), errors.Is(err, unix.EBUSY):
+		return nil, &refusal{
+			reason: fmt.Sprintf("the kernel does not allow a probe at %s: the function is notrace or on the kprobe blacklist, or the instruction is one that it patches", place),
+			hint:   "try the next line, or a function that calls it",
+		}
+	}
+	return nil, explain(err)
 }
 
 // hasHomonyms reports whether several functions have a site's name, without
@@ -125,7 +153,7 @@ func (p *Probes) explainKprobe(site *Site, err error) error {
 func (p *Probes) absentFunction(site *Site) error {
 	absent := &refusal{reason: "the kernel has no code under this name; the compiler has inlined or renamed it", absent: true}
 	if clones := p.options.Finder.Functions().Clones(site.Symbol); len(clones) > 0 {
-		absent.hint = fmt.Sprintf("there is %s, whose arguments may differ", strings.Join(slices.Compact(clones), " and "))
+		absent.hint = fmt.Sprintf("there is %s, whose arguments may differ; with the kernel's debug information, probe_inline = 1 covers it", strings.Join(slices.Compact(clones), " and "))
 	}
 	return absent
 }

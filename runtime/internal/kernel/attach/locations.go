@@ -15,6 +15,9 @@ import (
 // mapOperations is that of locate.h.
 const mapOperations = "kt_location_ops"
 
+// inKernel is KT_LOC_IN_KERNEL.
+const inKernel = 1
+
 // operation is struct kt_location_op.
 type operation struct {
 	Op, Size uint32
@@ -52,13 +55,13 @@ func (p *Plan) Prepare(spec *ebpf.CollectionSpec) error {
 	entries, starts := make([]operation, 2*len(p.Sites)), map[string]int{}
 	for _, site := range p.Sites {
 		// The types of a site take time to find, and a return probe may not need them.
-		site.locates = site.Kind.Traits().User && slices.ContainsFunc(site.Programs, func(program *object.Program) bool { return program.Locates })
+		site.locates = (site.isUser() || site.Described) && slices.ContainsFunc(site.Programs, func(program *object.Program) bool { return program.Locates })
 		arguments, values := site.ops()
 		for i, ops := range []location.Operations{arguments, values} {
 			if ops == nil {
 				continue
 			}
-			encoded, err := encodeOperations(ops)
+			encoded, err := encodeOperations(ops, site.isUser())
 			if err != nil {
 				return refused(site, err)
 			}
@@ -78,8 +81,11 @@ func (p *Plan) Prepare(spec *ebpf.CollectionSpec) error {
 	return nil
 }
 
-func encodeOperations(ops location.Operations) (encoded []operation, err error) {
+func encodeOperations(ops location.Operations, inProgram bool) (encoded []operation, err error) {
 	for _, s := range ops {
+		if s.Op == location.Load && !inProgram {
+			s.Value = inKernel
+		}
 		if s.Op == location.Register {
 			offset, known := probe.Host().Register(s.Register)
 			if !known {

@@ -127,7 +127,7 @@ func (p *Probes) kprobeMechanisms(site *Site, peers int) ([]*mechanism, error) {
 	return append(choices, byKprobe), nil
 }
 
-var errNotEntry = errors.New("the probe is on an address or an offset")
+var errNotEntry = errors.New("the probe is on an address, an offset or a line")
 
 func (s *Site) needsEntryArgs() bool {
 	return slices.ContainsFunc(s.Programs, func(program *object.Program) bool { return program.EntryArgs })
@@ -137,7 +137,7 @@ func (p *Probes) kprobeMultiObstacle(site *Site) error {
 	switch {
 	case p.features().kprobeMulti != nil:
 		return p.features().kprobeMulti
-	case site.Inside || site.Address != 0:
+	case site.Inside || site.Address != 0 || site.Placed != nil:
 		return errNotEntry
 	case site.Homonyms:
 		return errHomonyms
@@ -184,8 +184,11 @@ var errHomonyms = errors.New("several functions have this name")
 
 // trampolineObstacle says why fentry or fexit would not give a kprobe's script what a kprobe does.
 func (p *Probes) trampolineObstacle(site *Site) error {
-	if site.Inside || site.Address != 0 {
+	if site.Inside || site.Address != 0 || site.Placed != nil {
 		return errNotEntry
+	}
+	if site.Described {
+		return errors.New("the kernel's BTF does not describe it")
 	}
 	signature, err := site.Signature()
 	if err != nil {
