@@ -153,7 +153,7 @@ func (l loader) plan(obj *object.Object) (p planned, err error) {
 	if p.tools, err = l.prepareTools(p.target, inContainers); err != nil {
 		return p, err
 	}
-	if p.probes, err = findProbes(l.settings, p.target.childPID()); err != nil {
+	if p.probes, err = findProbes(l.settings, p.target.childPID(), p.tools.run.Pauses); err != nil {
 		return p, err
 	}
 	p.spec = privateSpec(obj.Spec)
@@ -221,6 +221,7 @@ func (l loader) newController(run attached) *controller {
 
 func (l loader) newDelivery(run attached, losses *losses, exporter *metrics.Exporter) (*delivery, error) {
 	packets, err := openPcapFiles(l.manifest, l.opened)
+	run.tools.run.Uprobes = run.probes.attached
 	return &delivery{
 		config: l.config, limit: l.Count, hasWindows: l.Interval > 0, expectsResults: l.Trials == "" && l.Listen == "", onSnapshot: l.Snapshot, logf: l.logf,
 		target: run.target, reader: run.rings.Reader, schemas: run.schemas, maps: run.maps, snapshots: run.snapshots, names: run.names,

@@ -55,10 +55,10 @@ type probes struct {
 	counting    bool
 }
 
-func findProbes(s *settings, childPID int) (*probes, error) {
+func findProbes(s *settings, childPID int, pauses bool) (*probes, error) {
 	options := attach.Options{
 		Finder: s.Finder, Config: s.config, Parameters: s.Parameters, Named: s.Named, Unsafe: s.Unsafe, Filter: s.ProbeFilter,
-		PIDs: s.PIDs, Child: childPID, Follow: s.Follow, InCgroups: !s.selector().IsEmpty(),
+		PIDs: s.PIDs, Child: childPID, Follow: s.Follow, InCgroups: !s.selector().IsEmpty(), Pauses: pauses,
 		Warn: s.warn, Log: s.Log, Progress: s.Progress, Status: s.Status, Trials: s.Trials,
 	}
 	if len(s.Command) > 0 {

@@ -5,6 +5,7 @@ import (
 	"slices"
 
 	"github.com/ktrace/ktrace/bpf/object"
+	"github.com/ktrace/ktrace/internal/system/proc"
 	"github.com/ktrace/ktrace/runtime/event"
 	"github.com/ktrace/ktrace/runtime/internal/analysis"
 	"github.com/ktrace/ktrace/runtime/internal/tools"
@@ -52,11 +53,23 @@ func (t *runTools) visitStacks(visit func(blob []byte)) {
 	}
 }
 
+// goLive turns on the probes that have started paused.
+func (t *runTools) goLive() {
+	if t.run.Pauses {
+		t.run.Uprobes.Resume()
+	}
+	t.run.Began = proc.Now()
+}
+
 // beginTools gives the tools the parts of a run that they may use.
 func (d *delivery) beginTools() error {
 	run := &d.tools.run
 	run.Names, run.Write, run.Count, run.Map = d.names, d.sink.Write, d.count, d.mapNamed
 	run.Lost = func() uint64 { return unwritten(run.Manifest, d.maps.globals) }
+	run.Stopped = d.stop.raised
+	if d.metrics != nil {
+		run.Publish = d.metrics.Publish
+	}
 	for _, tool := range d.tools.wanted {
 		if tool.Analyse != nil {
 			d.tools.analyser = tool.Analyse(run)

@@ -12,6 +12,7 @@ import (
 	"github.com/ktrace/ktrace/bpf/find"
 	"github.com/ktrace/ktrace/bpf/object"
 	"github.com/ktrace/ktrace/runtime/event"
+	"github.com/ktrace/ktrace/runtime/internal/format/metrics"
 	"github.com/ktrace/ktrace/runtime/internal/names"
 )
 
@@ -49,12 +50,16 @@ type Setup struct {
 	// Command is the process of -c, or 0, and Program what it will run.
 	Command int
 	Program string
+	// Pauses is for Prepare to set, if the tool switches the uprobes. They then stay out of their programs until the run begins.
+	Pauses bool
 }
 
 // Run is one that has been loaded.
 type Run struct {
 	*Setup
 	Names *names.Live
+	// Began is the boot time from which all probes have been on.
+	Began uint64
 	// Write puts an event into the stream.
 	Write func(event.Event) error
 	// Count counts one result towards the run's limit, and reports whether it is within that.
@@ -63,6 +68,19 @@ type Run struct {
 	Lost func() uint64
 	// Map reads one of the script's maps.
 	Map func(name string) (*event.Map, error)
+	// Publish replaces the tool's own metrics. It is nil unless the run serves any.
+	Publish func([]metrics.Gauge)
+
+	// These, and Map, may be used from any goroutine.
+	Uprobes Switch
+	// Stopped is closed when the run is to end.
+	Stopped <-chan struct{}
+}
+
+// A Switch takes probes out of their programs, and puts them back. Neither happens to all at one instant.
+type Switch interface {
+	Pause() error
+	Resume()
 }
 
 // An Analyser is made once the probes are on. No recording has the records that it takes.

@@ -9,6 +9,7 @@ import (
 	"bytes"
 	"cmp"
 	"fmt"
+	"slices"
 	"strconv"
 	"sync"
 
@@ -46,6 +47,8 @@ type Exporter struct {
 
 	mu       sync.Mutex
 	families []*family // by map; nil for one that is no metric
+	// published holds a tool's own.
+	published []*dto.MetricFamily
 }
 
 // family is one map's series.
@@ -177,7 +180,7 @@ func (e *Exporter) Scrape() ([]byte, error) {
 		all = append(all, f.metrics()...)
 	}
 	var text bytes.Buffer
-	for _, family := range append(all, e.shortfalls()...) {
+	for _, family := range slices.Concat(all, e.published, e.shortfalls()) {
 		if len(family.Metric) == 0 {
 			continue
 		}

@@ -50,6 +50,7 @@ func (p *Probes) attachAll(ctx context.Context) error {
 		peers[site.Kind]++
 	}
 	p.chooseReach()
+	p.paused = p.options.Pauses
 	untried := attempts{}
 	for _, site := range p.Sites {
 		var err error
@@ -219,6 +220,9 @@ func (p *Probes) attachBatch(ctx context.Context, l *load, sites []*Site, untrie
 }
 
 func (p *Probes) attachSites(l *load, sites []*Site) (links [stageCount][]*probeLink, err error) {
+	if p.paused && p.reach.family == nil && sites[0].isUser() {
+		return links, nil
+	}
 	for at, program := range l.programs {
 		if program == nil || l.mechanism.attach == nil {
 			continue

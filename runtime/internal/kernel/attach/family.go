@@ -3,6 +3,7 @@ package attach
 import (
 	"errors"
 	"fmt"
+	"os"
 	"slices"
 	"sync"
 
@@ -110,7 +111,11 @@ func attachInherited(p *Probes, program *ebpf.Program, sites []*Site, at stage) 
 	if e.name, e.id, err = f.definitions.add(uprobes...); err != nil {
 		return nil, err
 	}
-	held, err := e.link(program, p.reach.chosen, p.facts(site))
+	holders := p.reach.chosen
+	if p.options.Pauses { // the link's own event would keep the breakpoints in its process
+		holders = []int{os.Getpid()}
+	}
+	held, err := e.link(program, holders, p.facts(site))
 	if err != nil {
 		_ = e.close() // the cause matters, not the tidying
 		return nil, explainUprobe(err)
@@ -203,6 +208,7 @@ func (e *inheritedEvent) withdraw() {
 		unix.Close(fd)
 	}
 	e.files = nil
+	clear(e.covered)
 }
 
 // withdraw takes the events from all threads, which is quick. It comes before the programs are

@@ -37,6 +37,8 @@ type Options struct {
 	Follow bool
 	// InCgroups is set if the programs pass over the processes outside some cgroups.
 	InCgroups bool
+	// Pauses is set if Probes.Pause may be called. The probes in programs then start paused.
+	Pauses bool
 	// Command is the program of -c.
 	Command string
 

@@ -33,7 +33,10 @@ type Probes struct {
 	stripped *ringbuf.Reader
 	gaps     atomic.Uint64
 	// attaching lets one watcher at a time set probes again.
+	// It also guards paused, and detached, after which nothing is set again.
 	attaching         sync.Mutex
+	paused, detached  bool
+	hasPaused         atomic.Bool
 	kprobeDefinitions func() (*definitions, error)
 	// mortal holds, for each *Site whose probe dies with its module, the os.FileInfo of that.
 	mortal sync.Map
@@ -172,6 +175,9 @@ func (p *Probes) Detach() error {
 	if p.stopWatching != nil {
 		p.stopWatching()
 	}
+	p.attaching.Lock()
+	p.detached = true
+	p.attaching.Unlock()
 	if p.reach.family != nil {
 		p.reach.family.withdraw()
 	}
@@ -181,6 +187,10 @@ func (p *Probes) Detach() error {
 		links = append(links, l.takeLinks()...)
 	}
 	p.mu.Unlock()
+	return closeTogether(links)
+}
+
+func closeTogether(links []*probeLink) error {
 	var work errgroup.Group
 	work.SetLimit(waiters)
 	for _, h := range links {

@@ -52,11 +52,18 @@ func (p *Probes) chooseReach() {
 		return
 	case p.options.Config.Mechanism == "multi", p.options.Config.Mechanism == "single":
 		s.obstacle = fmt.Errorf("the mechanism %s is forced, and cannot follow new processes", p.options.Config.Mechanism)
+	case p.options.Pauses && !p.options.Follow && p.features().uprobeMulti == nil && p.features().multiSeesThreads:
+		// A few links are quicker to set again than an event for each probe and thread.
 	default:
 		s.family, s.obstacle = newFamily(p.options.Finder.Tracefs(), s.chosen, p.options.Follow, events)
 	}
+	// Whoever pauses probes has put them on hot code, where they must not slow other processes.
+	staysBound := p.options.Pauses && p.options.Follow && s.family == nil
+	if staysBound {
+		p.warn(&diag.Message{Text: fmt.Sprintf("the probes in programs leave out the descendants of the chosen processes: %v", s.obstacle)})
+	}
 	switch {
-	case s.family != nil || p.options.Follow:
+	case s.family != nil || p.options.Follow && !staysBound:
 	case slices.ContainsFunc(s.chosen, func(pid int) bool { return !proc.Running(pid) }):
 		s.obstacle = errFirstThreadEnded
 	default:
@@ -71,6 +78,8 @@ var errFirstThreadEnded = errors.New("the kernel ties a process's probes to its 
 func (p *Probes) processesOf(site *Site) []int {
 	switch {
 	case !site.isUser():
+	case p.reach.bound.Load() && p.options.Pauses: // one that has ended must not fail the rest
+		return p.livingOrAll()
 	case p.reach.family != nil, p.reach.bound.Load():
 		return p.reach.chosen
 	case site.Kind == probe.USDT && p.options.Child != 0 && !p.options.Follow:
@@ -81,6 +90,9 @@ func (p *Probes) processesOf(site *Site) []int {
 
 // settleReach follows the attaching.
 func (p *Probes) settleReach() error {
+	if p.reach.family != nil && p.paused {
+		return p.prepareExecs()
+	}
 	if p.reach.family != nil {
 		if err := p.reach.family.spread(p.reach.chosen, false); err != nil {
 			return fmt.Errorf("cannot give the probes to each thread: %w", bare(explain(err)))

@@ -46,7 +46,7 @@ type Unseen struct {
 // UnseenReturns lists the return probes in programs that have missed a call's end. A call that may
 // still be under way counts only once the probes are stopped, so that no count ever falls.
 func (p *Probes) UnseenReturns(stopped bool) (unseen []Unseen, err error) {
-	if !slices.ContainsFunc(p.Sites, (*Site).pairsReturns) {
+	if p.hasPaused.Load() || !slices.ContainsFunc(p.Sites, (*Site).pairsReturns) { // a pause cuts calls in two
 		return nil, nil
 	}
 	memory, err := maps.Mmap(p.maps[mapUnreturned])

@@ -98,6 +98,12 @@ func (p *Probes) checkFile(file *proc.File, target string) bool {
 func (p *Probes) attachAgain(loads []*load, dropped func(*Site) bool) {
 	p.attaching.Lock()
 	defer p.attaching.Unlock()
+	p.replaceLinks(loads, dropped)
+	p.spreadAgain(p.reach.chosen, false)
+}
+
+// replaceLinks needs the lock attaching.
+func (p *Probes) replaceLinks(loads []*load, dropped func(*Site) bool) {
 	for _, l := range loads {
 		p.mu.Lock()
 		old := l.takeLinks()
@@ -107,7 +113,7 @@ func (p *Probes) attachAgain(loads []*load, dropped func(*Site) bool) {
 		release(old)
 		for _, sites := range batches {
 			links, err := p.attachSites(l, sites)
-			if err != nil {
+			if err != nil && !p.haveAllEnded() {
 				p.tell("%s is off from now on: %v", nameOf(sites), bare(err))
 			}
 			p.mu.Lock()
@@ -115,11 +121,17 @@ func (p *Probes) attachAgain(loads []*load, dropped func(*Site) bool) {
 			p.mu.Unlock()
 		}
 	}
-	p.spreadAgain(p.reach.chosen, false)
 }
 
+func (p *Probes) spreadAnew(pid int) {
+	p.attaching.Lock()
+	defer p.attaching.Unlock()
+	p.spreadAgain([]int{pid}, true)
+}
+
+// spreadAgain needs the lock attaching.
 func (p *Probes) spreadAgain(pids []int, anew bool) {
-	if p.reach.family == nil {
+	if p.reach.family == nil || p.paused {
 		return
 	}
 	if err := p.reach.family.spread(pids, anew); err != nil {
@@ -140,7 +152,7 @@ func (p *Probes) watchFirstThread(ctx context.Context, pid int) {
 			return
 		}
 		if p.reach.family != nil {
-			p.spreadAgain([]int{pid}, true)
+			p.spreadAnew(pid)
 		} else {
 			p.bindAgain(pid)
 		}
@@ -207,7 +219,7 @@ func (p *Probes) watchExecs(ctx context.Context) {
 			return
 		}
 		p.gaps.Add(1)
-		p.spreadAgain([]int{int(binary.NativeEndian.Uint32(record.RawSample))}, true)
+		p.spreadAnew(int(binary.NativeEndian.Uint32(record.RawSample)))
 	}
 }
 
