@@ -10,6 +10,7 @@ import (
 	"errors"
 	"fmt"
 	"iter"
+	"slices"
 
 	"github.com/ktrace/ktrace/internal/binary/elffile"
 	"github.com/ktrace/ktrace/internal/system/proc"
@@ -70,21 +71,22 @@ func (im image) find(pattern []byte, sections ...string) iter.Seq[uint64] {
 
 func word(value uint64) []byte { return binary.LittleEndian.AppendUint64(nil, value) }
 
-// fieldsOfG finds runtime.g by a field that no other struct has.
-func (im image) fieldsOfG() (fields, error) {
-	const rare, maxFields = "atomicstatus", 256
+// fieldsOfStruct finds a struct by a field that is rare, and some others that it has. It may return nil.
+func (im image) fieldsOfStruct(rare string, others ...string) fields {
+	const maxFields = 256
 	types := []string{".go.type", ".data.rel.ro", ".data.rel.ro.go.type", ".rodata"}
 	for name := range im.find(append([]byte{0, byte(len(rare))}, rare...), types...) {
 		for at := range im.find(word(name), types...) {
 			for n := 0; n < maxFields && im.memory.Pointer(at+16) != 0; n++ {
 				at -= fieldSize
 			}
-			if found := im.fieldsAt(at, maxFields); found["goid"] != (field{}) && found["sched"] != (field{}) {
-				return found, nil
+			found := im.fieldsAt(at, maxFields)
+			if !slices.ContainsFunc(others, func(name string) bool { return found[name] == field{} }) {
+				return found
 			}
 		}
 	}
-	return nil, errors.New("the program does not describe runtime.g")
+	return nil
 }
 
 // fieldsAt reads up to count fields, for as long as they make sense.
@@ -126,9 +128,9 @@ func (im image) layout() (l layout, err error) {
 	if minor := im.file.GoVersion(); minor != 0 && minor < oldestMinor {
 		return l, fmt.Errorf("it was built by Go 1.%d, and ktrace reads those from 1.%d on", minor, oldestMinor)
 	}
-	g, err := im.fieldsOfG()
-	if err != nil {
-		return l, err
+	g := im.fieldsOfStruct("atomicstatus", "goid", "sched")
+	if g == nil {
+		return l, errors.New("the program does not describe runtime.g")
 	}
 	sched, sudog, m := im.fieldsOf(g["sched"].kind), im.fieldsBehind(g["waiting"]), im.fieldsBehind(g["m"])
 	offset := func(of fields, name string) uint64 {
