@@ -26,11 +26,11 @@ type Tool struct {
 	Name, Source string
 	// These come from the comment at the top of the source.
 	Summary, Examples, Notes string
-	// NeedsTarget is set on a tool that, on the whole system, would feed on its own output.
+	// NeedsTarget is set on a tool that, on the whole system, would feed on its own output or slow every process.
 	NeedsTarget bool
 }
 
-var needTargets = []string{"strace"}
+var needTargets = []string{"leaks", "strace"}
 
 // Tools lists the tools by name.
 func Tools() []Tool {

@@ -108,7 +108,7 @@ func setUpTool(cmd *cobra.Command, tool examples.Tool, serve func(*compiled, *co
 	if optional > 0 {
 		words += " [" + strings.ToUpper(operands[len(operands)-1]) + "]"
 	}
-	takesCommand := tool.NeedsTarget && len(operands) == 0
+	takesCommand := tool.NeedsTarget && len(operands) == 0 && compiledTool.Manifest.Config["tool"] == ""
 	if takesCommand {
 		words = "[COMMAND...]"
 		cmd.Flags().SetInterspersed(false)
@@ -142,6 +142,9 @@ func operandsOf(manifest *object.Manifest) (names []string, optional int) {
 	}
 	if manifest.Config["tool"] != "" && slices.ContainsFunc(manifest.Options, func(o object.Option) bool { return o.Name == "root" }) {
 		return []string{"root"}, 1
+	}
+	if manifest.Config["tool"] != "" { // its code names the probes
+		return nil, 0
 	}
 	for _, option := range manifest.Options {
 		mentions := func(p object.Probe) bool { return strings.Contains(p.Pattern, "${"+option.Name+"}") }

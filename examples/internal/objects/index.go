@@ -22,6 +22,8 @@ func ELF(name string) []byte {
 		return _FilesBytes
 	case "funclatency":
 		return _FunclatencyBytes
+	case "leaks":
+		return _LeaksBytes
 	case "offcpu":
 		return _OffcpuBytes
 	case "opens":

@@ -8,12 +8,14 @@ import (
 	"github.com/ktrace/ktrace/bpf/object"
 	"github.com/ktrace/ktrace/runtime/internal/analysis"
 	"github.com/ktrace/ktrace/runtime/internal/analysis/callees"
+	"github.com/ktrace/ktrace/runtime/internal/analysis/heap"
 	"github.com/ktrace/ktrace/runtime/internal/analysis/waits"
 	"github.com/ktrace/ktrace/runtime/internal/analysis/wakeups"
 )
 
 var table = []analysis.Tool{
 	callees.Search,
+	heap.Leaks,
 	waits.Blocked,
 	waits.Stuck,
 	wakeups.Slow,

@@ -20,7 +20,10 @@ import (
 const variable = "KTRACE_TEST_COPIES"
 
 // libraries are those that are copied: what the tests' programs link with, and so all that their tail calls can lead to.
-var libraries = []string{"ld-linux", "libc", "libm", "libpthread", "libdl", "librt", "libgcc_s", "libstdc++", "libssl", "libcrypto"}
+var libraries = []string{
+	"ld-linux", "libc", "libm", "libpthread", "libdl", "librt", "libgcc_s", "libstdc++", "libssl", "libcrypto",
+	"libjemalloc", "libtcmalloc_minimal", "libmimalloc",
+}
 
 // Enter runs this program again in such a namespace, and exits with its status. It returns only
 // there, or for a user who cannot set uprobes.
