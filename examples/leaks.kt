@@ -22,11 +22,11 @@ begin {
 	_ = getopt("realloc", "", "likewise for realloc");
 	_ = getopt("memalign", "", "likewise for memalign");
 	_ = getopt("posix_memalign", "", "likewise for posix_memalign");
+	_ = getopt("go", "", "likewise for Go's runtime.mallocgc");
 	_ = getopt("opening", "", "further system calls that return a descriptor");
 	_ = getopt("pymalloc", "", "further places at which Python takes a block from a pool");
 	_ = getopt("pyborn", "", "further places at which Python starts an object that is in a register below r8");
 	_ = getopt("pyborn8", "", "likewise, from r8 on");
-	_ = getopt("go", "", "likewise for Go's runtime.mallocgc");
 }
 
 interval:ms:50 { out(tick = true) }

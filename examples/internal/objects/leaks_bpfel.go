@@ -275,4 +275,4 @@ func _LeaksClose(closers ...io.Closer) error {
 //go:embed leaks_bpfel.o
 var _LeaksBytes []byte
 
-// SHA-256 of the generated C, then the object: ed2016a8362baffca14b493c499f44e6cca39b77e31fc54c0894a34b0caf50de
+// SHA-256 of the generated C, then the object: 6deb941f029147c280008722a31d5dc287222003f35dcf5bbaecce34fc233fbf

@@ -169,7 +169,8 @@ func allocatorOf(path string) (functions []function) {
 	}
 	// The C++ library's new calls malloc, and those of these allocators do not.
 	hasOwnNew := slices.ContainsFunc([]string{"mallocx", "je_mallocx", "tc_malloc", "mi_malloc", "TCMallocInternalMalloc"}, defines)
-	if defines("PyObject_Malloc") {
+	isPython := defines("PyObject_Malloc")
+	if isPython {
 		functions = pythonPlaces(file)
 	}
 	hasPools := len(functions) > 0
@@ -180,7 +181,9 @@ func allocatorOf(path string) (functions []function) {
 		if option == "" && hasOwnNew {
 			option = operatorShape(symbol.Name)
 		}
-		if option == "" || !symbol.IsFunction() || strings.Contains(symbol.Name, ".") && option != "go" || hasPools && familyOf(symbol.Name) == python {
+		// Python's own copy of mimalloc is inlined too.
+		isPassedOver := hasPools && familyOf(symbol.Name) == python || isPython && strings.HasPrefix(symbol.Name, "mi_")
+		if option == "" || isPassedOver || !symbol.IsFunction() || strings.Contains(symbol.Name, ".") && option != "go" {
 			continue
 		}
 		if i, isTaken := taken[symbol.Start]; isTaken { // by one name there would be a warning of the others

@@ -147,6 +147,7 @@ var hiddenInPrograms = map[string]string{"node": "V8's", "nodejs": "V8's", "ruby
 func (p *process) findHidden() {
 	for _, m := range proc.CodeMappings(proc.LiveThread(int(p.pid))) {
 		path, _ := m.Name()
+		p.isPython = p.isPython || isIn(event.Frame{Object: path}, "python", "libpython")
 		for _, known := range hiddenHeaps {
 			if isIn(event.Frame{Object: path}, known[0]) {
 				p.hidden = known[1]

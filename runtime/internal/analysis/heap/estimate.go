@@ -64,7 +64,7 @@ func (p *process) extrapolate(until uint64) extrapolation {
 	if sampled.time == 0 {
 		return e
 	}
-	e.scale, e.basis = scaleOf(end.since(moment{time: p.start}).since(whole), sampled)
+	e.scale, e.basis = scaleOf(end.since(moment{p.start, p.before}).since(whole), sampled)
 	return e
 }
 

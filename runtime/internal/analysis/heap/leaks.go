@@ -33,6 +33,8 @@ type analyser struct {
 	processes  map[uint32]*process
 	// start is when the trace began, and now is the time of the last record.
 	start, now uint64
+	// before has how far each process had come at the start.
+	before map[uint32]progress
 	// blocks counts those that the table has.
 	blocks int
 
@@ -51,6 +53,8 @@ func newAnalyser(run *analysis.Run) analysis.Analyser {
 		run: run, allocators: probedFunctions(run.Named), readers: map[*event.Schema]reader{}, stacks: stacks{},
 		processes: map[uint32]*process{}, start: now, now: now, opened: now,
 	}
+	// The counts have begun while the probes in programs were put in. If they cannot be read, the first check says so.
+	a.before, _ = readProgress(run)
 	if exact, isGiven := run.Named["exact"]; !isGiven || exact == "false" || exact == "0" {
 		a.sampler = startSampler(run)
 	}

@@ -69,8 +69,8 @@ type process struct {
 	hasAllocated bool
 	// poolBits is as in its blocks, once one has come from a pool.
 	poolBits uint8
-	// hasPythonCalls is set if Python is followed by its functions instead.
-	hasPythonCalls bool
+	// isPython is set if it has that interpreter.
+	isPython bool
 	// resizing is the thread whose next block replaces one that its window has not seen made.
 	resizing uint32
 
@@ -83,7 +83,8 @@ type process struct {
 	gained map[uint64]float64
 	// unread counts the windows that ktrace was too far behind to use.
 	unread int
-	// measured is the last reading of its progress.
+	// before is the first reading of its progress, and measured the last.
+	before   progress
 	measured moment
 	// ghosts are samples that a later window has shown to be freed, though their content has not.
 	ghosts []ghost
@@ -110,8 +111,9 @@ func (a *analyser) process(pid uint32) *process {
 		p = &process{pid: pid, start: a.now, blocks: map[uint64]block{}, descriptors: map[uint32]descriptor{}, threads: map[uint32]origin{}}
 		p.touches, p.wasOld, p.gained = map[uint64]origin{}, map[uint64]bool{}, map[uint64]float64{}
 		p.checked, p.checkedRecords = a.now, a.now
+		p.before = a.before[pid]
 		if p.isSampled = a.opened == 0; !p.isSampled {
-			p.windows = []window{{from: moment{time: a.now}}}
+			p.windows = []window{{from: moment{a.now, p.before}}}
 		}
 		p.comm = event.Text(strings.Join(proc.Status(int(pid), "Name:"), " "))
 		p.readResident()

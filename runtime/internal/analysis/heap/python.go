@@ -107,6 +107,8 @@ func takingAt(code []byte) int {
 	return 0
 }
 
+func (a *analyser) missesPools(p *process) bool { return p.isPython && a.run.Named["pymalloc"] == "" }
+
 // A pool is one as it was at some moment. Its size is 0 if it was changing too fast to be read.
 type pool struct {
 	start, size uint64

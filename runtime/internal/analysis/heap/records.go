@@ -83,7 +83,6 @@ func familyOf(function string) family {
 
 func (a *analyser) takeAllocated(p *process, r *event.Record, fields decode.Value) {
 	b := block{size: fields.Member(1).Uint(), family: familyOf(r.Schema.Func)}
-	p.hasPythonCalls = p.hasPythonCalls || b.family == python
 	a.allocate(p, r, fields.Member(0).Uint(), b, stacktrace.AtCall(fields.Member(2).Bytes().Data))
 }
 
@@ -236,6 +235,7 @@ func (a *analyser) takeEnded(r *event.Record, fields decode.Value) error {
 
 func (a *analyser) takeExecuted(p *process, r *event.Record, _ decode.Value) {
 	a.forget(p)
+	a.before[p.pid] = p.measured.progress
 	p = a.process(r.PID())
 	p.comm, p.firstResident = event.Text(r.Comm()), resident{time: a.now}
 }
@@ -247,5 +247,6 @@ func (a *analyser) takeExited(r *event.Record, _ decode.Value) error {
 		return nil
 	}
 	defer a.forget(p)
+	delete(a.before, p.pid)
 	return a.send(p)
 }

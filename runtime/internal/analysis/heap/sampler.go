@@ -139,7 +139,7 @@ func readProgress(run *analysis.Run) (map[uint32]progress, error) {
 	for _, name := range []string{"@faults", "@calls"} {
 		m, err := run.Map(name)
 		if err != nil {
-			return nil, err
+			return all, err
 		}
 		for _, entry := range m.Entries {
 			pid := uint32(m.Schema.Key.Value(entry.Key).Uint())

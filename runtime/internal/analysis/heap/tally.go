@@ -141,7 +141,7 @@ func (a *analyser) tally(p *process) *tally {
 		grown := int64(last.bytes - first.bytes)
 		t.total.Resident = &growth{grown, perSecond(float64(grown), last.time-first.time)}
 	}
-	t.merge(t.touchRows(p, until), a.run.Names)
+	t.merge(t.touchRows(p, until, a.missesPools(p)), a.run.Names)
 	return t
 }
 
@@ -276,7 +276,7 @@ func (a *analyser) caveats(p *process, t *tally) (messages []*event.Message) {
 		"has a heap that ktrace cannot see into, which is %s", p.hidden)
 	warn(!p.hasAllocated && p.lastResident.bytes > p.firstResident.bytes+slack, "if it is stripped or has its own, name the functions with --malloc and --free",
 		"has grown without a call of any allocator that ktrace has found")
-	warn(p.hasPythonCalls, "run it with PYTHONMALLOC=malloc",
+	warn(a.missesPools(p), "unless it is free-threaded, run it with PYTHONMALLOC=malloc",
 		"is a Python whose pools ktrace cannot follow, so objects that it has made or freed by inlined code are miscounted")
 	warn(p.dropped > 0, "trace it for a shorter time", "made %d blocks that are not counted, since %d were held already", p.dropped, maxBlocks)
 	warn(p.failure != nil, "", "could not be read, so blocks that it has freed may be counted: %v", p.failure)

@@ -39,9 +39,9 @@ func (a *analyser) checkTouches(p *process) {
 }
 
 // touchRows shares out the growth that is not explained, if that is most of it, and blocks may have been missed.
-func (t *tally) touchRows(p *process, until uint64) rows {
+func (t *tally) touchRows(p *process, until uint64, missesPools bool) rows {
 	grown, all := t.total.Resident, rows{}
-	mayMiss := p.isSampled && !p.collector.isOpen || p.hidden != "" || !p.hasAllocated
+	mayMiss := p.isSampled && !p.collector.isOpen || p.hidden != "" || !p.hasAllocated || missesPools
 	if !mayMiss || grown == nil || grown.Rate <= 2*t.total.Rate {
 		return nil
 	}

@@ -17,7 +17,9 @@ import (
 // Each event costs a new thread some microseconds, and takes a grace period to close.
 const (
 	maxInheritedEvents = 64
-	maxEventFiles      = 16 << 10
+	// maxPausedEvents is for probes that have no other way to be paused quickly.
+	maxPausedEvents = 1024
+	maxEventFiles   = 16 << 10
 )
 
 var byInheritedUprobe = &mechanism{name: "inherited uprobes", programType: ebpf.Kprobe, layout: registers, cookies: true, attach: attachInherited}
@@ -51,7 +53,7 @@ type inheritedEvent struct {
 }
 
 // newFamily says why the processes cannot be one, if so.
-func newFamily(tf *tracefs.FS, pids []int, follow bool, events int) (_ *family, err error) {
+func newFamily(tf *tracefs.FS, pids []int, follow bool, events, maxEvents int) (_ *family, err error) {
 	f := &family{follow: follow, pins: map[int]int{}}
 	trial := f.attr(unix.PERF_TYPE_SOFTWARE, unix.PERF_COUNT_SW_DUMMY)
 	if fd, err := openEvent(trial, 0, anyCPU); err == nil {
@@ -59,8 +61,8 @@ func newFamily(tf *tracefs.FS, pids []int, follow bool, events int) (_ *family, 
 	} else if f.swaps = true; follow {
 		return nil, errors.New("before Linux 6.12 the kernel cannot keep them to a process's descendants")
 	}
-	if events > maxInheritedEvents {
-		return nil, fmt.Errorf("only %d probes can be kept to a process's descendants, and the script needs %d", maxInheritedEvents, events)
+	if events > maxEvents {
+		return nil, fmt.Errorf("only %d probes can be kept to a process's descendants, and the script needs %d", maxEvents, events)
 	}
 	if threads := len(f.threads(pids)); events*threads > maxEventFiles {
 		return nil, fmt.Errorf("there are too many threads, %d, to give each its own", threads)

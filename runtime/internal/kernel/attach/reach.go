@@ -42,6 +42,11 @@ func (p *Probes) chooseReach() {
 			events += len(site.programsAt(byInheritedUprobe))
 		}
 	}
+	pausesByLinks := p.options.Pauses && p.features().uprobeMulti == nil && p.features().multiSeesThreads
+	maxEvents := maxInheritedEvents
+	if p.options.Pauses && !pausesByLinks {
+		maxEvents = maxPausedEvents
+	}
 	switch {
 	case events == 0:
 		return
@@ -52,13 +57,16 @@ func (p *Probes) chooseReach() {
 		return
 	case p.options.Config.Mechanism == "multi", p.options.Config.Mechanism == "single":
 		s.obstacle = fmt.Errorf("the mechanism %s is forced, and cannot follow new processes", p.options.Config.Mechanism)
-	case p.options.Pauses && !p.options.Follow && p.features().uprobeMulti == nil && p.features().multiSeesThreads:
+	case pausesByLinks && !p.options.Follow:
 		// A few links are quicker to set again than an event for each probe and thread.
 	default:
-		s.family, s.obstacle = newFamily(p.options.Finder.Tracefs(), s.chosen, p.options.Follow, events)
+		s.family, s.obstacle = newFamily(p.options.Finder.Tracefs(), s.chosen, p.options.Follow, events, maxEvents)
 	}
 	// Whoever pauses probes has put them on hot code, where they must not slow other processes.
 	staysBound := p.options.Pauses && p.options.Follow && s.family == nil
+	if p.options.Pauses && !pausesByLinks && s.family == nil {
+		p.warn(&diag.Message{Text: fmt.Sprintf("each pause of the probes in programs may take seconds, in which they slow the process: %v", s.obstacle)})
+	}
 	if staysBound {
 		p.warn(&diag.Message{Text: fmt.Sprintf("the probes in programs leave out the descendants of the chosen processes: %v", s.obstacle)})
 	}
