@@ -77,7 +77,7 @@ func run() error {
 }
 
 func allRows() []row {
-	return slices.Concat(startRows(), eventRows(), addedRows(), printRows(), programRows(), runtimeRows(), growthRows(), stuckRows(), slowRows())
+	return slices.Concat(startRows(), eventRows(), addedRows(), printRows(), programRows(), runtimeRows(), growthRows(), stuckRows(), slowRows(), leaksRows())
 }
 
 func names() []string {
