@@ -34,7 +34,7 @@ interval:ms:50 { out(tick = true) }
 // The heap. A call asks for a size, may replace a block, and may say where to put the address.
 
 // A breakpoint takes up to this many nanoseconds before its probe runs. A stack takes more, which is measured.
-macro trap() { (uint64)4000 }
+macro trap() { (uint64)6000 }
 
 macro ask(@asked, @spent, size, old, result) {
 	@spent = sum(trap());

@@ -27,7 +27,7 @@ func (s *settings) prepareTools(target *target, inContainers func() []int) (*run
 	}
 	setup := &analysis.Setup{
 		Manifest: s.manifest, Config: &s.config, Named: s.Named, Finder: s.Finder, Status: s.Status, Verbose: s.Log != nil,
-		Processes: inContainers, Follow: target.follow, Command: target.childPID(), Program: target.program,
+		Processes: inContainers, Follow: target.follow, Command: target.childPID(), Program: target.program, HasWindows: s.Interval > 0,
 	}
 	if len(target.pids) > 0 {
 		setup.Processes = func() []int { return target.pids }

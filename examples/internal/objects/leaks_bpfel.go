@@ -275,4 +275,4 @@ func _LeaksClose(closers ...io.Closer) error {
 //go:embed leaks_bpfel.o
 var _LeaksBytes []byte
 
-// SHA-256 of the generated C, then the object: 6deb941f029147c280008722a31d5dc287222003f35dcf5bbaecce34fc233fbf
+// SHA-256 of the generated C, then the object: 82f85fc087d9bb8cfdb94ce27a943165ddb3f3089841d096a906dc612f36c612

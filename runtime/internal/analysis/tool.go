@@ -50,6 +50,8 @@ type Setup struct {
 	// Command is the process of -c, or 0, and Program what it will run.
 	Command int
 	Program string
+	// HasWindows is set if the maps are printed and cleared at intervals.
+	HasWindows bool
 	// Pauses is for Prepare to set, if the tool switches the uprobes. They then stay out of their programs until the run begins.
 	Pauses bool
 }

@@ -72,6 +72,9 @@ func prepare(s *analysis.Setup) error {
 	if s.Command != 0 && !s.Follow {
 		return &diag.Message{Text: "leaks would slow every process that shares the command's allocator", Hint: "add --follow"}
 	}
+	if s.HasWindows {
+		return &diag.Message{Text: "leaks has no --interval or --top, since it reports when the run ends", Hint: "to watch the growth, give --listen"}
+	}
 	s.Pauses = true
 	add := func(option, value string) {
 		s.Named[option] = strings.TrimPrefix(s.Named[option]+","+value, ",")
@@ -125,7 +128,7 @@ func chosenFiles(s *analysis.Setup) (files []string) {
 	}
 	if s.Program != "" {
 		preloaded := strings.FieldsFunc(os.Getenv("LD_PRELOAD"), func(r rune) bool { return r == ':' || r == ' ' })
-		for _, name := range s.Finder.Programs().WithLibraries(append(preloaded, s.Program)) {
+		for _, name := range s.Finder.Programs().WithLibraries(append(preloaded, s.Program, "libc")) {
 			add(name)
 		}
 		return files

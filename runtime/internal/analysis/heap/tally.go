@@ -274,7 +274,9 @@ func (a *analyser) caveats(p *process, t *tally) (messages []*event.Message) {
 		"seems to hold far more than it has grown by")
 	warn(p.hidden != "", "ask the runtime for a dump of it; its native memory is counted",
 		"has a heap that ktrace cannot see into, which is %s", p.hidden)
-	warn(!p.hasAllocated && p.lastResident.bytes > p.firstResident.bytes+slack, "if it is stripped or has its own, name the functions with --malloc and --free",
+	const ownAllocator = "if it is stripped or has its own, name the functions with --malloc and --free"
+	warn(len(a.allocators) == 0, ownAllocator, "has no allocator that ktrace can find")
+	warn(len(a.allocators) > 0 && !p.hasAllocated && p.lastResident.bytes > p.firstResident.bytes+slack, ownAllocator,
 		"has grown without a call of any allocator that ktrace has found")
 	warn(a.missesPools(p), "unless it is free-threaded, run it with PYTHONMALLOC=malloc",
 		"is a Python whose pools ktrace cannot follow, so objects that it has made or freed by inlined code are miscounted")
