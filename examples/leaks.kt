@@ -2,7 +2,7 @@
 // leaks: the memory, descriptors and threads that a process has gained and still holds, by stack
 //
 //   ktrace tool leaks -p 4121 --duration 60s
-//   ktrace tool leaks --exact --older 10s -f flame -o leaks.html -p 4121
+//   ktrace tool leaks --exact --older 10s -p 4121
 //
 // It follows every block for as long as that slows the process by less than a tenth. Past that it
 // samples in short windows, and the figures are estimates. --exact never samples.

@@ -71,6 +71,8 @@ type samples struct {
 	run    Run
 	base   *Base
 	merges bool
+	// tool is the one whose findings have come, if any.
+	tool string
 	runSummary
 
 	total profile.Profile
@@ -116,6 +118,9 @@ func (s *samples) Flush() error { return nil }
 func (s *samples) Close() error {
 	for _, name := range slices.Sorted(maps.Keys(s.latest)) {
 		s.merge(s.latest[name])
+	}
+	if s.total.Empty() && s.tool != "" {
+		return fmt.Errorf("there are no stacks to show: the tool %s has found none", render.Printable(s.tool))
 	}
 	if s.total.Empty() {
 		return errNoStacks
@@ -168,7 +173,7 @@ func (s *samples) addRecord(r *event.Record) {
 }
 
 func (s *samples) addFinding(f *event.Finding) {
-	if f.Sample == nil || f.Sample.Weight <= 0 {
+	if s.tool = f.Tool; f.Sample == nil || f.Sample.Weight <= 0 {
 		return
 	}
 	s.beginStack()

@@ -275,4 +275,4 @@ func _LeaksClose(closers ...io.Closer) error {
 //go:embed leaks_bpfel.o
 var _LeaksBytes []byte
 
-// SHA-256 of the generated C, then the object: 82f85fc087d9bb8cfdb94ce27a943165ddb3f3089841d096a906dc612f36c612
+// SHA-256 of the generated C, then the object: 1fd0eaf302ea1e696387d0c96de4b471bcb1fdb112eb3f8adb2765e4b9434672

@@ -65,7 +65,7 @@ func (p *Probes) chooseReach() {
 	// Whoever pauses probes has put them on hot code, where they must not slow other processes.
 	staysBound := p.options.Pauses && p.options.Follow && s.family == nil
 	if p.options.Pauses && !pausesByLinks && s.family == nil {
-		p.warn(&diag.Message{Text: fmt.Sprintf("each pause of the probes in programs may take seconds, in which they slow the process: %v", s.obstacle)})
+		p.warn(&diag.Message{Text: fmt.Sprintf("if the probes in programs are paused, that may take seconds, in which they slow the process: %v", s.obstacle)})
 	}
 	if staysBound {
 		p.warn(&diag.Message{Text: fmt.Sprintf("the probes in programs leave out the descendants of the chosen processes: %v", s.obstacle)})
