@@ -159,4 +159,4 @@ func _BiolatencyClose(closers ...io.Closer) error {
 //go:embed biolatency_bpfel.o
 var _BiolatencyBytes []byte
 
-// SHA-256 of the generated C, then the object: 750e7d38d104c0266c553a0b36778ba6f97296df84e76a0359480b4c951ac91c
+// SHA-256 of the generated C, then the object: 8501078f8736387d372e559dfc225372d2896071ffeb05a5c5adb4a766310972

@@ -199,4 +199,4 @@ func _CallsClose(closers ...io.Closer) error {
 //go:embed calls_bpfel.o
 var _CallsBytes []byte
 
-// SHA-256 of the generated C, then the object: 8d820e8e27983707fa25f4f2bf94574df21d718436fc365ac97b9331b6a1b397
+// SHA-256 of the generated C, then the object: 56f45b0194c412aa6ec4f6f3db13d869f73a23af2a469f02d49ec05778571bc9

@@ -143,4 +143,4 @@ func _DropsClose(closers ...io.Closer) error {
 //go:embed drops_bpfel.o
 var _DropsBytes []byte
 
-// SHA-256 of the generated C, then the object: a3fd99c0e09f3301548768508fa070866dae6432465647255465e77fe7133fce
+// SHA-256 of the generated C, then the object: 5e5743ba88c2fd2c20f24750f44525e58c631d7a6511789ebc6bacd33d141e4f

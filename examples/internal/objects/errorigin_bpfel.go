@@ -179,4 +179,4 @@ func _ErroriginClose(closers ...io.Closer) error {
 //go:embed errorigin_bpfel.o
 var _ErroriginBytes []byte
 
-// SHA-256 of the generated C, then the object: 14bf9a25bd0be5d242dca7831f5365ca4f00c8eacb957b73418bf1fc62cdfa5f
+// SHA-256 of the generated C, then the object: f95a48f1c28421081cf15fa27b51eec349ffbabc35f85a991657f7431df12d6b

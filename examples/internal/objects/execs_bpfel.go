@@ -155,4 +155,4 @@ func _ExecsClose(closers ...io.Closer) error {
 //go:embed execs_bpfel.o
 var _ExecsBytes []byte
 
-// SHA-256 of the generated C, then the object: c3688768f7dadfcee360587a3d6a9e29f88ad512838b80c7143f14ad249ccd8b
+// SHA-256 of the generated C, then the object: 1c75cea4e36cf4077c201acf775e06a16bd6060f49d11f678081fd0ec0b7ffd4

@@ -151,4 +151,4 @@ func _ExitsClose(closers ...io.Closer) error {
 //go:embed exits_bpfel.o
 var _ExitsBytes []byte
 
-// SHA-256 of the generated C, then the object: 7e33cf6b2eb5a7f9b6a9ca9d82a25ba207260d92f4120436137125421c63e25f
+// SHA-256 of the generated C, then the object: e553b5dc6cd004dfa6938534534e0e6529fd613fba458bf44c2d9aa43db73b56

@@ -259,4 +259,4 @@ func _FilesClose(closers ...io.Closer) error {
 //go:embed files_bpfel.o
 var _FilesBytes []byte
 
-// SHA-256 of the generated C, then the object: caab2fd78845027a9d4bfcc63e069f56ccfb086b797c35d992e912372f4b305c
+// SHA-256 of the generated C, then the object: e8c2397747b2444cc97e7a3333a025f84f907fdf23cf4604aec2e146b5621368

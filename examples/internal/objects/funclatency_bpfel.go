@@ -183,4 +183,4 @@ func _FunclatencyClose(closers ...io.Closer) error {
 //go:embed funclatency_bpfel.o
 var _FunclatencyBytes []byte
 
-// SHA-256 of the generated C, then the object: 9dce1a0eed98b67d63636ba6fcb6f5172396337ea6c80493fd628f201bb556c2
+// SHA-256 of the generated C, then the object: 730a38f507780fa9321f42d6dbc27d531c59e61a28d63ef4b0399df4045241ba

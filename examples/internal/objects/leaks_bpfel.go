@@ -275,4 +275,4 @@ func _LeaksClose(closers ...io.Closer) error {
 //go:embed leaks_bpfel.o
 var _LeaksBytes []byte
 
-// SHA-256 of the generated C, then the object: 1fd0eaf302ea1e696387d0c96de4b471bcb1fdb112eb3f8adb2765e4b9434672
+// SHA-256 of the generated C, then the object: f4d2a5042890bc65e52c204360d6d4eebd545046166524d45d6009bc7d93540f

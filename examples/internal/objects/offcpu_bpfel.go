@@ -155,4 +155,4 @@ func _OffcpuClose(closers ...io.Closer) error {
 //go:embed offcpu_bpfel.o
 var _OffcpuBytes []byte
 
-// SHA-256 of the generated C, then the object: fdb0139c222987968068e462193e6694e8fec8381a4572e18ec4f1904b163082
+// SHA-256 of the generated C, then the object: bfeabd01be9a558a303a5c553738d8071fead95de284e217c58dfabcc920e816

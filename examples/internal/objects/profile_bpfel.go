@@ -147,4 +147,4 @@ func _ProfileClose(closers ...io.Closer) error {
 //go:embed profile_bpfel.o
 var _ProfileBytes []byte
 
-// SHA-256 of the generated C, then the object: 8128c4bf477187d70781a26e49dc89fa8d729d13de2cfb2108087f37f8ab2a26
+// SHA-256 of the generated C, then the object: ead6ca9bc907d04cf64908c69e3ebcc26757e679858ff9274678398ca1350441

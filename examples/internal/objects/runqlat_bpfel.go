@@ -159,4 +159,4 @@ func _RunqlatClose(closers ...io.Closer) error {
 //go:embed runqlat_bpfel.o
 var _RunqlatBytes []byte
 
-// SHA-256 of the generated C, then the object: addeaa4d13d24ed67dd587bebffc9b0fee050bc434531e32c7cd3741e038c898
+// SHA-256 of the generated C, then the object: bf9e511d21dacd666902360c137ef566ee87ac48ef0d1882ffa015308ceee6b5

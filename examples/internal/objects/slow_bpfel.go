@@ -267,4 +267,4 @@ func _SlowClose(closers ...io.Closer) error {
 //go:embed slow_bpfel.o
 var _SlowBytes []byte
 
-// SHA-256 of the generated C, then the object: 15be076bf296de4792b678e6b950bb6cc876cba49e3a6e68d05304e312ca7d29
+// SHA-256 of the generated C, then the object: 884e10fe41e281dd021ac5a4582daabc7b503c9700eb15124e1e54db4bb1387d

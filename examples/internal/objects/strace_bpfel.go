@@ -175,4 +175,4 @@ func _StraceClose(closers ...io.Closer) error {
 //go:embed strace_bpfel.o
 var _StraceBytes []byte
 
-// SHA-256 of the generated C, then the object: 3b7fe170db47dc7a772f82336450c6fc00f42e6bc0e9bb43be3734b4681b9cd5
+// SHA-256 of the generated C, then the object: 70f292f8f169d338c8c2d7ad7021e9a88c9a39f6478c09220a1abd754d04102c

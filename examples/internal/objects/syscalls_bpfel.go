@@ -155,4 +155,4 @@ func _SyscallsClose(closers ...io.Closer) error {
 //go:embed syscalls_bpfel.o
 var _SyscallsBytes []byte
 
-// SHA-256 of the generated C, then the object: e10ca51a5ff3902e8569b936130665c3c3c80ccedff8939291f0a4ed2af687b2
+// SHA-256 of the generated C, then the object: b58ea8fb36fdbf9dc5eaf2726d51a70070c05d56f6b292f376dd8d59fde0ef8e

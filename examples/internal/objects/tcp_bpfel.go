@@ -163,4 +163,4 @@ func _TcpClose(closers ...io.Closer) error {
 //go:embed tcp_bpfel.o
 var _TcpBytes []byte
 
-// SHA-256 of the generated C, then the object: 21410aaea16335bd3c4443daa251b772052bbf6bab566715d2c69010b9184593
+// SHA-256 of the generated C, then the object: 119430d300354a650c0484e1a5166b030226ed1b8c46d73ceb46bebfd9f6715b

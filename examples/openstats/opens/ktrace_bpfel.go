@@ -147,4 +147,4 @@ func _KtraceClose(closers ...io.Closer) error {
 //go:embed ktrace_bpfel.o
 var _KtraceBytes []byte
 
-// SHA-256 of the generated C, then the object: 17cf499e1a608613db3ab8686e464cc9c5fd69fbdf0d8a7ece2af249ffb200fe
+// SHA-256 of the generated C, then the object: e77dd7d8d1720578ad5f7eec00b8aec65a3a76ea94a96c80721637bc720959cb

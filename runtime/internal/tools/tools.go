@@ -8,6 +8,7 @@ import (
 	"github.com/ktrace/ktrace/bpf/object"
 	"github.com/ktrace/ktrace/runtime/internal/analysis"
 	"github.com/ktrace/ktrace/runtime/internal/analysis/callees"
+	"github.com/ktrace/ktrace/runtime/internal/analysis/exits"
 	"github.com/ktrace/ktrace/runtime/internal/analysis/heap"
 	"github.com/ktrace/ktrace/runtime/internal/analysis/waits"
 	"github.com/ktrace/ktrace/runtime/internal/analysis/wakeups"
@@ -15,6 +16,7 @@ import (
 
 var table = []analysis.Tool{
 	callees.Search,
+	exits.Tool,
 	heap.Leaks,
 	waits.Blocked,
 	waits.Stuck,
