@@ -25,7 +25,7 @@ func (g *program) readFrames() (t frameTable) {
 func (g *program) readOwnFrames() (t frameTable) {
 	symbols, _ := g.symbols() // then no frame is known
 	for _, function := range slices.CompactFunc(slices.Clone(symbols), func(a, b elffile.Symbol) bool { return a.Start == b.Start }) {
-		rows, rules := g.file.FrameRules(function.Start)
+		rows, rules := g.file.FrameRules(function.Start + function.Size - 1)
 		for _, row := range rows {
 			t.rows = append(t.rows, cfi.Row{Address: row.Address, Rule: row.Rule + uint32(len(t.rules))})
 		}

@@ -90,6 +90,8 @@ func (u *kernelUnit) site(name string, at point, owner *utypes.Owner) (*probe.Si
 }
 
 func (u *kernelUnit) signature(site *probe.Site, at point, owner *utypes.Owner) (*probe.Signature, error) {
+	at.function.Start += u.image.file.Padding(at.function.Start)
+	at.address = max(at.address, at.function.Start)
 	point := u.pointAt(site, at)
 	point.Loaded = u.image.loaded
 	if owner != nil && site.Inside {

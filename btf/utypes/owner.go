@@ -17,7 +17,7 @@ type Owner struct {
 	Outside bool
 }
 
-// A definition of a function is its place in the source.
+// definedAt is a function's place in the source.
 type definedAt struct {
 	file string
 	line int
@@ -85,19 +85,26 @@ func (p *Program) readIncarnations(u *unit) {
 	if u.definitions != nil {
 		return
 	}
-	var files []*dwarf.LineFile
-	if lines := must(p.source.Data.LineReader(u.main)); lines != nil {
-		files = lines.Files()
-	}
 	u.definitions = []definedAt{}
+	homes := map[*unit]bool{u: true}
 	p.each(u, func(entry *dwarf.Entry, parents []*dwarf.Entry) {
 		if entry.Tag != dwarf.TagSubprogram && entry.Tag != dwarf.TagInlinedSubroutine || flag(entry, dwarf.AttrDeclaration) {
 			return
 		}
 		in := incarnation{name: p.symbolOf(entry), entry: entry.Offset, within: entry.Offset, ranges: p.ranges(u, entry)}
 		in.line, _ = p.declared(entry)
-		if n := sectionOffset(p.having(entry, dwarf.AttrDeclFile), dwarf.AttrDeclFile); n < uint64(len(files)) && files[n] != nil {
+		origin := p.having(entry, dwarf.AttrDeclFile)
+		home := u
+		if origin.Offset < u.root.Offset || origin.Offset > entry.Offset {
+			home = p.unitOf(origin.Offset)
+		}
+		if files, n := p.filesOf(home), sectionOffset(origin, dwarf.AttrDeclFile); n < uint64(len(files)) && files[n] != nil {
 			in.file = files[n].Name
+		}
+		if !homes[home] { // after link-time optimisation a function is defined in another unit
+			homes[home] = true
+			p.readIncarnations(home)
+			u.definitions = append(u.definitions, home.definitions...)
 		}
 		in.start, _ = entry.Val(dwarf.AttrEntrypc).(uint64)
 		if entry.Tag == dwarf.TagSubprogram {
@@ -107,4 +114,25 @@ func (p *Program) readIncarnations(u *unit) {
 		}
 		u.incarnations = append(u.incarnations, in)
 	})
+}
+
+// unitOf returns the unit that holds an entry.
+func (p *Program) unitOf(offset dwarf.Offset) *unit {
+	var holder *unit
+	for _, u := range p.allUnits() { // split units are in the order in which they were opened
+		if u.root.Offset <= offset && (holder == nil || u.root.Offset > holder.root.Offset) {
+			holder = u
+		}
+	}
+	return holder
+}
+
+func (p *Program) filesOf(u *unit) []*dwarf.LineFile {
+	if u.files == nil {
+		u.files = []*dwarf.LineFile{}
+		if lines := must(p.source.Data.LineReader(u.main)); lines != nil {
+			u.files = lines.Files()
+		}
+	}
+	return u.files
 }

@@ -31,6 +31,7 @@ type unit struct {
 	// These are read when they are first needed.
 	functions    []function
 	lines        []row
+	files        []*dwarf.LineFile
 	definitions  []definedAt
 	incarnations []incarnation
 }

@@ -29,7 +29,7 @@ func (f *File) Link() (*File, error) {
 	}
 	symbols := l.placeSymbols()
 	for i := range l.sections {
-		if s := &l.sections[i]; elf.SectionType(s.Type) == elf.SHT_RELA && int(s.Info) < len(l.sections) {
+		if s := &l.sections[i]; elf.SectionType(s.Type) == elf.SHT_RELA && int(s.Info) < len(l.sections) { //nolint:misspell // ELF calls it that
 			l.relocate(&l.sections[s.Info], l.bytesOf(s), symbols)
 		}
 	}

@@ -111,8 +111,9 @@ func (p *Parts) FunctionsOf(view *File) ([]Symbol, error) {
 		if elf.ST_TYPE(s.Info) != elf.STT_FUNC {
 			return false
 		}
-		i := sort.Search(len(d.spans), func(i int) bool { return d.spans[i].start > s.Value })
-		return i > 0 && s.Value < d.spans[i-1].end
+		last := s.Value + max(s.Size, 1) - 1 // the first instructions may be padding that no unit covers
+		i := sort.Search(len(d.spans), func(i int) bool { return d.spans[i].start > last })
+		return i > 0 && last < d.spans[i-1].end
 	}), nil
 }
 

@@ -3,6 +3,7 @@ package kernelfile
 
 import (
 	"cmp"
+	"debug/elf"
 	"errors"
 	"fmt"
 	"io/fs"
@@ -32,6 +33,17 @@ type File struct {
 func (f *File) Close() {
 	f.File.Close()
 	f.opened.Close()
+}
+
+// Padding returns how many bytes at a function's start its DWARF leaves out. gcc before version 13 does so with the room for ftrace's call on arm64.
+func (f *File) Padding(start uint64) uint64 {
+	const room, nop = 8, "\x1f\x20\x03\xd5"
+	if f.Machine() == elf.EM_AARCH64 && string(f.Read(start, room)) == nop+nop {
+		if described, found := f.DescribedFunction(start + room); found && described.Start == start+room {
+			return room
+		}
+	}
+	return 0
 }
 
 // Search says where to look, beside the usual places.

@@ -46,7 +46,8 @@ func (s *scanner) open(unit []byte) (root entry, err error) {
 	if s.Done() { // padding
 		return root, nil
 	}
-	kind, addressSize, table := uint64(compileUnit), uint64(0), uint64(0)
+	var addressSize, table uint64
+	kind := uint64(compileUnit)
 	if s.Fixed(2) >= 5 {
 		kind, addressSize, table = s.Fixed(1), s.Fixed(1), s.Fixed(4)
 	} else {

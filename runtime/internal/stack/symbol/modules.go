@@ -34,7 +34,8 @@ func (k *Kernel) modulePlaces(module string, address uint64, d description) []el
 	if file == nil || file.starts[d.symbol] == 0 {
 		return nil
 	}
-	places, err := file.Places(file.starts[d.symbol] + d.offset)
+	start := file.starts[d.symbol]
+	places, err := file.Places(start + max(d.offset, file.Padding(start)))
 	if err != nil {
 		k.warner.warnf("cannot use the debug info of %q: %v", file.Path, err)
 	}

@@ -51,10 +51,10 @@ func openVmlinux(path, buildID string) (*vmlinux, error) {
 
 // refine adds to what kallsyms says of the code at an offset from _stext.
 func (v *vmlinux) refine(d *description, offset uint64, lines bool) (err error) {
-	if _, inFunction := v.image.Symbol(v.start + offset); !inFunction {
+	if function, inFunction := v.image.Symbol(v.start + offset); !inFunction {
 		*d = description{} // the padding after one
 	} else if lines {
-		d.places, err = v.image.Places(v.start + offset)
+		d.places, err = v.image.Places(max(v.start+offset, function.Start+v.image.Padding(function.Start)))
 	}
 	return err
 }
