@@ -16,7 +16,7 @@ func startRows() []row {
 			},
 		}
 	}
-	return []row{
+	return append([]row{
 		timed("start-cold", "`BEGIN { exit() }`, empty cache", 0.3, startCold),
 		timed("start-cached", "`BEGIN { exit() }`, cached", 0.054, func(b *bench, t tracer) (outcome, error) { return b.again(t, job{script: exitScript}) }),
 		timed("start-built", "`BEGIN { exit() }`, built", 0.041, startBuilt),
@@ -31,7 +31,7 @@ func startRows() []row {
 				{title: "Peak memory of clang in that run", unit: megabytes},
 			},
 		},
-	}
+	}, lineRows()...)
 }
 
 func startCold(b *bench, t tracer) (outcome, error) { return b.cold(t, job{script: exitScript}) }
