@@ -11,7 +11,7 @@ PAGE := runtime/internal/format/profile/page
 DURATIONS := bin/guest-durations.txt
 SUDO := $(if $(filter 0,$(shell id -u)),,sudo)
 
-.PHONY: all bin/ktrace demo setup test test-everywhere unit test-short lint lint-page generate bench sweep harmless debuggers programs runtimes kubernetes compare-vmlinux dist clean help
+.PHONY: all bin/ktrace demo setup test test-everywhere unit test-short lint lint-page generate bench sweep harmless debuggers programs runtimes kubernetes kernel-lines compare-vmlinux dist clean help
 
 all: bin/ktrace ## build bin/ktrace, a static executable
 
@@ -58,7 +58,7 @@ generate: ## rebuild the built-in tools and the other generated files
 bench: bin/ktrace ## time ktrace against bpftrace, or PEER=PATH; ROWS picks rows
 	@scripts/setup bench
 	go build -o bin/bench ./test/bench
-	$(SUDO) bin/bench -ktrace bin/ktrace -peer "$(PEER)" -rows "$(ROWS)"
+	$(SUDO) env KTRACE_VMLINUX="$(KTRACE_VMLINUX)" bin/bench -ktrace bin/ktrace -peer "$(PEER)" -rows "$(ROWS)"
 
 programs: setup ## load 300 drawn programs in the 6.1 guest
 	KTRACE_PROGRAMS=1 KTRACE_TEST_LOG=1 go test -count=1 -v -timeout 90m ./test -run TestPrograms
@@ -73,6 +73,10 @@ runtimes: ## test mixed stacks on every version of each language's runtime; need
 kubernetes: bin/ktrace ## test ktrace kube on a cluster in the 6.12 guest; needs micromamba
 	@scripts/setup ci
 	test/kubernetes/run
+
+kernel-lines: setup ## probe 300 lines and inlined functions of the 6.12 guest, and hold their values to perf's; downloads 1 GB
+	@scripts/setup bench
+	KTRACE_DEBUG_KERNEL="$$(scripts/get-vmlinux)" go test -count=1 -v -timeout 60m ./test -run TestLinesInVmlinux
 
 sweep: setup ## put out(args) on every tracepoint and 500 functions of the 6.12 guest
 	KTRACE_SWEEP=1 KTRACE_TEST_LOG=1 go test -count=1 -v -timeout 60m ./test -run TestSweep

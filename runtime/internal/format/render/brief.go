@@ -72,7 +72,7 @@ func ShortName(s *event.Schema) string {
 	name := strings.ReplaceAll(parts[len(parts)-1], `"`, "")
 	_, line, isLine := strings.Cut(s.Probe, "@")
 	switch traits := s.Kind.Traits(); {
-	case s.Kind == probe.Uprobe && isLine:
+	case (s.Kind == probe.Uprobe || s.Kind == probe.Kprobe) && isLine:
 		return line
 	case traits.User && traits.Function && s.Func != "":
 		_, offset, _ := strings.Cut(parts[len(parts)-1][strings.LastIndexByte(parts[len(parts)-1], '"')+1:], "+")
