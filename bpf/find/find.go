@@ -126,7 +126,9 @@ func (f *Finder) searchFor(kind probe.Kind) func(probe.Pattern) (match, error) {
 		return counters
 	case probe.Uprobe, probe.Uretprobe, probe.USDT:
 		return f.programs.sites
-	case probe.Begin, probe.End, probe.Test, probe.Bench, probe.Interval, probe.Self, probe.Profile, probe.Watchpoint:
+	case probe.Watchpoint:
+		return f.functions.watchpoint
+	case probe.Begin, probe.End, probe.Test, probe.Bench, probe.Interval, probe.Self, probe.Profile:
 		return asWritten
 	}
 	return nil

@@ -84,7 +84,12 @@ func (k *KernelFunctions) KernelSymbol(name string) (uint64, error) {
 	}
 	i := slices.IndexFunc(symbols.all, func(symbol kernelSymbol) bool { return symbol.name == name })
 	if i < 0 {
-		hint := func() string { return diag.Suggest(name, symbols.names(false), 3) }
+		hint := func() string {
+			if !symbols.listsVariables() {
+				return strings.TrimSpace(diag.Suggest(name, symbols.names(false), 3) + "\nthis kernel lists only its functions: a variable needs CONFIG_KALLSYMS_ALL")
+			}
+			return diag.Suggest(name, symbols.names(false), 3)
+		}
 		return 0, &MissingError{fmt.Sprintf("the kernel has no symbol %q", name), hint}
 	}
 	if symbols.all[i].address == 0 && !slices.ContainsFunc(symbols.all, func(s kernelSymbol) bool { return s.address != 0 }) {

@@ -19,15 +19,15 @@ import (
 	"github.com/ktrace/ktrace/internal/system/kallsyms"
 )
 
-// A kernelImage is the debug file of the kernel or of a module. Two indexes say which of its units a probe is about, and only those are read.
+// A kernelImage is the debug file of the kernel or of a module. Indexes say which of its units a probe is about, and only those are read.
 type kernelImage struct {
 	module string
 	kernel *ktypes.Kernel
 	file   *kernelfile.File
 	parts  *elffile.Parts
 
-	functions, files func() (unitindex.Index, error)
-	units            memo[uint64, *kernelUnit]
+	functions, files, variables func() (unitindex.Index, error)
+	units                       memo[uint64, *kernelUnit]
 	// text is where the core's code was linked to start, and sections says where each of a module's has been loaded.
 	text     func() (uint64, error)
 	sections memo[string, uint64]
@@ -76,6 +76,7 @@ func (k *KernelFunctions) openImage(key imageKey) (image *kernelImage, err error
 		return nil, image.unusable(err)
 	}
 	image.functions, image.files = image.index("functions", unitindex.Functions), image.index("files", unitindex.Files)
+	image.variables = image.index("variables", unitindex.Variables)
 	image.text = sync.OnceValues(func() (uint64, error) {
 		if found := image.parts.Named(textStart); len(found) > 0 {
 			return found[0].Start, nil

@@ -41,6 +41,7 @@ func TestParse(t *testing.T) {
 		"software:faults:":             {Kind: Software, Name: "faults"},
 		"h:cache-misses:1e6":           {Kind: Hardware, Name: "cache-misses", Trigger: Trigger{Count: 1e6}},
 		"self:signal:SIGUSR1":          {Kind: Self, Name: "SIGUSR1", Trigger: Trigger{Signal: syscall.SIGUSR1}},
+		"w:init_task.flags:w":          {Kind: Watchpoint, Name: "init_task.flags", Trigger: Trigger{Access: Write}},
 		"w:0x1000:8:rw":                {Kind: Watchpoint, Address: 0x1000, Trigger: Trigger{Length: 8, Access: Read | Write}},
 		"it:task":                      {Kind: Iter, Name: "task"},
 	} {

@@ -10,6 +10,8 @@ import (
 	"time"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/ktrace/ktrace/internal/lazy"
 )
 
 // Trigger says when a probe fires that is not on a place in code.
@@ -148,25 +150,38 @@ func parseSelf(p *parser, parts []string) error {
 	return nil
 }
 
+// IsWatchable reports whether a watchpoint can cover so many bytes.
+func IsWatchable(length uint64) bool { return slices.Contains([]uint64{1, 2, 4, 8}, length) }
+
+var variablePath = lazy.Regexp(`^[A-Za-z_]\w*(\.[A-Za-z_]\w*)*$`)
+
+// parseWatchpoint leaves Length 0 for a variable that is to be watched whole.
 func parseWatchpoint(p *parser, parts []string) (err error) {
-	if len(parts) != 3 {
+	isNamed := len(parts) > 0 && variablePath().MatchString(parts[0])
+	switch {
+	case len(parts) != 3 && (len(parts) != 2 || !isNamed):
 		return errForm
-	}
-	if strings.Contains(parts[0], "+arg") {
+	case strings.Contains(parts[0], "+arg"):
 		return errors.New("a watchpoint on a function's argument is not supported: give an address")
+	case isNamed:
+		p.Name = parts[0]
+	default:
+		if p.Address, err = parseNumber(parts[0]); err != nil {
+			return err
+		}
 	}
-	if p.Address, err = parseNumber(parts[0]); err != nil {
-		return err
+	if len(parts) == 3 {
+		if p.Length, err = parseNumber(parts[1]); err != nil {
+			return err
+		}
+		if !IsWatchable(p.Length) {
+			return fmt.Errorf("a watchpoint covers 1, 2, 4 or 8 bytes, not %d", p.Length)
+		}
 	}
-	if p.Length, err = parseNumber(parts[1]); err != nil {
-		return err
-	}
-	if !slices.Contains([]uint64{1, 2, 4, 8}, p.Length) {
-		return fmt.Errorf("a watchpoint covers 1, 2, 4 or 8 bytes, not %d", p.Length)
-	}
-	p.Access = map[string]Access{"r": Read, "w": Write, "rw": Read | Write, "wr": Read | Write, "x": Execute}[parts[2]]
+	mode := parts[len(parts)-1]
+	p.Access = map[string]Access{"r": Read, "w": Write, "rw": Read | Write, "wr": Read | Write, "x": Execute}[mode]
 	if p.Access == 0 {
-		return fmt.Errorf("a watchpoint's mode is r, w, rw or x, not %q", parts[2])
+		return fmt.Errorf("a watchpoint's mode is r, w, rw or x, not %q", mode)
 	}
 	return nil
 }

@@ -150,6 +150,12 @@ func (p *Program) IsBeside(g Global, address uint64) (is bool) {
 
 // TypeOfGlobal returns a variable's type.
 func (p *Program) TypeOfGlobal(g Global) (t btf.Type, err error) {
-	err = p.run(func() { t = p.typeOf(p.having(g.entry, dwarf.AttrType), 0) })
+	err = p.run(func() {
+		entry := p.having(g.entry, dwarf.AttrType)
+		if p.source.Known != nil {
+			p.adopt(entry, map[dwarf.Offset]bool{})
+		}
+		t = p.typeOf(entry, 0)
+	})
 	return t, err
 }
