@@ -16,6 +16,7 @@ import (
 	"github.com/cilium/ebpf/btf"
 
 	"github.com/ktrace/ktrace/bpf/diag"
+	"github.com/ktrace/ktrace/bpf/find"
 	"github.com/ktrace/ktrace/bpf/object"
 	"github.com/ktrace/ktrace/bpf/probe"
 	"github.com/ktrace/ktrace/btf/wire"
@@ -79,7 +80,7 @@ func (s *settings) setConstants(spec *ebpf.CollectionSpec, slots, childPID int) 
 		// clang drops a constant that only dead code reads.
 		if variable := spec.Variables[binding.Variable]; variable != nil {
 			if err := s.bind(binding, variable); err != nil {
-				return s.manifest.Sources.Errorf(binding.Span, "%v", err)
+				return s.manifest.Sources.Errorf(binding.Span, "%v", err).WithHint(find.HintOf(err))
 			}
 		}
 	}
