@@ -21,7 +21,6 @@ let @called = lruhash(16384);
 macro slower() { getopt("slower", 0, "explain those that take longer than this, such as 100ms") }
 macro times_requests() { getopt("root", "", "a function of the kernel, a system call, or PROGRAM:FUNCTION") == "" && getopt("syscall", "", "a system call") == "" }
 macro follows_go() { getopt("go", "", "the Go programs whose goroutines to follow; found by default") != "" }
-macro watches_sockets() { times_requests() || follows_go() }
 macro reads_tls() { getopt("libssl", "", "the copies of libssl to read plain text from; found by default") != "" || getopt("gotls", "", "likewise, the Go programs that use TLS") != "" }
 
 begin {
@@ -138,11 +137,84 @@ macro read_more(@more, $inode, $taken, $data, $size) {
 	}
 }
 
+macro on_data(@open, @more, @last_read, $sk, $inode, $data, $size) {
+	$is_request = times_requests() && is_accepted($sk);
+	if (reads_tls()) {
+		@last_read[curtask] = $is_request ? $inode : (uint64)0;
+	}
+	if ($is_request && !has_key(@open, $inode)) {
+		$now = nsecs(monotonic);
+		@open[$inode] = ($now, time_queued($sk, $now), (int32)curtask.pid, false, $size, buf($data, $size < 256 ? $size : 256));
+	} else if ($is_request && !@open[$inode].3) {
+		$taken = @open[$inode].0;
+		read_more(@more, $inode, $taken, $data, $size);
+	}
+}
+
+// Some quick requests are sent too, to see whether they overlap.
+macro on_reply(@open, @more, @next_look, @latency_ns, @sizes, @least, $inode) {
+	$request = @open[$inode];
+	if ($request.0 != 0 && delete(@open, $inode)) {
+		$now = nsecs(monotonic);
+		$took = $now - $request.0 + $request.1;
+		$is_slow = is_slow(@latency_ns, @sizes, @least, $took);
+		if ($is_slow || $now > @next_look) {
+			@next_look = $now + 10ms;
+			out(request = (int32)curtask.pid, took = $took, is_slow = $is_slow, first = $request, more = @more[$inode]);
+		}
+	}
+}
+
+macro socket_at($fd) {
+	$table = curtask.files.fdt;
+	$file = $fd < $table.max_fds ? $table.fd[$fd] : (struct file *)0;
+	$file != 0 && ($file.f_inode.i_mode & S_IFMT) == S_IFSOCK ? (struct socket *)$file.private_data : (struct socket *)0
+}
+
+macro inode_of($socket) { (uint64)((struct socket_alloc *)$socket).vfs_inode.i_ino }
+
+// ktrace's own code leaves out either the probes on sockets or those on system calls, which cost more.
+
+// The flags are MSG_PEEK and MSG_ERRQUEUE.
+rawtracepoint:sock_recv_length /(int32)arg1 > 0 && (arg2 & 0x2002) == 0/ {
+	$sk = (struct sock *)arg0; $size = (uint64)(int32)arg1;
+	$call = current_syscall;
+	$data = (uint8 *)current_syscall_arg(1);
+	if ($call == syscall_id("readv") || $call == syscall_id("recvmsg")) {
+		$vector = $call == syscall_id("readv") ? (struct iovec *)$data : ((struct user_msghdr *)$data).msg_iov;
+		$data = (uint8 *)$vector.iov_base;
+		$size = $size < $vector.iov_len ? $size : (uint64)$vector.iov_len;
+	} else if ($call != syscall_id("read") && $call != syscall_id("recvfrom")) {
+		return;
+	}
+	$socket = $sk.sk_socket; $inode = inode_of($socket);
+	on_data(@open, @more, @last_read, $sk, $inode, $data, $size);
+}
+
+rawtracepoint:sock_send_length {
+	$socket = ((struct sock *)arg0).sk_socket;
+	if ($socket != 0) {
+		$inode = inode_of($socket);
+		on_reply(@open, @more, @next_look, @latency_ns, @sizes, @least, $inode);
+	}
+}
+
+// That fires after the write. A request must not last while its reply waits for the client, or for a CPU.
+rawtracepoint:sched_switch /times_requests() && !follows_go()/ {
+	$call = current_syscall;
+	if ($call == syscall_id("write") || $call == syscall_id("writev") || $call == syscall_id("sendto") || $call == syscall_id("sendmsg") || $call == syscall_id("sendfile")) {
+		$fd = (uint32)current_syscall_arg(0); $socket = socket_at($fd);
+		if ($socket != 0) {
+			$inode = inode_of($socket);
+			on_reply(@open, @more, @next_look, @latency_ns, @sizes, @least, $inode);
+		}
+	}
+}
+
 macro on_read(@open, @more, @last_read, @sent, $fd, $data, $size) {
-	$file = curtask.files.fdt.fd[$fd];
-	$node = $file != 0 ? $file.f_inode : (struct inode *)0;
-	if ($node != 0 && ($node.i_mode & S_IFMT) == S_IFSOCK) {
-		$sk = ((struct socket *)$file.private_data).sk;
+	$socket = socket_at($fd);
+	if ($socket != 0) {
+		$sk = $socket.sk; $inode = inode_of($socket);
 		if (follows_go()) {
 			$end = end_of($sk, false);
 			if (has_key(@sent, $end)) {
@@ -150,76 +222,46 @@ macro on_read(@open, @more, @last_read, @sent, $fd, $data, $size) {
 				_ = delete(@sent, $end);
 			}
 		}
-		$inode = times_requests() && is_accepted($sk) ? (uint64)$node.i_ino : (uint64)0;
-		if (reads_tls()) {
-			@last_read[curtask] = $inode;
-		}
-		if ($inode != 0 && !has_key(@open, $inode)) {
-			$now = nsecs(monotonic);
-			@open[$inode] = ($now, time_queued($sk, $now), (int32)curtask.pid, false, $size, buf($data, $size < 256 ? $size : 256));
-		} else if ($inode != 0 && !@open[$inode].3) {
-			$taken = @open[$inode].0;
-			read_more(@more, $inode, $taken, $data, $size);
-		}
+		on_data(@open, @more, @last_read, $sk, $inode, $data, $size);
 	}
 }
 
-tracepoint:syscalls:sys_exit_read /watches_sockets() && args.ret > 0/ {
+tracepoint:syscalls:sys_exit_read /args.ret > 0/ {
 	$fd = (uint32)args.fd; $data = (uint8 *)args.buf; $size = (uint64)args.ret;
 	on_read(@open, @more, @last_read, @sent, $fd, $data, $size);
 }
 
-tracepoint:syscalls:sys_exit_recvfrom /watches_sockets() && args.ret > 0 && (args.flags & 2) == 0/ { // not MSG_PEEK
+tracepoint:syscalls:sys_exit_recvfrom /args.ret > 0 && (args.flags & 0x2002) == 0/ {
 	$fd = (uint32)args.fd; $data = (uint8 *)args.ubuf; $size = (uint64)args.ret;
 	on_read(@open, @more, @last_read, @sent, $fd, $data, $size);
 }
 
-tracepoint:syscalls:sys_exit_readv /watches_sockets() && args.ret > 0/ {
+tracepoint:syscalls:sys_exit_readv /args.ret > 0/ {
 	$fd = (uint32)args.fd; $data = (uint8 *)args.vec.iov_base;
 	$size = (uint64)args.ret < args.vec.iov_len ? (uint64)args.ret : (uint64)args.vec.iov_len;
 	on_read(@open, @more, @last_read, @sent, $fd, $data, $size);
 }
 
-tracepoint:syscalls:sys_exit_recvmsg /watches_sockets() && args.ret > 0 && (args.flags & 2) == 0/ {
+tracepoint:syscalls:sys_exit_recvmsg /args.ret > 0 && (args.flags & 0x2002) == 0/ {
 	$fd = (uint32)args.fd; $data = (uint8 *)args.msg.msg_iov.iov_base;
 	$size = (uint64)args.ret < args.msg.msg_iov.iov_len ? (uint64)args.ret : (uint64)args.msg.msg_iov.iov_len;
 	on_read(@open, @more, @last_read, @sent, $fd, $data, $size);
 }
 
-// Some quick requests are sent too, to see whether they overlap.
-macro on_write(@open, @more, @sent, @next_look, @latency_ns, @sizes, @least, $fd) {
-	$table = curtask.files.fdt;
-	$file = $fd < $table.max_fds ? $table.fd[$fd] : (struct file *)0;
-	$node = $file != 0 ? $file.f_inode : (struct inode *)0;
-	$is_socket = $node != 0 && ($node.i_mode & S_IFMT) == S_IFSOCK;
-	$inode = $is_socket ? (uint64)$node.i_ino : (uint64)0;
-	if (follows_go() && $is_socket) {
-		$sk = ((struct socket *)$file.private_data).sk;
-		$end = end_of($sk, true);
+tracepoint:syscalls:sys_enter_write, tracepoint:syscalls:sys_enter_writev,
+tracepoint:syscalls:sys_enter_sendto, tracepoint:syscalls:sys_enter_sendmsg
+{
+	$fd = (uint32)args.fd; $socket = socket_at($fd);
+	if ($socket != 0 && follows_go()) {
+		$sk = $socket.sk; $end = end_of($sk, true);
 		if (!has_key(@sent, $end)) {
 			@sent[$end] = (nsecs, (int32)curtask.pid, pid, tid, comm);
 		}
 	}
-	if (times_requests() && $is_socket && has_key(@open, $inode)) {
-		$now = nsecs(monotonic);
-		$request = @open[$inode];
-		$took = $now - $request.0 + $request.1;
-		if (delete(@open, $inode)) {
-			$is_slow = is_slow(@latency_ns, @sizes, @least, $took);
-			if ($is_slow || $now > @next_look) {
-				@next_look = $now + 10ms;
-				out(request = (int32)curtask.pid, took = $took, is_slow = $is_slow, first = $request, more = @more[$inode]);
-			}
-		}
+	if ($socket != 0 && times_requests()) {
+		$inode = inode_of($socket);
+		on_reply(@open, @more, @next_look, @latency_ns, @sizes, @least, $inode);
 	}
-}
-
-tracepoint:syscalls:sys_enter_write, tracepoint:syscalls:sys_enter_writev,
-tracepoint:syscalls:sys_enter_sendto, tracepoint:syscalls:sys_enter_sendmsg
-/watches_sockets()/
-{
-	$fd = (uint32)args.fd;
-	on_write(@open, @more, @sent, @next_look, @latency_ns, @sizes, @least, $fd);
 }
 
 // TLS. A connection's socket is the one that is read within its own reads.
@@ -312,10 +354,10 @@ rawtracepoint:sched_switch /any_task && is_traced((struct task_struct *)arg2) &&
 	}
 }
 
-// Only now is it known that the wait was long, and the thread's stack is still the same.
-tracepoint:syscalls:sys_exit_* /has_key(@owes_stack, (uint64)curtask)/ {
+// Only now is it known that the wait was long, and the thread's stack is still the same. Before Linux 6.16 it takes the call's end.
+rawtracepoint:sched_exit_tp, tracepoint:syscalls:sys_exit_* /has_key(@owes_stack, (uint64)curtask)/ {
 	_ = delete(@owes_stack, (uint64)curtask);
-	out(waited = (int32)curtask.pid, user = ustack(mixed), call = syscall_number);
+	out(waited = (int32)curtask.pid, user = ustack(mixed), call = current_syscall);
 }
 
 profile:hz:${hz} /curtask.pid != 0/ { out(sample = (int32)curtask.pid, user = ustack(mixed)) }

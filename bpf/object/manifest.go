@@ -228,6 +228,8 @@ const (
 	BindAddressStart  BindingKind = "address_start"  // an option, for the first 8 bytes of the IPv6 form of its address
 	BindAddressEnd    BindingKind = "address_end"    // likewise, for the last 8
 	BindSyscallEvents BindingKind = "syscall_events" // nothing: a string with a 1 at the number of each call that has tracepoints
+	BindSyscallNumber BindingKind = "syscall_number" // a system call
+	BindSavedWord     BindingKind = "saved_word"     // SavedNumber or an argument's index: its offset among a thread's saved registers
 	BindSyscallNames  BindingKind = "syscall_names"  // nothing: an array of inline strings, by number; see SyscallNumbers
 )
 
@@ -239,6 +241,9 @@ type Binding struct {
 	Type     ValueType   `json:"type"`
 	Span     diag.Span   `json:"span"`
 }
+
+// SavedNumber is the name of the BindSavedWord for a system call's number.
+const SavedNumber = "number"
 
 // SyscallNumbers is where the names of 32-bit programs' calls start in the array of BindSyscallNames.
 const SyscallNumbers = 600

@@ -154,6 +154,16 @@ func (s *settings) bind(binding object.Binding, variable *ebpf.VariableSpec) err
 		if number = binary.LittleEndian.Uint64(octets[:]); binding.Kind == object.BindAddressEnd {
 			number = binary.LittleEndian.Uint64(octets[8:])
 		}
+	case object.BindSyscallNumber:
+		call, known := probe.SyscallOfEvent(binding.Name)
+		if number = uint64(call); !known {
+			err = fmt.Errorf("this CPU has no system call %q", binding.Name)
+		}
+	case object.BindSavedWord:
+		number = 8 * uint64(probe.Host().SavedNumber)
+		if i := slices.Index([]string{"0", "1", "2", "3", "4", "5"}, binding.Name); i >= 0 {
+			number = 8 * uint64(probe.Host().SavedArguments[i])
+		}
 	case object.BindSyscallEvents:
 		return s.putSyscallEvents(variable)
 	case object.BindSyscallNames:

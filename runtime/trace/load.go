@@ -153,7 +153,7 @@ func (l loader) plan(obj *object.Object) (p planned, err error) {
 	if p.tools, err = l.prepareTools(p.target, inContainers); err != nil {
 		return p, err
 	}
-	if p.probes, err = findProbes(l.settings, p.target.childPID(), p.tools.run.Pauses); err != nil {
+	if p.probes, err = findProbes(l.settings, p.target.childPID(), p.tools.run.Setup); err != nil {
 		return p, err
 	}
 	p.spec = privateSpec(obj.Spec)

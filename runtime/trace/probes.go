@@ -12,6 +12,7 @@ import (
 	"github.com/ktrace/ktrace/bpf/object"
 	"github.com/ktrace/ktrace/bpf/probe"
 	"github.com/ktrace/ktrace/internal/lazy"
+	"github.com/ktrace/ktrace/runtime/internal/analysis"
 	"github.com/ktrace/ktrace/runtime/internal/kernel/attach"
 	"github.com/ktrace/ktrace/runtime/internal/kernel/maps"
 )
@@ -55,10 +56,10 @@ type probes struct {
 	counting    bool
 }
 
-func findProbes(s *settings, childPID int, pauses bool) (*probes, error) {
+func findProbes(s *settings, childPID int, tools *analysis.Setup) (*probes, error) {
 	options := attach.Options{
 		Finder: s.Finder, Config: s.config, Parameters: s.Parameters, Named: s.Named, Unsafe: s.Unsafe, Filter: s.ProbeFilter,
-		PIDs: s.PIDs, Child: childPID, Follow: s.Follow, InCgroups: !s.selector().IsEmpty(), Pauses: pauses,
+		PIDs: s.PIDs, Child: childPID, Follow: s.Follow, InCgroups: !s.selector().IsEmpty(), Pauses: tools.Pauses, Omitted: tools.Omitted,
 		Warn: s.warn, Log: s.Log, Progress: s.Progress, Status: s.Status, Trials: s.Trials,
 	}
 	if len(s.Command) > 0 {

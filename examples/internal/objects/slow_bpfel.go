@@ -20,35 +20,39 @@ const (
 	slowProgKtCheckDepth      = "kt_check_depth"
 	slowProgKtDepart          = "kt_depart"
 	slowProgKtDropCall        = "kt_drop_call"
-	slowProgKtEnd27           = "kt_end_27"
+	slowProgKtEnd31           = "kt_end_31"
 	slowProgKtInterval2       = "kt_interval_2"
 	slowProgKtIsOwnReturn     = "kt_is_own_return"
 	slowProgKtKprobe5         = "kt_kprobe_5"
 	slowProgKtKretprobe6      = "kt_kretprobe_6"
 	slowProgKtOnExec          = "kt_on_exec"
 	slowProgKtOnFork          = "kt_on_fork"
-	slowProgKtProfile24       = "kt_profile_24"
-	slowProgKtRawtracepoint20 = "kt_rawtracepoint_20"
-	slowProgKtRawtracepoint21 = "kt_rawtracepoint_21"
-	slowProgKtRawtracepoint22 = "kt_rawtracepoint_22"
+	slowProgKtProfile28       = "kt_profile_28"
+	slowProgKtRawtracepoint10 = "kt_rawtracepoint_10"
+	slowProgKtRawtracepoint11 = "kt_rawtracepoint_11"
+	slowProgKtRawtracepoint23 = "kt_rawtracepoint_23"
+	slowProgKtRawtracepoint24 = "kt_rawtracepoint_24"
+	slowProgKtRawtracepoint25 = "kt_rawtracepoint_25"
+	slowProgKtRawtracepoint26 = "kt_rawtracepoint_26"
+	slowProgKtRawtracepoint9  = "kt_rawtracepoint_9"
 	slowProgKtSaveCall        = "kt_save_call"
-	slowProgKtTracepoint10    = "kt_tracepoint_10"
-	slowProgKtTracepoint11    = "kt_tracepoint_11"
 	slowProgKtTracepoint12    = "kt_tracepoint_12"
 	slowProgKtTracepoint13    = "kt_tracepoint_13"
 	slowProgKtTracepoint14    = "kt_tracepoint_14"
 	slowProgKtTracepoint15    = "kt_tracepoint_15"
-	slowProgKtTracepoint23    = "kt_tracepoint_23"
+	slowProgKtTracepoint16    = "kt_tracepoint_16"
+	slowProgKtTracepoint17    = "kt_tracepoint_17"
+	slowProgKtTracepoint18    = "kt_tracepoint_18"
+	slowProgKtTracepoint27    = "kt_tracepoint_27"
 	slowProgKtTracepoint7     = "kt_tracepoint_7"
 	slowProgKtTracepoint8     = "kt_tracepoint_8"
-	slowProgKtTracepoint9     = "kt_tracepoint_9"
-	slowProgKtUprobe16        = "kt_uprobe_16"
-	slowProgKtUprobe17        = "kt_uprobe_17"
-	slowProgKtUprobe25        = "kt_uprobe_25"
-	slowProgKtUprobe26        = "kt_uprobe_26"
+	slowProgKtUprobe19        = "kt_uprobe_19"
+	slowProgKtUprobe20        = "kt_uprobe_20"
+	slowProgKtUprobe29        = "kt_uprobe_29"
 	slowProgKtUprobe3         = "kt_uprobe_3"
-	slowProgKtUretprobe18     = "kt_uretprobe_18"
-	slowProgKtUretprobe19     = "kt_uretprobe_19"
+	slowProgKtUprobe30        = "kt_uprobe_30"
+	slowProgKtUretprobe21     = "kt_uretprobe_21"
+	slowProgKtUretprobe22     = "kt_uretprobe_22"
 	slowProgKtUretprobe4      = "kt_uretprobe_4"
 )
 
@@ -98,35 +102,39 @@ type slowProgramSpecs struct {
 	KtCheckDepth      *ebpf.ProgramSpec `ebpf:"kt_check_depth"`
 	KtDepart          *ebpf.ProgramSpec `ebpf:"kt_depart"`
 	KtDropCall        *ebpf.ProgramSpec `ebpf:"kt_drop_call"`
-	KtEnd27           *ebpf.ProgramSpec `ebpf:"kt_end_27"`
+	KtEnd31           *ebpf.ProgramSpec `ebpf:"kt_end_31"`
 	KtInterval2       *ebpf.ProgramSpec `ebpf:"kt_interval_2"`
 	KtIsOwnReturn     *ebpf.ProgramSpec `ebpf:"kt_is_own_return"`
 	KtKprobe5         *ebpf.ProgramSpec `ebpf:"kt_kprobe_5"`
 	KtKretprobe6      *ebpf.ProgramSpec `ebpf:"kt_kretprobe_6"`
 	KtOnExec          *ebpf.ProgramSpec `ebpf:"kt_on_exec"`
 	KtOnFork          *ebpf.ProgramSpec `ebpf:"kt_on_fork"`
-	KtProfile24       *ebpf.ProgramSpec `ebpf:"kt_profile_24"`
-	KtRawtracepoint20 *ebpf.ProgramSpec `ebpf:"kt_rawtracepoint_20"`
-	KtRawtracepoint21 *ebpf.ProgramSpec `ebpf:"kt_rawtracepoint_21"`
-	KtRawtracepoint22 *ebpf.ProgramSpec `ebpf:"kt_rawtracepoint_22"`
+	KtProfile28       *ebpf.ProgramSpec `ebpf:"kt_profile_28"`
+	KtRawtracepoint10 *ebpf.ProgramSpec `ebpf:"kt_rawtracepoint_10"`
+	KtRawtracepoint11 *ebpf.ProgramSpec `ebpf:"kt_rawtracepoint_11"`
+	KtRawtracepoint23 *ebpf.ProgramSpec `ebpf:"kt_rawtracepoint_23"`
+	KtRawtracepoint24 *ebpf.ProgramSpec `ebpf:"kt_rawtracepoint_24"`
+	KtRawtracepoint25 *ebpf.ProgramSpec `ebpf:"kt_rawtracepoint_25"`
+	KtRawtracepoint26 *ebpf.ProgramSpec `ebpf:"kt_rawtracepoint_26"`
+	KtRawtracepoint9  *ebpf.ProgramSpec `ebpf:"kt_rawtracepoint_9"`
 	KtSaveCall        *ebpf.ProgramSpec `ebpf:"kt_save_call"`
-	KtTracepoint10    *ebpf.ProgramSpec `ebpf:"kt_tracepoint_10"`
-	KtTracepoint11    *ebpf.ProgramSpec `ebpf:"kt_tracepoint_11"`
 	KtTracepoint12    *ebpf.ProgramSpec `ebpf:"kt_tracepoint_12"`
 	KtTracepoint13    *ebpf.ProgramSpec `ebpf:"kt_tracepoint_13"`
 	KtTracepoint14    *ebpf.ProgramSpec `ebpf:"kt_tracepoint_14"`
 	KtTracepoint15    *ebpf.ProgramSpec `ebpf:"kt_tracepoint_15"`
-	KtTracepoint23    *ebpf.ProgramSpec `ebpf:"kt_tracepoint_23"`
+	KtTracepoint16    *ebpf.ProgramSpec `ebpf:"kt_tracepoint_16"`
+	KtTracepoint17    *ebpf.ProgramSpec `ebpf:"kt_tracepoint_17"`
+	KtTracepoint18    *ebpf.ProgramSpec `ebpf:"kt_tracepoint_18"`
+	KtTracepoint27    *ebpf.ProgramSpec `ebpf:"kt_tracepoint_27"`
 	KtTracepoint7     *ebpf.ProgramSpec `ebpf:"kt_tracepoint_7"`
 	KtTracepoint8     *ebpf.ProgramSpec `ebpf:"kt_tracepoint_8"`
-	KtTracepoint9     *ebpf.ProgramSpec `ebpf:"kt_tracepoint_9"`
-	KtUprobe16        *ebpf.ProgramSpec `ebpf:"kt_uprobe_16"`
-	KtUprobe17        *ebpf.ProgramSpec `ebpf:"kt_uprobe_17"`
-	KtUprobe25        *ebpf.ProgramSpec `ebpf:"kt_uprobe_25"`
-	KtUprobe26        *ebpf.ProgramSpec `ebpf:"kt_uprobe_26"`
+	KtUprobe19        *ebpf.ProgramSpec `ebpf:"kt_uprobe_19"`
+	KtUprobe20        *ebpf.ProgramSpec `ebpf:"kt_uprobe_20"`
+	KtUprobe29        *ebpf.ProgramSpec `ebpf:"kt_uprobe_29"`
 	KtUprobe3         *ebpf.ProgramSpec `ebpf:"kt_uprobe_3"`
-	KtUretprobe18     *ebpf.ProgramSpec `ebpf:"kt_uretprobe_18"`
-	KtUretprobe19     *ebpf.ProgramSpec `ebpf:"kt_uretprobe_19"`
+	KtUprobe30        *ebpf.ProgramSpec `ebpf:"kt_uprobe_30"`
+	KtUretprobe21     *ebpf.ProgramSpec `ebpf:"kt_uretprobe_21"`
+	KtUretprobe22     *ebpf.ProgramSpec `ebpf:"kt_uretprobe_22"`
 	KtUretprobe4      *ebpf.ProgramSpec `ebpf:"kt_uretprobe_4"`
 }
 
@@ -182,35 +190,39 @@ type slowPrograms struct {
 	KtCheckDepth      *ebpf.Program `ebpf:"kt_check_depth"`
 	KtDepart          *ebpf.Program `ebpf:"kt_depart"`
 	KtDropCall        *ebpf.Program `ebpf:"kt_drop_call"`
-	KtEnd27           *ebpf.Program `ebpf:"kt_end_27"`
+	KtEnd31           *ebpf.Program `ebpf:"kt_end_31"`
 	KtInterval2       *ebpf.Program `ebpf:"kt_interval_2"`
 	KtIsOwnReturn     *ebpf.Program `ebpf:"kt_is_own_return"`
 	KtKprobe5         *ebpf.Program `ebpf:"kt_kprobe_5"`
 	KtKretprobe6      *ebpf.Program `ebpf:"kt_kretprobe_6"`
 	KtOnExec          *ebpf.Program `ebpf:"kt_on_exec"`
 	KtOnFork          *ebpf.Program `ebpf:"kt_on_fork"`
-	KtProfile24       *ebpf.Program `ebpf:"kt_profile_24"`
-	KtRawtracepoint20 *ebpf.Program `ebpf:"kt_rawtracepoint_20"`
-	KtRawtracepoint21 *ebpf.Program `ebpf:"kt_rawtracepoint_21"`
-	KtRawtracepoint22 *ebpf.Program `ebpf:"kt_rawtracepoint_22"`
+	KtProfile28       *ebpf.Program `ebpf:"kt_profile_28"`
+	KtRawtracepoint10 *ebpf.Program `ebpf:"kt_rawtracepoint_10"`
+	KtRawtracepoint11 *ebpf.Program `ebpf:"kt_rawtracepoint_11"`
+	KtRawtracepoint23 *ebpf.Program `ebpf:"kt_rawtracepoint_23"`
+	KtRawtracepoint24 *ebpf.Program `ebpf:"kt_rawtracepoint_24"`
+	KtRawtracepoint25 *ebpf.Program `ebpf:"kt_rawtracepoint_25"`
+	KtRawtracepoint26 *ebpf.Program `ebpf:"kt_rawtracepoint_26"`
+	KtRawtracepoint9  *ebpf.Program `ebpf:"kt_rawtracepoint_9"`
 	KtSaveCall        *ebpf.Program `ebpf:"kt_save_call"`
-	KtTracepoint10    *ebpf.Program `ebpf:"kt_tracepoint_10"`
-	KtTracepoint11    *ebpf.Program `ebpf:"kt_tracepoint_11"`
 	KtTracepoint12    *ebpf.Program `ebpf:"kt_tracepoint_12"`
 	KtTracepoint13    *ebpf.Program `ebpf:"kt_tracepoint_13"`
 	KtTracepoint14    *ebpf.Program `ebpf:"kt_tracepoint_14"`
 	KtTracepoint15    *ebpf.Program `ebpf:"kt_tracepoint_15"`
-	KtTracepoint23    *ebpf.Program `ebpf:"kt_tracepoint_23"`
+	KtTracepoint16    *ebpf.Program `ebpf:"kt_tracepoint_16"`
+	KtTracepoint17    *ebpf.Program `ebpf:"kt_tracepoint_17"`
+	KtTracepoint18    *ebpf.Program `ebpf:"kt_tracepoint_18"`
+	KtTracepoint27    *ebpf.Program `ebpf:"kt_tracepoint_27"`
 	KtTracepoint7     *ebpf.Program `ebpf:"kt_tracepoint_7"`
 	KtTracepoint8     *ebpf.Program `ebpf:"kt_tracepoint_8"`
-	KtTracepoint9     *ebpf.Program `ebpf:"kt_tracepoint_9"`
-	KtUprobe16        *ebpf.Program `ebpf:"kt_uprobe_16"`
-	KtUprobe17        *ebpf.Program `ebpf:"kt_uprobe_17"`
-	KtUprobe25        *ebpf.Program `ebpf:"kt_uprobe_25"`
-	KtUprobe26        *ebpf.Program `ebpf:"kt_uprobe_26"`
+	KtUprobe19        *ebpf.Program `ebpf:"kt_uprobe_19"`
+	KtUprobe20        *ebpf.Program `ebpf:"kt_uprobe_20"`
+	KtUprobe29        *ebpf.Program `ebpf:"kt_uprobe_29"`
 	KtUprobe3         *ebpf.Program `ebpf:"kt_uprobe_3"`
-	KtUretprobe18     *ebpf.Program `ebpf:"kt_uretprobe_18"`
-	KtUretprobe19     *ebpf.Program `ebpf:"kt_uretprobe_19"`
+	KtUprobe30        *ebpf.Program `ebpf:"kt_uprobe_30"`
+	KtUretprobe21     *ebpf.Program `ebpf:"kt_uretprobe_21"`
+	KtUretprobe22     *ebpf.Program `ebpf:"kt_uretprobe_22"`
 	KtUretprobe4      *ebpf.Program `ebpf:"kt_uretprobe_4"`
 }
 
@@ -220,35 +232,39 @@ func (p *slowPrograms) Close() error {
 		p.KtCheckDepth,
 		p.KtDepart,
 		p.KtDropCall,
-		p.KtEnd27,
+		p.KtEnd31,
 		p.KtInterval2,
 		p.KtIsOwnReturn,
 		p.KtKprobe5,
 		p.KtKretprobe6,
 		p.KtOnExec,
 		p.KtOnFork,
-		p.KtProfile24,
-		p.KtRawtracepoint20,
-		p.KtRawtracepoint21,
-		p.KtRawtracepoint22,
+		p.KtProfile28,
+		p.KtRawtracepoint10,
+		p.KtRawtracepoint11,
+		p.KtRawtracepoint23,
+		p.KtRawtracepoint24,
+		p.KtRawtracepoint25,
+		p.KtRawtracepoint26,
+		p.KtRawtracepoint9,
 		p.KtSaveCall,
-		p.KtTracepoint10,
-		p.KtTracepoint11,
 		p.KtTracepoint12,
 		p.KtTracepoint13,
 		p.KtTracepoint14,
 		p.KtTracepoint15,
-		p.KtTracepoint23,
+		p.KtTracepoint16,
+		p.KtTracepoint17,
+		p.KtTracepoint18,
+		p.KtTracepoint27,
 		p.KtTracepoint7,
 		p.KtTracepoint8,
-		p.KtTracepoint9,
-		p.KtUprobe16,
-		p.KtUprobe17,
-		p.KtUprobe25,
-		p.KtUprobe26,
+		p.KtUprobe19,
+		p.KtUprobe20,
+		p.KtUprobe29,
 		p.KtUprobe3,
-		p.KtUretprobe18,
-		p.KtUretprobe19,
+		p.KtUprobe30,
+		p.KtUretprobe21,
+		p.KtUretprobe22,
 		p.KtUretprobe4,
 	)
 }
@@ -267,4 +283,4 @@ func _SlowClose(closers ...io.Closer) error {
 //go:embed slow_bpfel.o
 var _SlowBytes []byte
 
-// SHA-256 of the generated C, then the object: 884e10fe41e281dd021ac5a4582daabc7b503c9700eb15124e1e54db4bb1387d
+// SHA-256 of the generated C, then the object: cea4cb329c5dc97363d563f4061fa71049b3fd763209bca7486cef72bc6ba77c

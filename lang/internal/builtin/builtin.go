@@ -120,7 +120,7 @@ type Family struct {
 // Families returns the library, with the prelude's macros in their families.
 func Families() []Family {
 	families := []Family{
-		{"Printing", printing}, {"Maps", mapFunctions}, {"Aggregates", aggregates}, {"Probe context", context},
+		{"Printing", printing}, {"Maps", mapFunctions}, {"Aggregates", aggregates}, {"Probe context", slices.Concat(context, currentCall)},
 		{"Tasks and the system", tasks}, {"Time", clocks}, {"Strings and memory", stringFunctions}, {"Network", network},
 		{"Stacks and symbols", symbols}, {"Names of numbers", numberNames}, {"Control", control}, {"Compile time", compileTime},
 	}

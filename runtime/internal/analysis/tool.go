@@ -54,6 +54,8 @@ type Setup struct {
 	HasWindows bool
 	// Pauses is for Prepare to set, if the tool switches the uprobes. They then stay out of their programs until the run begins.
 	Pauses bool
+	// Omitted is for Prepare to set, to the script's probes that this run does without, as they are written.
+	Omitted []string
 }
 
 // Run is one that has been loaded.

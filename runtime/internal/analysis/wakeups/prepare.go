@@ -9,6 +9,7 @@ import (
 	"strings"
 
 	"github.com/ktrace/ktrace/bpf/probe"
+	"github.com/ktrace/ktrace/btf/ktypes"
 	"github.com/ktrace/ktrace/internal/binary/elffile"
 	"github.com/ktrace/ktrace/internal/system/proc"
 	"github.com/ktrace/ktrace/runtime/internal/analysis"
@@ -45,7 +46,31 @@ func prepare(s *analysis.Setup) error {
 			s.Named[option] = strings.Join(found[option], ",")
 		}
 	}
+	s.Omitted = omitted(s)
 	return err
+}
+
+// omitted chooses between two sets of probes. Any on system calls slows all of them, so the kernel's own hooks come first.
+// Those on sockets fire after a write, which is too late to tell a goroutine's sender.
+func omitted(s *analysis.Setup) (probes []string) {
+	has := func(tracepoint string) bool {
+		_, err := s.Finder.Kernel().RawTracepoint(ktypes.Core, tracepoint)
+		return err == nil
+	}
+	inGo, timesRequests := s.Named["go"] != "", s.Named["root"] == "" && s.Named["syscall"] == ""
+	bySockets := timesRequests && !inGo && has("sock_recv_length")
+	if !bySockets {
+		probes = append(probes, "rawtracepoint:sock_recv_length", "rawtracepoint:sock_send_length")
+	}
+	if bySockets || !timesRequests && !inGo {
+		for _, call := range strings.Fields("exit_read exit_recvfrom exit_readv exit_recvmsg enter_write enter_writev enter_sendto enter_sendmsg") {
+			probes = append(probes, "tracepoint:syscalls:sys_"+call)
+		}
+	}
+	if has("sched_exit_tp") {
+		return append(probes, "tracepoint:syscalls:sys_exit_*")
+	}
+	return append(probes, "rawtracepoint:sched_exit_tp")
 }
 
 func isLibSSL(name string) bool { return strings.HasPrefix(path.Base(name), "libssl.so") }

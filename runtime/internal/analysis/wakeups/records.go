@@ -137,7 +137,7 @@ func (t *actor) stacksOf(away *absence) *stacks {
 // longWait is as in the script.
 const longWait = 200_000
 
-// takeWaited gives a stack to the long sleeps of the system call that has just ended.
+// takeWaited gives a stack to the long sleep, or those of the system call, that has just ended.
 func (a *analyser) takeWaited(r *event.Record, fields decode.Value) {
 	t, blob := a.current(r, fields), blobOf(fields.Member(1))
 	// One call may have been preempted, or have slept briefly, since.

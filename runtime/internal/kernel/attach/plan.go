@@ -39,6 +39,8 @@ type Options struct {
 	InCgroups bool
 	// Pauses is set if Probes.Pause may be called. The probes in programs then start paused.
 	Pauses bool
+	// Omitted lists probes of the script, as they are written, that are left out.
+	Omitted []string
 	// Command is the program of -c.
 	Command string
 
@@ -169,9 +171,9 @@ func isForOtherKind(manifest *object.Manifest, written, expanded string) bool {
 	return find.NamesProgram(expanded[len(kindName)+1:]) != kind.Traits().User
 }
 
-// leavesOut lets a tool's own code do without some probes, by leaving the option that names them empty.
+// leavesOut lets a tool's own code do without some probes, by listing them or by leaving the option that names them empty.
 func (o *Options) leavesOut(manifest *object.Manifest, written string) bool {
-	return o.Config.Tool != "" && slices.ContainsFunc(manifest.Options, func(option object.Option) bool {
+	return slices.Contains(o.Omitted, written) || o.Config.Tool != "" && slices.ContainsFunc(manifest.Options, func(option object.Option) bool {
 		return o.Named[option.Name] == "" && strings.Contains(written, "${"+option.Name+"}")
 	})
 }
