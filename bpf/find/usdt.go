@@ -26,19 +26,20 @@ func (g *program) markers(p probe.Pattern, shown string) (found match, err error
 		if known = append(known, marker.Name); !probe.Match(p.Name, marker.Name) {
 			continue
 		}
-		site := &probe.Site{Kind: p.Kind, Target: g.path, Symbol: marker.Name, Address: marker.Address, Operands: marker.Operands, Inside: true}
+		address, err := g.placeMarker(marker)
+		if err != nil {
+			return match{}, err
+		}
+		site := &probe.Site{Kind: p.Kind, Target: g.path, Symbol: marker.Name, Address: address, Operands: marker.Operands, Inside: true}
 		site.Narrow = g.cpu.WordSize == 4
 		site.WithFacts(func(name string) string { return g.fact(site, name) }).WithSignature(func() (*probe.Signature, error) { return g.markerSignature(site), nil })
 		site.Name = fmt.Sprintf("usdt:%s:%s:%s", probe.Quote(shown), marker.Provider, marker.Name)
 		var placed bool
-		if site.Offset, placed = g.offset(marker.Address, elf.PF_X); placed && marker.Semaphore != 0 {
+		if site.Offset, placed = g.offset(address, elf.PF_X); placed && marker.Semaphore != 0 {
 			site.Semaphore, placed = g.offset(marker.Semaphore, elf.PF_W)
 		}
 		if !placed {
 			return match{}, fmt.Errorf("its USDT note for %s is damaged: it points outside the file's code or data", marker.Name)
-		}
-		if nop, ok := instructions.SetOf(g.file.Machine()).Decode(g.file.Read(marker.Address, instructions.MaxLength), marker.Address); !ok || !nop.Transparent || nop.Hazard != instructions.None {
-			return match{}, fmt.Errorf("its USDT note for %s is damaged: it points at no nop", marker.Name)
 		}
 		found.sites, providers = append(found.sites, site), append(providers, marker.Provider)
 	}
@@ -53,6 +54,26 @@ func (g *program) markers(p probe.Pattern, shown string) (found match, err error
 		return found, missing(p, shown, "USDT probe", slices.Values(known))
 	}
 	return found, nil
+}
+
+// placeMarker returns where a marker's breakpoint goes.
+func (g *program) placeMarker(marker elffile.Marker) (uint64, error) {
+	nop, ok := instructions.SetOf(g.file.Machine()).Decode(g.file.Read(marker.Address, instructions.MaxLength), marker.Address)
+	if !ok || !nop.Transparent || nop.Hazard != instructions.None {
+		return 0, fmt.Errorf("its USDT note for %s is damaged: it points at no nop", marker.Name)
+	}
+	if !nop.MayBecomeCall() {
+		return marker.Address, nil
+	}
+	function, known := g.functionAt(marker.Address)
+	if !known {
+		return 0, fmt.Errorf("its USDT site %s can have no probe: %s", marker.Name, instructions.Patched)
+	}
+	address, err := g.code().Place(function, marker.Address)
+	if err != nil {
+		return 0, fmt.Errorf("its USDT site %s can have no probe: %w", marker.Name, err)
+	}
+	return address, nil
 }
 
 func (g *program) markerSignature(site *probe.Site) *probe.Signature {

@@ -67,7 +67,7 @@ func TestReturnsAreThoseMarked(t *testing.T) {
 		if r.Foreign != (function.Name == "entered") {
 			t.Errorf("%s: Foreign is %v", function.Name, r.Foreign)
 		}
-		certain := slices.Contains([]string{"vector", "skips_table", "borrows_table", "skips_lock", "jumps_in", "entered", "moves", "loops_after_vector", "abort"}, function.Name)
+		certain := slices.Contains([]string{"vector", "skips_table", "borrows_table", "skips_lock", "jumps_in", "entered", "moves", "loops_after_vector", "has_red_zone", "has_no_red_zone", "abort"}, function.Name)
 		if certain == (r.Leaves || r.Doubtful) {
 			t.Errorf("%s: Leaves is %v and Doubtful is %v", function.Name, r.Leaves, r.Doubtful)
 		}
@@ -90,6 +90,9 @@ func TestPlace(t *testing.T) {
 		{"skips_lock", 2, 0, "lock or a segment prefix"},
 		{"skips_lock", 3, 0, "also the end of a longer one"},
 		{"moves", 0, 4, ""},
+		{"has_red_zone", 0, 0, ""},
+		{"has_red_zone", 9, 14, ""},
+		{"has_no_red_zone", 1, 1, ""},
 		{"loops_after_vector", 0, 0, "takes that instruction for another"},
 	} {
 		function := p.symbols[slices.IndexFunc(p.symbols, func(s elffile.Symbol) bool { return s.Name == test.function })]

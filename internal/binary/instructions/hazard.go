@@ -20,6 +20,7 @@ const (
 	Atomic
 	Overlapped
 	Restartable
+	Patched
 )
 
 func (h Hazard) String() string {
@@ -35,6 +36,7 @@ func (h Hazard) String() string {
 		Atomic:      "that instruction is part of an atomic sequence, which a probe would make fail for ever",
 		Overlapped:  "that instruction is also the end of a longer one",
 		Restartable: "that instruction is part of a restartable sequence, which a probe would restart for ever",
+		Patched:     "some kernels turn that nop into a call, which would overwrite the variables below the stack pointer",
 	}[h]
 }
 
@@ -133,3 +135,6 @@ func hintHazard(hint uint32) Hazard {
 	}
 	return Refused
 }
+
+// MayBecomeCall reports whether it is a nop of five bytes. Linux 6.18 to 7.1 serve a uprobe on one by writing a call over it.
+func (i Instruction) MayBecomeCall() bool { return i.Padding && i.Len == 5 }

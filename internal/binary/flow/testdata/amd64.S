@@ -133,6 +133,25 @@ ret_loops_after_vector:
 	ret
 END(loops_after_vector)
 
+#define NOP5 .byte 0x0f, 0x1f, 0x44, 0, 0
+FUNCTION(has_red_zone)
+	NOP5
+	mov %edi, -8(%rsp)
+	NOP5
+	mov -8(%rsp), %eax
+ret_has_red_zone:
+	ret
+END(has_red_zone)
+
+FUNCTION(has_no_red_zone)
+	push %rax
+	NOP5
+	call vector
+	pop %rax
+ret_has_no_red_zone:
+	ret
+END(has_no_red_zone)
+
 FUNCTION(abort)
 	ud2
 END(abort)
