@@ -96,6 +96,12 @@ KT_STATIC long kt_page_in_step(u32 step, struct kt_paging *p)
 	return 0;
 }
 
+// kt_is_mapped spares most strings the walk: all that the probe may read of them is in one page, which is there.
+KT_INLINE bool kt_is_mapped(struct kt_paging *p)
+{
+	return (p->address ^ (p->end - 1)) < kt_page_size && !bpf_probe_read_user(p->text, 1, p->address);
+}
+
 // Each string has three relocations: how long it may be, or 0 if there is none, and two that say where it is.
 enum { KT_RELOC_PAGED_SHAPE = 64, KT_RELOC_PAGED_PROCESS, KT_RELOC_PAGED };
 enum { KT_PAGED_REGISTERS, KT_PAGED_RECORD, KT_PAGED_OPERANDS };
@@ -111,7 +117,7 @@ enum { KT_PAGED_REGISTERS, KT_PAGED_RECORD, KT_PAGED_OPERANDS };
 			address = kt_usdt_arg(ctx, KT_RELOC(KT_RELOC_PAGED + 3 * i + 1), KT_RELOC(KT_RELOC_PAGED + 3 * i + 2)); \
 		p.address = kt_untagged(address);                                                                             \
 		p.end = p.address + KT_RELOC(KT_RELOC_PAGED + 3 * i);                                                         \
-		if (address)                                                                                                  \
+		if (address && !kt_is_mapped(&p))                                                                             \
 			bpf_loop(512, kt_page_in_step, &p, 0);                                                                \
 	}
 
