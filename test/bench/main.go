@@ -53,6 +53,9 @@ func run() error {
 	var failures []error
 	for _, row := range chosen {
 		fmt.Fprintf(os.Stderr, "measuring %s\n", row.name)
+		if err := forgetPeakMemory(); err != nil {
+			return err
+		}
 		results, err := b.measure(row, cmp.Or(max(*runs, 0), row.runs))
 		switch {
 		case err != nil:

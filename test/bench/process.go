@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"os"
 	"os/exec"
+	"runtime/debug"
 	"syscall"
 	"time"
 
@@ -74,4 +75,11 @@ func peakMemory(pid int) (peak float64) {
 		peak = max(peak, kib*1024)
 		time.Sleep(500 * time.Microsecond)
 	}
+}
+
+// forgetPeakMemory resets the benchmark's own high-water mark, which each process that it starts inherits.
+func forgetPeakMemory() error {
+	const resetPeak = "5"
+	debug.FreeOSMemory()
+	return os.WriteFile("/proc/self/clear_refs", []byte(resetPeak), 0)
 }
