@@ -39,7 +39,8 @@ const bootTimeout = 3 * time.Minute
 
 // ErrStaleBreakpoint is a fault of the emulator. The kernel patches its code by way
 // of a breakpoint, and now and then another emulated CPU runs that after it is gone.
-// Linux 6.12 then panics, and 6.1 runs it again for ever.
+// Linux 6.12 then panics, and 6.1 runs it again for ever. If a kprobe that works through
+// ftrace is there, either takes the breakpoint for that one's, and steps to address 0.
 var ErrStaleBreakpoint = errors.New("the guest panicked or locked up, as it does when QEMU runs a breakpoint that the kernel has removed")
 
 // Config describes a guest.
@@ -172,7 +173,7 @@ func (g *Guest) Run(ctx context.Context, request relay.Request) (relay.Reply, er
 }
 
 // Two CPUs' reports may be mixed up, so any one part of them will do.
-var staleBreakpoint = regexp.MustCompile(`int3: 0000|soft ?lockup|exc_int3`)
+var staleBreakpoint = regexp.MustCompile(`int3: 0000|soft ?lockup|exc_int3|RIP: 0010:0x0\b`)
 
 func (g *Guest) console() []byte {
 	text, _ := os.ReadFile(filepath.Join(g.dir, "console"))
