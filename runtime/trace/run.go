@@ -127,6 +127,7 @@ func (yieldSink) Close() error { return nil }
 
 func (d *delivery) announce(probes int) error {
 	d.tools.goLive()
+	d.equipTools()
 	// A tool that works by its own code alone traces nothing.
 	if d.config.Tool == "" || slices.ContainsFunc(d.schemas.sites, func(s *runSite) bool { return !s.once() }) {
 		if err := d.sink.Write(&event.Attached{Probes: probes}); err != nil {

@@ -61,8 +61,9 @@ func (t *runTools) goLive() {
 	t.run.Began = proc.Now()
 }
 
-// beginTools gives the tools the parts of a run that they may use.
-func (d *delivery) beginTools() error {
+// equipTools gives the tools the parts of a run that they may use. An analyser takes its first readings
+// here, before the user hears that the probes are on, so that nothing done after that is in them.
+func (d *delivery) equipTools() {
 	run := &d.tools.run
 	run.Names, run.Write, run.Count, run.Map = d.names, d.sink.Write, d.count, d.mapNamed
 	run.Lost = func() uint64 { return unwritten(run.Manifest, d.maps.globals) }
@@ -74,10 +75,15 @@ func (d *delivery) beginTools() error {
 		if tool.Analyse != nil {
 			d.tools.analyser = tool.Analyse(run)
 		}
+	}
+}
+
+func (d *delivery) beginTools() error {
+	for _, tool := range d.tools.wanted {
 		if tool.Begin == nil {
 			continue
 		}
-		if err := tool.Begin(run); err != nil {
+		if err := tool.Begin(&d.tools.run); err != nil {
 			return err
 		}
 	}
