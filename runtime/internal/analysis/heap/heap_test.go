@@ -141,3 +141,12 @@ func TestParsePool(t *testing.T) {
 		}
 	}
 }
+
+func TestPagesLeadOnlyWhereBlocksExplainLittle(t *testing.T) {
+	pages := &line{entry: entry{Kind: kindPages, Bytes: 1_100_000}}
+	for want, blocks := range map[kind]entry{kindPages: {Kind: kindBlocks, Bytes: 12_000}, kindBlocks: {Kind: kindMappings, Bytes: 400_000}} {
+		if got := kindsInOrder([]*line{{entry: blocks}, pages})[0]; got != want {
+			t.Errorf("beside %v bytes of %v, %v come first, want %v", blocks.Bytes, blocks.Kind, got, want)
+		}
+	}
+}

@@ -77,7 +77,7 @@ func (r *report) End(dst []byte) []byte {
 		return cmp.Or(a.compare(&b.entry), strings.Compare(a.stack, b.stack))
 	})
 	clear(r.lines)
-	for _, sort := range []kind{kindBlocks, kindPages, kindDescriptors, kindThreads} {
+	for _, sort := range kindsInOrder(lines) {
 		count, rest := 0, entry{Kind: sort}
 		for _, l := range lines {
 			if l.Kind.group() != sort.group() {
@@ -95,6 +95,19 @@ func (r *report) End(dst []byte) []byte {
 		}
 	}
 	return dst
+}
+
+// kindsInOrder puts pages before blocks only if those explain next to nothing, since a page may blame the wrong code.
+func kindsInOrder(lines []*line) []kind {
+	const farMore = 10
+	bytes := map[int]float64{}
+	for _, l := range lines {
+		bytes[l.Kind.group()] += float64(l.Bytes)
+	}
+	if bytes[kindPages.group()] > farMore*bytes[kindBlocks.group()] {
+		return []kind{kindPages, kindBlocks, kindDescriptors, kindThreads}
+	}
+	return []kind{kindBlocks, kindPages, kindDescriptors, kindThreads}
 }
 
 // briefly keeps the frames that fit on a line.
