@@ -39,8 +39,8 @@ const bootTimeout = 3 * time.Minute
 
 // ErrStaleBreakpoint is a fault of the emulator. The kernel patches its code by way
 // of a breakpoint, and now and then another emulated CPU runs that after it is gone.
-// Linux 6.12 then panics, and 6.1 runs it again for ever. If a kprobe that works through
-// ftrace is there, either takes the breakpoint for that one's, and steps to address 0.
+// Linux 6.12 then panics, and 6.1 runs it again for ever. If a kprobe is on that
+// function, 6.1 may jump to address 0 instead.
 var ErrStaleBreakpoint = errors.New("the guest panicked or locked up, as it does when QEMU runs a breakpoint that the kernel has removed")
 
 // Config describes a guest.
