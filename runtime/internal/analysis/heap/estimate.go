@@ -1,5 +1,7 @@
 package heap
 
+import "math"
+
 // A moment is a time, and how far a process had come by then.
 type moment struct {
 	time uint64
@@ -68,19 +70,22 @@ func (p *process) extrapolate(until uint64) extrapolation {
 	return e
 }
 
-// scaleOf prefers page faults, which go with growth. Time is the last choice, since probes slow a busy process.
+// scaleOf prefers page faults, which go with growth. A few of them are a rough measure, so they then only overrule another
+// that they contradict. Time is the last choice, since probes slow a busy process.
 func scaleOf(all, sampled moment) (float64, basis) {
-	const enoughFaults, enoughCalls = 10, 30
-	ratio := func(all, part uint64) float64 { return max(float64(all)/float64(part), 1) }
+	const enoughFaults, enoughCalls, deviations = 10, 30, 3
+	ratio := func(all, part uint64) float64 { return max(float64(all)/float64(max(part, 1)), 1) }
+	faults, calls, time := ratio(all.faults, sampled.faults), ratio(all.calls, sampled.calls), ratio(all.time, sampled.time)
+	hasCalls := sampled.calls >= enoughCalls || sampled.calls > sampled.faults && calls > time
+	expectedFaults := float64(all.faults) / calls
+	contradicts := expectedFaults-deviations*math.Sqrt(expectedFaults) > float64(sampled.faults)
 	switch {
-	case sampled.faults >= enoughFaults:
-		return ratio(all.faults, sampled.faults), byFaults
-	case sampled.calls >= enoughCalls:
-		return ratio(all.calls, sampled.calls), byCalls
-	case sampled.faults > 0 && ratio(all.faults, sampled.faults) > ratio(all.time, sampled.time):
-		return ratio(all.faults, sampled.faults), byFaults
+	case sampled.faults >= enoughFaults, sampled.faults > 0 && faults > time && (!hasCalls || contradicts):
+		return faults, byFaults
+	case hasCalls:
+		return calls, byCalls
 	}
-	return ratio(all.time, sampled.time), byTime
+	return time, byTime
 }
 
 func (b block) class() uint64 { return (b.size + 15) / 16 }

@@ -55,6 +55,15 @@ func TestExtrapolate(t *testing.T) {
 		"a window that is too young ends the time": {
 			[]window{{at(0, 0, 0), at(10, 0, 50), true}, {at(100, 0, 500), at(110, 0, 501), true}}, at(200, 0, 9000), 90, extrapolation{100, 10, byCalls},
 		},
+		"a few calls are better than time": {
+			[]window{{at(0, 0, 0), at(10, 0, 20), true}}, at(100, 1000, 40000), 90, extrapolation{100, 2000, byCalls},
+		},
+		"and than fewer faults": {
+			[]window{{at(0, 0, 0), at(10, 1, 20), true}}, at(100, 6000, 40000), 90, extrapolation{100, 2000, byCalls},
+		},
+		"unless they come from a timer": {
+			[]window{{at(0, 0, 0), at(10, 2, 50), true}}, at(100, 6000, 500), 90, extrapolation{100, 3000, byFaults},
+		},
 		"a quiet time stands for itself": {
 			[]window{{at(0, 0, 0), at(900, 0, 0), false}, {at(900, 0, 0), at(910, 0, 0), true}}, at(1000, 0, 0), 950, extrapolation{1000, 10, byTime},
 		},
