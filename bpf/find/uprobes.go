@@ -246,3 +246,16 @@ func (g *program) address(p probe.Pattern, shown string) (match, error) {
 	}
 	return match{sites: []*probe.Site{site}, notes: tally.notes()}, nil
 }
+
+// Shortcut looks for a cheaper place for the breakpoint of a site at a function's entry.
+func (ps *Programs) Shortcut(site *probe.Site) (flow.Shortcut, bool) {
+	program, err := ps.open(site.Target)
+	if err != nil {
+		return flow.Shortcut{}, false
+	}
+	function, known := program.functionAt(site.Address)
+	if !known {
+		return flow.Shortcut{}, false
+	}
+	return program.code().Shortcut(function, site.Address)
+}

@@ -59,10 +59,10 @@ func (g *program) markers(p probe.Pattern, shown string) (found match, err error
 // placeMarker returns where a marker's breakpoint goes.
 func (g *program) placeMarker(marker elffile.Marker) (uint64, error) {
 	nop, ok := instructions.SetOf(g.file.Machine()).Decode(g.file.Read(marker.Address, instructions.MaxLength), marker.Address)
-	if !ok || !nop.Transparent || nop.Hazard != instructions.None {
+	if !ok || !nop.Transparent || nop.Hazard != instructions.None && nop.Hazard != instructions.Patched {
 		return 0, fmt.Errorf("its USDT note for %s is damaged: it points at no nop", marker.Name)
 	}
-	if !nop.MayBecomeCall() {
+	if nop.Hazard == instructions.None {
 		return marker.Address, nil
 	}
 	function, known := g.functionAt(marker.Address)

@@ -69,7 +69,7 @@ type Program struct {
 	Needs []Need `json:"needs,omitempty"`
 	// Relocations[i] is the relocation numbered FirstRelocation+i.
 	Relocations []Relocation `json:"relocations,omitempty"`
-	// Registers is set when only a mechanism that gives the real registers will do.
+	// Registers is set when it uses the real registers as a whole, and not by relocations.
 	Registers bool `json:"registers,omitempty"`
 	// EntryArgs is set on a return probe that reads the arguments.
 	EntryArgs bool `json:"entry_args,omitempty"`

@@ -70,7 +70,7 @@ enum {
 	KT_AT_EXIT = 1 << 10,
 	KT_IN_MIRROR = 1 << 15,
 };
-enum { KT_RELOC_CONTEXT = 1, KT_RELOC_TAG_BITS = 15 };
+enum { KT_RELOC_CONTEXT = 1, KT_RELOC_TAG_BITS = 15, KT_RELOC_SHORTCUT = 56 };
 #define KT_CONTEXT KT_RELOC(KT_RELOC_CONTEXT)
 
 // KT_PIN keeps clang from using another copy of x, so that a bounds check on x

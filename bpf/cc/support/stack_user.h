@@ -46,10 +46,13 @@ KT_INLINE u64 kt_walk_in_kernel(void *ctx, void *regs, u64 *frames, u32 limit)
 	return (u64)size / 8 + insert;
 }
 
-// kt_finish_return makes a probe on a return instruction see the stack as a uretprobe does: from the caller on.
-KT_INLINE void kt_finish_return(void *regs, u64 *pc, u64 *sp)
+// kt_stand_at_site undoes the instructions that an entry's breakpoint has been moved past, and finishes a return instruction.
+KT_INLINE void kt_stand_at_site(void *regs, u64 *pc, u64 *sp)
 {
 	const u64 link_register = 30 * 8;
+	u64 shortcut = KT_RELOC(KT_RELOC_SHORTCUT);
+	*pc -= (u8)shortcut;
+	*sp += shortcut >> 8;
 	if (!(KT_CONTEXT & KT_AT_EXIT))
 		return;
 	if (KT_ARM64)
@@ -67,7 +70,7 @@ KT_STATIC u64 kt_walk_user(void *task, struct kt_walk *w, u64 process, u64 *fram
 	u64 utask = kt_uprobe_state(task);
 	w->pc = KT_TYPED(u64, regs, pt_regs__ip);
 	w->sp = KT_TYPED(u64, regs, pt_regs__sp);
-	kt_finish_return(regs, &w->pc, &w->sp);
+	kt_stand_at_site(regs, &w->pc, &w->sp);
 	frames[0] = w->pc;
 	w->bp = KT_TYPED(u64, regs, pt_regs__bp);
 	w->hijacked = utask ? KT_AT(utask, uprobe_task__return_instances) : 0;
@@ -113,7 +116,7 @@ KT_INLINE void kt_take_ustack(void *ctx, struct kt_blob *dst, u32 frames, union 
 		u->pid = dst->words[1];
 		u->process = dst->words[2];
 		bpf_probe_read_kernel(u->saved, 8 * (KT_ARM64 ? 33 : 20), (u64)regs);
-		kt_finish_return(regs, &u->saved[KT_ARM64 ? 32 : 16], &u->saved[KT_ARM64 ? 31 : 19]);
+		kt_stand_at_site(regs, &u->saved[KT_ARM64 ? 32 : 16], &u->saved[KT_ARM64 ? 31 : 19]);
 		count = kt_at_most(kt_unwind(u, mm, kt_uprobe_state(task), walked, frames, step), frames + 1);
 		end = u->end;
 		dst->words[2] += u->files;

@@ -159,4 +159,4 @@ func _BiolatencyClose(closers ...io.Closer) error {
 //go:embed biolatency_bpfel.o
 var _BiolatencyBytes []byte
 
-// SHA-256 of the generated C, then the object: 8501078f8736387d372e559dfc225372d2896071ffeb05a5c5adb4a766310972
+// SHA-256 of the generated C, then the object: f208e04de157bc56157e5f37e120249d4ff8701a08163545ebab6ff746af3873

@@ -199,4 +199,4 @@ func _CallsClose(closers ...io.Closer) error {
 //go:embed calls_bpfel.o
 var _CallsBytes []byte
 
-// SHA-256 of the generated C, then the object: 56f45b0194c412aa6ec4f6f3db13d869f73a23af2a469f02d49ec05778571bc9
+// SHA-256 of the generated C, then the object: be3e0c6fca254993c2951aceefde336383e2fc3772f266b5271585bc45ef2f9a

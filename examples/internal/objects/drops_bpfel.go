@@ -143,4 +143,4 @@ func _DropsClose(closers ...io.Closer) error {
 //go:embed drops_bpfel.o
 var _DropsBytes []byte
 
-// SHA-256 of the generated C, then the object: 5e5743ba88c2fd2c20f24750f44525e58c631d7a6511789ebc6bacd33d141e4f
+// SHA-256 of the generated C, then the object: ffa57b5d8b616c69165c38a4532e519f4bc7463cde521f0d6e617d665f61f2c7

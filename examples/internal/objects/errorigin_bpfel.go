@@ -179,4 +179,4 @@ func _ErroriginClose(closers ...io.Closer) error {
 //go:embed errorigin_bpfel.o
 var _ErroriginBytes []byte
 
-// SHA-256 of the generated C, then the object: f95a48f1c28421081cf15fa27b51eec349ffbabc35f85a991657f7431df12d6b
+// SHA-256 of the generated C, then the object: 759cb752df9dc4535392d79decc117c89f7de4b5d334c651a3d7bb930ef12c8e

@@ -155,4 +155,4 @@ func _ExecsClose(closers ...io.Closer) error {
 //go:embed execs_bpfel.o
 var _ExecsBytes []byte
 
-// SHA-256 of the generated C, then the object: 1c75cea4e36cf4077c201acf775e06a16bd6060f49d11f678081fd0ec0b7ffd4
+// SHA-256 of the generated C, then the object: b095d1552271f20bf0736ceb56127762da1aa8219d0b2f6b0eb957cebca4ced5

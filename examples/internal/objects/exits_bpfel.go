@@ -151,4 +151,4 @@ func _ExitsClose(closers ...io.Closer) error {
 //go:embed exits_bpfel.o
 var _ExitsBytes []byte
 
-// SHA-256 of the generated C, then the object: e553b5dc6cd004dfa6938534534e0e6529fd613fba458bf44c2d9aa43db73b56
+// SHA-256 of the generated C, then the object: c112ad556977ce88dad8999837964e23c9bc77efa36a021978285c07c844de11

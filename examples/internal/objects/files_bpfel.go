@@ -259,4 +259,4 @@ func _FilesClose(closers ...io.Closer) error {
 //go:embed files_bpfel.o
 var _FilesBytes []byte
 
-// SHA-256 of the generated C, then the object: e8c2397747b2444cc97e7a3333a025f84f907fdf23cf4604aec2e146b5621368
+// SHA-256 of the generated C, then the object: 1e331aa28bac7750a9ce4acebb155fbd609ef9dcc43be13be1b1a18075223192

@@ -183,4 +183,4 @@ func _FunclatencyClose(closers ...io.Closer) error {
 //go:embed funclatency_bpfel.o
 var _FunclatencyBytes []byte
 
-// SHA-256 of the generated C, then the object: 730a38f507780fa9321f42d6dbc27d531c59e61a28d63ef4b0399df4045241ba
+// SHA-256 of the generated C, then the object: 369e24f28b28938cdb644d70042d243879f4ad86603ee01eabf4bd8ec976b412

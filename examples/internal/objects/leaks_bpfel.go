@@ -275,4 +275,4 @@ func _LeaksClose(closers ...io.Closer) error {
 //go:embed leaks_bpfel.o
 var _LeaksBytes []byte
 
-// SHA-256 of the generated C, then the object: f4d2a5042890bc65e52c204360d6d4eebd545046166524d45d6009bc7d93540f
+// SHA-256 of the generated C, then the object: 528329a98c168142db661492e93dfb6852cd1ca5214990c319177a7ec14059d5

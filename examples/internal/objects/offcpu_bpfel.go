@@ -155,4 +155,4 @@ func _OffcpuClose(closers ...io.Closer) error {
 //go:embed offcpu_bpfel.o
 var _OffcpuBytes []byte
 
-// SHA-256 of the generated C, then the object: bfeabd01be9a558a303a5c553738d8071fead95de284e217c58dfabcc920e816
+// SHA-256 of the generated C, then the object: 39027ec9551d5a2c0caad311991ee1f1924e1b0c632ce8c31fffabc552362614

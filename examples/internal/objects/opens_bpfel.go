@@ -163,4 +163,4 @@ func _OpensClose(closers ...io.Closer) error {
 //go:embed opens_bpfel.o
 var _OpensBytes []byte
 
-// SHA-256 of the generated C, then the object: c4bc0e7052c59b2584085b3b55316853abeb7001c44cc65d670ec6a4ca8644ac
+// SHA-256 of the generated C, then the object: 56d3faa18967671c08977b44535480e02431f3c3033c372acfd45570f771c73f

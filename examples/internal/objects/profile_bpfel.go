@@ -147,4 +147,4 @@ func _ProfileClose(closers ...io.Closer) error {
 //go:embed profile_bpfel.o
 var _ProfileBytes []byte
 
-// SHA-256 of the generated C, then the object: ead6ca9bc907d04cf64908c69e3ebcc26757e679858ff9274678398ca1350441
+// SHA-256 of the generated C, then the object: c8943079c06b32f26e7d92a42d1d182cb58b6c0c292178aa5010290b344dbf83

@@ -159,4 +159,4 @@ func _RunqlatClose(closers ...io.Closer) error {
 //go:embed runqlat_bpfel.o
 var _RunqlatBytes []byte
 
-// SHA-256 of the generated C, then the object: bf9e511d21dacd666902360c137ef566ee87ac48ef0d1882ffa015308ceee6b5
+// SHA-256 of the generated C, then the object: 1273026ddfdec9fc8ace64f16174075954d3a77675cdf1efed21b1a07895e7e5

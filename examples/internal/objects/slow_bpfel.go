@@ -283,4 +283,4 @@ func _SlowClose(closers ...io.Closer) error {
 //go:embed slow_bpfel.o
 var _SlowBytes []byte
 
-// SHA-256 of the generated C, then the object: cea4cb329c5dc97363d563f4061fa71049b3fd763209bca7486cef72bc6ba77c
+// SHA-256 of the generated C, then the object: 3a7bae5a3342e8bd34d10042660a20df2a67a26df4c7b4a41f39af51ea150092

@@ -175,4 +175,4 @@ func _StraceClose(closers ...io.Closer) error {
 //go:embed strace_bpfel.o
 var _StraceBytes []byte
 
-// SHA-256 of the generated C, then the object: 70f292f8f169d338c8c2d7ad7021e9a88c9a39f6478c09220a1abd754d04102c
+// SHA-256 of the generated C, then the object: c028ae08efd4fb6542d4e76881b8a6a21311d10f215978f6f23ecfacc8e1b098

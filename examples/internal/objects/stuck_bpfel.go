@@ -135,4 +135,4 @@ func _StuckClose(closers ...io.Closer) error {
 //go:embed stuck_bpfel.o
 var _StuckBytes []byte
 
-// SHA-256 of the generated C, then the object: 41785cbea941d55e53fe7aa557c93b35ea2f0d0c855f4288337d0a37cbfdb54f
+// SHA-256 of the generated C, then the object: a87241debd3b5231e774d94353ec01527e6e7d90a231be228cf0b367539ecf69

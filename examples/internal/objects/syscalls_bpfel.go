@@ -155,4 +155,4 @@ func _SyscallsClose(closers ...io.Closer) error {
 //go:embed syscalls_bpfel.o
 var _SyscallsBytes []byte
 
-// SHA-256 of the generated C, then the object: b58ea8fb36fdbf9dc5eaf2726d51a70070c05d56f6b292f376dd8d59fde0ef8e
+// SHA-256 of the generated C, then the object: a2c5530ed6c76feb65dd1da0e2af546c656c26e58a8afecc8ab7254c496b6a83

@@ -163,4 +163,4 @@ func _TcpClose(closers ...io.Closer) error {
 //go:embed tcp_bpfel.o
 var _TcpBytes []byte
 
-// SHA-256 of the generated C, then the object: 119430d300354a650c0484e1a5166b030226ed1b8c46d73ceb46bebfd9f6715b
+// SHA-256 of the generated C, then the object: 51a5aa56c092f863842448c9287939b4a8b4bd9172b0ad49bcd3ba11e9c058ba

@@ -147,4 +147,4 @@ func _KtraceClose(closers ...io.Closer) error {
 //go:embed ktrace_bpfel.o
 var _KtraceBytes []byte
 
-// SHA-256 of the generated C, then the object: e77dd7d8d1720578ad5f7eec00b8aec65a3a76ea94a96c80721637bc720959cb
+// SHA-256 of the generated C, then the object: df34400c0d57ba9129e99cbb2d1e0862a5143c252b59aedad4f71bc2bc78bd30

@@ -56,3 +56,18 @@ func (h *headers) buildID() string {
 	}
 	return ""
 }
+
+// AllowsShadowStack reports whether an x86-64 file is marked as fit for one. The C library turns it on only if all of a program's files are.
+func (f *File) AllowsShadowStack() bool {
+	const kindProperties, x86Features, shadowStack = 5, 0xc0000002, 2
+	notes, _ := parseNotes(f.headers.content(".note.gnu.property", maxNote)) // the loader ignores a damaged one too
+	for _, note := range notes {
+		for rest := note.body; note.kind == kindProperties && len(rest) >= 12; {
+			if le.Uint32(rest) == x86Features {
+				return le.Uint32(rest[8:])&shadowStack != 0
+			}
+			rest = rest[min(8+(uint64(le.Uint32(rest[4:]))+7)&^7, uint64(len(rest))):]
+		}
+	}
+	return len(f.headers.sections) == 0
+}

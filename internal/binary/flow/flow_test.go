@@ -90,9 +90,9 @@ func TestPlace(t *testing.T) {
 		{"skips_lock", 2, 0, "lock or a segment prefix"},
 		{"skips_lock", 3, 0, "also the end of a longer one"},
 		{"moves", 0, 4, ""},
-		{"has_red_zone", 0, 0, ""},
+		{"has_red_zone", 0, 5, ""},
 		{"has_red_zone", 9, 14, ""},
-		{"has_no_red_zone", 1, 1, ""},
+		{"has_no_red_zone", 1, 6, ""},
 		{"loops_after_vector", 0, 0, "takes that instruction for another"},
 	} {
 		function := p.symbols[slices.IndexFunc(p.symbols, func(s elffile.Symbol) bool { return s.Name == test.function })]

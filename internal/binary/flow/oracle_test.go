@@ -31,6 +31,7 @@ type listed struct {
 	length int
 	kind   int
 	target uint64
+	text   string
 }
 
 // tally counts what a sweep has seen, by a few words.
@@ -79,6 +80,9 @@ func TestAgreesWithObjdump(t *testing.T) {
 			t.Errorf("%s: only %d of objdump's %d returns are proven", machine, proven, all)
 		}
 	}
+	if x86 := elf.EM_X86_64.String(); total.counts[x86+" functions"] > 0 && total.counts[x86+" shortcuts"] == 0 {
+		t.Error("no function has a shortcut")
+	}
 	if len(total.counts) == 0 {
 		t.Skip("objdump is not installed")
 	}
@@ -120,6 +124,10 @@ func compareWithObjdump(t *testing.T, path string) map[string]int {
 		return nil
 	}
 	count("files", 1)
+	targets := map[uint64]bool{}
+	for _, i := range listing {
+		targets[i.target] = true
+	}
 	for _, function := range p.functionsFrom(0, 1<<63) {
 		if f.InPLT(function.Start) || function.Size == 0 {
 			continue
@@ -146,6 +154,13 @@ func compareWithObjdump(t *testing.T, path string) map[string]int {
 				count("instructions that differ", 1)
 				t.Errorf("%s: %s at %#x: %s", path, function.Name, i.Address, how)
 				break
+			}
+		}
+		if shortcut, found := p.Shortcut(function, function.Start); found {
+			count("shortcuts", 1)
+			if how := faultOf(shortcut, function.Start, theirs, targets); how != "" {
+				count("shortcuts that differ", 1)
+				t.Errorf("%s: the shortcut %+v of %s at %#x: %s", path, shortcut, function.Name, function.Start, how)
 			}
 		}
 		for address := function.Start; address < function.Start+function.Size; address++ {
@@ -209,7 +224,7 @@ func disassemble(path string, machine elf.Machine, flags ...string) map[uint64]l
 		place, rest, _ := strings.Cut(lines.Text(), ":\t")
 		bytes, text, _ := strings.Cut(rest, "\t")
 		if address, err := strconv.ParseUint(strings.TrimSpace(place), 16, 64); err == nil && text != "" {
-			i := listed{length: (len(bytes) - strings.Count(bytes, " ")) / 2}
+			i := listed{length: (len(bytes) - strings.Count(bytes, " ")) / 2, text: text}
 			i.kind, i.target = classify(text, machine == elf.EM_AARCH64)
 			listing[address] = i
 		}

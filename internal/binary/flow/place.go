@@ -73,8 +73,6 @@ func (b *Body) hazard(index int) instructions.Hazard {
 		return instructions.Overlapped
 	case slices.ContainsFunc(b.program.restartable(), func(r [2]uint64) bool { return r[0] <= i.Address && i.Address < r[1] }):
 		return instructions.Restartable
-	case i.MayBecomeCall() && i.Address != b.Start && b.mayUseRedZone():
-		return instructions.Patched
 	case b.program.set != instructions.ARM64:
 		return instructions.None
 	}
@@ -87,13 +85,6 @@ func (b *Body) hazard(index int) instructions.Hazard {
 		}
 	}
 	return instructions.None
-}
-
-// mayUseRedZone reports whether the function may keep variables below the stack pointer, as only one that calls nothing can.
-func (b *Body) mayUseRedZone() bool {
-	return b.program.set == instructions.AMD64 && !b.program.file.IsGoFunction(b.Symbol) && !slices.ContainsFunc(b.Instructions, func(i instructions.Instruction) bool {
-		return i.Kind == instructions.Call || i.Kind == instructions.IndirectCall
-	})
 }
 
 func (b *Body) closesAtomicFrom(index, reach int) bool {

@@ -36,7 +36,7 @@ func (h Hazard) String() string {
 		Atomic:      "that instruction is part of an atomic sequence, which a probe would make fail for ever",
 		Overlapped:  "that instruction is also the end of a longer one",
 		Restartable: "that instruction is part of a restartable sequence, which a probe would restart for ever",
-		Patched:     "some kernels turn that nop into a call, which would overwrite the variables below the stack pointer",
+		Patched:     "some kernels turn that nop into a call, which overwrites the stack below its pointer and which a signal handler cannot unwind",
 	}[h]
 }
 
@@ -50,6 +50,8 @@ func (x *X86) hazard() Hazard {
 		return x.vexHazard()
 	case x.Encoding != Legacy, x.Map == 1 && op == 0x0f:
 		return Unknown
+	case x.wide && (x.Len == 5 || x.Len == 10) && x.isPadding(): // the first in Linux 6.18 to 7.1, the second from 7.2
+		return Patched
 	case x.addressSize && x.relative:
 		return Mistaken
 	case x.Map == 1 && (op == 0x05 || op == 0x34), x.Map == 0 && op == 0xcd:
@@ -135,6 +137,3 @@ func hintHazard(hint uint32) Hazard {
 	}
 	return Refused
 }
-
-// MayBecomeCall reports whether it is a nop of five bytes. Linux 6.18 to 7.1 serve a uprobe on one by writing a call over it.
-func (i Instruction) MayBecomeCall() bool { return i.Padding && i.Len == 5 }

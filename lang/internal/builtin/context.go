@@ -241,7 +241,6 @@ func register(c Call) ir.Expr {
 	if !probe.HasRegister(name) {
 		c.Fail(0, `"ip" and "sp" work on every CPU`, "this CPU has no register %q", name)
 	}
-	c.Program().Registers = true
 	return ir.Argument(object.Relocation{Kind: object.RelocationRegister, Name: name})
 }
 
@@ -254,7 +253,6 @@ func siteName(c Call, table string) *ir.Call {
 func functionName(c Call) ir.Expr {
 	name, kind := siteName(c, object.MapFuncNames), traits(c)
 	here := func() ir.Expr {
-		c.Program().Registers = true
 		return ir.Argument(object.Relocation{Kind: object.RelocationRegister, Name: "ip"})
 	}
 	switch {

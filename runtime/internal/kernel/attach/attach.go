@@ -49,6 +49,7 @@ func (p *Probes) attachAll(ctx context.Context) error {
 	for _, site := range p.Sites {
 		peers[site.Kind]++
 	}
+	p.takeShortcuts()
 	p.chooseReach()
 	p.paused = p.options.Pauses
 	untried := attempts{}

@@ -51,19 +51,29 @@ func relocationsIn(instructions asm.Instructions) (numbers []int) {
 
 // filled returns a copy of a program with its relocations filled.
 func filled(instructions asm.Instructions, patches map[int]patch) asm.Instructions {
-	instructions = slices.Clone(instructions)
-	for i := range instructions {
-		number, isField, ok := relocationIn(&instructions[i])
-		if !ok {
+	result := make(asm.Instructions, 0, len(instructions))
+	for i := 0; i < len(instructions); i++ {
+		first := instructions[i]
+		number, isField, ok := relocationIn(&first)
+		patch := patches[number]
+		if ok {
+			first.Constant = int64(patch.value)
+		}
+		if !ok || !isField || i+1 == len(instructions) {
+			result = append(result, first)
 			continue
 		}
-		instructions[i].Constant = int64(patches[number].value)
-		if isField && i+1 < len(instructions) {
-			load := &instructions[i+1]
-			load.OpCode, load.Offset = load.OpCode.SetSize(patches[number].width), int16(patches[number].value)
+		i++
+		load := instructions[i]
+		load.OpCode, load.Offset = load.OpCode.SetSize(patch.width), int16(patch.value)
+		if patch.addend == 0 {
+			result = append(result, first, load)
+			continue
 		}
+		// These three fill the slots of those two, so no jump changes.
+		result = append(result, asm.Mov.Imm(load.Dst, 0).WithMetadata(first.Metadata), load, asm.Add.Imm(load.Dst, patch.addend))
 	}
-	return instructions
+	return result
 }
 
 // doneLabel is where a joined program ends.

@@ -17,6 +17,7 @@ import (
 	"github.com/ktrace/ktrace/bpf/find"
 	"github.com/ktrace/ktrace/bpf/object"
 	"github.com/ktrace/ktrace/bpf/probe"
+	"github.com/ktrace/ktrace/internal/binary/flow"
 )
 
 // Options is what attaching needs to know of a run.
@@ -67,6 +68,8 @@ type Site struct {
 	locates bool
 	// consumed holds the relocations for the arguments that its entry has to copy.
 	consumed [probe.MaxConsumed]uint64
+	// shortcut leads from a function's entry to its breakpoint.
+	shortcut flow.Shortcut
 	// failure says why the site is not attached.
 	failure error
 }

@@ -1,6 +1,7 @@
 package attach
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"slices"
@@ -40,7 +41,8 @@ const (
 
 // The relocations of the other headers, after those of the registers.
 const (
-	relocationPreemptCount = iota + 57
+	relocationShortcut = iota + 56
+	relocationPreemptCount
 	relocationToGroup
 	relocationToQueue
 	relocationFeedsOnOutput
@@ -65,13 +67,16 @@ const (
 type patch struct {
 	value uint64
 	width asm.Size
+	// register names the one that the load reads, if any, and addend is added to what it has.
+	register string
+	addend   int32
 }
 
 func readFrom(source, offset, unusedBits int) patch {
-	return patch{uint64(offset | source<<16 | unusedBits<<24), asm.DWord}
+	return constant(uint64(offset | source<<16 | unusedBits<<24))
 }
 
-func constant(value uint64) patch { return patch{value, asm.DWord} }
+func constant(value uint64) patch { return patch{value: value, width: asm.DWord} }
 
 // A patcher works out the relocations of one program at one site.
 type patcher struct {
@@ -128,6 +133,9 @@ func (f patcher) reserved(number int) (patch, error) {
 	switch number {
 	case object.RelocationContext:
 		return constant(f.context()), nil
+	case relocationShortcut:
+		shortcut := f.site.shortcutAt(f.stage)
+		return constant(shortcut.Passed | uint64(shortcut.Grown)<<8), nil
 	case relocationTagBits:
 		return constant(uint64(arch.TagBits)), nil
 	case relocationSite:
@@ -222,12 +230,20 @@ func isInSwitch(function string) bool {
 }
 
 func (f patcher) register(name string) (patch, error) {
-	offset, known := probe.Host().Register(name)
+	arch := probe.Host()
+	offset, known := arch.Register(name)
 	switch {
 	case !known:
 		return patch{}, fmt.Errorf("this CPU has no register %q", name)
 	case f.layout == registers:
-		return readFrom(fromContext, offset, 0), nil
+		read, shortcut := readFrom(fromContext, offset, 0), f.site.shortcutAt(f.stage)
+		switch read.register = cmp.Or(arch.Aliases[name], name); read.register {
+		case arch.InstructionPointer:
+			read.addend = -int32(shortcut.Passed)
+		case arch.StackPointer:
+			read.addend = int32(shortcut.Grown)
+		}
+		return read, nil
 	case f.layout == sample:
 		return readFrom(fromSample, offset, 0), nil
 	}
@@ -348,7 +364,7 @@ func (f patcher) field(relocation object.Relocation) (patch, error) {
 		if f.layout == savedRegisters || f.atSyscallExit() && offset >= probe.SyscallExitSize {
 			return f.syscallWord(int(offset), width), nil
 		}
-		return patch{offset, width}, nil
+		return patch{value: offset, width: width}, nil
 	}
 	flags := map[string]uint64{typetag.DataLocTypedef: fieldDynamic, typetag.RelLocTypedef: fieldDynamic | fieldRelative}[member.Type.TypeName()]
 	return constant(offset | uint64(size)<<16 | flags), nil

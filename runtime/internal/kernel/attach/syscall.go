@@ -167,7 +167,7 @@ func (f patcher) syscallWord(offset int, width asm.Size) patch {
 	if word == arch.SavedNumber && arch == probe.ARM64 && width == asm.DWord {
 		width = asm.Word // that is all of it
 	}
-	return patch{8 * uint64(word), width}
+	return patch{value: 8 * uint64(word), width: width}
 }
 
 func (f patcher) atSyscallExit() bool { return f.site.isSyscall() && f.site.isSyscallExit() }

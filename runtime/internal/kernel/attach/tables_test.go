@@ -41,7 +41,7 @@ func TestRelocationsAgreeWithC(t *testing.T) {
 
 		"KT_RELOC_USER_FLAGS": relocationUserFlags, "KT_RELOC_GOROUTINE": relocationGoroutine, "KT_RELOC_RETURN_ADDRESS": relocationReturnAddress, "KT_RELOC_TOO_DEEP": relocationTooDeep,
 		"KT_FROM_SP": fromSP, "KT_HAS_ARGUMENT_LOCATIONS": hasArgumentOperations, "KT_HAS_VALUE_LOCATIONS": hasValueOperations, "KT_HAS_GOROUTINE": hasGoroutine,
-		"KT_RELOC_PREEMPT_COUNT": relocationPreemptCount, "KT_RELOC_TO_GROUP": relocationToGroup, "KT_RELOC_TO_QUEUE": relocationToQueue, "KT_COUNT_BY_QUEUE": countByQueue,
+		"KT_RELOC_SHORTCUT": relocationShortcut, "KT_RELOC_PREEMPT_COUNT": relocationPreemptCount, "KT_RELOC_TO_GROUP": relocationToGroup, "KT_RELOC_TO_QUEUE": relocationToQueue, "KT_COUNT_BY_QUEUE": countByQueue,
 		"KT_OWN_INTERRUPT": ownInterrupt, "KT_MAY_TRAP": mayTrap,
 		"KT_RELOC_FEEDS_ON_OUTPUT": relocationFeedsOnOutput, "KT_RELOC_CONSUMED_0": relocationConsumed0, "KT_CONSUMED_ROOM": consumedRoom, "KT_MAX_CONSUMED": probe.MaxConsumed,
 		"KT_COUNTS_CALLS": countsCalls, "KT_RELOC_PERF_CONTEXT": relocationPerfContext, "sizeof(struct kt_unreturned)": uint64(unsafe.Sizeof(unreturned{})),

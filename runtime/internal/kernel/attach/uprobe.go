@@ -52,7 +52,7 @@ func (p *Probes) pathOf(site *Site, target string) (string, error) {
 // placesAt returns the instructions on which a site has a program at some stage.
 func (s *Site) placesAt(at stage) []probe.Place {
 	if at == atEntry || s.Exits == nil {
-		return []probe.Place{{Target: s.Target, Offset: s.Offset}}
+		return []probe.Place{{Target: s.Target, Offset: s.Offset + s.shortcut.Passed}}
 	}
 	return [...][]probe.Place{atReturn: s.Exits.Returns, atDeparture: s.Exits.Departures, atResumption: s.Exits.Resumptions}[at]
 }
