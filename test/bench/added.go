@@ -1,17 +1,5 @@
 package main
 
-import (
-	"errors"
-	"fmt"
-	"os/exec"
-
-	"github.com/cilium/ebpf"
-	"github.com/cilium/ebpf/link"
-	"golang.org/x/sys/unix"
-
-	"github.com/ktrace/ktrace/bpf/probe"
-)
-
 var steadyWrites = load{mode: "write", calls: 600_000, kinds: 1000}
 
 func addedRows() (rows []row) {
@@ -26,13 +14,13 @@ func addedRows() (rows []row) {
 		traced := func(b *bench, t tracer) ([]float64, error) {
 			return addedByScript(b, t, steadyWrites, a.action, a.printed)
 		}
-		rows = append(rows, row{name: "added-" + a.name, runs: runs, lines: []line{{title: title, unit: nanoseconds, target: 0.6}}, compare: traced})
+		rows = append(rows, row{name: "added-" + a.name, runs: runs, lines: []line{{title: title, unit: nanoseconds}}, compare: traced})
 		floors = append(floors, row{
-			name: "floor-" + a.name, runs: runs, lines: []line{{title: title + ", against hand-written BPF", unit: nanoseconds, target: 1.3}},
+			name: "floor-" + a.name, runs: runs, lines: []line{{title: title + ", against hand-written BPF", unit: nanoseconds, target: 1.1}},
 			pair: []func(*bench) ([]float64, error){
 				func(b *bench) ([]float64, error) { return traced(b, b.ktrace) },
 				func(b *bench) ([]float64, error) {
-					return b.added(steadyWrites, func() (outcome, error) { return b.runFloor(a.name) })
+					return b.added(steadyWrites, func() (outcome, error) { return b.countByHand(a.name) })
 				},
 			},
 		})
@@ -85,55 +73,4 @@ func addedByScript(b *bench, t tracer, l load, action, printed string) ([]float6
 		}
 		return o, err
 	})
-}
-
-// runFloor runs the workload under one of floor.c's programs.
-func (b *bench) runFloor(name string) (o outcome, err error) {
-	// The shell holds the workload back until its pid is in the program.
-	workload := exec.Command("sh", append([]string{"-c", `read -r _; exec "$@"`, "sh"}, b.workloadArgs(steadyWrites)...)...)
-	gate, err := workload.StdinPipe()
-	if err == nil {
-		err = workload.Start()
-	}
-	if err != nil {
-		return o, err
-	}
-	loaded, err := loadFloor(b.file("floor.o"), workload.Process.Pid)
-	if err != nil {
-		return o, errors.Join(err, gate.Close(), workload.Wait())
-	}
-	defer loaded.Close()
-	attached, err := link.AttachTracing(link.TracingOptions{Program: loaded.Programs[name]})
-	if err == nil {
-		defer attached.Close()
-	}
-	if err := errors.Join(err, gate.Close(), workload.Wait(), b.takeResult(&o)); err != nil {
-		return o, err
-	}
-	var key []byte
-	var counts []uint64
-	var total uint64
-	for entries := loaded.Maps[name+"_map"].Iterate(); entries.Next(&key, &counts); {
-		for _, count := range counts {
-			total += count
-		}
-	}
-	if float64(total) < o.calls {
-		return o, fmt.Errorf("the hand-written program counted %d of %.0f calls", total, o.calls)
-	}
-	return o, nil
-}
-
-func loadFloor(path string, pid int) (*ebpf.Collection, error) {
-	spec, err := ebpf.LoadCollectionSpec(path)
-	if err != nil {
-		return nil, err
-	}
-	words := probe.Host().SavedArguments
-	for name, value := range map[string]int{"target": pid, "pwrite_number": unix.SYS_PWRITE64, "buf_word": words[1], "pos_word": words[3]} {
-		if err := spec.Variables[name].Set(uint32(value)); err != nil {
-			return nil, err
-		}
-	}
-	return ebpf.NewCollection(spec)
 }

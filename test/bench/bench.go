@@ -98,11 +98,16 @@ type load struct {
 	calls, kinds, seconds int
 	// frameless picks the build without frame pointers.
 	frameless bool
+	// program, if set, is a build of testdata/called.c to run instead.
+	program string
 }
 
 func (b *bench) workloadArgs(l load) []string {
 	if args := b.languageArgs(l); args != nil {
 		return args
+	}
+	if l.program != "" {
+		return []string{b.file(l.program), l.mode, strconv.Itoa(l.calls), b.file("result")}
 	}
 	program := "workload"
 	if l.frameless {

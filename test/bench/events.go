@@ -2,6 +2,8 @@ package main
 
 import (
 	"bytes"
+	"cmp"
+	"errors"
 	"strconv"
 )
 
@@ -12,6 +14,8 @@ const (
 		nsecs, comm, pid, probe, args->dfd, str(args->filename), args->flags, args->mode) }`
 	openedName = "settings.conf"
 )
+
+var floodOfWrites = load{mode: "write", calls: 5_000_000, kinds: 5_000_000}
 
 func eventRows() []row {
 	out := func(name, title string, measure func(*bench, tracer) ([]float64, error)) row {
@@ -24,8 +28,24 @@ func eventRows() []row {
 			lines: []line{
 				{title: "`printf` at 5 million syscalls: events lost", unit: share, none: true},
 				{title: "Events out of order in that run", unit: share, none: true},
-				{title: "Time of a call in that run", unit: nanoseconds, target: 1},
+				{title: "Time of a call in that run", unit: nanoseconds},
 				{title: "Tracer CPU per delivered event in that run", unit: nanoseconds, target: 0.04},
+			},
+		},
+		{
+			name: "floor-printf", runs: 5, lines: []line{{title: "Time of a call under that `printf`, against hand-written BPF that sends the same record", unit: nanoseconds, target: 1.1}},
+			pair: []func(*bench) ([]float64, error){
+				func(b *bench) ([]float64, error) {
+					figures, err := flood(b, b.ktrace)
+					if err != nil || figures[0] > 0 {
+						return nil, cmp.Or(err, errors.New("ktrace has lost events"))
+					}
+					return figures[2:], nil
+				},
+				func(b *bench) ([]float64, error) {
+					o, err := b.sendByHand(floodOfWrites)
+					return []float64{o.perCall}, err
+				},
 			},
 		},
 		out("out-text", "as text", func(b *bench, t tracer) ([]float64, error) { return printOpens(b, t, "text") }),
@@ -35,8 +55,7 @@ func eventRows() []row {
 }
 
 func flood(b *bench, t tracer) ([]float64, error) {
-	const calls = 5_000_000
-	j := job{script: onWrite + `{ printf("%d %d %d\n", args->fd, args->count, args->pos) }`, load: load{mode: "write", calls: calls, kinds: calls}}
+	j := job{script: onWrite + `{ printf("%d %d %d\n", args->fd, args->count, args->pos) }`, load: floodOfWrites}
 	if t.isPeer {
 		j.load.seconds = 5 // all the calls can take a minute, and the figures are per event
 	}

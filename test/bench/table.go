@@ -76,13 +76,13 @@ func (r result) verdict() []string {
 		return []string{"", "", "none", met[r.summarize(own) == 0]}
 	case r.limit > 0:
 		return []string{"", spread(own, r.unit), "≤ " + r.unit(r.limit), met[r.summarize(own) <= r.limit]}
-	case r.target == 0:
+	case r.target == 0 && (len(r.sides) == 1 || math.IsNaN(r.summarize(r.sides[1]))):
 		return []string{"", "", "", ""}
 	}
 	best := slices.MinFunc(r.sides[1:], func(a, b []float64) int { return cmp.Compare(r.summarize(a), r.summarize(b)) })
 	target := fmt.Sprintf("≤ %g×", r.target)
 	if r.summarize(own) <= 0 || slices.Min(best) <= 0 {
-		return []string{"", "", target, "too noisy"}
+		return []string{"", "", map[bool]string{true: target}[r.target != 0], "too noisy"}
 	}
 	ratios := make([]float64, len(own))
 	for run := range ratios {
@@ -94,6 +94,9 @@ func (r result) verdict() []string {
 		digits = 3
 	}
 	format := func(ratio float64) string { return fmt.Sprintf("%.*f", digits, ratio) }
+	if r.target == 0 {
+		return []string{format(ratio) + "×", spread(ratios, format), "", ""}
+	}
 	return []string{format(ratio) + "×", spread(ratios, format), target, met[ratio <= r.target]}
 }
 

@@ -17,9 +17,11 @@ static void *(*const lookup)(void *map, const void *key) = (void *)1;
 static long (*const update)(void *map, const void *key, const void *value, u64 flags) = (void *)2;
 static u64 (*const pid_tgid)(void) = (void *)14;
 static long (*const get_comm)(void *dst, u32 size) = (void *)16;
+static long (*const output)(void *ctx, void *map, u64 flags, void *data, u64 size) = (void *)25;
 static long (*const read_user_str)(void *dst, u32 size, u64 address) = (void *)114;
+static u64 (*const boot_time)(void) = (void *)125;
 
-enum { PERCPU_HASH = 5, PERCPU_ARRAY = 6, NOEXIST = 1 };
+enum { PERF_EVENT_ARRAY = 4, PERCPU_HASH = 5, PERCPU_ARRAY = 6, NOEXIST = 1 };
 
 struct sys_enter {
 	u64 *registers;
@@ -32,8 +34,18 @@ struct path {
 	char text[64];
 };
 
-// buf_word and pos_word say which saved registers hold those arguments.
-const volatile u32 target, pwrite_number, buf_word, pos_word;
+struct record {
+	u64 time, kind, ids;
+	struct name name;
+	u64 fd, count, pos;
+};
+
+// The words say which saved registers hold those arguments.
+const volatile u32 target, pwrite_number, fd_word, buf_word, count_word, pos_word;
+struct {
+	int (*type)[PERF_EVENT_ARRAY];
+	u32 *key, *value;
+} rings SEC(".maps");
 MAP(count_map, PERCPU_HASH, struct name, 4096);
 MAP(hist_map, PERCPU_ARRAY, u32, 65);
 MAP(str_map, PERCPU_HASH, struct path, 4096);
@@ -81,6 +93,18 @@ SEC("tp_btf/sys_enter") int str(struct sys_enter *call)
 	struct path path = {};
 	if (is_wanted(call) && read_user_str(&path, sizeof(path), call->registers[buf_word]) > 0)
 		add(&str_map, &path);
+	return 0;
+}
+
+SEC("tp_btf/sys_enter") int send(struct sys_enter *call)
+{
+	const u64 this_cpu = 0xffffffff;
+	if (!is_wanted(call))
+		return 0;
+	u64 *saved = call->registers;
+	struct record record = {boot_time(), 0, pid_tgid(), .fd = (u32)saved[fd_word], saved[count_word], saved[pos_word]};
+	get_comm(&record.name, sizeof(record.name));
+	output(call, &rings, this_cpu, &record, sizeof(record));
 	return 0;
 }
 
