@@ -308,8 +308,13 @@ func (k *Kernel) HasFunc(name string) bool {
 }
 
 // FuncID returns the id of a function in the core kernel's BTF, or 0.
-func (k *Kernel) FuncID(name string) uint32 {
-	if _, ids := k.lookup(Core, 1<<kindFunc, name); len(ids) > 0 {
+func (k *Kernel) FuncID(name string) uint32 { return k.id(kindFunc, name) }
+
+// StructID is FuncID for a struct.
+func (k *Kernel) StructID(name string) uint32 { return k.id(kindStruct, name) }
+
+func (k *Kernel) id(kind int, name string) uint32 {
+	if _, ids := k.lookup(Core, 1<<kind, name); len(ids) > 0 {
 		return ids[0]
 	}
 	return 0

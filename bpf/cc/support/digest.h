@@ -18,14 +18,24 @@ struct kt_word_walk {
 // Where the kernel guards against speculation, a callback costs more than several words do.
 enum { KT_STEP_WORDS = 4 };
 
-KT_INLINE u32 kt_word_steps(u32 words)
+// The first step takes no callback, and no branch that the verifier would follow: words past the count are masked.
+#define KT_FIRST_WORDS(i, mask, count, room, statement)                   \
+	_Pragma("unroll") for (u64 i = 0; i < KT_STEP_WORDS && i < room; i++) { \
+		s64 mask = i - (count);                                   \
+		KT_PIN(mask);                                             \
+		mask >>= 63;                                              \
+		KT_PIN(mask);                                             \
+		statement;                                                \
+	}
+
+KT_INLINE u32 kt_later_steps(u32 words)
 {
-	return (words + KT_STEP_WORDS - 1) / KT_STEP_WORDS;
+	return (words - 1 + ((words - 1) >> 31)) / KT_STEP_WORDS;
 }
 
 #define KT_EACH_WORD(i, step, walk, statement)                        \
 	_Pragma("unroll") for (u64 n = 0; n < KT_STEP_WORDS; n++) {   \
-		u64 i = (u64)(step) * KT_STEP_WORDS + n;              \
+		u64 i = ((u64)(step) + 1) * KT_STEP_WORDS + n;        \
 		if (i >= (walk)->count)                               \
 			return 1;                                     \
 		KT_PIN(i);                                            \
@@ -48,8 +58,11 @@ static __attribute__((unused)) long kt_differ_step(u32 step, struct kt_word_walk
 
 KT_INLINE u64 kt_digest_words(u64 digest, const void *words, u32 count, u32 room)
 {
+	KT_FIRST_WORDS(i, mask, count, room, digest = kt_mix(digest, ((const u64 *)words)[i] & mask));
+	if (room <= KT_STEP_WORDS)
+		return digest;
 	struct kt_word_walk walk = {words, 0, room, count + kt_unknown_zero, digest + kt_unknown_zero};
-	bpf_loop(kt_word_steps(count), kt_digest_step, &walk, 0);
+	bpf_loop(kt_later_steps(count), kt_digest_step, &walk, 0);
 	return walk.result;
 }
 
@@ -63,7 +76,8 @@ KT_INLINE bool kt_same_words(const void *a, const void *b, u32 count, u32 room)
 		return 1;
 	}
 	struct kt_word_walk walk = {a, b, room, count + kt_unknown_zero, kt_unknown_zero};
-	bpf_loop(kt_word_steps(count), kt_differ_step, &walk, 0);
+	KT_FIRST_WORDS(i, mask, count, room, walk.result |= (((const u64 *)a)[i] ^ ((const u64 *)b)[i]) & mask);
+	bpf_loop(kt_later_steps(count), kt_differ_step, &walk, 0);
 	return !walk.result;
 }
 

@@ -5,7 +5,7 @@
 KT_CONSTANT kt_slots;
 #define KT_MAX_SLOTS 16
 
-KT_STATIC void *kt_claim(void *scratch)
+KT_INLINE void *kt_claim(void *scratch)
 {
 	u32 first = bpf_get_smp_processor_id() * kt_slots;
 #pragma nounroll

@@ -159,4 +159,4 @@ func _BiolatencyClose(closers ...io.Closer) error {
 //go:embed biolatency_bpfel.o
 var _BiolatencyBytes []byte
 
-// SHA-256 of the generated C, then the object: f208e04de157bc56157e5f37e120249d4ff8701a08163545ebab6ff746af3873
+// SHA-256 of the generated C, then the object: f682b1f397827b1dfc470b0802a64f2f9c2c5d1f3d1cc4a48a43cad3243976fb

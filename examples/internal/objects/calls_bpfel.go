@@ -199,4 +199,4 @@ func _CallsClose(closers ...io.Closer) error {
 //go:embed calls_bpfel.o
 var _CallsBytes []byte
 
-// SHA-256 of the generated C, then the object: be3e0c6fca254993c2951aceefde336383e2fc3772f266b5271585bc45ef2f9a
+// SHA-256 of the generated C, then the object: b11a96a0ca850b609437e15b076805470750f602ed4ebf9910a3e5421b6599a3

@@ -143,4 +143,4 @@ func _DropsClose(closers ...io.Closer) error {
 //go:embed drops_bpfel.o
 var _DropsBytes []byte
 
-// SHA-256 of the generated C, then the object: ffa57b5d8b616c69165c38a4532e519f4bc7463cde521f0d6e617d665f61f2c7
+// SHA-256 of the generated C, then the object: 0ac0735ce1b69bec20d62665ea9f52642f1438fb1c22c08e85ad187fd859f703

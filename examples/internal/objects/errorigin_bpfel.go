@@ -179,4 +179,4 @@ func _ErroriginClose(closers ...io.Closer) error {
 //go:embed errorigin_bpfel.o
 var _ErroriginBytes []byte
 
-// SHA-256 of the generated C, then the object: 759cb752df9dc4535392d79decc117c89f7de4b5d334c651a3d7bb930ef12c8e
+// SHA-256 of the generated C, then the object: 70ea2cc31fd47b137124a34f022fd9c75fe6a6e24e13cc74fffe54104d6718bb

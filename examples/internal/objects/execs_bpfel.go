@@ -155,4 +155,4 @@ func _ExecsClose(closers ...io.Closer) error {
 //go:embed execs_bpfel.o
 var _ExecsBytes []byte
 
-// SHA-256 of the generated C, then the object: b095d1552271f20bf0736ceb56127762da1aa8219d0b2f6b0eb957cebca4ced5
+// SHA-256 of the generated C, then the object: 588bbbf99b20c1674f1ad3dbddf805bbb829f892f70d2eef45bccb265cc52d83

@@ -151,4 +151,4 @@ func _ExitsClose(closers ...io.Closer) error {
 //go:embed exits_bpfel.o
 var _ExitsBytes []byte
 
-// SHA-256 of the generated C, then the object: c112ad556977ce88dad8999837964e23c9bc77efa36a021978285c07c844de11
+// SHA-256 of the generated C, then the object: f4672ea36481cca0ba10f4518a0b4b639a4469abea477ceb985b73567441c22a

@@ -259,4 +259,4 @@ func _FilesClose(closers ...io.Closer) error {
 //go:embed files_bpfel.o
 var _FilesBytes []byte
 
-// SHA-256 of the generated C, then the object: 1e331aa28bac7750a9ce4acebb155fbd609ef9dcc43be13be1b1a18075223192
+// SHA-256 of the generated C, then the object: 3a43bd6918d91faede0474b4ece502c43527771ce2395062a2218039174461e8

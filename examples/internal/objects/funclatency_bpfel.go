@@ -183,4 +183,4 @@ func _FunclatencyClose(closers ...io.Closer) error {
 //go:embed funclatency_bpfel.o
 var _FunclatencyBytes []byte
 
-// SHA-256 of the generated C, then the object: 369e24f28b28938cdb644d70042d243879f4ad86603ee01eabf4bd8ec976b412
+// SHA-256 of the generated C, then the object: 29641400411dc1d2d76614707ff491540461d3d2b5537a2e95f8b7d867c42dfc

@@ -275,4 +275,4 @@ func _LeaksClose(closers ...io.Closer) error {
 //go:embed leaks_bpfel.o
 var _LeaksBytes []byte
 
-// SHA-256 of the generated C, then the object: 528329a98c168142db661492e93dfb6852cd1ca5214990c319177a7ec14059d5
+// SHA-256 of the generated C, then the object: 3ee23bc3df0d24b71095ae8d4170536261d6fb692f8317a535b7d0adbfeee585

@@ -155,4 +155,4 @@ func _OffcpuClose(closers ...io.Closer) error {
 //go:embed offcpu_bpfel.o
 var _OffcpuBytes []byte
 
-// SHA-256 of the generated C, then the object: 39027ec9551d5a2c0caad311991ee1f1924e1b0c632ce8c31fffabc552362614
+// SHA-256 of the generated C, then the object: 49476d31acb2507665b471570783830752207cefa88a7ea8ceb84bf001143921

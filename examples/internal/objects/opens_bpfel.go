@@ -163,4 +163,4 @@ func _OpensClose(closers ...io.Closer) error {
 //go:embed opens_bpfel.o
 var _OpensBytes []byte
 
-// SHA-256 of the generated C, then the object: 56d3faa18967671c08977b44535480e02431f3c3033c372acfd45570f771c73f
+// SHA-256 of the generated C, then the object: 4ba0b96dc22fe9c1b0d6efd41be6f27eb88f606bbe081151706d8b7a0e221fc7

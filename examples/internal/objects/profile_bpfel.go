@@ -147,4 +147,4 @@ func _ProfileClose(closers ...io.Closer) error {
 //go:embed profile_bpfel.o
 var _ProfileBytes []byte
 
-// SHA-256 of the generated C, then the object: c8943079c06b32f26e7d92a42d1d182cb58b6c0c292178aa5010290b344dbf83
+// SHA-256 of the generated C, then the object: f21bbe55206a1faf662301a2f8eef531f015a68d6ce4b6ddfd4a571b65dd8b4a

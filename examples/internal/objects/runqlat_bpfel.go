@@ -159,4 +159,4 @@ func _RunqlatClose(closers ...io.Closer) error {
 //go:embed runqlat_bpfel.o
 var _RunqlatBytes []byte
 
-// SHA-256 of the generated C, then the object: 1273026ddfdec9fc8ace64f16174075954d3a77675cdf1efed21b1a07895e7e5
+// SHA-256 of the generated C, then the object: 71b25c48dcf3089c76d9eafc7df89697a2ca57885ca97d078a772051dd7e9b1b

@@ -283,4 +283,4 @@ func _SlowClose(closers ...io.Closer) error {
 //go:embed slow_bpfel.o
 var _SlowBytes []byte
 
-// SHA-256 of the generated C, then the object: 3a7bae5a3342e8bd34d10042660a20df2a67a26df4c7b4a41f39af51ea150092
+// SHA-256 of the generated C, then the object: 31e788d1550ca29aa5bfac1d79c37b0f8c16c52fb15aeb6e075046fc70e70e82

@@ -175,4 +175,4 @@ func _StraceClose(closers ...io.Closer) error {
 //go:embed strace_bpfel.o
 var _StraceBytes []byte
 
-// SHA-256 of the generated C, then the object: c028ae08efd4fb6542d4e76881b8a6a21311d10f215978f6f23ecfacc8e1b098
+// SHA-256 of the generated C, then the object: d07009b097c2264c36f6c3c6d640d219741798df83eac828e6b305a271003b0a

@@ -155,4 +155,4 @@ func _SyscallsClose(closers ...io.Closer) error {
 //go:embed syscalls_bpfel.o
 var _SyscallsBytes []byte
 
-// SHA-256 of the generated C, then the object: a2c5530ed6c76feb65dd1da0e2af546c656c26e58a8afecc8ab7254c496b6a83
+// SHA-256 of the generated C, then the object: 07c3b73783deeba4d1c8021e3039797661caa5a2198e8d150d24d2d4da6ac41b

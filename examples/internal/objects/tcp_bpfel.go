@@ -163,4 +163,4 @@ func _TcpClose(closers ...io.Closer) error {
 //go:embed tcp_bpfel.o
 var _TcpBytes []byte
 
-// SHA-256 of the generated C, then the object: 51a5aa56c092f863842448c9287939b4a8b4bd9172b0ad49bcd3ba11e9c058ba
+// SHA-256 of the generated C, then the object: f13e95b26505b232c0c9f56bad8e38f33e55a74952d1a38d0f2c39db7068413b

@@ -147,4 +147,4 @@ func _KtraceClose(closers ...io.Closer) error {
 //go:embed ktrace_bpfel.o
 var _KtraceBytes []byte
 
-// SHA-256 of the generated C, then the object: df34400c0d57ba9129e99cbb2d1e0862a5143c252b59aedad4f71bc2bc78bd30
+// SHA-256 of the generated C, then the object: 46ddb54a369189fb5f46371ee09bb69cdba4895573821004288a5cf0849d5219

@@ -12,6 +12,7 @@ import (
 	"sync"
 
 	"github.com/cilium/ebpf"
+	"github.com/cilium/ebpf/asm"
 	"golang.org/x/sync/errgroup"
 
 	"github.com/ktrace/ktrace/bpf/diag"
@@ -30,6 +31,7 @@ func (plan *Plan) Attach(ctx context.Context, spec *ebpf.CollectionSpec, created
 	p.features = sync.OnceValue(func() kernelFeatures { return readFeatures(plan.options.Finder.Kernel()) })
 	p.syscallPeers = sync.OnceValue(p.countSyscallPeers)
 	p.kprobeDefinitions = sync.OnceValues(func() (*definitions, error) { return openDefinitions(plan.options.Finder.Tracefs(), "kprobe") })
+	p.findSaved = sync.OnceValue(func() asm.Instructions { return savedFinder(plan.options.Finder.Kernel()) })
 	p.preemptCount = sync.OnceValue(p.findPreemptCount)
 	p.layouts = sync.OnceValues(p.relocationTargets)
 	for name, program := range spec.Programs {

@@ -57,6 +57,13 @@ var rawTracepointsYield = sync.OnceValue(func() bool {
 	return !slices.ContainsFunc(strings.Fields(string(options)), func(o string) bool { return o == "preempt=none" || o == "preempt=voluntary" })
 })
 
+// accepts reports whether the verifier takes a program of some kind that has these instructions, and then returns.
+func accepts(spec *ebpf.ProgramSpec, body ...asm.Instruction) bool {
+	spec.License, spec.Instructions = "GPL", append(body, asm.Mov.Imm(asm.R0, 0), asm.Return())
+	program, err := ebpf.NewProgramWithOptions(spec, ebpf.ProgramOptions{LogDisabled: true})
+	return err == nil && program.Close() == nil
+}
+
 // Feature is something that a kernel may lack. Missing says why it does, or is nil.
 type Feature struct {
 	Name    string

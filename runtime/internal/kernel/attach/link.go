@@ -138,7 +138,7 @@ func (p *Probes) assemble(m *mechanism, parts []part) (*ebpf.ProgramSpec, error)
 	spec := *p.spec.Programs[parts[0].name]
 	spec.Type, spec.AttachType, spec.AttachTo = m.programType, m.attachType, ""
 	spec.Instructions = programs[0]
-	if len(programs) > 1 || m.layout == cursor || m.filter != nil {
+	if len(programs) > 1 || m.layout == cursor {
 		spec.Instructions = join(programs, m.layout)
 	}
 	for i := range spec.Instructions {

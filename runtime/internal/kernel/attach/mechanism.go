@@ -40,7 +40,7 @@ type mechanism struct {
 	batch bool
 	// target, if set, names the site in the program before that is loaded.
 	target func(*Probes, *Site, *ebpf.ProgramSpec) error
-	// filter, if set, makes the joined program pick its sites out of all that one attachment sees.
+	// filter, if set, makes the program pick its sites out of all that one attachment sees.
 	// What it returns beside the program is closed once that is loaded.
 	filter func(*Probes, []*Site, asm.Instructions) (asm.Instructions, io.Closer, error)
 	// attach is nil where ktrace runs the program itself.

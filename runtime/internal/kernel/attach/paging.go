@@ -5,7 +5,6 @@ import (
 	"sync"
 
 	"github.com/cilium/ebpf"
-	"github.com/cilium/ebpf/asm"
 	"golang.org/x/sys/unix"
 
 	"github.com/ktrace/ktrace/bpf/object"
@@ -105,9 +104,5 @@ var canSleep = map[ebpf.ProgramType]func() bool{
 }
 
 func sleepableTrial(kind ebpf.ProgramType) func() bool {
-	return sync.OnceValue(func() bool {
-		spec := &ebpf.ProgramSpec{Type: kind, Flags: unix.BPF_F_SLEEPABLE, License: "GPL", Instructions: asm.Instructions{asm.Mov.Imm(asm.R0, 0), asm.Return()}}
-		program, err := ebpf.NewProgramWithOptions(spec, ebpf.ProgramOptions{LogDisabled: true})
-		return err == nil && program.Close() == nil
-	})
+	return sync.OnceValue(func() bool { return accepts(&ebpf.ProgramSpec{Type: kind, Flags: unix.BPF_F_SLEEPABLE}) })
 }

@@ -8,6 +8,7 @@ import (
 	"sync/atomic"
 
 	"github.com/cilium/ebpf"
+	"github.com/cilium/ebpf/asm"
 	"github.com/cilium/ebpf/btf"
 	"github.com/cilium/ebpf/link"
 	"github.com/cilium/ebpf/ringbuf"
@@ -26,6 +27,7 @@ type Probes struct {
 	layouts      func() (*btf.Spec, error)
 	preemptCount func() preemptCount
 	syscallPeers func() map[string]int
+	findSaved    func() asm.Instructions
 
 	// reach says which processes get the breakpoints of user probes.
 	reach reach

@@ -1,15 +1,11 @@
 package attach
 
 import (
-	"errors"
-	"io"
-	"slices"
 	"strconv"
 	"strings"
 
 	"github.com/cilium/ebpf"
 	"github.com/cilium/ebpf/asm"
-	"github.com/cilium/ebpf/btf"
 	"github.com/cilium/ebpf/link"
 
 	"github.com/ktrace/ktrace/bpf/probe"
@@ -84,74 +80,6 @@ func (p *Probes) countSyscallPeers() map[string]int {
 		}
 	}
 	return peers
-}
-
-const syscallSite = "kt_syscall_site"
-
-// filterSyscalls makes a program run for its sites' calls alone, and tells it its site as a cookie would.
-func filterSyscalls(p *Probes, sites []*Site, blocks asm.Instructions) (asm.Instructions, io.Closer, error) {
-	const present = 1 << 63
-	// A 32-bit call has a number of another table. x86 tells by TS_COMPAT, and arm64 by TIF_32BIT.
-	member, isCompat := "status", int32(1<<1)
-	if probe.Host() == probe.ARM64 {
-		member, isCompat = "flags", 1<<22
-	}
-	status, ok := p.options.Finder.Kernel().Offset("task_struct", "thread_info", member)
-	if !ok {
-		return nil, nil, errors.New("the kernel's BTF does not tell how to know a 32-bit call")
-	}
-	facts := make([]uint64, len(probe.SyscallNames()))
-	for _, site := range sites {
-		number, _ := site.syscallNumber()
-		facts[number] = p.facts(site) | present
-	}
-	table, err := ebpf.NewMap(&ebpf.MapSpec{
-		Name: "kt_syscalls", Type: ebpf.Array, KeySize: 4, ValueSize: uint32(8 * len(facts)), MaxEntries: 1,
-		Contents: []ebpf.MapKV{{Key: uint32(0), Value: facts}},
-	})
-	if err != nil {
-		return nil, nil, err
-	}
-	for i, instruction := range blocks {
-		if instruction.IsBuiltinCall() && instruction.Constant == int64(asm.FnGetAttachCookie) {
-			blocks[i] = asm.Call.Label(syscallSite).WithMetadata(instruction.Metadata).WithReference(syscallSite)
-		}
-	}
-	guard := append(syscallLookup(sites[0], table, len(facts), doneLabel),
-		asm.JEq.Imm(asm.R0, 0, doneLabel),
-		asm.FnGetCurrentTaskBtf.Call(),
-		asm.LoadMem(asm.R0, asm.R0, int16(status), asm.Word),
-		asm.JSet.Imm(asm.R0, isCompat, doneLabel),
-	)
-	joined := slices.Insert(blocks, 1, guard...)
-	if slices.ContainsFunc(joined, func(i asm.Instruction) bool { return i.Reference() == syscallSite }) {
-		const unknown = syscallSite + "_unknown"
-		joined = slices.Concat(joined, asm.Instructions{opening(syscallSite, btf.StaticFunc)},
-			syscallLookup(sites[0], table, len(facts), unknown),
-			asm.Instructions{asm.Return(), asm.Mov.Imm(asm.R0, 0).WithSymbol(unknown), asm.Return()})
-	}
-	return joined, table, nil
-}
-
-// syscallLookup puts in R0 the table's word for the call under way, or jumps if it has none. The context is in R6.
-func syscallLookup(site *Site, table *ebpf.Map, words int, beyond string) asm.Instructions {
-	const numberInContext = 8
-	number := asm.Instructions{asm.LoadMem(asm.R1, asm.R6, numberInContext, asm.Word)}
-	if site.isSyscallExit() {
-		number = asm.Instructions{
-			asm.FnGetCurrentTaskBtf.Call(),
-			asm.Mov.Reg(asm.R1, asm.R0),
-			asm.FnTaskPtRegs.Call(),
-			asm.LoadMem(asm.R1, asm.R0, int16(8*probe.Host().SavedNumber), asm.Word),
-		}
-	}
-	return append(number,
-		asm.JGE.Imm(asm.R1, int32(words), beyond),
-		asm.LSh.Imm(asm.R1, 3),
-		asm.LoadMapValue(asm.R0, table.FD(), 0),
-		asm.Add.Reg(asm.R0, asm.R1),
-		asm.LoadMem(asm.R0, asm.R0, 0, asm.DWord),
-	)
 }
 
 // syscallWord locates, among the saved registers, the word at an offset in a system call's record.
