@@ -80,7 +80,7 @@ func run() error {
 }
 
 func allRows() []row {
-	return slices.Concat(startRows(), eventRows(), addedRows(), printRows(), programRows(), runtimeRows(), growthRows(), stuckRows(), slowRows(), leaksRows())
+	return slices.Concat(startRows(), eventRows(), addedRows(), printRows(), programRows(), runtimeRows(), growthRows(), mergeRows(), stuckRows(), slowRows(), leaksRows())
 }
 
 func names() []string {
