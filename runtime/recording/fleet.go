@@ -2,13 +2,13 @@ package recording
 
 import (
 	"cmp"
-	"container/heap"
 	"errors"
 	"fmt"
 	"io"
 	"sync"
 
 	"github.com/ktrace/ktrace/runtime/event"
+	"github.com/ktrace/ktrace/runtime/recording/internal/chunk"
 )
 
 // Fleet makes one stream of the recordings of several machines. Whenever the machine changes it sends
@@ -17,6 +17,8 @@ type Fleet struct {
 	mutex   sync.Mutex
 	names   nodeNames
 	current event.Clock
+	// sent is the sink's copy of current. Nearly every event of a merge changes the clock, so it is reused.
+	sent event.Clock
 }
 
 // Node is one machine's recording.
@@ -35,9 +37,8 @@ type member struct {
 	replay *replay
 	clock  event.Clock
 	// next is its coming event, and at the Unix time of that.
-	next  event.Event
-	at    int64
-	order int
+	next event.Event
+	at   int64
 }
 
 func newMember(node Node, filter Filter) *member {
@@ -68,8 +69,8 @@ func (m *member) advance() (err error) {
 
 func (f *Fleet) write(sink event.Sink, clock event.Clock, names *nameTable, e event.Event) error {
 	if f.names.nameTable = names; clock != f.current {
-		f.current = clock
-		if err := sink.Write(&clock); err != nil {
+		f.current, f.sent = clock, clock
+		if err := sink.Write(&f.sent); err != nil {
 			return err
 		}
 	}
@@ -78,33 +79,48 @@ func (f *Fleet) write(sink event.Sink, clock event.Clock, names *nameTable, e ev
 
 // Replay writes to sink the events of all nodes that pass the filter, in order of time, and does not close it.
 // A recording that is damaged ends there, and the others go on. The error then wraps ErrDamaged.
+// Readers whose input can seek share their buffers from then on, which takes far less memory.
 func (f *Fleet) Replay(sink event.Sink, nodes []Node, filter Filter) error {
 	f.mutex.Lock()
 	defer f.mutex.Unlock()
-	var queue memberQueue
 	var failures []error
-	// advance reports whether the member has another event.
-	advance := func(m *member) bool {
-		err := m.advance()
+	// goesOn reports whether the member has another event.
+	goesOn := func(m *member, err error) bool {
 		if err != nil && !errors.Is(err, io.EOF) {
 			failures = append(failures, fmt.Errorf("%s: %w", m.Name, err))
 		}
 		return err == nil
 	}
+	var decoder chunk.Decoder
+	var waiting queue
+	members := make([]*member, len(nodes))
 	for i, node := range nodes {
-		if m := newMember(node, filter); advance(m) {
-			m.order, queue = i, append(queue, m)
+		m := newMember(node, filter)
+		members[i] = m
+		m.replay.postpones = node.Reader.share(&decoder, len(nodes))
+		if goesOn(m, m.advance()) {
+			waiting = append(waiting, queued{m.at, i})
 		}
 	}
-	for heap.Init(&queue); len(queue) > 0; {
-		m := queue[0]
-		if err := f.write(sink, m.clock, &m.Reader.names, m.next); err != nil {
-			return err
+	for waiting.sort(); len(waiting) > 0; {
+		m := members[waiting[0].member]
+		var err error
+		if m.Reader.postponed {
+			m.next, err = m.Reader.readPostponed()
 		}
-		if advance(m) {
-			heap.Fix(&queue, 0)
-		} else {
-			heap.Pop(&queue)
+		if err == nil {
+			if err := f.write(sink, m.clock, &m.Reader.names, m.next); err != nil {
+				return err
+			}
+			err = m.advance()
+		}
+		if goesOn(m, err) {
+			waiting.replaceFirst(queued{m.at, waiting[0].member})
+			continue
+		}
+		waiting.dropFirst()
+		if len(waiting) > 0 { // the last names stay, for the sink's Close
+			m.Reader.release()
 		}
 	}
 	return errors.Join(failures...)
@@ -147,16 +163,3 @@ func (f *Fleet) Flush(sink event.Sink) error {
 
 // nodeNames has the methods of whichever table is current.
 type nodeNames struct{ *nameTable }
-
-type memberQueue []*member
-
-func (q memberQueue) Len() int      { return len(q) }
-func (q memberQueue) Swap(i, j int) { q[i], q[j] = q[j], q[i] }
-func (q memberQueue) Less(i, j int) bool {
-	return cmp.Or(cmp.Compare(q[i].at, q[j].at), cmp.Compare(q[i].order, q[j].order)) < 0
-}
-func (q *memberQueue) Push(any) { panic("members only leave") }
-func (q *memberQueue) Pop() any {
-	*q = (*q)[:len(*q)-1]
-	return nil
-}

@@ -88,7 +88,7 @@ func FuzzItems(f *testing.F) {
 		if err != nil {
 			t.Fatal(err)
 		}
-		r.items.rest = items
+		r.items.window, r.items.chunkSize, r.items.offset = items, len(items), 0
 		report(t, r)
 	})
 }

@@ -22,9 +22,7 @@ type Reader struct {
 	OnProgram func(*event.Program)
 	OnFrame   func(*event.Frame)
 
-	chunks   *chunk.Reader
-	items    fields // what is left of the current chunk
-	offset   int64  // of that chunk
+	items    items
 	err      error
 	header   Header
 	progress Progress
@@ -40,6 +38,9 @@ type Reader struct {
 	maps     []*event.Map
 	mapsCost int
 	record   event.Record
+
+	// postponed is set while the last event is only the outline of a map.
+	postponed bool
 }
 
 // NewReader reads the start of a recording.
@@ -48,9 +49,9 @@ func NewReader(in io.Reader) (*Reader, error) {
 	if err != nil {
 		return nil, err
 	}
-	r := &Reader{chunks: chunks}
+	r := &Reader{items: newItems(chunks), names: nameTable{maxDecoded: maxDecoded}}
 	r.names.forget()
-	t, item, err := r.nextItem()
+	t, item, err := r.items.next()
 	if err != nil && !errors.Is(err, io.EOF) {
 		return nil, err
 	}
@@ -67,25 +68,46 @@ func (r *Reader) Header() Header { return r.header }
 func (r *Reader) Progress() Progress { return r.progress }
 
 // Offset returns how many bytes of the file were read and found sound.
-func (r *Reader) Offset() int64 { return r.chunks.Offset() }
+func (r *Reader) Offset() int64 { return r.items.chunks.Offset() }
 
 // Names gives the names for the event that Next returned last.
 func (r *Reader) Names() event.Names { return &r.names }
 
 // Next returns the next event, which is valid until the next call. After the last
 // the error is io.EOF, or ErrCutShort if the writer did not finish.
-func (r *Reader) Next() (event.Event, error) {
+func (r *Reader) Next() (event.Event, error) { return r.next(false) }
+
+func (r *Reader) next(mayPostpone bool) (event.Event, error) {
+	if r.postponed { // nobody has wanted the map, but later events may rely on its names
+		if _, err := r.readPostponed(); err != nil {
+			return nil, err
+		}
+	}
 	r.maps, r.mapsCost, r.names.timed = nil, 0, nil
-	for r.err == nil {
-		t, item, err := r.nextItem()
+	return r.read(mayPostpone)
+}
+
+// read takes items until they complete an event.
+func (r *Reader) read(mayPostpone bool) (event.Event, error) {
+	for taken := 0; r.err == nil; {
+		before := r.items.place
+		t, item, err := r.items.next()
 		if err != nil {
 			r.err = err
 			break
 		}
+		taken += len(item)
+		if mayPostpone && taken > largeEvent && t != tagRecord {
+			if outline := r.postpone(before); outline != nil {
+				return outline, nil
+			}
+			mayPostpone = false
+			continue
+		}
 		e, err := r.take(t, item)
 		switch {
 		case err != nil:
-			r.err = r.damaged(err)
+			r.err = r.items.damaged(err)
 		case e != nil:
 			return e, nil
 		case r.names.cost+r.schemasCost+r.mapsCost > maxHeld:
@@ -93,28 +115,6 @@ func (r *Reader) Next() (event.Event, error) {
 		}
 	}
 	return nil, r.err
-}
-
-func (r *Reader) nextItem() (tag, []byte, error) {
-	for len(r.items.rest) == 0 {
-		r.offset = r.chunks.Offset()
-		contents, err := r.chunks.Next()
-		if err != nil {
-			return 0, nil, err
-		}
-		r.items.rest = contents
-	}
-	t := tag(r.items.rest[0])
-	r.items.rest = r.items.rest[1:]
-	item := r.items.bytes()
-	if r.items.err != nil {
-		return 0, nil, r.damaged(errors.New("an item runs past its end"))
-	}
-	return t, item, nil
-}
-
-func (r *Reader) damaged(problem error) error {
-	return fmt.Errorf("%w: in the chunk at byte %d, %w", ErrDamaged, r.offset, problem)
 }
 
 // take reads one item, and returns the event that it completes, if any.
@@ -156,9 +156,9 @@ func (r *Reader) remember(t tag, item []byte) error {
 	case tagEntries:
 		return r.addEntries(item)
 	case tagFrame:
-		err := r.names.addFrame(item)
+		frame, err := r.names.addFrame(item)
 		if err == nil && r.OnFrame != nil {
-			r.OnFrame(&r.names.frames[len(r.names.frames)-1])
+			r.OnFrame(new(frame))
 		}
 		return err
 	case tagAnswer:

@@ -34,6 +34,8 @@ type replay struct {
 	bySource      bool
 	records, kept uint64
 	unfiltered    bool
+	// postpones lets a large map come as an outline; see Reader.postpone.
+	postpones bool
 
 	ended    bool
 	cutShort error
@@ -46,7 +48,7 @@ func (r *Reader) newReplay(filter Filter, node string) *replay {
 
 func (p *replay) next() (event.Event, error) {
 	for !p.ended {
-		e, err := p.reader.Next()
+		e, err := p.reader.next(p.postpones)
 		if errors.Is(err, ErrCutShort) || errors.Is(err, io.EOF) {
 			p.end(err)
 			break

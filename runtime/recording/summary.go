@@ -43,7 +43,7 @@ type Object struct {
 // Summarize reads the rest of the recording. Being cut short is no error here.
 func (r *Reader) Summarize() (*Summary, error) {
 	s := &Summary{
-		Header: r.header, Version: r.chunks.Version, Records: map[string]uint64{}, Snapshots: map[string]uint64{},
+		Header: r.header, Version: r.items.chunks.Version, Records: map[string]uint64{}, Snapshots: map[string]uint64{},
 		Losses: []*event.Loss{}, Programs: []*event.Program{},
 	}
 	objects := map[Object]bool{}

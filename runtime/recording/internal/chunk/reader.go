@@ -6,25 +6,31 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"slices"
 	"strings"
-
-	"github.com/klauspost/compress/zstd"
 )
 
-// Reader reads a file chunk by chunk. It needs no seeking.
+// Reader reads a file chunk by chunk. Only At needs seeking.
 type Reader struct {
 	// Version is the file's.
 	Version int
 
-	in       io.Reader
-	decoder  *zstd.Decoder
-	stored   bytes.Buffer
-	contents []byte
-	offset   int64 // of the next chunk
+	in      io.Reader
+	decoder *Decoder
+	Position
+	// seeker is nil unless the reader can go back. The recording starts at its offset start.
+	seeker io.Seeker
+	start  int64
+}
+
+// Position is a place between two chunks.
+type Position struct {
+	offset   int64
 	sequence uint32
 	ended    bool
 }
+
+// Offset returns how many bytes of the file the chunks before the position reach.
+func (p Position) Offset() int64 { return p.offset }
 
 // NewReader reads and checks the preamble.
 func NewReader(in io.Reader) (*Reader, error) {
@@ -46,16 +52,41 @@ func NewReader(in io.Reader) (*Reader, error) {
 	case version > Version:
 		return nil, fmt.Errorf("%w: it has version %d, and this ktrace reads up to version %d; use a newer ktrace", ErrNewerVersion, version, Version)
 	}
-	decoder, err := zstd.NewReader(nil,
-		zstd.WithDecoderConcurrency(1), zstd.WithDecoderMaxMemory(MaxSize), zstd.WithDecodeAllCapLimit(true))
-	if err != nil {
-		return nil, err
-	}
-	return &Reader{Version: int(version), in: in, decoder: decoder, offset: int64(preambleSize)}, nil
+	return &Reader{Version: int(version), in: in, decoder: new(Decoder), Position: Position{offset: int64(preambleSize)}}, nil
 }
 
-// Offset returns how many bytes of the file the chunks read so far reach.
-func (r *Reader) Offset() int64 { return r.offset }
+// Share makes the reader use a decoder that others use too, and reports whether it does. Their chunks then
+// overwrite its own, so it refuses unless it can go back for them.
+func (r *Reader) Share(decoder *Decoder) bool {
+	seeker, canSeek := r.in.(io.Seeker)
+	if !canSeek {
+		return false
+	}
+	at, err := seeker.Seek(0, io.SeekCurrent)
+	if err != nil { // a pipe
+		return false
+	}
+	r.decoder, r.seeker, r.start = decoder, seeker, at-r.offset
+	return true
+}
+
+// At takes the place of Next after Share. It reads the chunk at any position that the reader has had.
+func (r *Reader) At(position Position) ([]byte, error) {
+	d := r.decoder
+	if d.reader == r && d.from == position {
+		r.Position = d.to
+		return d.contents, nil
+	}
+	if _, err := r.seeker.Seek(r.start+position.offset, io.SeekStart); err != nil {
+		return nil, err
+	}
+	r.Position, d.reader = position, nil
+	contents, err := r.Next()
+	if err == nil {
+		d.reader, d.from, d.to = r, position, r.Position
+	}
+	return contents, err
+}
 
 // Next returns the next chunk's contents, which are valid until the next call.
 // After the last chunk of a whole file the error is io.EOF.
@@ -87,29 +118,28 @@ func (r *Reader) Next() ([]byte, error) {
 	r.offset += headerSize + int64(h.stored)
 	r.sequence++
 	r.ended = h.flags&flagLast != 0
-	return r.contents, nil
+	return r.decoder.contents, nil
 }
 
 func (r *Reader) load(h header) error {
 	// The buffer grows with the bytes that arrive, not with the size that is claimed.
-	r.stored.Reset()
-	if _, err := io.CopyN(&r.stored, r.in, int64(h.stored)); isEOF(err) {
+	stored := &r.decoder.stored
+	stored.Reset()
+	if _, err := io.CopyN(stored, r.in, int64(h.stored)); isEOF(err) {
 		return r.cutShort()
 	} else if err != nil {
 		return err
 	}
-	if checksum(r.stored.Bytes()) != h.sum {
-		return r.mismatch(r.stored.Bytes(), "fails its checksum")
+	if checksum(stored.Bytes()) != h.sum {
+		return r.mismatch(stored.Bytes(), "fails its checksum")
 	}
 	// A zstd block takes at least 4 bytes and gives at most 128 KiB.
 	if uint64(h.size) > uint64(h.stored)<<15 {
 		return r.damaged("claims more bytes than it can hold")
 	}
-	contents, err := r.decoder.DecodeAll(r.stored.Bytes(), slices.Grow(r.contents[:0], int(h.size)))
-	if err != nil || len(contents) != int(h.size) {
+	if !r.decoder.decompress(int(h.size)) {
 		return r.damaged("does not decompress to its stated size")
 	}
-	r.contents = contents
 	return nil
 }
 
