@@ -10,11 +10,13 @@ import (
 // items reads the items of a recording in turn.
 //
 // Alone, it holds a whole chunk. Hundreds of whole chunks are too much for a merge, so there the readers share
-// one decoder. Each copies a window from its chunk, and decompresses the chunk again for the next window.
+// one decoder. At the end of its turn each copies a window from its chunk, and it decompresses the chunk again
+// when it has read that.
 type items struct {
 	chunks *chunk.Reader
 	// windowSize is 0 unless the decoder is shared.
 	windowSize int
+	// place may be set back to an earlier one if the decoder is shared.
 	place
 
 	// window holds a chunk's bytes from a place on, and following is where the chunk after it starts.
@@ -22,6 +24,9 @@ type items struct {
 	from      place
 	chunkSize int
 	following chunk.Position
+	// borrowed is set while the window is the shared decoder's, and not the reader's own buffer.
+	borrowed bool
+	buffer   []byte
 }
 
 // A place is where an item starts.
@@ -43,7 +48,7 @@ func (s *items) share(decoder *chunk.Decoder, windowSize int) bool {
 	return s.windowSize != 0
 }
 
-// next returns an item that is valid until the next call.
+// next returns an item that is valid until the next call, or another reader's turn.
 func (s *items) next() (tag, []byte, error) {
 	for {
 		if at := s.offset - s.from.offset; s.chunk == s.from.chunk && at >= 0 && at < len(s.window) {
@@ -82,12 +87,8 @@ func (s *items) fill() error {
 	if s.offset > len(contents) {
 		return s.damaged(errors.New("the file has changed while it was read"))
 	}
-	s.from, s.chunkSize, s.following = s.place, len(contents), s.chunks.Position
-	if s.windowSize == 0 {
-		s.window = contents
-	} else {
-		s.copyWindow(contents[s.offset:])
-	}
+	s.window, s.from, s.borrowed = contents, place{chunk: s.chunk}, s.windowSize != 0
+	s.chunkSize, s.following = len(contents), s.chunks.Position
 	return nil
 }
 
@@ -95,28 +96,23 @@ func (s *items) readChunk() ([]byte, error) {
 	if s.windowSize == 0 {
 		return s.chunks.Next()
 	}
+	s.window = nil // a failure may overwrite it too
 	return s.chunks.At(s.chunk)
 }
 
-// copyWindow takes at least one item from the rest of a chunk, or all of it if that item is damaged.
-func (s *items) copyWindow(rest []byte) {
-	if len(rest) > s.windowSize {
-		if _, _, size := cutItem(rest); size > 0 {
-			rest = rest[:max(size, s.windowSize)]
-		}
+// yield must come before another reader's turn. It copies the coming bytes out of the shared decoder.
+func (s *items) yield() {
+	if !s.borrowed {
+		return
 	}
-	if cap(s.window) < len(rest) || cap(s.window) > max(len(rest), s.windowSize) {
-		s.window = make([]byte, 0, len(rest))
-	}
-	s.window = append(s.window[:0], rest...)
-}
-
-// goBack returns to an earlier place. It frees a window that is of no use there, which a large item may have stretched.
-func (s *items) goBack(to place) {
-	s.place = to
-	if to.chunk != s.from.chunk || to.offset < s.from.offset {
+	s.borrowed = false
+	if s.chunk != s.from.chunk || s.window == nil {
 		s.window = nil
+		return
 	}
+	rest := s.window[s.offset:]
+	s.buffer = append(s.buffer[:0], rest[:min(len(rest), s.windowSize)]...)
+	s.window, s.from = s.buffer, s.place
 }
 
 func (s *items) damaged(problem error) error {

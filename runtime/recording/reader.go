@@ -89,6 +89,7 @@ func (r *Reader) next(mayPostpone bool) (event.Event, error) {
 
 // read takes items until they complete an event.
 func (r *Reader) read(mayPostpone bool) (event.Event, error) {
+	defer r.items.yield()
 	for taken := 0; r.err == nil; {
 		before := r.items.place
 		t, item, err := r.items.next()
@@ -96,8 +97,10 @@ func (r *Reader) read(mayPostpone bool) (event.Event, error) {
 			r.err = err
 			break
 		}
-		taken += len(item)
-		if mayPostpone && taken > largeEvent && t != tagRecord {
+		if mayLeadToMap(t) {
+			taken += len(item)
+		}
+		if mayPostpone && taken > largeEvent {
 			if outline := r.postpone(before); outline != nil {
 				return outline, nil
 			}
@@ -127,7 +130,7 @@ func (r *Reader) take(t tag, item []byte) (event.Event, error) {
 	case tagOutput:
 		f := fields{rest: item}
 		action := object.Action(f.text())
-		return &event.Output{Action: action, Text: f.rest}, f.err
+		return &event.Output{Action: action, Text: bytes.Clone(f.rest)}, f.err
 	case tagClock:
 		return fromJSON[event.Clock](item)
 	case tagAttached:

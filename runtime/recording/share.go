@@ -28,27 +28,29 @@ func (r *Reader) share(decoder *chunk.Decoder, readers int) bool {
 // postpone looks for the end of the event that has an item at a place, and goes back there.
 // If the event is a map, it returns one with nothing but the time, and readPostponed gives the whole.
 func (r *Reader) postpone(from place) *event.Map {
-	r.items.goBack(from)
-	defer r.items.goBack(from)
+	r.items.place = from
+	defer func() { r.items.place = from }()
 	for {
 		t, item, err := r.items.next()
 		if err != nil {
 			return nil // reading on meets the error in its place
 		}
-		switch t {
-		case tagFrame, tagAnswer, tagForget, tagMapSchema, tagEntries, tagProgram, tagProgress:
-		case tagMap:
-			f := fields{rest: item}
-			_, flags, time := f.number(), f.number(), f.number()
-			if flags&mapInRecord != 0 {
-				return nil
-			}
-			r.postponed = true
-			return &event.Map{Time: time}
-		default:
+		if mayLeadToMap(t) {
+			continue
+		}
+		f := fields{rest: item}
+		_, flags, time := f.number(), f.number(), f.number()
+		if t != tagMap || flags&mapInRecord != 0 {
 			return nil
 		}
+		r.postponed = true
+		return &event.Map{Time: time}
 	}
+}
+
+// mayLeadToMap reports whether a writer puts such items between the start of a map and its end.
+func mayLeadToMap(t tag) bool {
+	return t == tagFrame || t == tagAnswer || t == tagForget || t == tagMapSchema || t == tagEntries
 }
 
 func (r *Reader) readPostponed() (event.Event, error) {
@@ -59,5 +61,5 @@ func (r *Reader) readPostponed() (event.Event, error) {
 // release frees what a reader holds once its last event has been written.
 func (r *Reader) release() {
 	r.names.forget()
-	r.items.window, r.entries = nil, nil
+	r.items.window, r.items.buffer, r.entries = nil, nil, nil
 }

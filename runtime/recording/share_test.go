@@ -14,6 +14,7 @@ import (
 	"github.com/google/go-cmp/cmp"
 	"pgregory.net/rapid"
 
+	"github.com/ktrace/ktrace/bpf/object"
 	"github.com/ktrace/ktrace/runtime/event"
 	"github.com/ktrace/ktrace/runtime/output"
 	"github.com/ktrace/ktrace/runtime/recording/internal/chunk"
@@ -59,11 +60,18 @@ func TestWindowsGiveEveryItemAndGoBack(t *testing.T) {
 			inputs[i].items = newItems(chunks)
 			inputs[i].items.share(&decoder, rapid.IntRange(1, 60).Draw(t, "window"))
 		}
+		in := &inputs[0]
 		for range 100 {
-			in := &inputs[rapid.IntRange(0, 1).Draw(t, "input")]
+			if rapid.Bool().Draw(t, "turn ends") {
+				in.items.yield()
+				if held := len(in.items.window); held > in.items.windowSize {
+					t.Fatalf("the window has %d bytes", held)
+				}
+				in = &inputs[rapid.IntRange(0, 1).Draw(t, "input")]
+			}
 			if len(in.places) > 0 && rapid.IntRange(0, 9).Draw(t, "step") == 9 {
 				back := rapid.IntRange(0, len(in.places)-1).Draw(t, "back")
-				in.items.goBack(in.places[back])
+				in.items.place = in.places[back]
 				in.places = in.places[:back]
 			}
 			before := in.items.place
@@ -72,7 +80,7 @@ func TestWindowsGiveEveryItemAndGoBack(t *testing.T) {
 				if !errors.Is(err, io.EOF) {
 					t.Fatalf("after the last item: %x, %v", item, err)
 				}
-				in.items.goBack(before)
+				in.items.place = before
 				continue
 			}
 			if want := in.want[len(in.places)]; err != nil || !bytes.Equal(item, want) {
@@ -111,7 +119,8 @@ func TestFilesMergeAsPipesDo(t *testing.T) {
 	schema := recordSchema("kprobe:f")
 	withMap := makeRecord(schema, 40, 1, "app", 7)
 	withMap.Maps = []*event.Map{largeMap(40, 300)}
-	whole := record(t, makeRecord(schema, 10, 1, "app", 7), largeMap(20, 4000), withMap, largeMap(50, 300), makeRecord(schema, 60, 1, "app", 3000))
+	text := &event.Output{Action: object.Cat, Text: []byte("first")} // waits while the others use the decoder
+	whole := record(t, text, makeRecord(schema, 10, 1, "app", 7), largeMap(20, 4000), withMap, largeMap(50, 300), makeRecord(schema, 60, 1, "app", 3000))
 	other := record(t, largeMap(15, 300), makeRecord(schema, 20, 1, "app", 8), largeMap(55, 300))
 	flipped := bytes.Clone(whole)
 	flipped[len(whole)*3/4] ^= 1
@@ -151,13 +160,14 @@ type sinkFunc struct {
 func (s sinkFunc) Write(e event.Event) error { return s.write(e) }
 
 func TestOnlyTheMapInHandIsHeld(t *testing.T) {
+	const keys = 1000
 	var file bytes.Buffer
 	w, err := NewWriter(&file, Header{}, system{})
 	if err != nil {
 		t.Fatal(err)
 	}
 	program := &event.Program{Name: strings.Repeat("p", 2*largeEvent)}
-	if err := errors.Join(w.WriteProgram(program), w.WriteProgress(Progress{}), w.Write(largeMap(1, 1000)), w.Close()); err != nil {
+	if err := errors.Join(w.WriteProgram(program), w.WriteProgress(Progress{}), w.Write(largeMap(1, keys)), w.Close()); err != nil {
 		t.Fatal(err)
 	}
 	nodes := make([]Node, 3)
@@ -171,7 +181,7 @@ func TestOnlyTheMapInHandIsHeld(t *testing.T) {
 			return nil
 		}
 		for i, node := range nodes {
-			if holds := len(node.Reader.names.answers) > 0; holds != (i == maps) {
+			if holds := len(node.Reader.names.answers) == keys; holds != (i == maps) {
 				t.Errorf("at map %d, node %d holds %d names", maps, i, len(node.Reader.names.answers))
 			}
 		}
