@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"runtime/debug"
 
 	"github.com/spf13/cobra"
 
@@ -61,6 +62,11 @@ func (f *reportFlags) replayFleet(cmd *cobra.Command, paths []string) error {
 		}
 	}
 	header.Host = fleetHost(len(nodes))
+	// The heap of a large merge is mostly buffers and names without pointers, so collecting it more often costs little.
+	const largeMerge = 100
+	if len(nodes) >= largeMerge && os.Getenv("GOGC") == "" {
+		debug.SetGCPercent(50)
+	}
 	var fleet recording.Fleet
 	return f.replay(cmd, header, fleet.Names(), func(sink event.Sink, filter recording.Filter) error { return fleet.Replay(sink, nodes, filter) })
 }
