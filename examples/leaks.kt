@@ -4,7 +4,7 @@
 //   ktrace tool leaks -p 4121 --duration 60s
 //   ktrace tool leaks --exact --older 10s -p 4121
 //
-// It follows every block for as long as that slows the process by less than a tenth. Past that it
+// It follows every block for as long as that takes less than 6% of one CPU. Past that it
 // samples in short windows, and the figures are estimates. --exact never samples.
 
 // ktrace's own code takes these records, each by its first name. It also names the probes, and takes those

@@ -310,5 +310,19 @@ func (g *program) globalFact(site *probe.Site, name string) string {
 // HasProcess reports whether the script is about one running process.
 func (ps *Programs) HasProcess() bool { return ps.options.PID != 0 }
 
+// Traces32Bit reports whether the one process, or the command, runs a 32-bit program.
+func (ps *Programs) Traces32Bit() bool {
+	path, known := ps.tracedProgram()
+	if !known {
+		return false
+	}
+	file, err := elffile.OpenPath(path)
+	if err != nil { // such as a script
+		return false
+	}
+	defer file.Close()
+	return file.Machine() == elf.EM_386 || file.Machine() == elf.EM_ARM
+}
+
 // HasCommand reports whether it is about a command that is yet to start.
 func (ps *Programs) HasCommand() bool { return ps.options.Command != "" }

@@ -34,6 +34,8 @@ type replay struct {
 	bySource      bool
 	records, kept uint64
 	unfiltered    bool
+	// byTime is set if the filter has a range, and straddled once a map has been kept or left out whole by it.
+	byTime, straddled bool
 	// postpones lets a large map come as an outline; see Reader.postpone.
 	postpones bool
 
@@ -43,7 +45,8 @@ type replay struct {
 }
 
 func (r *Reader) newReplay(filter Filter, node string) *replay {
-	return &replay{reader: r, passes: filter.selector(node), bySource: len(filter.Probes)+len(filter.PIDs)+len(filter.Names)+len(filter.Comms) > 0}
+	return &replay{reader: r, passes: filter.selector(node), bySource: len(filter.Probes)+len(filter.PIDs)+len(filter.Names)+len(filter.Comms) > 0,
+		byTime: !filter.Since.IsZero() || !filter.Until.IsZero()}
 }
 
 func (p *replay) next() (event.Event, error) {
@@ -56,8 +59,9 @@ func (p *replay) next() (event.Event, error) {
 			return nil, err
 		}
 		_, isRecord := e.(*event.Record)
+		printed, isMap := e.(*event.Map)
+		p.straddled = p.straddled || p.byTime && isMap && !printed.Window
 		if p.records += flag(isRecord, 1); p.passes(e) {
-			_, isMap := e.(*event.Map)
 			p.kept, p.unfiltered = p.kept+flag(isRecord, 1), p.unfiltered || isMap && p.bySource
 			return e, nil
 		}
@@ -75,6 +79,12 @@ func (p *replay) end(why error) {
 	p.ended = true
 	if p.unfiltered {
 		p.remarks = append(p.remarks, &event.Message{Level: event.Warning, Text: "maps are shown whole, since only records have a probe, a pid and a comm to filter by"})
+	}
+	if p.straddled {
+		p.remarks = append(p.remarks, &event.Message{
+			Level: event.Warning, Text: "a map is shown or left out whole, by when it was printed and not by when it was filled",
+			Hint: "to take a part of a map's time, record with --interval",
+		})
 	}
 	if p.kept == 0 && p.records > 0 {
 		p.remarks = append(p.remarks, &event.Message{Level: event.Warning, Text: fmt.Sprintf("the filters leave out every record, of %d", p.records)})

@@ -275,4 +275,4 @@ func _LeaksClose(closers ...io.Closer) error {
 //go:embed leaks_bpfel.o
 var _LeaksBytes []byte
 
-// SHA-256 of the generated C, then the object: 3ee23bc3df0d24b71095ae8d4170536261d6fb692f8317a535b7d0adbfeee585
+// SHA-256 of the generated C, then the object: 635433b13a5985ad1f282ffda4cf44a47b6c236371074b3a9c9addebf789e146

@@ -33,7 +33,7 @@ var numberNames = []Builtin{
 	},
 	{
 		Name: "syscall_result", Signatures: sigs("int64 syscall_result"), Where: inTracepoints, Lower: syscallField("ret", ir.Int64),
-		Doc: "Likewise, `args.ret` at a system call's exit.", Example: `tracepoint:syscalls:sys_exit_open* /syscall_result < 0/ { @ = count() }`,
+		Doc: "`args.ret` at a system call's exit. Like `syscall_number`, it can be read where the probes are named at load.", Example: `tracepoint:syscalls:sys_exit_open* /syscall_result < 0/ { @ = count() }`,
 	},
 	{
 		Name: "syscall_has_tracepoint", Signatures: sigs("bool syscall_has_tracepoint(uint64 number)"), MinArgs: 1, MaxArgs: 1, Lower: syscallHasTracepoint,

@@ -23,7 +23,7 @@ var stringFunctions = []Builtin{
 	},
 	{
 		Name: "strlen", Signatures: sigs("uint64 strlen(string)"), MinArgs: 1, MaxArgs: 1, Lower: strlen,
-		Doc: "The length of a string. This and the next functions also take a pointer or an array of bytes.", Example: `begin { print(strlen("abc")); exit() }`, Output: "3\n",
+		Doc: "The length of a string. Like the other functions on strings, it also takes a pointer or an array of bytes.", Example: `begin { print(strlen("abc")); exit() }`, Output: "3\n",
 	},
 	{
 		Name: "strcap", Signatures: sigs("int64 strcap(string)"), MinArgs: 1, MaxArgs: 1,

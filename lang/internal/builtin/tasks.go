@@ -55,7 +55,7 @@ var tasks = []Builtin{
 	},
 	{
 		Name: "gid", Signatures: sigs("uint64 gid"), Lower: helper(ir.Uint64, "helpers.h", "(kt_uid_gid() >> 32)"),
-		Doc: "The real group id, likewise.", Example: `begin { print(gid); exit() }`, Output: "0\n",
+		Doc: "The real group id, as the first user namespace sees it.", Example: `begin { print(gid); exit() }`, Output: "0\n",
 	},
 	{
 		Name: "username", Signatures: sigs("username"),
@@ -96,7 +96,7 @@ var tasks = []Builtin{
 	},
 	{
 		Name: "pod", Signatures: sigs("pod"), Lower: byCgroup("pod"),
-		Doc: "The current thread's Kubernetes pod as `namespace/name`, in the same way.", Example: `begin { @[pod, container] = count(); exit() }`,
+		Doc: "The current thread's Kubernetes pod as `namespace/name`, which is looked up when it is printed. It is empty outside any.", Example: `begin { @[pod, container] = count(); exit() }`,
 	},
 	{
 		Name: "cgroupid", Signatures: sigs("uint64 cgroupid(const string path)"), MinArgs: 1, MaxArgs: 1, Lower: bound(object.BindCgroup),

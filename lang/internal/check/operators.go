@@ -2,6 +2,8 @@ package check
 
 import (
 	"cmp"
+	"slices"
+	"strconv"
 
 	"github.com/ktrace/ktrace/bpf/diag"
 	"github.com/ktrace/ktrace/internal/named"
@@ -69,6 +71,10 @@ func (c *checker) binary(e *syntax.Binary) ir.Expr {
 	if _, known := x.(*ir.Const); c.writes != writes && !known {
 		x = &ir.Saved{X: x}
 	}
+	if slices.Contains([]string{"==", "!=", "<", "<=", ">", ">="}, e.Op) {
+		c.warnOfByteOrder(x, e.X, e.Y)
+		c.warnOfByteOrder(y, e.Y, e.X)
+	}
 	if e.Op == "==" || e.Op == "!=" {
 		x, y = c.asText(x, y.Type().Kind == ir.String, e.X.Span()), c.asText(y, x.Type().Kind == ir.String, e.Y.Span())
 		c.warnOfLongName(x, y, e.Y.Span())
@@ -126,6 +132,16 @@ func (c *checker) operate(op string, x, y ir.Expr, span diag.Span) ir.Expr {
 		return ir.As(ir.BoolType, result)
 	}
 	return result
+}
+
+// warnOfByteOrder tells of a comparison that out's text invites. Whoever means the raw bytes writes them in hexadecimal.
+func (c *checker) warnOfByteOrder(value ir.Expr, written, other syntax.Expr) {
+	if value.Type().Kind != ir.Int || !value.Type().IsBigEndian() {
+		return
+	}
+	if number, err := strconv.Atoi(c.sourceText(other)); err == nil && number > 0 {
+		c.warn(written.Span(), "this is big-endian, and is compared by its raw bytes; for the value %d, write bswap(%s)", number, c.sourceText(written))
+	}
 }
 
 func (c *checker) compareValues(op string, x, y ir.Expr, span diag.Span) ir.Expr {

@@ -105,7 +105,7 @@ func unifyNumbers(a, b *Type) *Type {
 	}
 	joined := JoinIntegers(a, b)
 	keepsMeaning := a.Enum() == nil || b.Flexible || b.Enum() != nil && a.Enum().Name == b.Enum().Name
-	keepsMeaning = keepsMeaning && (!a.isBigEndian() || b.Flexible || b.isBigEndian())
+	keepsMeaning = keepsMeaning && (!a.IsBigEndian() || b.Flexible || b.IsBigEndian())
 	if Same(joined, a) && joined.Flexible == a.Flexible && keepsMeaning {
 		return a
 	}
@@ -115,8 +115,8 @@ func unifyNumbers(a, b *Type) *Type {
 	return joined
 }
 
-// isBigEndian reports whether out would turn an integer from the order of the network.
-func (t *Type) isBigEndian() bool {
+// IsBigEndian reports whether out would turn an integer from the order of the network.
+func (t *Type) IsBigEndian() bool {
 	if t.C == nil {
 		return false
 	}

@@ -150,3 +150,10 @@ begin { print(per_cpu(curtask.mm)) }
 
 begin { print(per_cpu_sum(runqueues)) }
 //^ `per_cpu_sum` takes an integer
+
+begin { $port = *(__be16 *)curtask; print($port == 443 || 1024 > $port || $port == 0xbb01 || $port != 0 || bswap($port) == 443) }
+//^ `$port == 443` for the value 443, write bswap($port)
+//^ `$port || $port == 0x` for the value 1024
+
+begin { print(comm == "sixteen-letters!") }
+//^ `"sixteen` cut it to "sixteen-letters"

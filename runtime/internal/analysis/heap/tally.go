@@ -263,7 +263,7 @@ func (a *analyser) caveats(p *process, t *tally) (messages []*event.Message) {
 		}
 	}
 	const exactly = "--exact follows every block, and slows the process more"
-	warn(p.isSampled && t.scale > 0, "a block that has changed since its sample is taken as freed; "+exactly,
+	warn(p.isSampled && t.scale > 0, "it ran slower in the short windows of the samples, and a block that has changed since is taken as freed; "+exactly,
 		"allocates too often to follow, so its figures are estimates, from 1 in %.0f of its blocks as measured by %s", t.scale, t.basis)
 	warn(p.isSampled && t.scale == 0, "trace it for longer; "+exactly, "allocated too often to follow for some of the time, and what it gained then is missing")
 	warn(p.unread > 0, "give ktrace more CPU time", "has %s that ktrace was too far behind to use", counted(uint64(p.unread), "windows"))

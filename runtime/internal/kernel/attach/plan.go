@@ -154,6 +154,7 @@ func NewPlan(manifest *object.Manifest, options Options) (*Plan, error) {
 		message := &diag.Message{Text: fmt.Sprintf("the script has %d probes, and max_probes allows %d", len(p.Sites), limit)}
 		return nil, diag.List{message.WithHint("narrow its wildcards, or raise max_probes")}
 	}
+	p.warnOf32BitCalls()
 	return p, nil
 }
 

@@ -1,6 +1,7 @@
 package attach
 
 import (
+	"slices"
 	"strconv"
 	"strings"
 
@@ -42,6 +43,17 @@ func (s *Site) isSyscallExit() bool { return strings.HasPrefix(s.Symbol, "sys_ex
 
 func (s *Site) syscallNumber() (int, bool) {
 	return probe.SyscallOfEvent(strings.TrimPrefix(strings.TrimPrefix(s.Symbol, "sys_enter_"), "sys_exit_"))
+}
+
+// warnOf32BitCalls is silent if the script also has a probe that sees them.
+func (p *Plan) warnOf32BitCalls() {
+	seesAll := func(site *Site) bool {
+		return site.Kind == probe.Tracepoint && site.Target == "raw_syscalls" || site.Kind == probe.RawTracepoint && (site.Symbol == "sys_enter" || site.Symbol == "sys_exit")
+	}
+	if i := slices.IndexFunc(p.Sites, (*Site).isSyscall); i >= 0 && !slices.ContainsFunc(p.Sites, seesAll) && p.options.Finder.Programs().Traces32Bit() {
+		p.warn(p.manifest.Sources.Errorf(p.Sites[i].Span, "the program is a 32-bit one, and the kernel fires no syscalls tracepoint for its calls").
+			WithHint("use tracepoint:raw_syscalls:sys_enter and sys_exit, with syscall_name"))
+	}
 }
 
 // rawSyscallMechanism returns nil where a site is to have its own tracepoint.
