@@ -46,6 +46,9 @@ func uprobeRows() (rows []row) {
 }
 
 func (p probed) measure(b *bench, t tracer) ([]float64, error) {
+	if t.isPeer && p.program == calledInGo { // their return probes crash it
+		return []float64{absent}, nil
+	}
 	if err := b.buildCalled(p.program); err != nil {
 		return nil, err
 	}
