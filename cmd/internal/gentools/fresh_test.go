@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"errors"
 	"os"
+	"runtime"
 	"testing"
 
 	"github.com/ktrace/ktrace/bpf/find"
@@ -17,6 +18,9 @@ const examplesDir = "../../../examples/"
 // TestKernelObjectsAreFresh compares C, not objects, so it passes whichever clang made them.
 // It runs in the guests too, since the C must not depend on the kernel that it was generated on.
 func TestKernelObjectsAreFresh(t *testing.T) {
+	if runtime.GOARCH != "amd64" {
+		t.Skip("the objects are generated on x86-64, since other CPUs lack some of the system calls that they probe")
+	}
 	options := lang.Options{Portable: true, Finder: find.New(find.Options{})}
 	check := func(script lang.Script, dir, stem string) {
 		result, err := lang.Translate(t.Context(), script, options)
