@@ -4,6 +4,8 @@ import (
 	"bytes"
 	"encoding/binary"
 	"math/rand/v2"
+	"reflect"
+	"slices"
 	"testing"
 )
 
@@ -19,9 +21,10 @@ func TestArenaKeepsAllThatABlobUses(t *testing.T) {
 		added = append(added, e)
 	}
 	p := arena{keySize: keySize, valueSize: blobAt + 8 + room, lastBlob: blobAt}
-	p.add(room, func(i int) element { return added[i] })
-	p.add(room, func(i int) element { return added[room+i] })
-	got := p.elements()
+	for _, e := range added {
+		p.add(e)
+	}
+	got := slices.Collect(p.all)
 	if len(got) != len(added) {
 		t.Fatalf("%d of %d elements came back", len(got), len(added))
 	}
@@ -30,5 +33,24 @@ func TestArenaKeepsAllThatABlobUses(t *testing.T) {
 		if !bytes.Equal(e.Key, added[length].Key) || !bytes.HasPrefix(added[length].Value, e.Value) || body < min(max(length+1, 16), room) || body > length+16 {
 			t.Errorf("a blob of %d bytes kept %d, or was changed", length, body)
 		}
+	}
+}
+
+func TestArenaYieldsTheFirstOfEachKey(t *testing.T) {
+	random := rand.New(rand.NewPCG(1, 2))
+	first, second := &arena{keySize: 1, valueSize: 2}, &arena{keySize: 1, valueSize: 2, repeats: true}
+	var want []element
+	for i := range uint16(600) {
+		if i == 400 {
+			first.join(second)
+		}
+		e := element{Key: []byte{byte(random.Uint32())}, Value: binary.NativeEndian.AppendUint16(nil, i)}
+		[]*arena{first, second, first}[i/200].add(e)
+		if !slices.ContainsFunc(want, func(other element) bool { return other.Key[0] == e.Key[0] }) {
+			want = append(want, e)
+		}
+	}
+	if got := slices.Collect(first.all); !reflect.DeepEqual(got, want) {
+		t.Errorf("got %v, want %v", got, want)
 	}
 }

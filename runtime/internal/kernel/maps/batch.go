@@ -8,36 +8,36 @@ import (
 	"github.com/cilium/ebpf"
 )
 
-// batchBytes is about how much one system call reads.
-const batchBytes = 256 << 10
+// One system call reads about batchBytes, and at most maxBatch elements.
+const batchBytes, maxBatch = 256 << 10, 4096
 
-// readBatches reads a whole map through system calls, which is for when no probe is live.
-func (t *table) readBatches() ([]element, error) {
+// readBatches shows a whole map through system calls, which is for when no probe is live. An element is valid only during the call.
+func (t *table) readBatches(visit func(element)) error {
 	const longestBucket = 64 // a batch must hold a whole hash bucket
 	m := t.kernel
 	keySize, valueSize := int(m.KeySize()), int(m.ValueSize())
-	count := min(max(batchBytes/(keySize+valueSize), longestBucket), int(m.MaxEntries())+1)
+	count := min(max(batchBytes/(keySize+valueSize), longestBucket), maxBatch, int(m.MaxEntries())+1)
 	keys, values := make([]byte, count*keySize), make([]byte, count*valueSize)
-	read := t.walker.newArena()
 	var cursor ebpf.MapBatchCursor
-	for done := false; !done; {
+	for first, done := true, false; !done; first = false {
 		n, err := m.BatchLookup(&cursor, arrays(keys, keySize).Interface(), arrays(values, valueSize).Interface(), nil)
 		if done = errors.Is(err, ebpf.ErrKeyNotExist); err != nil && !done {
-			return nil, err
+			return err
 		}
-		read.add(n, func(i int) element {
-			return element{Key: keys[i*keySize:][:keySize], Value: values[i*valueSize:][:valueSize]}
-		})
+		// The system call locks each bucket, which makes it a third as fast as the walker. That repays its loading on a large map.
+		if first && !done && t.walker.readStill(t.fence, visit) {
+			return nil
+		}
+		for i := range n {
+			visit(element{Key: keys[i*keySize:][:keySize], Value: values[i*valueSize:][:valueSize]})
+		}
 	}
-	return read.elements(), nil
+	return nil
 }
 
-func deleteBatch(m *ebpf.Map, elements []element) error {
-	if len(elements) == 0 {
-		return nil
-	}
-	keys := make([]byte, 0, len(elements)*int(m.KeySize()))
-	for _, e := range elements {
+func deleteBatch(m *ebpf.Map, elements *arena) error {
+	keys := make([]byte, 0, elements.len()*int(m.KeySize()))
+	for e := range elements.all {
 		keys = append(keys, e.Key...)
 	}
 	_, err := m.BatchDelete(arrays(keys, int(m.KeySize())).Interface(), nil)
@@ -45,7 +45,7 @@ func deleteBatch(m *ebpf.Map, elements []element) error {
 		return err
 	}
 	// An LRU map has evicted one of them, and that ended the batch.
-	for _, e := range elements {
+	for e := range elements.all {
 		if err := m.Delete(e.Key); err != nil && !errors.Is(err, ebpf.ErrKeyNotExist) {
 			return err
 		}

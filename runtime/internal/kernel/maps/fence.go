@@ -14,16 +14,32 @@ import (
 type Fence struct {
 	own  sync.Mutex // held while ktrace itself runs a program
 	live atomic.Bool
+	// starts counts the times that programs may have begun to run.
+	starts atomic.Uint64
 }
 
 // SetLive says whether the kernel may be running any of the script's programs.
-func (f *Fence) SetLive(live bool) { f.live.Store(live) }
+func (f *Fence) SetLive(live bool) {
+	f.live.Store(live)
+	f.starts.Add(1)
+}
 
 // Guard calls run, which fires a program in this process, so that Wait waits for it too.
 func (f *Fence) Guard(run func() error) error {
 	f.own.Lock()
 	defer f.own.Unlock()
+	f.starts.Add(1)
 	return run()
+}
+
+// undisturbed reports whether read succeeded while none of the script's programs ran. It holds none of them up.
+func (f *Fence) undisturbed(read func() error) bool {
+	if !f.own.TryLock() {
+		return false
+	}
+	starts := f.starts.Load()
+	f.own.Unlock()
+	return !f.live.Load() && read() == nil && f.starts.Load() == starts
 }
 
 // Wait returns once every firing that started before the call has ended.

@@ -101,9 +101,8 @@ func lastBlob(member btf.Member) int {
 	return 0
 }
 
-// An element is one whole key and value of a BPF map. It has the type of an
-// entry, so that a large map's elements can become its entries in place.
-type element = event.Entry
+// An element is one whole key and value of a BPF map.
+type element struct{ Key, Value []byte }
 
 func (l *layout) generationOf(e element) uint32 {
 	return binary.NativeEndian.Uint32(l.generation.of(e.Key))

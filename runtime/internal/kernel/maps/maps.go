@@ -10,6 +10,7 @@ package maps
 import (
 	"errors"
 	"fmt"
+	"maps"
 	"slices"
 	"sync"
 
@@ -39,7 +40,7 @@ func NewStore(manifest *object.Manifest, specs map[string]*ebpf.MapSpec, created
 	s := &Store{fence: fence, generation: generation}
 	for i := range manifest.Maps {
 		m := &manifest.Maps[i]
-		t := &table{Map: m, kernel: created[m.Symbol], old: map[uint32][]element{}}
+		t := &table{Map: m, kernel: created[m.Symbol], fence: fence, old: map[uint32]*arena{}}
 		if t.kernel == nil {
 			return nil, fmt.Errorf("the object is damaged: it lacks the map %s", m.Name)
 		}
@@ -60,11 +61,7 @@ func (s *Store) Visit(index int, visit func(event.Entry)) error {
 	defer s.mu.Unlock()
 	t := s.tables[index]
 	walk := func() error {
-		return t.walker.each(walkRequest{}, visitBytes, func(count int) {
-			for i := range count {
-				visit(t.entry(t.walker.element(i)))
-			}
-		})
+		return t.walker.each(walkRequest{}, visitBytes, func(e element) { visit(t.entry(e)) })
 	}
 	err := walk()
 	if err == nil && t.Aggregate == object.Plain { // as in table.read
@@ -82,8 +79,11 @@ func (s *Store) Read(index int, generation uint32, time uint64) ([]event.Entry, 
 	if err != nil {
 		return nil, fmt.Errorf("read %s: %w", t.Name, err)
 	}
-	entries := elements[:0]
-	for _, e := range elements {
+	entries := make([]event.Entry, 0, elements.len())
+	for e := range elements.all {
+		if t.Cleared && t.generationOf(e) != generation {
+			continue
+		}
 		unused := t.Sharded && !t.Cleared && !slices.ContainsFunc(e.Value, func(b byte) bool { return b != 0 })
 		if !unused {
 			entries = append(entries, t.entry(e))
@@ -100,17 +100,17 @@ func (s *Store) ReadAll(index int) ([]event.Entry, error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	t := s.tables[index]
-	elements, err := t.read(s.fence.live.Load())
+	elements, err := t.read()
 	if err != nil {
 		return nil, fmt.Errorf("read %s: %w", t.Name, err)
 	}
-	for _, old := range t.old {
-		elements = append(elements, old...)
+	entries := make([]event.Entry, 0, elements.len())
+	for _, elements := range slices.AppendSeq([]*arena{elements}, maps.Values(t.old)) {
+		for e := range elements.all {
+			entries = append(entries, t.entry(e))
+		}
 	}
-	for i, e := range elements {
-		elements[i] = t.entry(e)
-	}
-	return elements, nil
+	return entries, nil
 }
 
 // Overflows returns how often the CPUs' totals of a map, each of which fitted, have been read and did not fit together.
@@ -120,11 +120,11 @@ func (s *Store) Overflows(index int) uint64 {
 	return s.tables[index].overflowed
 }
 
-// elements returns a slice that is the caller's own.
-func (s *Store) elements(index int, generation uint32, time uint64) ([]element, error) {
+// elements returns those of a generation, and perhaps of others.
+func (s *Store) elements(index int, generation uint32, time uint64) (*arena, error) {
 	t := s.tables[index]
 	if !t.Cleared {
-		return t.read(s.fence.live.Load())
+		return t.read()
 	}
 	// The firing that printed may be about to clear.
 	if s.generation(index) == generation && s.fenced < time {
@@ -133,11 +133,9 @@ func (s *Store) elements(index int, generation uint32, time uint64) ([]element, 
 		}
 	}
 	if before(generation, s.generation(index)) {
-		elements, err := s.retired(t, generation)
-		return slices.Clone(elements), err
+		return s.retired(t, generation)
 	}
-	elements, err := t.read(s.fence.live.Load())
-	return slices.DeleteFunc(elements, func(e element) bool { return t.generationOf(e) != generation }), err
+	return t.read()
 }
 
 // Clear forgets a generation that clear has ended.
@@ -204,18 +202,16 @@ func (s *Store) wait() error {
 
 // retired returns a generation that has ended. One pass over the map takes all
 // that are settled, so a reader that has fallen behind catches up.
-func (s *Store) retired(t *table, generation uint32) ([]element, error) {
+func (s *Store) retired(t *table, generation uint32) (*arena, error) {
 	if !before(generation, t.settled) {
 		if err := s.wait(); err != nil {
 			return nil, err
 		}
 	}
 	if !before(generation, t.taken) {
-		elements, err := t.take(s.fence.live.Load())
-		if err != nil {
+		if err := t.take(); err != nil {
 			return nil, err
 		}
-		t.keep(elements)
 		t.taken = t.settled
 	}
 	return t.old[generation], nil

@@ -2,6 +2,8 @@ package maps
 
 import (
 	"encoding/binary"
+	"errors"
+	"slices"
 	"sync/atomic"
 	"testing"
 
@@ -110,8 +112,8 @@ func TestKernelLatePrintSeesItsOwnGeneration(t *testing.T) {
 			f.expect(t, generation, 0, 0)
 		}
 		f.expect(t, f.generation.Load(), 700, 1400)
-		if left, err := f.tables[0].readBatches(); len(left) != 700 {
-			t.Errorf("the kernel still has %d elements, want 700: %v", len(left), err)
+		if left, err := f.tables[0].read(); len(slices.Collect(left.all)) != 700 {
+			t.Errorf("the kernel still has %d elements, want 700: %v", left.len(), err)
 		}
 	})
 }
@@ -166,6 +168,58 @@ func TestKernelVisitsALargeMapInParts(t *testing.T) {
 	}
 	if buffer := len(f.tables[0].walker.memory); len(seen) != keys || buffer > keys*valueSize/2 {
 		t.Errorf("saw %d of %d keys, through a buffer of %d bytes", len(seen), keys, buffer)
+	}
+}
+
+func TestKernelWalksALargeMapOnlyWhileItIsStill(t *testing.T) {
+	const keys = 3 * maxBatch
+	for _, valueSize := range []uint32{8, 12, 128, 136} {
+		f := newFixtureOf(t, false, valueSize)
+		for key := range uint64(keys) {
+			value := make([]byte, valueSize)
+			value[0], value[valueSize-1] = byte(key), byte(key)
+			if err := f.kernel.Put(testKey{Key: key}, value); err != nil {
+				t.Fatal(err)
+			}
+		}
+		read := func(wantWalk bool) error {
+			elements, err := f.tables[0].read()
+			seen := map[string]bool{}
+			for e := range elements.all {
+				seen[string(e.Key)] = true
+				if low := byte(binary.NativeEndian.Uint64(e.Key[8:])); e.Value[0] != low || e.Value[valueSize-1] != low {
+					t.Fatalf("the key %x has the value %x", e.Key, e.Value)
+				}
+			}
+			if walked := f.tables[0].walker.program != nil; elements.len() != keys || len(seen) != keys || walked != wantWalk {
+				t.Errorf("values of %d bytes: %d elements with %d keys, walked %v", valueSize, elements.len(), len(seen), walked)
+			}
+			return err
+		}
+		if err := errors.Join(f.fence.Guard(func() error { return read(false) }), read(true)); err != nil {
+			t.Fatal(err)
+		}
+	}
+}
+
+func TestFenceTellsOfADisturbance(t *testing.T) {
+	var f Fence
+	nothing := func() error { return nil }
+	if !f.undisturbed(nothing) {
+		t.Error("a read was disturbed by nothing")
+	}
+	for name, read := range map[string]func() error{
+		"a block that ktrace runs": func() error { return f.Guard(nothing) },
+		"probes that came and went": func() error {
+			f.SetLive(true)
+			f.SetLive(false)
+			return nil
+		},
+		"an error": func() error { return unix.EPERM },
+	} {
+		if f.undisturbed(read) {
+			t.Errorf("%s went unnoticed", name)
+		}
 	}
 }
 

@@ -9,6 +9,7 @@ import (
 	"github.com/cilium/ebpf"
 
 	"github.com/ktrace/ktrace/bpf/object"
+	"github.com/ktrace/ktrace/runtime/event"
 )
 
 // A table is one map.
@@ -16,20 +17,21 @@ type table struct {
 	*object.Map
 	layout
 	kernel   *ebpf.Map
+	fence    *Fence
 	walker   walker
 	inserter inserter
 
 	// The generations before settled no longer change. Those before taken have
 	// left the kernel, and are in old until their clear or zero comes.
 	settled, taken uint32
-	old            map[uint32][]element
+	old            map[uint32]*arena
 	// uncarried counts the keys that zero found no room for.
 	uncarried  uint64
 	overflowed uint64
 }
 
 // overflows reports whether the totals of some entries pass 64 bits together.
-func (t *table) overflows(entries []element) bool {
+func (t *table) overflows(entries []event.Entry) bool {
 	if t.Aggregate != object.Sum && t.Aggregate != object.Avg && t.Aggregate != object.Stats {
 		return false
 	}
@@ -47,16 +49,19 @@ func (t *table) overflows(entries []element) bool {
 // before compares generations, which wrap around.
 func before(a, b uint32) bool { return int32(a-b) < 0 }
 
-// keep files the elements that have left the kernel under their generations.
-func (t *table) keep(elements []element) {
-	for len(elements) > 0 {
-		generation := t.generationOf(elements[0])
-		end := slices.IndexFunc(elements, func(e element) bool { return t.generationOf(e) != generation })
-		if end < 0 {
-			end = len(elements)
-		}
-		t.old[generation], elements = append(t.old[generation], elements[:end]...), elements[end:]
+func (t *table) newArena() *arena {
+	return &arena{keySize: int(t.kernel.KeySize()), valueSize: int(t.kernel.ValueSize()), lastBlob: t.lastBlob}
+}
+
+// file adds an element to the arena of its generation.
+func (t *table) file(generations map[uint32]*arena, e element) {
+	generation := t.generationOf(e)
+	own := generations[generation]
+	if own == nil {
+		own = t.newArena()
+		generations[generation] = own
 	}
+	own.add(e)
 }
 
 // forget drops a generation. One whose clear was lost goes when it is far behind;
@@ -64,58 +69,67 @@ func (t *table) keep(elements []element) {
 func (t *table) forget(generation uint32) {
 	delete(t.old, generation)
 	if generation%generations == 0 {
-		maps.DeleteFunc(t.old, func(g uint32, _ []element) bool { return before(g+generations, generation) })
+		maps.DeleteFunc(t.old, func(g uint32, _ *arena) bool { return before(g+generations, generation) })
 	}
 }
 
-func (t *table) read(live bool) ([]element, error) {
-	if !live {
-		return t.readBatches()
+// read returns the elements that are in the kernel.
+func (t *table) read() (*arena, error) {
+	elements := t.newArena()
+	if !t.fence.live.Load() {
+		return elements, t.readBatches(elements.add)
 	}
 	// A probe that replaces or deletes an element under the walk can make it
 	// skip or repeat another. Plain values are replaced at every store, so walk twice.
-	elements, err := t.walker.read()
+	elements.repeats = true
+	err := t.walker.read(elements.add)
 	if err == nil && t.Aggregate == object.Plain {
-		var again []element
-		again, err = t.walker.read()
-		elements = append(again, elements...)
+		again := t.newArena()
+		err = t.walker.read(again.add)
+		again.join(elements)
+		return again, err
 	}
-	return distinct(elements), err
+	return elements, err
 }
 
-// distinct keeps the first element of each key.
-func distinct(elements []element) []element {
-	seen := make(map[string]bool, len(elements))
-	return slices.DeleteFunc(elements, func(e element) bool {
-		repeated := seen[string(e.Key)]
-		seen[string(e.Key)] = true
-		return repeated
+// take moves the settled generations from the kernel to old.
+func (t *table) take() error {
+	if t.fence.live.Load() {
+		return t.walker.take(t.settled, func(e element) { t.file(t.old, e) })
+	}
+	taken := map[uint32]*arena{}
+	err := t.readBatches(func(e element) {
+		if before(t.generationOf(e), t.settled) {
+			t.file(taken, e)
+		}
 	})
-}
-
-// take removes the settled generations from the kernel.
-func (t *table) take(live bool) ([]element, error) {
-	if live {
-		return t.walker.take(t.settled)
-	}
-	elements, err := t.readBatches()
 	if err != nil {
-		return nil, err
+		return err
 	}
-	elements = slices.DeleteFunc(elements, func(e element) bool { return !before(t.generationOf(e), t.settled) })
-	return elements, deleteBatch(t.kernel, elements)
+	for generation, elements := range taken {
+		if err := deleteBatch(t.kernel, elements); err != nil {
+			return err
+		}
+		elements.join(t.old[generation])
+		t.old[generation] = elements
+	}
+	return nil
 }
 
 // carry adds to a generation the keys that it lacks, with values of zero.
-func (t *table) carry(elements []element, generation uint32) error {
-	zeroed := make([]element, len(elements))
-	for i, e := range elements {
-		zeroed[i] = element{Key: slices.Clone(e.Key), Value: slices.Clone(e.Value)}
-		binary.NativeEndian.PutUint32(t.generation.of(zeroed[i].Key), generation)
-		clear(t.value.of(zeroed[i].Value))
+func (t *table) carry(elements *arena, generation uint32) error {
+	zeroed := make([]element, 0, elements.len())
+	for e := range elements.all {
+		e = element{Key: slices.Clone(e.Key), Value: slices.Clone(e.Value)}
+		binary.NativeEndian.PutUint32(t.generation.of(e.Key), generation)
+		clear(t.value.of(e.Value))
+		zeroed = append(zeroed, e)
 	}
 	if before(generation, t.taken) {
-		t.old[generation] = distinct(append(t.old[generation], zeroed...))
+		for _, e := range zeroed {
+			t.file(t.old, e)
+			t.old[generation].repeats = true
+		}
 		return nil
 	}
 	refused, err := t.inserter.put(zeroed)

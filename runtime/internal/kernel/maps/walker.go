@@ -9,7 +9,7 @@ import (
 	"github.com/cilium/ebpf/asm"
 )
 
-// A walker reads a map while probes are live. Its program copies the elements into the buffer.
+// A walker reads a map while probes are live, or when it is large. Its program copies the elements into the buffer.
 type walker struct {
 	transferProgram
 	source *ebpf.Map
@@ -41,40 +41,62 @@ const (
 const (
 	visitBytes = 2 << 20
 	readBytes  = 16 << 20
+	stillBytes = 8 << 20
 )
 
-// read copies every element.
-func (w *walker) read() ([]element, error) {
+// read shows every element. Each is valid only during the call.
+func (w *walker) read(visit func(element)) error {
 	limit := math.MaxInt
 	if w.layout.longKey.end > 0 { // a short key's last word need not vary, and then there is only one part
 		limit = readBytes
 	}
-	all := w.newArena()
-	err := w.each(walkRequest{}, limit, func(count int) { all.add(count, w.element) })
-	return all.elements(), err
+	return w.each(walkRequest{}, limit, visit)
 }
 
-// take removes and returns the elements of the generations before bound. It
+// readStill is read in one walk, for a map that nothing changes. It shows nothing,
+// and reports false, if the map may have changed or could need too large a buffer.
+func (w *walker) readStill(fence *Fence, visit func(element)) bool {
+	capacity := w.source.MaxEntries()
+	if capacity > stillBytes/(roundUp(w.source.KeySize())+roundUp(w.source.ValueSize())) {
+		return false
+	}
+	var found uint32
+	done := fence.undisturbed(func() (err error) {
+		if w.program == nil || w.buffer.MaxEntries() < capacity {
+			err = w.resize(capacity)
+		}
+		if err == nil {
+			found, err = w.run(walkRequest{})
+		}
+		return err
+	})
+	if !done || found > capacity {
+		return false
+	}
+	w.show(found, visit)
+	return true
+}
+
+// take removes and shows the elements of the generations before bound. It
 // walks until it finds none, since an element that a probe frees and reuses
 // under the walk hides the rest of its bucket.
-func (w *walker) take(bound uint32) ([]element, error) {
-	all := w.newArena()
+func (w *walker) take(bound uint32, visit func(element)) error {
 	for {
 		found, err := w.run(walkRequest{Take: 1, Bound: uint64(bound)})
 		if found == 0 || err != nil {
-			return all.elements(), err
+			return err
 		}
-		all.add(int(min(found, w.buffer.MaxEntries())), w.element)
+		w.show(min(found, w.buffer.MaxEntries()), visit)
 		if wanted := min(found, readBytes/w.buffer.ValueSize()); wanted > w.buffer.MaxEntries() {
 			if err := w.resize(wanted + wanted/4); err != nil {
-				return all.elements(), err
+				return err
 			}
 		}
 	}
 }
 
-// each fills the buffer with the elements that a request matches, in parts of about limit bytes, and calls visit after each.
-func (w *walker) each(request walkRequest, limit int, visit func(count int)) error {
+// each shows the elements that a request matches, which pass through the buffer in parts of about limit bytes.
+func (w *walker) each(request walkRequest, limit int, visit func(element)) error {
 	const maxParts = 256
 	for {
 		found, err := w.run(request)
@@ -82,7 +104,7 @@ func (w *walker) each(request walkRequest, limit int, visit func(count int)) err
 			return err
 		}
 		if found <= w.buffer.MaxEntries() {
-			visit(int(found))
+			w.show(found, visit)
 			return nil
 		}
 		stride := request.Mask + 1
@@ -110,14 +132,13 @@ func (w *walker) run(request walkRequest) (found uint32, err error) {
 	return w.program.Run(&ebpf.RunOptions{Context: request})
 }
 
-// element returns one that lies in the buffer.
-func (w *walker) element(i int) element {
-	slot := w.memory[i*int(w.buffer.ValueSize()):]
-	return element{Key: slot[:w.source.KeySize()], Value: slot[roundUp(w.source.KeySize()):][:w.source.ValueSize()]}
-}
-
-func (w *walker) newArena() *arena {
-	return &arena{keySize: int(w.source.KeySize()), valueSize: int(w.source.ValueSize()), lastBlob: w.layout.lastBlob}
+// show visits the first elements of the buffer.
+func (w *walker) show(count uint32, visit func(element)) {
+	keySize, valueSize, valueAt := w.source.KeySize(), w.source.ValueSize(), roundUp(w.source.KeySize())
+	size := int(w.buffer.ValueSize())
+	for slot := range slices.Chunk(w.memory[:int(count)*size], size) {
+		visit(element{Key: slot[:keySize], Value: slot[valueAt:][:valueSize]})
+	}
 }
 
 func (w *walker) resize(capacity uint32) error {
@@ -178,17 +199,9 @@ func (w *walker) visit() asm.Instructions {
 		asm.FnMapLookupElem.Call(),
 		asm.JEq.Imm(asm.R0, 0, "done"),
 		asm.Mov.Reg(slot, asm.R0),
-
-		asm.Mov.Reg(asm.R1, slot),
-		asm.Mov.Imm(asm.R2, int32(w.source.KeySize())),
-		asm.Mov.Reg(asm.R3, key),
-		asm.FnProbeReadKernel.Call(),
-		asm.Mov.Reg(asm.R1, slot),
-		asm.Add.Imm(asm.R1, int32(roundUp(w.source.KeySize()))),
-		asm.Mov.Imm(asm.R2, int32(w.source.ValueSize())),
-		asm.Mov.Reg(asm.R3, value),
-		asm.FnProbeReadKernel.Call(),
 	)
+	code = append(code, copyBytes(slot, 0, key, w.source.KeySize())...)
+	code = append(code, copyBytes(slot, roundUp(w.source.KeySize()), value, w.source.ValueSize())...)
 	if cleared {
 		code = append(code,
 			asm.LoadMem(asm.R1, request, requestTake, asm.DWord),
@@ -204,6 +217,24 @@ func (w *walker) visit() asm.Instructions {
 		code = append(code, w.check(key, request, slot)...)
 	}
 	return function("kt_visit", append(code, asm.Mov.Imm(asm.R0, 0).WithSymbol("done"), asm.Return()))
+}
+
+// copyBytes copies to an offset from a register. A few words take less time than the call of a helper.
+func copyBytes(to asm.Register, offset uint32, from asm.Register, size uint32) (code asm.Instructions) {
+	const fewBytes = 128
+	if size > fewBytes || size%8 != 0 || offset > math.MaxInt16-fewBytes {
+		return asm.Instructions{
+			asm.Mov.Reg(asm.R1, to),
+			asm.Add.Imm(asm.R1, int32(offset)),
+			asm.Mov.Imm(asm.R2, int32(size)),
+			asm.Mov.Reg(asm.R3, from),
+			asm.FnProbeReadKernel.Call(),
+		}
+	}
+	for at := int16(0); at < int16(size); at += 8 {
+		code = append(code, asm.LoadMem(asm.R1, from, at, asm.DWord), asm.StoreMem(to, int16(offset)+at, asm.R1, asm.DWord))
+	}
+	return code
 }
 
 // check looks the copied key up, and copies its value again until that is the one in the map. An element
