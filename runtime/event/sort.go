@@ -3,6 +3,7 @@ package event
 import (
 	"cmp"
 	"encoding/binary"
+	"math"
 	"math/bits"
 	"slices"
 
@@ -11,40 +12,40 @@ import (
 
 // sort returns the entries' indexes in rising order of Number, and then of key.
 func (s *MapSchema) sort(entries []Entry) []int {
-	var flip uint64
+	order := sorter{schema: s, entries: entries}
 	if s.IsSigned() {
-		flip = signBit
+		order.flip = signBit
 	}
-	size := 8
-	for _, entry := range entries {
-		size += 8 + len(entry.Key)
+	if !s.Key.Root.Symbolic {
+		order.spellAll()
 	}
-	if !s.Key.Root.Symbolic { // strings leave most of their room unused
-		size = min(size, 16*len(entries)+8)
-	}
-	order := sorter{keys: make([]byte, 0, size), starts: make([]int, 1, len(entries)+1)}
 	items := make([]sortItem, len(entries))
-	for i, entry := range entries {
-		number, _ := s.Number(entry)
-		order.keys = decode.AppendOrder(binary.BigEndian.AppendUint64(order.keys, number^flip), s.Key.Value(entry.Key))
-		order.starts, items[i].index = append(order.starts, len(order.keys)), i
+	for i := range items {
+		items[i].index = i
 	}
-	order.keys = append(order.keys, make([]byte, 8)...) // so that the last word can be read whole
 	order.sort(items, 0)
 
-	indexes := order.starts[:len(items)] // which has served its purpose
+	indexes := slices.Grow(order.starts[:0], len(items))[:len(items)] // which has served its purpose
 	for i, item := range items {
 		indexes[i] = item.index
 	}
 	return indexes
 }
 
-// A sorter orders strings of bytes a word at a time. On a large map that is
-// several times as fast as comparing entries, which lie all over memory.
+// A sorter orders entries by strings of bytes, a word at a time. On a large map that
+// is several times as fast as comparing entries, which lie all over memory.
 type sorter struct {
-	keys   []byte
-	starts []int // of each key, and of the end
-	spare  []sortItem
+	schema  *MapSchema
+	entries []Entry
+	flip    uint64 // makes a number sort as unsigned
+
+	// spelled holds the strings, and starts where each is, and the end. The strings of stacks
+	// would be as large as the map, so for those both are nil, and first and other hold two at a time.
+	spelled      []byte
+	starts       []int
+	first, other []byte
+
+	spare []sortItem
 }
 
 type sortItem struct {
@@ -52,14 +53,14 @@ type sortItem struct {
 	index int
 }
 
-// sort sorts items whose keys agree in their first depth bytes.
+// sort sorts items whose strings agree in their first depth bytes.
 func (s *sorter) sort(items []sortItem, depth int) {
-	var differing uint64
-	for ; differing == 0; depth += 8 {
-		var more bool
-		if differing, more = s.load(items, depth); !more {
-			return
-		}
+	if len(items) < 2 {
+		return
+	}
+	depth, differing := s.load(items, depth)
+	if differing == 0 {
+		return
 	}
 	s.sortByWord(items, differing)
 	for len(items) > 0 {
@@ -67,26 +68,65 @@ func (s *sorter) sort(items []sortItem, depth int) {
 		for same < len(items) && items[same].word == items[0].word {
 			same++
 		}
-		if same > 1 {
-			s.sort(items[:same], depth)
-		}
+		s.sort(items[:same], depth+8)
 		items = items[same:]
 	}
 }
 
-// load gives each item its key's word at depth. It returns the bits that differ
-// among them, and whether any key is that long.
-func (s *sorter) load(items []sortItem, depth int) (differing uint64, more bool) {
-	for i := range items {
-		item := &items[i]
-		at, end := s.starts[item.index]+depth, s.starts[item.index+1]
-		if item.word = 0; at < end {
-			beyond := 8 * max(at+8-end, 0)
-			item.word, more = binary.BigEndian.Uint64(s.keys[at:])>>beyond<<beyond, true
+// load finds the first word from depth on in which the items' strings differ, and gives it to each.
+// It returns where that is, and the bits that differ, which are none if the strings are equal.
+func (s *sorter) load(items []sortItem, depth int) (at int, differing uint64) {
+	first := s.stringOf(items[0].index, &s.first)
+	// The items before agreeing have the first one's word.
+	at, agreeing := math.MaxInt, len(items)
+	var firstWord uint64
+	for i := 1; i < len(items); i++ {
+		other := s.stringOf(items[i].index, &s.other)
+		for place := depth; place < min(at, max(len(first), len(other))); place += 8 {
+			if word := wordAt(first, place); word != wordAt(other, place) {
+				at, agreeing, firstWord, differing = place, i, word, 0
+			}
 		}
-		differing |= item.word ^ items[0].word
+		items[i].word = wordAt(other, at)
+		differing |= items[i].word ^ firstWord
 	}
-	return differing, more
+	for i := range items[:agreeing] {
+		items[i].word = firstWord
+	}
+	return at, differing
+}
+
+func (s *sorter) spellAll() {
+	s.spelled, s.starts = make([]byte, 0, 16*len(s.entries)+8), make([]int, len(s.entries)+1)
+	for i := range s.entries {
+		s.spelled = s.spell(s.spelled, i)
+		s.starts[i+1] = len(s.spelled)
+	}
+}
+
+// stringOf returns an entry's string, which it spells in room unless it has them all.
+func (s *sorter) stringOf(index int, room *[]byte) []byte {
+	if s.starts != nil {
+		return s.spelled[s.starts[index]:s.starts[index+1]]
+	}
+	*room = s.spell((*room)[:0], index)
+	return *room
+}
+
+// spell appends an entry's string, and zeros up to a whole word.
+func (s *sorter) spell(dst []byte, index int) []byte {
+	entry := &s.entries[index]
+	number, _ := s.schema.Number(*entry)
+	dst = decode.AppendOrder(binary.BigEndian.AppendUint64(dst, number^s.flip), s.schema.Key.Value(entry.Key))
+	return binary.BigEndian.AppendUint64(dst, 0)[:(len(dst)+7)&^7]
+}
+
+// wordAt returns 0 past a string's end.
+func wordAt(spelled []byte, at int) uint64 {
+	if at >= len(spelled) {
+		return 0
+	}
+	return binary.BigEndian.Uint64(spelled[at:])
 }
 
 // sortByWord is a radix sort that skips the bits in which all words agree.

@@ -10,6 +10,9 @@ import (
 
 	"github.com/cilium/ebpf/btf"
 
+	"github.com/ktrace/ktrace/bpf/object"
+	"github.com/ktrace/ktrace/btf/typetag"
+	"github.com/ktrace/ktrace/btf/wire"
 	"github.com/ktrace/ktrace/runtime/internal/capture"
 )
 
@@ -43,6 +46,44 @@ func TestRowsAreSortedByValueAndThenKey(t *testing.T) {
 			want := slices.SortedFunc(slices.Values(m.Entries), order)
 			if slices.CompareFunc(m.Rows(nil), want, order) != 0 {
 				t.Errorf("%d entries with a spread of %d are out of order", size, spread)
+			}
+		}
+	}
+}
+
+// Stacks are spelled again for each word, and share long stretches.
+func TestStacksAreSortedByValueAndThenFrames(t *testing.T) {
+	const maxFrames = 12
+	u8 := &btf.Int{Name: "u8", Size: 1}
+	room := &btf.Array{Index: u8, Type: u8, Nelems: wire.BlobHeader + 8 + 8*maxFrames}
+	key, err := capture.PlanOf(&btf.Typedef{Name: typetag.Tag{Kind: typetag.Ustack}.String(), Type: room})
+	if err != nil {
+		t.Fatal(err)
+	}
+	s := &MapSchema{Key: key}
+	s.Aggregate = object.Count
+	random := rand.New(rand.NewPCG(3, 4))
+	for _, size := range []int{0, 1, 2, 3, 255, 256, 3000} {
+		for _, rarity := range []int{1, 4, 100} {
+			entries := make([]Entry, size)
+			for i := range entries {
+				frames := 1 + random.IntN(maxFrames)
+				blob := binary.LittleEndian.AppendUint64(nil, uint64(8+8*frames)|wire.BlobWhole<<32)
+				blob = binary.LittleEndian.AppendUint64(blob, random.Uint64()) // the time
+				for range frames {
+					frame := uint64(0x401000)
+					if random.IntN(rarity) == 0 {
+						frame += random.Uint64N(3) << (8 * random.IntN(8))
+					}
+					blob = binary.LittleEndian.AppendUint64(blob, frame)
+				}
+				entries[i] = Entry{Key: blob, Value: binary.LittleEndian.AppendUint64(nil, random.Uint64N(2))}
+			}
+			order := func(a, b Entry) int {
+				return cmp.Or(cmp.Compare(a.Word(0), b.Word(0)), bytes.Compare(a.Key[wire.BlobHeader+8:], b.Key[wire.BlobHeader+8:]))
+			}
+			if slices.CompareFunc(pick(entries, s.sort(entries)), slices.SortedFunc(slices.Values(entries), order), order) != 0 {
+				t.Errorf("%d stacks, with one frame in %d changed, are out of order", size, rarity)
 			}
 		}
 	}
