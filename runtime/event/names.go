@@ -119,6 +119,23 @@ func (s Scope) Stack(v decode.Value) *Stack {
 	return empty
 }
 
+// A stackFiller is Names that can resolve a stack into the memory of an earlier one.
+type stackFiller interface {
+	FillStack(room *Stack, tag typetag.Kind, blob []byte)
+}
+
+// StackIn is Stack for a caller that goes through many stacks and keeps none.
+// It may use the memory of room, so its result is valid only until room is used again.
+func (s Scope) StackIn(room *Stack, v decode.Value) *Stack {
+	if filler, fills := s.Names.(stackFiller); fills {
+		if blob := v.Bytes().Data; len(blob) > 0 {
+			filler.FillStack(room, v.Type.Tag, blob)
+			return room
+		}
+	}
+	return s.Stack(v)
+}
+
 // Branches resolves a value of kind decode.Branches.
 func (s Scope) Branches(v decode.Value) []Branch {
 	if blob := v.Bytes().Data; len(blob) > 0 {

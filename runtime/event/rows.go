@@ -47,36 +47,55 @@ func (m *Map) merged(names Names) []Entry {
 	if (s.Keyed || !adds) && !s.Key.Root.Symbolic {
 		return m.Entries
 	}
-	scope := m.Scope(names)
-	rows := make([]Entry, 0, len(m.Entries))
-	var owned []bool // whether a row's value is a copy, which may be changed
-	var identity []byte
+	places, count := m.places(names, adds)
+	if count == len(m.Entries) {
+		return m.Entries
+	}
+	rows := make([]Entry, 0, count)
+	owned := make([]bool, count) // whether a row's value is a copy, which may be changed
+	for i, entry := range m.Entries {
+		switch row := places[i]; {
+		case row == len(rows):
+			rows = append(rows, entry)
+		case row != noRow && adds:
+			if !owned[row] {
+				rows[row].Value, owned[row] = bytes.Clone(rows[row].Value), true
+			}
+			s.Combine(rows[row], entry)
+		}
+	}
+	return rows
+}
+
+// noRow is the place of an entry that no CPU has used.
+const noRow = -1
+
+// places returns the row of each entry, and the number of rows, which are in the order of their first entries.
+func (m *Map) places(names Names, adds bool) (places []int, count int) {
 	const digestSize = 16 // a stack's identity is too long to keep
-	seen := make(map[[digestSize]byte]int, len(m.Entries))
-	for _, entry := range m.Entries {
+	s, scope := m.Schema, m.Scope(names)
+	places, seen := make([]int, len(m.Entries)), make(map[[digestSize]byte]int, len(m.Entries))
+	var identity []byte
+	var room Stack
+	for i, entry := range m.Entries {
 		if s.Sharded && !s.Cleared && bytes.Count(entry.Value, []byte{0}) == len(entry.Value) {
+			places[i] = noRow
 			continue
 		}
-		identity = scope.appendIdentity(identity[:0], s.Key.Value(entry.Key), false)
+		identity = scope.appendIdentity(identity[:0], s.Key.Value(entry.Key), false, &room)
 		if !adds { // which value came last is not known, so only equal ones merge
 			identity = append(identity, entry.Value...)
 		}
 		sum := sha256.Sum256(identity)
 		digest := [digestSize]byte(sum[:])
-		i, found := seen[digest]
-		if found && !adds {
-			continue
-		} else if !found {
-			seen[digest] = len(rows)
-			rows, owned = append(rows, entry), append(owned, false)
-			continue
+		row, found := seen[digest]
+		if !found {
+			row = len(seen)
+			seen[digest] = row
 		}
-		if !owned[i] {
-			rows[i].Value, owned[i] = bytes.Clone(rows[i].Value), true
-		}
-		s.Combine(rows[i], entry)
+		places[i] = row
 	}
-	return rows
+	return places, len(seen)
 }
 
 // Combine adds the value of from to that of into.
@@ -118,15 +137,15 @@ func (s *MapSchema) Combine(into, from Entry) {
 }
 
 // appendIdentity appends bytes that are equal for keys that mean the same, on one machine or on any.
-func (s Scope) appendIdentity(dst []byte, v decode.Value, anywhere bool) []byte {
+func (s Scope) appendIdentity(dst []byte, v decode.Value, anywhere bool, room *Stack) []byte {
 	switch v.Type.Kind {
 	case decode.Tuple, decode.Struct:
 		for i := range v.Type.Members {
-			dst = s.appendIdentity(dst, v.Member(i), anywhere)
+			dst = s.appendIdentity(dst, v.Member(i), anywhere, room)
 		}
 		return dst
 	case decode.Stack:
-		stack := s.Stack(v)
+		stack := s.StackIn(room, v)
 		dst = binary.AppendUvarint(dst, uint64(len(stack.Frames)))
 		for i := range stack.Frames {
 			if v.Type.Mode == "raw" {

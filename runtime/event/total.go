@@ -45,8 +45,9 @@ func (t *Total) Add(m *Map, names Names) bool {
 	}
 	scope := m.Scope(names)
 	var identity []byte
+	var room Stack
 	for _, entry := range m.merged(names) {
-		identity = scope.appendIdentity(identity[:0], s.Key.Value(entry.Key), true)
+		identity = scope.appendIdentity(identity[:0], s.Key.Value(entry.Key), true, &room)
 		digest := sha256.Sum256(identity)
 		if i, seen := t.rows[digest]; seen {
 			t.Overflowed = t.Overflowed || s.overflows(t.sum.Entries[i], entry)

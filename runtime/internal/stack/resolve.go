@@ -2,6 +2,8 @@ package stack
 
 import (
 	"encoding/binary"
+	"slices"
+	"sync"
 
 	"github.com/ktrace/ktrace/bpf/object"
 	"github.com/ktrace/ktrace/btf/typetag"
@@ -26,11 +28,16 @@ func (b blob) info() object.StackInfo { return object.StackInfo(b.word(object.St
 
 // split returns what follows a header of so many words.
 func (b blob) split(header int) (branches []branch, addresses []uint64) {
+	return b.splitIn(nil, header)
+}
+
+// splitIn is split that puts the addresses in the memory of room, if they fit.
+func (b blob) splitIn(room []uint64, header int) (branches []branch, addresses []uint64) {
 	i := header
 	for ; len(branches) < b.info().Branches() && i+1 < b.words(); i += 2 {
 		branches = append(branches, branch{b.word(i), b.word(i + 1)})
 	}
-	addresses = make([]uint64, 0, max(b.words()-i, 0))
+	addresses = slices.Grow(room[:0], max(b.words()-i, 0))
 	for ; i < b.words(); i++ {
 		addresses = append(addresses, b.word(i))
 	}
@@ -39,10 +46,29 @@ func (b blob) split(header int) (branches []branch, addresses []uint64) {
 
 // Stack resolves a kernel or user stack.
 func (r *Resolver) Stack(mark typetag.Kind, data []byte) *event.Stack {
+	stack := new(event.Stack)
+	r.FillStack(stack, mark, data)
+	return stack
+}
+
+// A lookup is the memory that naming one stack takes. It is used again, since
+// garbage would make the collector search a large map over and over.
+type lookup struct {
+	addresses []uint64
+	memory    symbol.Memory
+}
+
+var lookups = sync.Pool{New: func() any { return new(lookup) }}
+
+// FillStack is Stack into the memory of an earlier result; see event.Scope.StackIn.
+func (r *Resolver) FillStack(stack *event.Stack, mark typetag.Kind, data []byte) {
+	l := lookups.Get().(*lookup)
+	defer lookups.Put(l)
 	if mark == typetag.Kstack {
-		return r.kernelStack(data)
+		r.kernelStack(stack, data, l)
+	} else {
+		r.userStack(stack, data, l)
 	}
-	return r.userStack(data)
 }
 
 // kindAt tells the running instruction from the return addresses after it.
@@ -53,14 +79,16 @@ func kindAt(depth int) symbol.Kind {
 	return symbol.Return
 }
 
-func (r *Resolver) kernelStack(b blob) *event.Stack {
-	_, addresses := b.split(object.KernelStackHeader)
-	stack := &event.Stack{Source: event.SourceKernel, Frames: make([]event.Frame, 0, len(addresses))}
-	for i, address := range addresses {
-		stack.Frames = r.kernel.AppendFrames(stack.Frames, address, kindAt(i), b.time())
+func (r *Resolver) kernelStack(stack *event.Stack, b blob, l *lookup) {
+	_, l.addresses = b.splitIn(l.addresses, object.KernelStackHeader)
+	frames := stack.Frames[:0]
+	if frames == nil {
+		frames = make([]event.Frame, 0, len(l.addresses))
 	}
-	stack.Truncated = len(addresses) > 0 && len(addresses) == b.info().Limit()
-	return stack
+	for i, address := range l.addresses {
+		frames = r.kernel.AppendFrames(frames, address, kindAt(i), b.time())
+	}
+	*stack = event.Stack{Source: event.SourceKernel, Truncated: len(l.addresses) > 0 && len(l.addresses) == b.info().Limit(), Frames: frames}
 }
 
 // UserSymbol resolves the value of usym.

@@ -22,9 +22,10 @@ const (
 
 const frameFlags = object.StackExact | object.StackGuessed | object.StackReturn
 
-func (r *Resolver) userStack(b blob) *event.Stack {
+func (r *Resolver) userStack(stack *event.Stack, b blob, l *lookup) {
 	b, interpreted := b.cutInterpreted()
-	calls, walked := b.split(object.UserStackHeader)
+	calls, walked := b.splitIn(l.addresses, object.UserStackHeader)
+	l.addresses = walked
 	end, limit := b.info().End(), b.info().Limit()
 	if end == object.EndCookie {
 		rest := r.redeem(walked)
@@ -33,31 +34,26 @@ func (r *Resolver) userStack(b blob) *event.Stack {
 			interpreted.Late = true // a copy has none of the runtime's memory
 		}
 	}
-	switch {
-	case end == object.EndRunning:
-		return &event.Stack{Source: event.SourceCFI, Truncated: true, Frames: []event.Frame{{Marker: markerRunning}}}
-	case len(walked) == 0 && interpreted != nil && len(interpreted.Words) > 0:
-		return r.coroutineStack(interpreted)
-	case len(walked) == 0 && r.byTables:
-		return &event.Stack{Source: event.SourceCFI}
-	case len(walked) == 0:
-		return &event.Stack{Source: event.SourceFP}
+	if end == object.EndRunning || len(walked) == 0 {
+		*stack = *r.unwalkedStack(end, interpreted)
+		return
 	}
 	if slices.ContainsFunc(walked, isJITWord) {
 		calls = nil // they cannot be matched
 	}
 	native := max(slices.IndexFunc(walked, func(word uint64) bool { return !isJITWord(word) }), 0)
-	memory := r.processes.Memory(b.info().PID(), b.time(), walked[native]&^frameFlags)
+	memory := &l.memory
+	*memory = r.processes.Memory(b.info().PID(), b.time(), walked[native]&^frameFlags)
 	var joined chain
 	if end == object.EndUntold {
-		joined = splice(&memory, calls, judgeLinkRegister(&memory, walked), b.time()&object.StackBroken != 0)
+		joined = splice(memory, calls, judgeLinkRegister(memory, walked), b.time()&object.StackBroken != 0)
 	} else {
-		joined = spliceTables(&memory, calls, walked, end)
+		joined = spliceTables(memory, calls, walked, end)
 	}
 	joined.limit(limit)
-	stack := &event.Stack{Source: joined.source, Frames: joined.frames(&memory, r.jitNamer(interpreted))}
+	*stack = event.Stack{Source: joined.source, Frames: joined.frames(stack.Frames, memory, r.jitNamer(interpreted))}
 
-	if frames := r.coroutineFrames(stack.Frames, joined.end, &memory, interpreted); frames != nil {
+	if frames := r.coroutineFrames(stack.Frames, joined.end, memory, interpreted); frames != nil {
 		stack.Frames, joined.end = frames, object.EndOutermost
 	}
 	// A script that asks for fewer frames than usual knows that it gets only those.
@@ -71,16 +67,28 @@ func (r *Resolver) userStack(b blob) *event.Stack {
 	default:
 		stack.Frames = append(stack.Frames, event.Frame{Marker: event.MarkerIncomplete})
 	}
-	r.adviseOnJIT(stack.Frames, &memory, interpreted != nil)
+	r.adviseOnJIT(stack.Frames, memory, interpreted != nil)
 	end, isLoss := joined.end, !complete && !cutOnPurpose
 	if interpreted != nil {
-		if why := r.mix(stack, &memory, interpreted, joined.end != object.EndUntold); why != object.EndOutermost && !isLoss {
+		if why := r.mix(stack, memory, interpreted, joined.end != object.EndUntold); why != object.EndOutermost && !isLoss {
 			stack.Truncated = true
 			end, isLoss = why, why != object.EndLimit || limit >= object.DefaultFrames
 		}
 	}
 	r.tally.add(b, stack, end, isLoss)
-	return stack
+}
+
+// unwalkedStack is that of a thread or task which has given no native frames.
+func (r *Resolver) unwalkedStack(end object.StackEnd, interpreted *unwind.Interpreted) *event.Stack {
+	switch {
+	case end == object.EndRunning:
+		return &event.Stack{Source: event.SourceCFI, Truncated: true, Frames: []event.Frame{{Marker: markerRunning}}}
+	case interpreted != nil && len(interpreted.Words) > 0:
+		return r.coroutineStack(interpreted)
+	case r.byTables:
+		return &event.Stack{Source: event.SourceCFI}
+	}
+	return &event.Stack{Source: event.SourceFP}
 }
 
 // judgeLinkRegister drops the frame that a walk by frame pointers on arm64 takes from the link register, unless it can be a leaf's caller.
@@ -115,9 +123,9 @@ func (r *Resolver) redeem(walked []uint64) unwind.Rest {
 	return rest
 }
 
-// frames names the addresses. What follows a guess is no surer than it, unless the walk has gone on to its end.
-func (c *chain) frames(memory *symbol.Memory, appendJIT jitNamer) []event.Frame {
-	frames := make([]event.Frame, 0, len(c.addresses)+1)
+// frames names the addresses, in the memory of room. What follows a guess is no surer than it, unless the walk has gone on to its end.
+func (c *chain) frames(room []event.Frame, memory *symbol.Memory, appendJIT jitNamer) []event.Frame {
+	frames := slices.Grow(room[:0], len(c.addresses)+1)
 	unproven := c.end != object.EndUntold && c.end != object.EndOutermost && c.end != object.EndLimit
 	var guessed bool
 	for i, address := range c.addresses {

@@ -53,6 +53,7 @@ type Printer struct {
 	parts      []part
 	arguments  []byte
 	buckets    []event.Bucket
+	stack      event.Stack
 }
 
 // layout is what is worked out once for a schema.

@@ -20,7 +20,7 @@ const (
 
 // appendStack appends a stack as bpftrace shows it: a newline, and then a line for each frame.
 func (p *Printer) appendStack(dst []byte, v decode.Value) []byte {
-	stack := p.scope.Stack(v)
+	stack := p.scope.StackIn(&p.stack, v)
 	if len(stack.Frames) == 0 {
 		return dst
 	}
@@ -141,7 +141,7 @@ func withoutEnding(stack *event.Stack) []event.Frame {
 }
 
 func (p *Printer) appendStackJSON(dst []byte, v decode.Value) []byte {
-	return AppendStackJSON(dst, p.scope.Stack(v))
+	return AppendStackJSON(dst, p.scope.StackIn(&p.stack, v))
 }
 
 // AppendStackJSON appends a stack as out gives it.

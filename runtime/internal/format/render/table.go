@@ -24,15 +24,18 @@ type table struct {
 	repeats map[int]int
 }
 
-// cell holds where a key's text is, and the row's number.
+// cell holds where a key's text ends, which is where the next starts, and the row's number.
 type cell struct {
-	start, end int
-	number     uint64
+	end    int
+	number uint64
 }
 
 func (t *table) key(i int) []byte {
-	c := &t.cells[i]
-	key := t.text[c.start:c.end:c.end]
+	start := 0
+	if i > 0 {
+		start = t.cells[i-1].end
+	}
+	key := slices.Clip(t.text[start:t.cells[i].end])
 	if n := t.repeats[i]; n > 0 {
 		return numbered(key, n)
 	}
@@ -60,7 +63,6 @@ func (p *Printer) tabulate(m *event.Map, separator string) *table {
 	s, t := m.Schema, p.rank(m)
 	t.text = make([]byte, 0, 8*len(t.rows))
 	for i, row := range t.rows {
-		t.cells[i].start = len(t.text)
 		if s.Keyed {
 			t.text = p.appendKey(t.text, s.Key.Value(row.Key), separator)
 		}
