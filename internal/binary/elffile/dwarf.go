@@ -29,8 +29,9 @@ type DWARF struct {
 // debugInfo is the DWARF, and what has been parsed of it. A compilation unit is parsed when an address in it is first asked for.
 type debugInfo struct {
 	memory   *arena
-	data     *dwarf.Data
 	sections map[string][]byte
+	// data has all units. It is nil until something needs that.
+	data *dwarf.Data
 	// whole adds the shared file and the locations, which lines can do without.
 	whole func() (DWARF, error)
 
@@ -99,13 +100,25 @@ func (f *File) loadDWARF() (*debugInfo, error) {
 	runtime.AddCleanup(f, (*arena).free, d.memory)
 	f.dwarf = d
 	var err error
-	if d.data, d.sections, err = d.memory.readDWARF(source.headers); err != nil {
+	if d.sections, err = d.memory.readSections(source.headers, lineSections, ""); err != nil {
 		f.dropDWARF(err)
 	}
 	return f.dwarf, err
 }
 
+// parseAll sets data. Call it under the watchdog.
+func (d *debugInfo) parseAll() (err error) {
+	if d.data == nil {
+		d.data, err = parseDWARF(d.sections)
+	}
+	return err
+}
+
 func (f *File) addShared(d *debugInfo, source *debugFile) (whole DWARF, err error) {
+	if err := d.memory.guard(d.parseAll); err != nil {
+		f.dropDWARF(err)
+		return whole, err
+	}
 	whole = DWARF{Data: d.data, Split: (&splitFiles{file: f, memory: d.memory}).unit}
 	if whole.Sections, err = d.memory.readSections(source.headers, locationSections, ""); err != nil {
 		return whole, err

@@ -68,11 +68,7 @@ func (p *Parts) view(info []byte) (*File, error) {
 	f := p.file
 	d := &debugInfo{memory: &arena{trusted: true}, sections: maps.Clone(p.sections)}
 	d.sections["info"] = info
-	err := d.memory.guard(func() (err error) {
-		d.data, err = parseDWARF(d.sections)
-		return err
-	})
-	if err != nil {
+	if err := d.memory.guard(d.parseAll); err != nil {
 		return nil, err
 	}
 	// The tables are those of the whole file, which they keep alive, and with it the sections.

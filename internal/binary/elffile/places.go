@@ -2,6 +2,7 @@ package elffile
 
 import (
 	"cmp"
+	"debug/dwarf"
 	"errors"
 	"slices"
 	"sort"
@@ -21,7 +22,7 @@ func (f *File) Places(address uint64) (places []Place, err error) {
 		if err := d.parse(u); err != nil {
 			return err
 		}
-		places = d.placeIn(u, address)
+		places = u.placesAt(address)
 		return nil
 	})
 	if places == nil && f.goTable() != nil {
@@ -85,24 +86,40 @@ type unitSpan struct {
 }
 
 // index finds the addresses of each compilation unit.
-func (d *debugInfo) index() error {
-	for reader := d.data.Reader(); ; reader.SkipChildren() {
-		entry, err := reader.Next()
-		if err != nil {
-			return err
-		} else if entry == nil {
-			break
-		}
-		ranges, _ := d.data.Ranges(entry)
-		u := &unit{offset: entry.Offset}
-		for _, r := range ranges {
-			if r[0] != 0 { // the linker leaves code that it has dropped at 0
-				d.spans = append(d.spans, unitSpan{r[0], r[1], u})
-			}
-		}
+func (d *debugInfo) index() (err error) {
+	var roots []byte
+	if d.data == nil {
+		roots = rootAbbreviations(d.sections)
+	}
+	if roots != nil {
+		err = d.indexAlone(roots)
+	} else {
+		err = d.indexTogether()
 	}
 	slices.SortFunc(d.spans, func(a, b unitSpan) int { return cmp.Compare(a.start, b.start) })
-	return nil
+	return err
+}
+
+func (d *debugInfo) indexTogether() error {
+	if err := d.parseAll(); err != nil {
+		return err
+	}
+	for reader := d.data.Reader(); ; reader.SkipChildren() {
+		root, err := reader.Next()
+		if err != nil || root == nil {
+			return err
+		}
+		d.addUnit(&unit{offset: root.Offset}, d.data, root)
+	}
+}
+
+func (d *debugInfo) addUnit(u *unit, data *dwarf.Data, root *dwarf.Entry) {
+	ranges, _ := data.Ranges(root)
+	for _, r := range ranges {
+		if r[0] != 0 { // the linker leaves code that it has dropped at 0
+			d.spans = append(d.spans, unitSpan{r[0], r[1], u})
+		}
+	}
 }
 
 func (d *debugInfo) unitAt(address uint64) *unit {

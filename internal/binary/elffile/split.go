@@ -17,26 +17,41 @@ import (
 // UnitHeader describes one unit of .debug_info.
 type UnitHeader struct {
 	Start, End, Version int
+	// Root is where its first entry is.
+	Root int
+	// Abbreviations is where its table is in .debug_abbrev.
+	Abbreviations uint64
 	// ID joins a skeleton to its split unit. Before version 5 an attribute has it instead.
 	ID uint64
 }
 
 // UnitHeaders yields those of a .debug_info section.
 func UnitHeaders(info []byte) iter.Seq[UnitHeader] {
-	const skeleton, split = 4, 5
+	const typeUnit, skeleton, split, splitType = 2, 4, 5, 6
 	return func(yield func(UnitHeader) bool) {
 		for all := (cursor.Cursor{Data: info}); !all.Done(); {
-			h, offsetSize := UnitHeader{Start: all.At}, uint64(4)
+			h, offsetSize := UnitHeader{Start: all.At}, 4
 			length := all.Fixed(4)
 			if length == 1<<32-1 {
 				length, offsetSize = all.Fixed(8), 8
 			}
 			unit := cursor.Cursor{Data: all.Take(length)}
 			h.End, h.Version = all.At, int(unit.Fixed(2))
-			if kind := unit.Fixed(1); h.Version >= 5 && (kind == skeleton || kind == split) {
-				unit.Take(1 + offsetSize)
-				h.ID = unit.Fixed(8)
+			var kind uint64
+			if h.Version >= 5 {
+				kind = unit.Fixed(1)
+				unit.Take(1) // the size of an address
 			}
+			h.Abbreviations = unit.Fixed(offsetSize)
+			switch {
+			case h.Version < 5:
+				unit.Take(1) // the size of an address
+			case kind == skeleton, kind == split:
+				h.ID = unit.Fixed(8)
+			case kind == typeUnit, kind == splitType:
+				unit.Take(uint64(8 + offsetSize)) // the type's signature and place
+			}
+			h.Root = h.End - len(unit.Rest())
 			if all.Failed || !yield(h) {
 				return
 			}

@@ -11,7 +11,11 @@ import (
 
 // unit is the lines and inlined calls of one compilation unit.
 type unit struct {
-	offset             dwarf.Offset
+	// alone is its bytes, if it is parsed apart from the others. offset is its place in data.
+	alone  []byte
+	offset dwarf.Offset
+
+	data               *dwarf.Data
 	hasLines, hasCalls bool
 	files              []string
 	rows               []lineRow
@@ -43,34 +47,40 @@ func (d *debugInfo) parse(u *unit) error {
 		return err
 	}
 	u.hasCalls = true
-	reader := d.data.Reader()
+	reader := u.data.Reader()
 	reader.Seek(u.offset)
 	root, err := reader.Next()
 	if err == nil && root != nil && root.Children {
-		err = u.readCalls(d.data, reader)
+		err = u.readCalls(reader)
 	}
 	d.parsed += 40 * len(u.calls)
 	return err
 }
 
-func (d *debugInfo) parseLines(u *unit) error {
+func (d *debugInfo) parseLines(u *unit) (err error) {
 	if u.hasLines {
 		return nil
 	}
 	if d.parsed > maxParsed {
 		for _, span := range d.spans {
-			*span.unit = unit{offset: span.unit.offset}
+			*span.unit = unit{alone: span.unit.alone, offset: span.unit.offset}
 		}
 		d.parsed = 0
 	}
+	if u.data = d.data; u.alone != nil {
+		if u.data, err = d.parseWith("info", u.alone); err != nil {
+			return err
+		}
+		d.parsed += 8 << 10 // about what its abbreviations take
+	}
 	u.hasLines = true
-	reader := d.data.Reader()
+	reader := u.data.Reader()
 	reader.Seek(u.offset)
 	root, err := reader.Next()
 	if err != nil || root == nil {
 		return err
 	}
-	err = u.readLines(d.data, root)
+	err = u.readLines(root)
 	d.parsed += 16 * len(u.rows)
 	for _, name := range u.files {
 		d.parsed += 16 + len(name)
@@ -78,8 +88,8 @@ func (d *debugInfo) parseLines(u *unit) error {
 	return err
 }
 
-func (u *unit) readLines(data *dwarf.Data, root *dwarf.Entry) error {
-	lines, err := data.LineReader(root)
+func (u *unit) readLines(root *dwarf.Entry) error {
+	lines, err := u.data.LineReader(root)
 	if lines == nil {
 		return err
 	}
@@ -117,7 +127,7 @@ func (u *unit) readLines(data *dwarf.Data, root *dwarf.Entry) error {
 	return nil
 }
 
-func (u *unit) readCalls(data *dwarf.Data, reader *dwarf.Reader) error {
+func (u *unit) readCalls(reader *dwarf.Reader) error {
 	for depth := uint32(1); depth > 0; {
 		entry, err := reader.Next()
 		if err != nil {
@@ -135,7 +145,7 @@ func (u *unit) readCalls(data *dwarf.Data, reader *dwarf.Reader) error {
 			function, _ := entry.Val(dwarf.AttrAbstractOrigin).(dwarf.Offset)
 			file, _ := entry.Val(dwarf.AttrCallFile).(int64)
 			line, _ := entry.Val(dwarf.AttrCallLine).(int64)
-			ranges, _ := data.Ranges(entry)
+			ranges, _ := u.data.Ranges(entry)
 			for _, r := range ranges {
 				u.calls = append(u.calls, inlinedCall{start: r[0], end: r[1], function: function, file: uint32(file), line: uint32(line), depth: depth})
 			}
@@ -163,7 +173,7 @@ func (u *unit) at(file, line uint32) Place {
 	return Place{File: name[:min(len(name), longestName)], Line: int(line)}
 }
 
-func (d *debugInfo) placeIn(u *unit, address uint64) []Place {
+func (u *unit) placesAt(address uint64) []Place {
 	const deepestInlining = 64
 	places := make([]Place, 1)
 	if i := sort.Search(len(u.rows), func(i int) bool { return u.rows[i].address > address }); i > 0 {
@@ -179,7 +189,7 @@ func (d *debugInfo) placeIn(u *unit, address uint64) []Place {
 	slices.SortStableFunc(calls, func(a, b *inlinedCall) int { return cmp.Compare(b.depth, a.depth) })
 	for _, call := range calls {
 		last := &places[len(places)-1]
-		if last.Function = d.functionName(call.function); last.Function == "" {
+		if last.Function = u.functionName(call.function); last.Function == "" {
 			places = places[:len(places)-1] // its name is in another file
 		}
 		places = append(places, u.at(call.file, call.line))
@@ -188,9 +198,9 @@ func (d *debugInfo) placeIn(u *unit, address uint64) []Place {
 }
 
 // functionName prefers the mangled name, which holds the function's scope.
-func (d *debugInfo) functionName(offset dwarf.Offset) (name string) {
+func (u *unit) functionName(offset dwarf.Offset) (name string) {
 	const maxHops = 4
-	reader := d.data.Reader()
+	reader := u.data.Reader()
 	for hop := 0; hop < maxHops && offset != 0; hop++ {
 		reader.Seek(offset)
 		entry, _ := reader.Next()
