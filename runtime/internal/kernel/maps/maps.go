@@ -79,7 +79,7 @@ func (s *Store) Read(index int, generation uint32, time uint64) ([]event.Entry, 
 	if err != nil {
 		return nil, fmt.Errorf("read %s: %w", t.Name, err)
 	}
-	entries := make([]event.Entry, 0, elements.len())
+	entries := newEntries(elements.len())
 	for e := range elements.all {
 		if t.Cleared && t.generationOf(e) != generation {
 			continue
@@ -104,7 +104,7 @@ func (s *Store) ReadAll(index int) ([]event.Entry, error) {
 	if err != nil {
 		return nil, fmt.Errorf("read %s: %w", t.Name, err)
 	}
-	entries := make([]event.Entry, 0, elements.len())
+	entries := newEntries(elements.len())
 	for _, elements := range slices.AppendSeq([]*arena{elements}, maps.Values(t.old)) {
 		for e := range elements.all {
 			entries = append(entries, t.entry(e))
