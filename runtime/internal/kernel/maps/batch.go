@@ -24,7 +24,7 @@ func (t *table) readBatches(visit func(element)) error {
 		if done = errors.Is(err, ebpf.ErrKeyNotExist); err != nil && !done {
 			return err
 		}
-		// The system call locks each bucket, which makes it a third as fast as the walker. That repays its loading on a large map.
+		// The system call locks each bucket, which makes it less than half as fast as the walker. That repays its loading on a large map.
 		if first && !done && t.walker.readStill(t.fence, visit) {
 			return nil
 		}

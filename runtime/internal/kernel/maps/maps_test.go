@@ -191,7 +191,8 @@ func TestKernelWalksALargeMapOnlyWhileItIsStill(t *testing.T) {
 					t.Fatalf("the key %x has the value %x", e.Key, e.Value)
 				}
 			}
-			if walked := f.tables[0].walker.program != nil; elements.len() != keys || len(seen) != keys || walked != wantWalk {
+			walked := f.tables[0].walker.readStill(f.fence, func(element) {})
+			if elements.len() != keys || len(seen) != keys || walked != wantWalk {
 				t.Errorf("values of %d bytes: %d elements with %d keys, walked %v", valueSize, elements.len(), len(seen), walked)
 			}
 			return err

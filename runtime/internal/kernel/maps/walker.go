@@ -60,20 +60,20 @@ func (w *walker) readStill(fence *Fence, visit func(element)) bool {
 	if capacity > stillBytes/(roundUp(w.source.KeySize())+roundUp(w.source.ValueSize())) {
 		return false
 	}
+	// The buffer has room for every key, which is too much to keep.
+	once := walker{source: w.source, layout: w.layout}
+	defer once.close()
 	var found uint32
 	done := fence.undisturbed(func() (err error) {
-		if w.program == nil || w.buffer.MaxEntries() < capacity {
-			err = w.resize(capacity)
-		}
-		if err == nil {
-			found, err = w.run(walkRequest{})
+		if err = once.resize(capacity); err == nil {
+			found, err = once.run(walkRequest{})
 		}
 		return err
 	})
 	if !done || found > capacity {
 		return false
 	}
-	w.show(found, visit)
+	once.show(found, visit)
 	return true
 }
 
