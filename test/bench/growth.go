@@ -26,7 +26,7 @@ func growthRows() []row {
 			o, err := printKeys(b, b.ktrace, 25_000*scale, b.watched)
 			return o.usage, err
 		}),
-		growth("stacks", "100,000 stacks", line{limit: 150e6}, func(b *bench, scale int) (usage, error) {
+		growth("stacks", "100,000 stacks", line{limit: 80e6}, func(b *bench, scale int) (usage, error) {
 			o, err := printStacks(b, b.ktrace, 10_000*scale, b.watched)
 			return o.usage, err
 		}),

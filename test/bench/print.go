@@ -11,7 +11,7 @@ func printRows() []row {
 		}
 	}
 	return []row{
-		printing("print-keys", "Printing a map of 200,000 keys", printKeys, 200_000, 0.25),
+		printing("print-keys", "Printing a map of 200,000 keys", printKeys, 200_000, 0.2),
 		printing("print-stacks", "Naming 10,000 stacks", printStacks, 10_000, 0.2),
 		pageRow(),
 	}
