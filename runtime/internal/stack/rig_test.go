@@ -99,14 +99,16 @@ func compileRig(t *testing.T, modelled bool) *ebpf.CollectionSpec {
 	return spec.Copy()
 }
 
-// placed returns a copy of spec with one of its programs, or all if that is "", which is told that it runs in this context.
+// placed returns a copy of spec with one of its programs, or all if that is "", which is told that it runs in this context. Its other relocations are 0.
 func placed(spec *ebpf.CollectionSpec, program string, context int64) *ebpf.CollectionSpec {
 	spec = spec.Copy()
 	maps.DeleteFunc(spec.Programs, func(name string, _ *ebpf.ProgramSpec) bool { return program != "" && name != program })
 	for _, p := range spec.Programs {
 		for i := range p.Instructions {
-			if p.Instructions[i].Constant == object.RelocationMagic<<32|object.RelocationContext {
-				p.Instructions[i].Constant = context
+			if constant := &p.Instructions[i].Constant; *constant == object.RelocationMagic<<32|object.RelocationContext {
+				*constant = context
+			} else if *constant>>32 == object.RelocationMagic {
+				*constant = 0
 			}
 		}
 	}
