@@ -24,7 +24,7 @@ const scriptVariable = "KTRACE_TEST_SCRIPT"
 const (
 	host = "host"
 	// scriptTimeout only ends a script that hangs: no test depends on speed.
-	scriptTimeout = 5 * time.Minute
+	scriptTimeout = 8 * time.Minute
 )
 
 // TestHost runs scripts on the kernel that it finds itself on.

@@ -58,9 +58,10 @@ func filterSyscalls(p *Probes, sites []*Site, program asm.Instructions) (asm.Ins
 	}
 	filter = append(filter, p.keepAnswers(program[:end], sites[0])...)
 	// The filter becomes the start of the first function, which spares a call.
+	start := opening(program[0].Symbol(), btf.GlobalFunc)
 	program[0] = btf.WithFuncMetadata(program[0], nil).WithSymbol("")
 	program = slices.Concat(
-		asm.Instructions{opening("kt_filter", btf.GlobalFunc)}, filter, asm.Instructions{asm.Mov.Reg(asm.R1, asm.R6)}, program[:end],
+		asm.Instructions{start}, filter, asm.Instructions{asm.Mov.Reg(asm.R1, asm.R6)}, program[:end],
 		asm.Instructions{asm.Mov.Imm(asm.R0, 0).WithSymbol(skipLabel), asm.Return()}, program[end:])
 
 	if !slices.ContainsFunc(program, calls(asm.FnGetAttachCookie)) {
