@@ -124,6 +124,16 @@ func (v Value) Content() (Content, bool) {
 	return Content{}, false
 }
 
+// HasBeside reports whether Value.Items, Value.About or Value.Received can have an answer for a member.
+func (t *Type) HasBeside(member string) bool {
+	for i := range t.indirects {
+		if t.indirects[i].label == member {
+			return true
+		}
+	}
+	return false
+}
+
 // Items returns what a member points to, if that is a list, or was filled in by a system call.
 func (v Value) Items(member string) (Content, bool) {
 	return v.beside(member, typetag.RoleItems, typetag.RoleFilled)

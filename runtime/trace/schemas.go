@@ -3,10 +3,12 @@ package trace
 import (
 	"fmt"
 	"slices"
+	"sync"
 
 	"github.com/cilium/ebpf"
 
 	"github.com/ktrace/ktrace/bpf/object"
+	"github.com/ktrace/ktrace/bpf/probe"
 	"github.com/ktrace/ktrace/btf/decode"
 	"github.com/ktrace/ktrace/runtime/event"
 	"github.com/ktrace/ktrace/runtime/internal/analysis/calls"
@@ -81,6 +83,7 @@ func bindSchemas(run *settings, obj *object.Object, spec *ebpf.CollectionSpec, s
 	for _, record := range run.manifest.Records {
 		captures = max(captures, record.Capture)
 	}
+	defer readAhead(sites, run.manifest)()
 	plans := make([]*decode.Plan, len(s.sites)*captures)
 	for number, site := range s.sites {
 		for _, program := range site.Programs {
@@ -99,6 +102,22 @@ func bindSchemas(run *settings, obj *object.Object, spec *ebpf.CollectionSpec, s
 	}
 	decode.SetCaptures(spec, plans)
 	return s, nil
+}
+
+// readAhead has another CPU read the formats of the tracepoints that are about to be bound. Its result waits for that.
+func readAhead(sites []*runSite, manifest *object.Manifest) (wait func()) {
+	captures := func(program *object.Program) bool {
+		return slices.ContainsFunc(program.Records, func(index int) bool { return manifest.Records[index].Capture != 0 })
+	}
+	var reading sync.WaitGroup
+	reading.Go(func() {
+		for _, site := range sites {
+			if site.Kind == probe.Tracepoint && slices.ContainsFunc(site.Programs, captures) {
+				_, _ = site.Signature() // it keeps its result
+			}
+		}
+	})
+	return reading.Wait
 }
 
 func (s *schemas) record(site, index int) (*boundRecord, error) {

@@ -3,6 +3,7 @@ package tracefs
 import (
 	"fmt"
 	"slices"
+	"strconv"
 	"strings"
 
 	"github.com/cilium/ebpf/btf"
@@ -33,12 +34,18 @@ func parseFormat(text string) ([]field, error) {
 		}
 		declaration, numbers, _ := strings.Cut(line, ";")
 		f := parseDeclaration(declaration)
-		var signed int
-		_, err := fmt.Sscanf(strings.Join(strings.Fields(numbers), ""), "offset:%d;size:%d;signed:%d;", &f.offset, &f.size, &signed)
-		if err != nil || f.name == "" || f.offset > 0xffff || f.size > 0xffff {
+		var values [3]uint64
+		var err error
+		for i, name := range [...]string{"offset:", "size:", "signed:"} {
+			var number string
+			if number, numbers, _ = strings.Cut(numbers, ";"); err == nil {
+				values[i], err = strconv.ParseUint(strings.TrimPrefix(strings.TrimSpace(number), name), 10, 16)
+			}
+		}
+		if err != nil || f.name == "" {
 			return nil, fmt.Errorf("cannot read the field %q", line)
 		}
-		f.signed = signed != 0
+		f.offset, f.size, f.signed = uint32(values[0]), uint32(values[1]), values[2] != 0
 		fields = append(fields, f)
 	}
 	return fields, nil

@@ -213,9 +213,10 @@ func listed(holder decode.Value, name string) (decode.Content, bool) {
 
 // appendMember appends a member, and what a system call has received through it.
 func (p *Printer) appendMember(dst []byte, holder decode.Value, name string, v decode.Value, sparse bool) []byte {
-	if dst = p.appendOwnValue(dst, holder, name, v, sparse); holder.Type == nil {
-		return dst
+	if holder.Type == nil || !holder.Type.HasBeside(name) {
+		return p.appendShown(dst, v, sparse)
 	}
+	dst = p.appendOwnValue(dst, holder, name, v, sparse)
 	texts := holder.Received(name)
 	if texts == nil {
 		return dst
@@ -240,7 +241,7 @@ func (p *Printer) appendOwnValue(dst []byte, holder decode.Value, name string, v
 		}
 		return p.appendContent(dst, v.Type, items)
 	}
-	if p.budget > 0 && holder.Type != nil && holder.Type.HasIndirects() {
+	if p.budget > 0 {
 		switch about, known := holder.About(name); {
 		case !known || !isRead(about.State):
 		case about.Value.Type.Kind == decode.Int:

@@ -2,6 +2,7 @@ package attach
 
 import (
 	"context"
+	"encoding/binary"
 	"errors"
 	"fmt"
 	"io/fs"
@@ -151,7 +152,7 @@ func (p *Probes) group(sites []*Site, untried attempts) (loads []*load) {
 			_ = p.fail([]*Site{site}, untried, err) // only the verifier's errors end the run
 			continue
 		}
-		key := fmt.Sprint(l.mechanism.name, site.Kind, site.Exits == nil, l.parts)
+		key := string(p.appendCode(fmt.Append(nil, l.mechanism.name, site.Kind, site.Exits == nil), l))
 		if known := shared[key]; known != nil && l.mechanism.cookies {
 			known.wanted = append(known.wanted, site)
 			continue
@@ -166,6 +167,21 @@ func (p *Probes) group(sites []*Site, untried attempts) (loads []*load) {
 		}
 	}
 	return loads
+}
+
+// appendCode appends what is the same for two loads only if their programs are.
+func (p *Probes) appendCode(key []byte, l *load) []byte {
+	for _, parts := range l.parts {
+		for _, part := range parts {
+			key = append(append(key, part.name...), 0)
+			for _, number := range p.relocations[part.name] {
+				patch := part.patches[number]
+				key = binary.AppendVarint(append(binary.AppendUvarint(key, patch.value), byte(patch.width)), int64(patch.addend))
+			}
+		}
+		key = append(key, 0)
+	}
+	return key
 }
 
 func (p *Probes) loadAll(l *load) (err error) {
