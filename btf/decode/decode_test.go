@@ -101,3 +101,19 @@ func TestMendingMovesLaterPointers(t *testing.T) {
 		}
 	})
 }
+
+func TestWordIsUint(t *testing.T) {
+	rapid.Check(t, func(t *rapid.T) {
+		integer := &btf.Int{Size: 1 << rapid.IntRange(0, 3).Draw(t, "size"), Encoding: rapid.SampledFrom([]btf.IntEncoding{btf.Unsigned, btf.Signed}).Draw(t, "sign")}
+		offset := rapid.IntRange(0, 8).Draw(t, "offset")
+		plan, err := NewPlanner(noCatalog{}).Plan(&btf.Struct{Size: 16, Members: []btf.Member{{Name: "n", Type: integer, Offset: btf.Bits(8 * offset)}}})
+		if err != nil {
+			t.Fatal(err)
+		}
+		v := plan.Value(rapid.SliceOfN(rapid.Byte(), 24, 24).Draw(t, "bytes"))
+		v.end = rapid.Int32Range(0, 24).Draw(t, "end")
+		if n, ok := v.Word(&v.Type.Members[0]); ok != v.Member(0).Present() || ok && n != v.Member(0).Uint() {
+			t.Fatalf("got %d, %v; the member is %d, %v", n, ok, v.Member(0).Uint(), v.Member(0).Present())
+		}
+	})
+}

@@ -185,7 +185,11 @@ func (p *Planner) structure(name string, size uint32, members []btf.Member) (Typ
 		}
 		switch {
 		case member.Name != "":
-			t.Members = append(t.Members, Member{Name: member.Name, Offset: offset, Type: inner, Plain: isPlain(member.Name)})
+			t.Members = append(t.Members, Member{
+				Name: member.Name, Offset: offset, Type: inner, Plain: isPlain(member.Name),
+				isWord: inner.Kind == Int && inner.Bits == 0 && 0 < inner.Size && inner.Size <= 8 && !inner.swapped && !inner.MayBeCode && !inner.HasFormat(),
+				unused: uint8(64 - 8*inner.Size),
+			})
 		case t.weight <= maxSize/16:
 			for _, part := range inner.Members {
 				part.Offset += offset

@@ -127,6 +127,10 @@ type Member struct {
 	Type   *Type
 	// Plain is set if Name is printable ASCII without quotes or backslashes, which needs no escaping.
 	Plain bool
+
+	// isWord is set for an integer of whole bytes that is only a number, though it may have a Style. unused counts the bits that it leaves of a word.
+	isWord bool
+	unused uint8
 }
 
 // Plan reads the values of one type.

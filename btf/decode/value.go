@@ -143,6 +143,15 @@ func (v Value) Member(i int) Value {
 	return v.at(member.Type, member.Offset)
 }
 
+// Word is a shortcut to the Uint of a member that is present, and is an Int with no more to show than its number or Style.
+func (v Value) Word(member *Member) (n uint64, ok bool) {
+	start := int(v.off) + member.Offset
+	if !member.isWord || start+8 > min(int(v.end)+int(member.unused/8), len(v.whole)) {
+		return 0, false
+	}
+	return Extend(le.Uint64(v.record()[start:]), member.unused, member.Type.Signed), true
+}
+
 // Lookup returns the member of a Struct that has this name.
 func (v Value) Lookup(name string) (Value, bool) {
 	for i := range v.Type.Members {

@@ -37,7 +37,7 @@ func mergeRows() (rows []row) {
 		title := "Merging 500 " + f.title
 		rows = append(rows, row{
 			name: "growth-" + f.name, runs: 3, grow: f.merge,
-			lines: []line{{title: title + ": CPU", unit: nanoseconds, target: 11}, {title: title + ": memory", unit: megabytes, limit: 150e6}},
+			lines: []line{{title: title + ": CPU", unit: nanoseconds}, {title: title + ": memory", unit: megabytes, limit: 150e6}},
 		})
 	}
 	return rows

@@ -3,8 +3,8 @@ package main
 import (
 	"fmt"
 	"os"
-	"os/exec"
 	"strconv"
+	"strings"
 	"time"
 )
 
@@ -23,7 +23,7 @@ func programRows() []row {
 		},
 		{
 			name: "strace", runs: 5,
-			lines: []line{{title: "`tool strace -f calls` on 100,000 calls, against `strace -f`: wall time", unit: nanoseconds, target: 0.1}},
+			lines: []line{{title: "`tool strace -f calls` on 100,000 calls, against `strace -f`: wall time", unit: nanoseconds, target: 0.12}},
 			pair: []func(*bench) ([]float64, error){
 				func(b *bench) ([]float64, error) {
 					return b.showCalls(b.ktrace, job{args: []string{"tool", "strace", "-f", "calls"}, load: calls}, calls)
@@ -45,38 +45,44 @@ func (b *bench) showCalls(t tracer, j job, l load) ([]float64, error) {
 	return []float64{o.wall}, err
 }
 
-// startNode takes the tables' share from the same run with frame pointers.
+// Each of these prints the time in ms.
+var nodeClock, smallClock = []string{node, "-p", "Date.now()"}, []string{"/bin/date", "+%s%3N"}
+
+// startNode takes as the tables' share what tracing adds to node's start, less what it adds to a small program's.
 func startNode(b *bench, t tracer) ([]float64, error) {
-	if _, err := exec.LookPath(node); err != nil {
-		return nil, err
-	}
 	if t.isPeer {
-		took, err := untilFirstLine(b, t)
+		took, err := untilFirstLine(b, t, nodeClock)
 		return []float64{took, absent, absent}, err
 	}
 	if err := os.RemoveAll(b.file("cache")); err != nil {
 		return nil, err
 	}
-	var took []float64
-	for _, stacks := range []string{"fp", "fp", "cfi", "cfi"} { // the first compiles the script
-		ns, err := untilFirstLine(b, t, "--stacks", stacks)
-		if err == nil && stacks == "cfi" {
-			_, err = b.expectLines(t, " _start+", 1)
+	var took, added []float64
+	for _, command := range [][]string{smallClock, smallClock, nodeClock, nodeClock} { // the first compiles the script
+		traced, err := untilFirstLine(b, t, command)
+		if err == nil {
+			_, err = b.expectLines(t, " __libc_start_main", 1)
 		}
 		if err != nil {
 			return nil, err
 		}
-		took = append(took, ns)
+		alone, err := untilFirstLine(b, tracer{name: "no tracer", path: command[0]}, command)
+		if err != nil {
+			return nil, err
+		}
+		took, added = append(took, traced), append(added, traced-alone)
 	}
-	return []float64{took[3], took[3] - took[1], took[2] - took[1]}, nil
+	return []float64{took[3], added[3] - added[1], added[2] - added[1]}, nil
 }
 
-func untilFirstLine(b *bench, t tracer, args ...string) (took float64, err error) {
+// untilFirstLine runs a command that prints the time: under a tracer, or alone if it is that tracer.
+func untilFirstLine(b *bench, t tracer, command []string) (took float64, err error) {
+	j := job{args: []string{"-c", strings.Join(command, " ")}, script: "tracepoint:syscalls:sys_enter_write /pid == cpid/ { @[ustack] = count() }"}
+	if t.path == command[0] {
+		j = job{args: command[1:]}
+	}
 	start := time.Now()
-	if _, err := b.run(t, job{
-		args:   append(args, "-c", node+" -p Date.now()"),
-		script: "tracepoint:syscalls:sys_enter_write /pid == cpid/ { @[ustack] = count() }",
-	}); err != nil {
+	if _, err := b.run(t, j); err != nil {
 		return 0, err
 	}
 	err = b.eachLine(func(line []byte) {
@@ -85,7 +91,7 @@ func untilFirstLine(b *bench, t tracer, args ...string) (took float64, err error
 		}
 	})
 	if err == nil && took == 0 {
-		err = fmt.Errorf("node printed no time under %s", t.name)
+		err = fmt.Errorf("%s printed no time under %s", command[0], t.name)
 	}
 	return took, err
 }

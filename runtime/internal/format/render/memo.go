@@ -58,15 +58,24 @@ type styledMemo struct {
 
 const styledMemoBits = 6
 
-func (p *Printer) appendStyled(dst []byte, v decode.Value) []byte {
+func (m *styledMemo) holds(t *decode.Type, value uint64) bool { return m.t == t && m.value == value }
+
+func (p *Printer) styledMemo(t *decode.Type, value uint64) *styledMemo {
 	const golden = 0x9e3779b97f4a7c15
+	if t.Style != nil {
+		value += uint64(t.Style.Key)
+	}
+	return &p.styled[value*golden>>(64-styledMemoBits)]
+}
+
+func (p *Printer) appendStyled(dst []byte, v decode.Value) []byte {
 	if brief := v.Type.Style.Brief; brief != nil && p.budget > 0 {
 		text, _ := brief.Append(dst, v)
 		return p.paint(text, len(dst), colorSymbol)
 	}
 	value := v.Uint()
-	memo := &p.styled[(value+uint64(v.Type.Style.Key))*golden>>(64-styledMemoBits)]
-	if memo.t != v.Type || memo.value != value {
+	memo := p.styledMemo(v.Type, value)
+	if !memo.holds(v.Type, value) {
 		text, named := v.Type.Style.Append(memo.text[:0], v)
 		if named && text[0] == '-' {
 			text = p.paint(text, 0, colorTrouble)

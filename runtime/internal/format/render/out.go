@@ -55,9 +55,14 @@ func (p *Printer) AppendOut(dst []byte, r *event.Record) []byte {
 	for i := range fields.Type.Members {
 		holder, first, end := spread(fields, i)
 		for j := first; j < end; j++ {
-			dst = p.appendMemberName(append(dst, ' '), &holder.Type.Members[j])
+			member := &holder.Type.Members[j]
+			dst = p.appendMemberName(append(dst, ' '), member)
 			if holder.Type.HasIndirects() {
-				dst = p.appendMember(dst, holder, holder.Type.Members[j].Name, holder.Member(j), false)
+				dst = p.appendMember(dst, holder, member.Name, holder.Member(j), false)
+			} else if n, isWord := holder.Word(member); isWord && member.Type.Style == nil {
+				dst = appendNumber(dst, n, member.Type.Signed)
+			} else if memo := p.styledMemo(member.Type, n); isWord && memo.holds(member.Type, n) {
+				dst = append(dst, memo.text...)
 			} else {
 				dst = p.appendShown(dst, holder.Member(j), false)
 			}

@@ -135,21 +135,26 @@ func (p *Printer) appendStructJSON(dst []byte, v decode.Value, n int) []byte {
 		}
 	}
 	for i := range v.Type.Members {
-		member := v.Member(i)
-		if !member.Present() {
+		m := &v.Type.Members[i]
+		word, isWord := v.Word(m)
+		if !isWord && !v.Member(i).Present() {
 			cut = true
 			continue
 		}
 		if n > 0 {
 			dst = append(dst, ',')
 		}
-		if m := &v.Type.Members[i]; m.Plain {
+		if m.Plain {
 			dst = append(append(append(dst, '"'), m.Name...), '"', ':')
 		} else {
 			dst = append(AppendJSONString(dst, m.Name), ':')
 		}
-		dst = p.appendTyped(dst, member)
-		if v.Type.HasIndirects() || member.Type.MayBeCode {
+		if isWord {
+			dst = appendNumber(dst, word, m.Type.Signed)
+		} else {
+			dst = p.appendTyped(dst, v.Member(i))
+		}
+		if v.Type.HasIndirects() || m.Type.MayBeCode {
 			dst = p.appendBesideJSON(dst, v, i)
 		}
 		n++
