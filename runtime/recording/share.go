@@ -26,7 +26,7 @@ func (r *Reader) share(decoder *chunk.Decoder, readers int) bool {
 }
 
 // postpone looks for the end of the event that has an item at a place, and goes back there.
-// If the event is a map, it returns one with nothing but the time, and readPostponed gives the whole.
+// If the event is a map, it returns one with only what filters look at, and readPostponed gives the whole.
 func (r *Reader) postpone(from place) *event.Map {
 	r.items.place = from
 	defer func() { r.items.place = from }()
@@ -44,7 +44,7 @@ func (r *Reader) postpone(from place) *event.Map {
 			return nil
 		}
 		r.postponed = true
-		return &event.Map{Time: time}
+		return &event.Map{Time: time, Window: flags&mapWindow != 0}
 	}
 }
 

@@ -122,11 +122,14 @@ func TestFilesMergeAsPipesDo(t *testing.T) {
 	text := &event.Output{Action: object.Cat, Text: []byte("first")} // waits while the others use the decoder
 	whole := record(t, text, makeRecord(schema, 10, 1, "app", 7), largeMap(20, 4000), withMap, largeMap(50, 300), makeRecord(schema, 60, 1, "app", 3000))
 	other := record(t, largeMap(15, 300), makeRecord(schema, 20, 1, "app", 8), largeMap(55, 300))
+	window := largeMap(55, 4000)
+	window.Window = true
 	flipped := bytes.Clone(whole)
 	flipped[len(whole)*3/4] ^= 1
 	badEntries := pack(t, slices.Concat(unpack(t, other), appendText([]byte{byte(tagEntries)}, bytes.Repeat([]byte{100}, 2*largeEvent)), []byte{byte(tagMap), 6, 0, 0, 70, 0, 0, 0}))
 	for name, files := range map[string][][]byte{
 		"whole": {whole, other, whole}, "old": {sample, sample2}, "cut": {whole[:len(whole)*3/4], other}, "flipped": {flipped, other}, "bad entries": {badEntries, whole},
+		"windows": {record(t, window), record(t, window)},
 	} {
 		for _, filter := range []Filter{{}, {Since: time.Unix(0, 30)}, {Nodes: []string{"n1"}}} {
 			want := printMerged(t, files, filter, func(file []byte) io.Reader { return bytes.NewBuffer(file) })
