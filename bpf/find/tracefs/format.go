@@ -35,15 +35,14 @@ func parseFormat(text string) ([]field, error) {
 		declaration, numbers, _ := strings.Cut(line, ";")
 		f := parseDeclaration(declaration)
 		var values [3]uint64
-		var err error
-		for i, name := range [...]string{"offset:", "size:", "signed:"} {
-			var number string
-			if number, numbers, _ = strings.Cut(numbers, ";"); err == nil {
-				values[i], err = strconv.ParseUint(strings.TrimPrefix(strings.TrimSpace(number), name), 10, 16)
+		for i, label := range [...]string{"offset:", "size:", "signed:"} {
+			part, rest, ended := strings.Cut(numbers, ";")
+			number, labelled := strings.CutPrefix(strings.TrimSpace(part), label)
+			value, err := strconv.ParseUint(number, 10, 16)
+			if !ended || !labelled || err != nil || f.name == "" {
+				return nil, fmt.Errorf("cannot read the field %q", line)
 			}
-		}
-		if err != nil || f.name == "" {
-			return nil, fmt.Errorf("cannot read the field %q", line)
+			values[i], numbers = value, rest
 		}
 		f.offset, f.size, f.signed = uint32(values[0]), uint32(values[1]), values[2] != 0
 		fields = append(fields, f)

@@ -75,3 +75,11 @@ func TestKernelGuessesAgreeWithTracefs(t *testing.T) {
 		}
 	}
 }
+
+func TestDamagedFieldsAreRefused(t *testing.T) {
+	for _, numbers := range []string{"8; 4; 1;", "size:4; offset:8; signed:1;", "offset:8; size:4; signed:1", "offset:65536; size:4; signed:1;"} {
+		if fields, err := parseFormat("field:int n; " + numbers); err == nil {
+			t.Errorf("%q gives %+v", numbers, fields)
+		}
+	}
+}
