@@ -325,13 +325,15 @@ rawtracepoint:sched_switch /curtask.pid != 0/ {
 		_ = delete(@woken, arg1);
 		return;
 	}
-	// A thread that is preempted gets a stack at most twice a millisecond.
-	$last_stack = @left[arg1].3;
-	if (($state & 0x402) == 2 || $state == 0 && $now - $last_stack > 500us) {
+	// A preempted thread earns two stacks a millisecond. It may save up 16, since a long wait often follows a few brief ones.
+	$spent_until = @left[arg1].3;
+	if (($state & 0x402) == 2 || $state == 0 && $spent_until < $now + 8ms) {
 		out(leaving = (int32)curtask.pid, user = ustack(mixed), kernel = kstack);
-		$last_stack = $state == 0 ? $now : $last_stack;
+		if ($state == 0) {
+			$spent_until = ($spent_until > $now ? $spent_until : $now) + 500us;
+		}
 	}
-	@left[arg1] = ($now, $state, curtask.in_iowait != 0, $last_stack);
+	@left[arg1] = ($now, $state, curtask.in_iowait != 0, $spent_until);
 }
 
 // This runs in the waker's context. Its stack tells a timer from a disk, and loopback from the network.

@@ -283,4 +283,4 @@ func _SlowClose(closers ...io.Closer) error {
 //go:embed slow_bpfel.o
 var _SlowBytes []byte
 
-// SHA-256 of the generated C, then the object: 31e788d1550ca29aa5bfac1d79c37b0f8c16c52fb15aeb6e075046fc70e70e82
+// SHA-256 of the generated C, then the object: 0acd8b331e6200473fff9b95ec4837cb22348cf33edcaf7e4ec57550076a3a54
