@@ -43,6 +43,7 @@ func (plan *Plan) Attach(ctx context.Context, spec *ebpf.CollectionSpec, created
 		return nil, err
 	}
 	p.report()
+	p.watchSkips()
 	p.watch()
 	return p, nil
 }
@@ -293,7 +294,6 @@ func (p *Probes) report() {
 			used[site] = l.mechanism
 		}
 	}
-	var uncounted []string
 	for _, r := range p.requests {
 		counts := map[string]int{}
 		for _, site := range r.sites {
@@ -309,16 +309,5 @@ func (p *Probes) report() {
 		for _, name := range slices.Sorted(maps.Keys(counts)) {
 			p.logf("%s: %d attached by %s", r.pattern, counts[name], name)
 		}
-		if r.pattern.Kind == probe.Kretprobe && counts[byKprobe.name]+counts[byKprobeMulti.name] > 0 &&
-			!p.features().countsMissedReturns {
-			uncounted = append(uncounted, r.pattern.Text)
-		}
-	}
-	if len(uncounted) > 1 {
-		uncounted[0] += fmt.Sprintf(" and %d more", len(uncounted)-1)
-	}
-	if len(uncounted) > 0 {
-		p.warn(&diag.Message{Text: uncounted[0] + ": returns are missed while many calls of one function are under way, " +
-			"and before Linux 6.7 the kernel does not count them"})
 	}
 }

@@ -6,17 +6,31 @@ import (
 	"github.com/cilium/ebpf/asm"
 
 	"github.com/ktrace/ktrace/bpf/probe"
+	"github.com/ktrace/ktrace/btf/ktypes"
 )
 
 // preemptCount says where a program finds the word in which the kernel counts the interrupts that are under way; see irq.h.
 // On x86-64 that is a per-CPU variable, whose address only some kernels tell. It lies at a known distance from the CPU's run queue.
 type preemptCount struct {
 	source uint64
-	// toGroup and toQueue are the offsets of the pointers that lead from a task to its run queue.
-	toGroup, toQueue uint32
-	distance         int32
+	runQueue
+	distance int32
 	// hardShift is the first bit of the count of hard interrupts.
 	hardShift uint64
+}
+
+// runQueue leads from a task to its CPU's variables.
+type runQueue struct {
+	// toGroup and toQueue are the offsets of the pointers on the way, and place is the queue's among those variables.
+	toGroup, toQueue, place uint32
+}
+
+func findRunQueue(kernel *ktypes.Kernel) (q runQueue, found bool) {
+	var hasGroup, hasLink bool
+	q.place, found = kernel.PerCPU("runqueues")
+	q.toGroup, hasGroup = kernel.Offset("task_struct", "se", "cfs_rq")
+	q.toQueue, hasLink = kernel.Offset("cfs_rq", "rq")
+	return q, found && hasGroup && hasLink
 }
 
 // The sources.
@@ -45,15 +59,12 @@ func (p *Probes) findPreemptCount() (c preemptCount) {
 		count, found = kernel.Offset("pcpu_hot", "preempt_count")
 		count += hot
 	}
-	queue, hasQueue := kernel.PerCPU("runqueues")
-	var hasGroup, hasLink bool
-	c.toGroup, hasGroup = kernel.Offset("task_struct", "se", "cfs_rq")
-	c.toQueue, hasLink = kernel.Offset("cfs_rq", "rq")
-	if !found || !hasQueue || !hasGroup || !hasLink {
+	queue, hasQueue := findRunQueue(kernel)
+	if !found || !hasQueue {
 		p.tell("on this kernel ktrace cannot tell an interrupt from the task that it lands on: that needs BTF and CONFIG_FAIR_GROUP_SCHED=y")
 		return preemptCount{}
 	}
-	c.source, c.distance = countByQueue, int32(count-queue)
+	c.source, c.runQueue, c.distance = countByQueue, queue, int32(count-queue.place)
 	return c
 }
 

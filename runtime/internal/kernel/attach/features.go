@@ -29,8 +29,8 @@ type kernelFeatures struct {
 	multiSeesThreads bool
 	// trampolinesKeepWords is set if fentry gets the whole register of a narrow argument, as a kprobe does (6.6).
 	trampolinesKeepWords bool
-	// countsMissedReturns is set if a kprobe's link tells how often it was missed (6.7).
-	countsMissedReturns bool
+	// countsMisses is set if the kernel counts the firings that kprobes and tracepoints miss (6.7).
+	countsMisses bool
 }
 
 func readFeatures(kernel *ktypes.Kernel) kernelFeatures {
@@ -42,7 +42,7 @@ func readFeatures(kernel *ktypes.Kernel) kernelFeatures {
 		a.uprobeMulti = errors.New("this kernel has no uprobe.multi, which needs Linux 6.6")
 	}
 	_, a.returnsKeepStack = kernel.Offset("fprobe", "rethook")
-	_, a.countsMissedReturns = kernel.Offset("bpf_link_info", "perf_event", "kprobe", "missed")
+	_, a.countsMisses = kernel.Offset("bpf_link_info", "perf_event", "kprobe", "missed")
 	a.multiSeesThreads, a.trampolinesKeepWords = machine.IsFrom(6, 10), machine.IsFrom(6, 6)
 	return a
 }

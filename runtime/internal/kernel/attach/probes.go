@@ -62,6 +62,7 @@ type load struct {
 
 	programs [stageCount]*ebpf.Program
 	links    [stageCount][]*probeLink
+	witness  *witness
 }
 
 // main returns the stage at which the sites' own blocks run.
@@ -132,8 +133,9 @@ func (p *Probes) Misses() (misses []Miss) {
 		if stats, err := l.programs[l.main()].Stats(); err == nil {
 			miss.Skipped = stats.RecursionMisses
 		}
+		miss.Skipped = max(miss.Skipped, l.witness.skipped())
 		misses = append(misses, miss)
-		if l.mechanism != byKprobe && l.mechanism != byKprobeMulti || !p.features().countsMissedReturns {
+		if l.mechanism != byKprobe && l.mechanism != byKprobeMulti || !p.features().countsMisses {
 			continue
 		}
 		for _, h := range l.links[l.main()] {
@@ -210,6 +212,7 @@ func (p *Probes) Close() error {
 		for _, program := range l.programs {
 			err = errors.Join(err, program.Close())
 		}
+		err = errors.Join(err, l.witness.Close())
 	}
 	p.loads = nil
 	return err
