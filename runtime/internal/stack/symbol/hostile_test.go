@@ -63,7 +63,9 @@ func TestPerfMap(t *testing.T) {
 		{"", 0x1010, ""},
 		{"0x2000 0x10 half a", 0x2000, ""},
 		{" line\n", 0x2000, "half a line"},
-		{"1008 4 reused\n" + strings.Repeat("9000 1 filler\n", 1000), 0x1009, "reused"},
+		{"1008 4 reused\n" + strings.Repeat("9000 1 filler\n", 1000), 0x1009, "reused or first one"},
+		{"1008 4 reused\n", 0x1009, "reused or first one"},
+		{"1009 1 third\n1009 1 fourth\n", 0x1009, "fourth or third or reused or others"},
 		{"", 0x1001, "first one"},
 	} {
 		text += step.added

@@ -9,6 +9,7 @@ import (
 	"slices"
 	"sort"
 	"strconv"
+	"strings"
 
 	"golang.org/x/sys/unix"
 
@@ -156,17 +157,30 @@ func (m *perfMap) parse(text []byte) {
 	}
 }
 
-// find returns the last line that covers an address, since a JIT uses memory again.
+// find names the code at an address. A JIT uses memory again, and its map has no times, so that may be any of several: the latest comes first.
 func (m *perfMap) find(address uint64) (d description) {
-	const neighbours = 32
+	const neighbours, maxNames = 32, 3
 	end := sort.Search(m.sorted, func(i int) bool { return m.entries[i].start > address })
-	var latest int64
+	var covering []perfMapEntry
 	for _, part := range [][]perfMapEntry{m.entries[max(end-neighbours, 0):end], m.entries[m.sorted:]} {
 		for _, e := range part {
-			if address >= e.start && address-e.start < e.size && e.order > latest {
-				latest, d = e.order, description{symbol: e.name, offset: address - e.start}
+			if address >= e.start && address-e.start < e.size {
+				covering = append(covering, e)
 			}
 		}
+	}
+	slices.SortFunc(covering, func(a, b perfMapEntry) int { return cmp.Compare(b.order, a.order) })
+	var names []string
+	for _, e := range covering {
+		if len(names) <= maxNames && !slices.Contains(names, e.name) {
+			names = append(names, e.name)
+		}
+	}
+	if len(names) > maxNames {
+		names[maxNames] = "others"
+	}
+	if len(names) > 0 {
+		d = description{symbol: strings.Join(names, " or "), offset: address - covering[0].start}
 	}
 	return d
 }
