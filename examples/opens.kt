@@ -4,7 +4,7 @@
 //   ktrace tool opens --follow -c 'git status'
 //   ktrace tool opens --failed --path=/etc/
 
-// arm64 has no open() or creat().
+// arm64 has no open() or creat(), and a kernel may be built without io_uring.
 config = { missing_probes = "ignore" }
 
 tracepoint:syscalls:sys_enter_open,
@@ -51,4 +51,12 @@ rawtracepoint:sys_enter
 	warnf("%s/%d makes 32-bit system calls, which are not shown; the syscalls tool counts them", comm, pid);
 }
 
-end { clear(@call); clear(@told) }
+// These are IORING_OP_OPENAT and IORING_OP_OPENAT2.
+tracepoint:io_uring:io_uring_submit_*
+/(args.opcode == 18 || args.opcode == 28) && !has_key(@told_of_ring, pid)/
+{
+	@told_of_ring[pid] = 1;
+	warnf("%s/%d opens files through io_uring, which is not shown", leader_comm, pid);
+}
+
+end { clear(@call); clear(@told); clear(@told_of_ring) }

@@ -16,7 +16,7 @@ import (
 //
 // Used for safe lookups in a Collection or CollectionSpec.
 const (
-	opensProgKtEnd6           = "kt_end_6"
+	opensProgKtEnd7           = "kt_end_7"
 	opensProgKtOnExec         = "kt_on_exec"
 	opensProgKtOnFork         = "kt_on_fork"
 	opensProgKtRawtracepoint5 = "kt_rawtracepoint_5"
@@ -24,6 +24,7 @@ const (
 	opensProgKtTracepoint2    = "kt_tracepoint_2"
 	opensProgKtTracepoint3    = "kt_tracepoint_3"
 	opensProgKtTracepoint4    = "kt_tracepoint_4"
+	opensProgKtTracepoint6    = "kt_tracepoint_6"
 )
 
 // loadOpens returns the embedded CollectionSpec for opens.
@@ -68,7 +69,7 @@ type opensSpecs struct {
 //
 // It can be passed ebpf.CollectionSpec.Assign.
 type opensProgramSpecs struct {
-	KtEnd6           *ebpf.ProgramSpec `ebpf:"kt_end_6"`
+	KtEnd7           *ebpf.ProgramSpec `ebpf:"kt_end_7"`
 	KtOnExec         *ebpf.ProgramSpec `ebpf:"kt_on_exec"`
 	KtOnFork         *ebpf.ProgramSpec `ebpf:"kt_on_fork"`
 	KtRawtracepoint5 *ebpf.ProgramSpec `ebpf:"kt_rawtracepoint_5"`
@@ -76,6 +77,7 @@ type opensProgramSpecs struct {
 	KtTracepoint2    *ebpf.ProgramSpec `ebpf:"kt_tracepoint_2"`
 	KtTracepoint3    *ebpf.ProgramSpec `ebpf:"kt_tracepoint_3"`
 	KtTracepoint4    *ebpf.ProgramSpec `ebpf:"kt_tracepoint_4"`
+	KtTracepoint6    *ebpf.ProgramSpec `ebpf:"kt_tracepoint_6"`
 }
 
 // opensMapSpecs contains maps before they are loaded into the kernel.
@@ -126,7 +128,7 @@ type opensVariables struct {
 //
 // It can be passed to loadOpensObjects or ebpf.CollectionSpec.LoadAndAssign.
 type opensPrograms struct {
-	KtEnd6           *ebpf.Program `ebpf:"kt_end_6"`
+	KtEnd7           *ebpf.Program `ebpf:"kt_end_7"`
 	KtOnExec         *ebpf.Program `ebpf:"kt_on_exec"`
 	KtOnFork         *ebpf.Program `ebpf:"kt_on_fork"`
 	KtRawtracepoint5 *ebpf.Program `ebpf:"kt_rawtracepoint_5"`
@@ -134,11 +136,12 @@ type opensPrograms struct {
 	KtTracepoint2    *ebpf.Program `ebpf:"kt_tracepoint_2"`
 	KtTracepoint3    *ebpf.Program `ebpf:"kt_tracepoint_3"`
 	KtTracepoint4    *ebpf.Program `ebpf:"kt_tracepoint_4"`
+	KtTracepoint6    *ebpf.Program `ebpf:"kt_tracepoint_6"`
 }
 
 func (p *opensPrograms) Close() error {
 	return _OpensClose(
-		p.KtEnd6,
+		p.KtEnd7,
 		p.KtOnExec,
 		p.KtOnFork,
 		p.KtRawtracepoint5,
@@ -146,6 +149,7 @@ func (p *opensPrograms) Close() error {
 		p.KtTracepoint2,
 		p.KtTracepoint3,
 		p.KtTracepoint4,
+		p.KtTracepoint6,
 	)
 }
 
@@ -163,4 +167,4 @@ func _OpensClose(closers ...io.Closer) error {
 //go:embed opens_bpfel.o
 var _OpensBytes []byte
 
-// SHA-256 of the generated C, then the object: 4ba0b96dc22fe9c1b0d6efd41be6f27eb88f606bbe081151706d8b7a0e221fc7
+// SHA-256 of the generated C, then the object: 2f9649ed31fbf84fe52c466fcea4b39e349632bc0659f3bf959a8d04adf3bfd9
