@@ -55,16 +55,19 @@ func openRegular(located int, err error) (*File, error) {
 // Is reports whether this is the file that a mapping names.
 func (f *File) Is(id FileID) bool {
 	var stat unix.Stat_t
-	var system unix.Statfs_t
 	if unix.Fstat(int(f.Fd()), &stat) != nil {
 		return false
 	}
 	if stat.Ino == id.Inode && stat.Dev == id.Device {
 		return true
 	}
-	// These two give stat another device than they give a mapping, and an overlay may add high bits to the inode.
-	return uint32(stat.Ino) == uint32(id.Inode) && unix.Fstatfs(int(f.Fd()), &system) == nil &&
-		(system.Type == unix.OVERLAYFS_SUPER_MAGIC || system.Type == unix.BTRFS_SUPER_MAGIC)
+	return uint32(stat.Ino) == uint32(id.Inode) && f.HidesInode()
+}
+
+// HidesInode holds on overlayfs and btrfs. They give stat another device than they give a mapping, and an overlay may add high bits to the inode.
+func (f *File) HidesInode() bool {
+	var system unix.Statfs_t
+	return unix.Fstatfs(int(f.Fd()), &system) == nil && (system.Type == unix.OVERLAYFS_SUPER_MAGIC || system.Type == unix.BTRFS_SUPER_MAGIC)
 }
 
 // WrittenSince reports whether the file was written to between a boot time and its opening.

@@ -19,7 +19,7 @@ import (
 
 // fileKey is a digest of what tells one content of a file from all others: its device,
 // inode, size and time of last change. The probes work it out from the inode, and ktrace
-// from stat. On overlayfs and btrfs the two differ, and the first stack copy brings the probes' key.
+// from stat. On overlayfs and btrfs the two differ, so a table has both.
 type fileKey uint64
 
 // mix is kt_mix.
@@ -47,7 +47,10 @@ var diskCache = cache.Folder{Name: "unwind", Limit: 256 << 20}
 
 var errChanged = errors.New("the file has changed, or has been closed")
 
-func (l *loader) keyOf(code symbol.Code) (fileKey, error) {
+func (l *loader) keyOf(code symbol.Code) (fileKey, error) { return l.keyWith(code, nil) }
+
+// keyWith takes the inode that is given, if any, in place of stat's.
+func (l *loader) keyWith(code symbol.Code, node *inode) (fileKey, error) {
 	if code.File == nil {
 		return l.seed, nil
 	}
@@ -55,8 +58,10 @@ func (l *loader) keyOf(code symbol.Code) (fileKey, error) {
 	if err := unix.Statx(int(code.File.Fd()), "", unix.AT_EMPTY_PATH|unix.AT_STATX_DONT_SYNC, unix.STATX_BASIC_STATS, &stat); err != nil {
 		return 0, err
 	}
-	device := uint64(stat.Dev_major)<<proc.MinorBits | uint64(stat.Dev_minor)
-	return l.seed.mix(device).mix(stat.Ino).mix(stat.Size).mix(uint64(stat.Ctime.Sec)<<30 | uint64(stat.Ctime.Nsec)), nil
+	if node == nil {
+		node = &inode{uint64(stat.Dev_major)<<proc.MinorBits | uint64(stat.Dev_minor), stat.Ino}
+	}
+	return l.seed.mix(node.Device).mix(node.Number).mix(stat.Size).mix(uint64(stat.Ctime.Sec)<<30 | uint64(stat.Ctime.Nsec)), nil
 }
 
 // load makes sure that the store has the table of a file, or of the vDSO if there is no file.

@@ -52,6 +52,7 @@ const (
 // Unwinder serves the probes of one run. It is safe for concurrent use.
 type Unwinder struct {
 	loader    loader
+	inodes    inodeFinder
 	processes *symbol.Processes
 	// catchUp tells processes of every change so far.
 	catchUp func()
@@ -105,6 +106,7 @@ func (u *Unwinder) Configure(spec *ebpf.CollectionSpec, kernel *ktypes.Kernel) e
 			return fmt.Errorf("the object is damaged: it lacks %s", name)
 		}
 	}
+	u.inodes.kernel = kernel
 	tables := spec.Maps[mapTables]
 	tables.ValueSize, tables.Key, tables.Value = uint32(4*(storeWords+ruleWords)), nil, nil
 	spec.Maps[mapRing].MaxEntries = ringSize
@@ -157,10 +159,7 @@ func (u *Unwinder) Preload(paths []string, mappings []symbol.Place) {
 	var loading errgroup.Group
 	loading.SetLimit(runtime.GOMAXPROCS(0))
 	load := func(code symbol.Code) {
-		loading.Go(func() error {
-			_, err := u.loader.load(code)
-			return err
-		})
+		loading.Go(func() error { return u.publish(code) })
 	}
 	load(symbol.Code{Path: proc.PathVDSO})
 	for _, path := range paths {
@@ -182,6 +181,23 @@ func (u *Unwinder) Preload(paths []string, mappings []symbol.Place) {
 	}
 }
 
+// publish loads a table so that the probes find it.
+func (u *Unwinder) publish(code symbol.Code) error {
+	key, err := u.loader.load(code)
+	if err != nil || code.File == nil || !code.File.HidesInode() {
+		return err
+	}
+	node, err := u.inodes.find(code.File)
+	if err != nil {
+		return err
+	}
+	probes, err := u.loader.keyWith(code, &node)
+	if err == nil && code.File.Unchanged() && !u.loader.store.has(probes) {
+		u.loader.store.alias(probes, key)
+	}
+	return err
+}
+
 func (u *Unwinder) codeAt(at symbol.Place, time uint64) symbol.Code {
 	memory := u.processes.Memory(at.PID, time, at.Address)
 	code, _ := memory.Code(at.Address)
@@ -201,7 +217,7 @@ func (u *Unwinder) Prefetch(at symbol.Place, path string, time uint64) {
 	}
 	offer(u.prefetches, func() {
 		if code := u.codeAt(at, time); code.File != nil {
-			_, _ = u.loader.load(code) // as in Preload
+			_ = u.publish(code) // as in Preload
 		}
 	})
 }
@@ -230,5 +246,5 @@ func (u *Unwinder) Close() (err error) {
 		err = errors.Join(err, unix.Munmap(memory))
 	}
 	u.mapped, u.isClosed = nil, true
-	return err
+	return errors.Join(err, u.inodes.Close())
 }
