@@ -62,12 +62,13 @@ tracepoint:raw_syscalls:sys_exit
 /has_key(@depth, tid)/
 {
 	$shown = has_key(@origin, tid);
-	if ($shown && args.ret < 0 && args.ret == @error[tid]) {
-		out(ret = args.ret, origin = @origin[tid]);
-	} else if (args.ret < 0 && args.ret >= -4095) {
-		out(ret = args.ret, origin = "none of the probed functions");
+	$ret = (int64)args.ret;
+	if ($shown && $ret < 0 && $ret == @error[tid]) {
+		out(ret = $ret, origin = @origin[tid]);
+	} else if ($ret < 0 && $ret >= -4095) {
+		out(ret = $ret, origin = "none of the probed functions");
 	} else if ($shown) {
-		out(ret = args.ret, handled = @origin[tid]);
+		out(ret = $ret, handled = @origin[tid]);
 	}
 	delete(@depth, tid);
 	if ($shown) {

@@ -179,4 +179,4 @@ func _ErroriginClose(closers ...io.Closer) error {
 //go:embed errorigin_bpfel.o
 var _ErroriginBytes []byte
 
-// SHA-256 of the generated C, then the object: 70ea2cc31fd47b137124a34f022fd9c75fe6a6e24e13cc74fffe54104d6718bb
+// SHA-256 of the generated C, then the object: 610dd434f1b8f420fa6e32007bae497cdce61d5557d28b8a68da0d61087d3854
