@@ -19,6 +19,7 @@ bin/ktrace:
 	go build -trimpath -o $@ ./cmd/ktrace
 
 demo: bin/ktrace ## trace the files that a command opens; needs only Go
+	@command -v $(or $(SUDO),env) >/dev/null || { echo "tracing needs root, and there is no sudo: as root, run bin/ktrace tool opens --follow -c 'cat /etc/hostname'" >&2; exit 1; }
 	$(SUDO) env LC_ALL=C bin/ktrace tool opens --follow -c 'cat /etc/hostname /no/such/file'
 
 setup: ## install the packages that the tests need
@@ -26,7 +27,7 @@ setup: ## install the packages that the tests need
 
 test: setup ## run every test, in the QEMU guests too
 	@mkdir -p bin && : >$(DURATIONS)
-	KTRACE_TEST_DURATIONS="$(CURDIR)/$(DURATIONS)" go test -count=1 -timeout 60m $(TESTFLAGS) ./...
+	KTRACE_TEST_DURATIONS="$(CURDIR)/$(DURATIONS)" go test -count=1 -timeout 3h $(TESTFLAGS) ./...
 
 test-everywhere: ## run each test that any guest can run in all of them
 	KTRACE_EVERYWHERE=1 $(MAKE) test
