@@ -123,7 +123,13 @@ software:page-faults:1 /ctx.addr != reg("ip")/ {
 	}
 }
 
-rawtracepoint:sys_enter { @calls[pid] = count() }
+rawtracepoint:sys_enter {
+	@calls[pid] = count();
+	// Before Linux 6.16 a thread can be joined, and its process end, before it gets to sched_process_exit.
+	if (arg1 == syscall_id("exit") && !in_32bit_call) {
+		out(ended = (uint32)curtask.pid);
+	}
+}
 
 // Mappings, descriptors and threads are always followed.
 

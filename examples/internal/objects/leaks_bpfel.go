@@ -275,4 +275,4 @@ func _LeaksClose(closers ...io.Closer) error {
 //go:embed leaks_bpfel.o
 var _LeaksBytes []byte
 
-// SHA-256 of the generated C, then the object: 635433b13a5985ad1f282ffda4cf44a47b6c236371074b3a9c9addebf789e146
+// SHA-256 of the generated C, then the object: 021b5ba2768d56937fcc5e293bfc1f98af829bcb8a4a5f87e1786e513053b18e
