@@ -89,6 +89,15 @@ func TestBlocksShareASite(t *testing.T) {
 	}
 }
 
+func TestVerdictComesBeforeItsExplanation(t *testing.T) {
+	const start, want, end = "4: (61) r0 = *(u32 *)(r0 +0)\n", "R0 invalid mem access 'scalar'", "\nprocessed 5 insns"
+	for _, explanation := range []string{"", "\n\nVerification failed: a kind\n\nSuggestion:\n  some advice\n"} {
+		if got := verdict(strings.Split(start+want+explanation+end, "\n")); got != want {
+			t.Errorf("with %q: got %q", explanation, got)
+		}
+	}
+}
+
 func TestKernelRejectionPointsAtTheScript(t *testing.T) {
 	if os.Geteuid() != 0 {
 		t.Skip("loading a program needs root")

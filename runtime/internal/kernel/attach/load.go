@@ -135,6 +135,10 @@ func visited(log []string) (offsets []int) {
 
 // verdict returns the line of a verifier's log that says what is wrong.
 func verdict(log []string) string {
+	// Linux 7.3 goes on to explain it at length.
+	if i := slices.IndexFunc(log, func(line string) bool { return strings.HasPrefix(line, "Verification failed:") }); i >= 0 {
+		log = log[:i]
+	}
 	for _, line := range slices.Backward(log) {
 		statistics := strings.HasPrefix(line, "processed ") || strings.HasPrefix(line, "verification time") || strings.HasPrefix(line, "stack depth")
 		if line = strings.TrimSpace(line); line != "" && !statistics {
