@@ -21,14 +21,12 @@ type witness struct {
 
 // watchSkips gives a witness to each load that needs one, and warns of the probes that can have none.
 func (p *Probes) watchSkips() {
-	if p.features().countsMisses {
-		return
-	}
 	var work errgroup.Group
 	work.SetLimit(waiters)
 	uncounted := make([]bool, len(p.Sites))
 	for _, l := range p.loads {
-		if !slices.ContainsFunc(l.sites, (*Site).firesInInterrupts) || !slices.Contains([]*mechanism{byTracepoint, byKprobe, byKprobeMulti}, l.mechanism) {
+		mayBeSkipped := slices.Contains([]*mechanism{byTracepoint, byKprobe, byKprobeMulti}, l.mechanism) && slices.ContainsFunc(l.sites, (*Site).firesInInterrupts)
+		if !mayBeSkipped || p.features().countsMisses { // in this order, since the features cost a reading of the kernel's BTF
 			continue
 		}
 		if l.mechanism == byTracepoint {
