@@ -63,6 +63,13 @@ func newRig(t *testing.T) *rig {
 			must(t, variable.Set(value))
 		}
 	}
+	// No site fills the relocations, so each gets its default.
+	code := spec.Programs["run"].Instructions
+	for i := range code {
+		if uint64(code[i].Constant)>>32 == object.RelocationMagic {
+			code[i].Constant = 0
+		}
+	}
 	spec.Maps[decode.MapCaptures].MaxEntries = 5000
 	r.loaded, err = ebpf.NewCollection(spec)
 	if err != nil {

@@ -3,6 +3,7 @@ package stack
 import (
 	"fmt"
 	"os"
+	"runtime"
 	"slices"
 	"strings"
 	"testing"
@@ -26,8 +27,8 @@ func TestKernelRealHelperFallsBack(t *testing.T) {
 	defer resolver.Close()
 	types := ktypes.New()
 	account, err := findAccount(types, resolver.kernel)
-	if os.Getenv("KTRACE_GUEST") != "" {
-		check(t, err) // Debian's kernels show it, even without a PMU
+	if os.Getenv("KTRACE_GUEST") != "" && runtime.GOARCH == "amd64" {
+		check(t, err) // Debian's kernels for x86-64 show it, even without a PMU
 	}
 
 	for _, mode := range []object.LBRMode{object.LBROff, object.LBRCallStack, object.LBRReplay, object.LBRKernel} {
