@@ -66,8 +66,16 @@ func (f *File) Is(id FileID) bool {
 
 // HidesInode holds on overlayfs and btrfs. They give stat another device than they give a mapping, and an overlay may add high bits to the inode.
 func (f *File) HidesInode() bool {
-	var system unix.Statfs_t
-	return unix.Fstatfs(int(f.Fd()), &system) == nil && (system.Type == unix.OVERLAYFS_SUPER_MAGIC || system.Type == unix.BTRFS_SUPER_MAGIC)
+	system, err := f.system()
+	return err == nil && (system.Type == unix.OVERLAYFS_SUPER_MAGIC || system.Type == unix.BTRFS_SUPER_MAGIC)
+}
+
+// system has a time limit, since a user's own program may be what answers.
+func (f *File) system() (unix.Statfs_t, error) {
+	return WithTimeout(func() (system unix.Statfs_t, err error) {
+		err = unix.Fstatfs(int(f.Fd()), &system)
+		return system, err
+	})
 }
 
 // WrittenSince reports whether the file was written to between a boot time and its opening.
@@ -85,12 +93,7 @@ func (f *File) Unchanged() bool {
 
 // Reader returns the content. On a file system that a user's own program serves, reading it has a time limit.
 func (f *File) Reader() io.ReaderAt {
-	fuse, err := WithTimeout(func() (bool, error) {
-		var system unix.Statfs_t
-		err := unix.Fstatfs(int(f.Fd()), &system)
-		return system.Type == unix.FUSE_SUPER_MAGIC, err
-	})
-	if fuse || err != nil {
+	if system, err := f.system(); err != nil || system.Type == unix.FUSE_SUPER_MAGIC {
 		return newTimedReader(f.File)
 	}
 	return f.File
